@@ -1,0 +1,13 @@
+"""Build product-recognition datasets.
+
+Pixel convention, everywhere: an image is a ``uint8`` NumPy array of shape (height, width, 3) in **RGB** order, upright
+(EXIF rotation applied). x runs right and y down, and a box is (left, top, right, bottom) in pixels, measured to pixel
+edges: the whole image is (0, 0, width, height).
+
+The public names are those in the ``__all__`` of this package and of its subpackages.
+"""
+
+from retailkit.errors import Problem, RetailkitError
+
+__version__ = "0.1.0"
+__all__ = ["Problem", "RetailkitError", "__version__"]

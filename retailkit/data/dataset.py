@@ -1,0 +1,93 @@
+"""A folder of images, seen as labelled samples."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from retailkit.data.classes import CLASSES, clean_name, merge_classes, name_key, read_classes
+from retailkit.data.files import StrPath
+from retailkit.data.folders import Folder, scan
+from retailkit.data.images import IMAGE_SUFFIXES, Pixels, read_image
+from retailkit.data.manifest import MANIFEST, Sample, read_lines
+from retailkit.errors import FileError
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The images that are in a folder, sorted by `file`, with what its manifests know of them.
+
+    A class's id is its place in `classes`: the order of `classes.txt`, then any other class folders by name.
+    """
+
+    root: Path
+    samples: tuple[Sample, ...]
+    classes: tuple[str, ...]
+
+    @classmethod
+    def open(cls, folder: StrPath) -> "Dataset":
+        """Open `<class>/<image>` folders, a flat folder of unlabelled images, or a folder of datasets.
+
+        A subfolder is a dataset of its own where it has a manifest or a class list, or holds only folders. A
+        `classes.txt` or manifest at the top settles it the other way: every subfolder is a class, however deep.
+        """
+        root = Path(folder)
+        listed: list[str] = []
+        found = sorted(_dataset(scan(root), "", listed), key=lambda sample: sample.file)
+        labels = sorted({sample.label for sample in found if sample.label is not None})
+        classes = merge_classes(listed, labels)
+        spelling = {name_key(name): name for name in classes}
+        respell = {label: spelling[name_key(label)] for label in labels if label not in classes}
+        samples = (Sample(s.file, respell[s.label], s.hash, s.fields) if s.label in respell else s for s in found)
+        return cls(root, tuple(samples), classes)
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __iter__(self) -> Iterator[Sample]:
+        return iter(self.samples)
+
+    def path(self, sample: Sample) -> Path:
+        return self.root / sample.file
+
+    def read(self, sample: Sample) -> Pixels:
+        return read_image(self.path(sample))
+
+
+def open_images(folder: StrPath) -> Dataset:
+    """`Dataset.open` for a job that has nothing to do without images."""
+    dataset = Dataset.open(folder)
+    if not dataset.samples:
+        kinds = ", ".join(IMAGE_SUFFIXES[:1] + IMAGE_SUFFIXES[4:6])
+        raise FileError(folder, f"holds no images; put photos ({kinds}, …) there, in one folder per product")
+    return dataset
+
+
+def _declares_itself(folder: Folder) -> bool:
+    return MANIFEST in folder.others or CLASSES in folder.others
+
+
+def _dataset(folder: Folder, prefix: str, classes: list[str]) -> Iterator[Sample]:
+    if CLASSES in folder.others:
+        classes.extend(read_classes(folder.path / CLASSES))
+    known = {s.file: s for s, _ in read_lines(folder.path / MANIFEST)} if MANIFEST in folder.others else {}
+
+    def sample(file: str, label: str | None) -> Sample:
+        line = known.get(file)
+        if line is None:
+            return Sample(prefix + file, label)
+        return Sample(prefix + file, line.label, line.hash, line.fields) if prefix else line
+
+    yield from (sample(name, None) for name in folder.images)
+    for child in folder.folders:
+        if not _declares_itself(folder) and _is_dataset(child):
+            yield from _dataset(child, f"{prefix}{child.path.name}/", classes)
+            continue
+        label = clean_name(child.path.name) or None
+        for inner in child.walk():
+            below = inner.path.relative_to(folder.path).as_posix()
+            yield from (sample(f"{below}/{name}", label) for name in inner.images)
+
+
+def _is_dataset(folder: Folder) -> bool:
+    # labelImg leaves a classes.txt beside the images of a class folder; that does not make the folder a dataset.
+    return MANIFEST in folder.others or not folder.images or (CLASSES in folder.others and bool(folder.folders))

@@ -1,0 +1,82 @@
+"""Walks a folder for images, passing over system litter and retailkit's own outputs."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from retailkit.data.images import IMAGE_SUFFIXES, looks_like_image
+from retailkit.data.manifest import MANIFEST, read_header
+from retailkit.errors import FileError
+
+SHEET_MARK = b"retailkit contact sheet"
+"""The JPEG comment by which a sheet is known to be ours: never a sample, and safe to redraw."""
+
+_LITTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini"})
+_NEVER_PHOTOS = (".txt", ".xml", ".json", ".jsonl", ".csv", ".bak", ".orig", ".tmp", ".part", ".mjpeg", ".mjpg", "~")
+
+
+@dataclass(frozen=True)
+class Folder:
+    """What one folder holds, by name and sorted."""
+
+    path: Path
+    images: list[str]
+    others: list[str]
+    folders: list["Folder"]
+
+    def walk(self) -> Iterator["Folder"]:
+        yield self
+        for folder in self.folders:
+            yield from folder.walk()
+
+
+def scan(root: Path) -> Folder:
+    """The tree below `root`. Links are followed, except in circles. A dataset lying inside the folder that it was made
+    from is left out, so that an output never feeds the next run."""
+    if not root.is_dir():
+        cause = "is a file; give the folder that holds it" if root.exists() else "no such folder; check the path"
+        raise FileError(root, cause)
+    return _scan(root, (root.resolve(),))
+
+
+def is_sheet(path: Path) -> bool:
+    try:
+        with path.open("rb") as stream:
+            return SHEET_MARK in stream.read(128)
+    except OSError:
+        return False
+
+
+def _scan(path: Path, above: tuple[Path, ...]) -> Folder:
+    try:
+        with os.scandir(path) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+    except OSError as error:
+        raise FileError(path, f"cannot be listed: {error.strerror}") from error
+    folder = Folder(path, [], [], [])
+    for entry in entries:
+        lower = entry.name.lower()
+        if lower.startswith(".") or lower in _LITTER:
+            continue
+        if entry.is_dir():
+            real = Path(entry.path).resolve()
+            if not any(seen.is_relative_to(real) for seen in above) and not _made_from(real, above):
+                folder.folders.append(_scan(path / entry.name, (*above, real)))
+        elif not (entry.is_file() or entry.is_symlink()):  # a pipe or device would block its reader
+            continue
+        elif lower.endswith(IMAGE_SUFFIXES):
+            if not ("sheet" in lower and is_sheet(path / entry.name)):
+                folder.images.append(entry.name)
+        elif not lower.endswith(_NEVER_PHOTOS) and looks_like_image(entry.path):
+            folder.images.append(entry.name)
+        else:
+            folder.others.append(entry.name)
+    return folder
+
+
+def _made_from(folder: Path, sources: tuple[Path, ...]) -> bool:
+    if not (folder / MANIFEST).is_file():
+        return False
+    source = read_header(folder / MANIFEST).get("source")
+    return isinstance(source, str) and (folder / source).resolve() in sources

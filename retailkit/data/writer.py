@@ -1,0 +1,198 @@
+"""Writes a dataset so that a kill at any moment loses nothing, and nobody else's file is touched.
+
+An image is first *staged*: written under a temporary name, by any process. The one writer then notes the lines that it
+is about to add in a journal, renames the images, and appends the lines to the manifest. After a kill, the journal shows
+which unlisted images are ours.
+"""
+
+import errno
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from retailkit.data.classes import CLASSES, class_list, read_classes
+from retailkit.data.files import StrPath, content_hash, file_hash, stays_inside, write_temporary, write_whole
+from retailkit.data.folders import scan
+from retailkit.data.images import read_image
+from retailkit.data.lock import locked
+from retailkit.data.manifest import MANIFEST, Sample, header_line, read_header, read_lines
+from retailkit.errors import FileError, Problem
+
+JOURNAL = ".retailkit.journal"
+
+
+class Staged(NamedTuple):
+    temporary: str
+    file: str
+    line: bytes
+
+
+def stage(root: StrPath, file: str, label: str | None, data: bytes, fields: Mapping[str, Any]) -> Staged:
+    """Put an image's bytes into the dataset at `root` under a temporary name, for `DatasetWriter.commit`."""
+    line = Sample(file, label, content_hash(data), fields).to_line()
+    return Staged(write_temporary(root, data), file, line)
+
+
+def require_apart(source: Path, dataset: Path) -> None:
+    """Refuse an output that would mix with its input. A folder of its own inside the input is fine."""
+    read, written = source.resolve(), dataset.resolve()
+    if read.is_relative_to(written):
+        raise FileError(dataset, f"would be written over the input {source}; choose another output folder")
+    inside = written.is_relative_to(read) and written.is_dir() and not (written / MANIFEST).exists()
+    if inside and any(folder.images for folder in scan(written).walk()):
+        raise FileError(dataset, f"holds images of the input {source}; choose another output folder")
+
+
+class DatasetWriter:
+    """Adds images to the dataset at `root`, inside a `with` block. Leaving it sorts the manifest.
+
+    `stage` names the maker, such as "synth"; a dataset made by another stage is refused.
+    """
+
+    def __init__(self, root: StrPath, stage: str) -> None:
+        self.root = Path(root)
+        self.about: dict[str, Any] = {"stage": stage}
+        self.classes: tuple[str, ...] = ()
+        self._lines: dict[str, bytes] = {}
+        self._folders: set[str] = set()
+        self._exit = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.enter_context(locked(self.root))
+            self._load()
+            self._exit = stack.pop_all()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        with self._exit:
+            if kind is None:  # after an error the journal stays, and the next run goes on from it
+                self._rewrite()
+
+    def describe(self, about: Mapping[str, Any], classes: Iterable[str] = ()) -> None:
+        """Set the manifest's header and the class list."""
+        self.about = {"stage": self.about["stage"], **about}
+        self._rewrite()
+        self.classes = tuple(classes)
+        if self.classes:
+            write_whole(self.root / CLASSES, class_list(self.classes))
+
+    def files(self) -> list[str]:
+        return list(self._lines)
+
+    def line(self, file: str) -> bytes | None:
+        """The manifest line of a file, unparsed, or None."""
+        return self._lines.get(file)
+
+    def samples(self) -> list[Sample]:
+        return [Sample.from_line(line) for line in self._lines.values()]
+
+    def add(self, file: str, label: str | None, data: bytes, fields: Mapping[str, Any] | None = None) -> None:
+        """Add one encoded image, or replace one that retailkit wrote."""
+        for problem in self.commit([stage(self.root, file, label, data, fields or {})]):
+            raise FileError(problem.file, problem.cause)
+
+    def commit(self, batch: Sequence[Staged]) -> list[Problem]:
+        """Give staged images their names and lines. Those whose name is taken are returned as problems."""
+        if not batch:
+            return []
+        problems, lines = [], []
+        self._append(JOURNAL, b"".join(item.line for item in batch))
+        for item in batch:
+            path = f"{self.root}/{item.file}"
+            cause = self._place(item, path)
+            if cause is None:
+                self._lines[item.file] = item.line
+                lines.append(item.line)
+            else:
+                os.unlink(item.temporary)
+                problems.append(Problem(path, cause))
+        self._append(MANIFEST, b"".join(lines))
+        os.unlink(self.root / JOURNAL)
+        return problems
+
+    def remove(self, file: str) -> bool:
+        """Remove an image that retailkit wrote. One that was changed since is left, and the answer is False."""
+        path = self.root / file
+        if os.path.lexists(path):
+            if not (self._contains(path.parent) and self._is_ours(file)):
+                return False
+            path.unlink()
+        self._lines.pop(file, None)
+        with suppress(OSError):  # ImageFolder refuses an empty class folder
+            while (path := path.parent) != self.root:
+                path.rmdir()
+                self._folders.clear()
+        return True
+
+    def _place(self, item: Staged, path: str) -> str | None:
+        """Rename a staged image, or say why not."""
+        if not stays_inside(item.file):
+            return "leads outside the dataset"
+        try:
+            folder = item.file.rpartition("/")[0]
+            if folder not in self._folders:
+                if not self._contains(self.root / folder):
+                    return "lies behind a link that leads outside the dataset; remove the link"
+                (self.root / folder).mkdir(parents=True, exist_ok=True)
+                self._folders.add(folder)
+            if os.path.lexists(path) and not self._is_ours(item.file) and file_hash(path) != file_hash(item.temporary):
+                return "is not as retailkit wrote it, so it was left alone; move it away and run again"
+            os.replace(item.temporary, path)
+        except OSError as error:
+            if error.errno not in (errno.ENAMETOOLONG, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.EILSEQ):
+                raise
+            return f"cannot be written: {error.strerror}; rename its source or what is in its way"
+        return None
+
+    def _contains(self, folder: Path) -> bool:
+        return folder.resolve().is_relative_to(self.root.resolve())
+
+    def _is_ours(self, file: str) -> bool:
+        """Listed, and either unchanged or damaged. A listed image that still decodes was edited by somebody."""
+        if file not in self._lines:
+            return False
+        if file_hash(self.root / file) == Sample.from_line(self._lines[file]).hash:
+            return True
+        try:
+            read_image(self.root / file)
+        except FileError:
+            return True
+        return False
+
+    def _load(self) -> None:
+        manifest, classes, journal = self.root / MANIFEST, self.root / CLASSES, self.root / JOURNAL
+        if manifest.exists():
+            about = read_header(manifest)
+            if about.get("stage") != self.about["stage"]:
+                raise FileError(self.root, f"is a dataset made by {about.get('stage')!r}; choose another folder")
+            self.about = about
+            self._lines = {sample.file: line for sample, line in read_lines(manifest)}
+        elif classes.exists():
+            raise FileError(classes, "was not written by retailkit; move it away or choose another folder")
+        if classes.exists():
+            self.classes = read_classes(classes)
+        for line in journal.read_bytes().splitlines(keepends=True) if journal.exists() else ():
+            with suppress(ValueError):
+                sample = Sample.from_line(line)
+                if file_hash(self.root / sample.file) == sample.hash:
+                    self._lines[sample.file] = line
+                else:
+                    with suppress(OSError):
+                        (self.root / sample.file).parent.rmdir()
+        self._rewrite()
+        journal.unlink(missing_ok=True)
+
+    def _append(self, name: str, lines: bytes) -> None:
+        try:
+            with open(self.root / name, "ab") as stream:
+                stream.write(lines)
+        except OSError as error:
+            error.filename = str(self.root / name)
+            raise
+
+    def _rewrite(self) -> None:
+        lines = (self._lines[file] for file in sorted(self._lines))
+        write_whole(self.root / MANIFEST, header_line(self.about) + b"".join(lines))

@@ -1,0 +1,35 @@
+"""The two ways in which things go wrong: an error stops a job, a problem is listed while the job goes on."""
+
+from dataclasses import dataclass
+from os import PathLike
+
+
+class RetailkitError(Exception):
+    """The job cannot be done. The message names the file, the cause and the remedy."""
+
+
+class FileError(RetailkitError):
+    """An error in one file. A job over many files turns it into a `Problem` and goes on."""
+
+    def __init__(self, file: str | PathLike[str], cause: str, line: int | None = None) -> None:
+        super().__init__(str(file), cause, line)
+        self.file, self.cause, self.line = str(file), cause, line
+
+    def __str__(self) -> str:
+        return str(self.problem(self.file))
+
+    def problem(self, file: str) -> "Problem":
+        """This error as a problem, with the file under the name by which the job knows it."""
+        return Problem(file, self.cause, self.line)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something wrong with one file. `file` is relative to the folder given to the job; `line` counts from 1."""
+
+    file: str
+    cause: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}{'' if self.line is None else f':{self.line}'}: {self.cause}"
