@@ -1,0 +1,39 @@
+"""Gathers the commands."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from retailkit import __version__
+from retailkit.cli import check, demo, hands, init, synth
+from retailkit.cli.terminal import DEBUG_VARIABLE, DebugOption, group
+
+app = group("Build product-recognition datasets. Start with `retailkit demo`.")
+app.command()(demo.demo)
+app.command()(init.init)
+app.command()(synth.synth)
+app.command()(check.check)
+app.add_typer(hands.app, name="hands")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"retailkit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+    debug: DebugOption = False,
+) -> None:
+    if debug:
+        os.environ[DEBUG_VARIABLE] = "1"
+
+
+def main() -> None:
+    """Run the command in `sys.argv`, and exit with its code."""
+    app(prog_name="retailkit")

@@ -1,0 +1,20 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from retailkit.cli.terminal import Command, DebugOption, JsonOption, say
+
+
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A new or empty folder.")] = Path("retailkit-demo"),
+    as_json: JsonOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """Run every stage on drawn products; needs no download."""
+    with Command(as_json, debug) as command:
+        from retailkit.pipeline import run_demo
+
+        result = run_demo(folder, say=say)
+        pictures = [f"  {what}: {path}" for what, path in result.pictures.items()]
+        command.finish(result, [f"The demo project is in {folder}. Open:", *pictures], result.problems)

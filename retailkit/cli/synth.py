@@ -1,0 +1,79 @@
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from retailkit.cli.terminal import Command, DebugOption, JsonOption, WorkersOption, count, in_project
+
+
+class Format(StrEnum):
+    jpg = "jpg"
+    png = "png"
+
+
+def synth(
+    source: Annotated[
+        Path | None, typer.Argument(metavar="[SRC]", help="Clean photos, <class>/<image>. [default: source/]")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="OUT", help="Gets OUT/<level>/<class>/. [default: synth/]")
+    ] = None,
+    level: Annotated[
+        list[str] | None, typer.Option(metavar="E|M|MP|H", help="May be repeated. [default: all four]")
+    ] = None,
+    pad: Annotated[bool, typer.Option("--pad", help="Centre on a black square: M becomes MP.")] = False,
+    recipe: Annotated[
+        list[str] | None, typer.Option(metavar="NAME|FILE", help="A level or your own TOML recipe; may be repeated.")
+    ] = None,
+    hands: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="RGBA cut-outs, as from `hands import`. [default: built-in]")
+    ] = None,
+    copies: Annotated[int, typer.Option(min=1, metavar="N", help="Images per photo and level.")] = 1,
+    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="[default: the project's, or 0]")] = None,
+    workers: WorkersOption = None,
+    format: Annotated[Format, typer.Option(case_sensitive=False, help="JPEG has quality 95.")] = Format.jpg,
+    only_preview: Annotated[
+        bool, typer.Option("--preview", help="Only draw a sheet of photos beside each level.")
+    ] = False,
+    as_json: JsonOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """Add hands, motion blur and noise to clean photos.
+
+    Running it again makes only what is missing or outdated.
+    """
+    with Command(as_json, debug) as command:
+        from retailkit.data import Project
+        from retailkit.synth import preview, synthesise_dataset
+        from retailkit.synth.recipe import LEVELS
+
+        project = Project.find()
+        source = in_project(source, project, "source", "a folder of photos")
+        if project is not None:
+            seed = project.settings.seed if seed is None else seed
+            hands = hands or (project.path(project.settings.hands) if project.settings.hands else None)
+        recipes = [*(level or ()), *(recipe or ())] or list(LEVELS)
+        if only_preview:
+            out = out or (project.root / "synth" if project else Path())
+            sheet, problems = preview(source, out, recipes, pad=pad, hands=hands, seed=seed or 0)
+            command.finish({"sheet": sheet}, [f"See {sheet}"], problems)
+        own_source = project is not None and source.resolve() == (project.root / "source").resolve()
+        result = synthesise_dataset(
+            source,
+            in_project(out, project, "synth", "an output folder with -o"),
+            recipes,
+            pad=pad,
+            hands=hands,
+            copies=copies,
+            seed=seed or 0,
+            workers=workers,
+            format="png" if format is Format.png else "jpg",
+            classes=project.classes() if project and own_source else (),
+            progress=command.progress,
+        )
+        done = f"Wrote {count(result.written, 'image')}"
+        done += f"; {result.kept:,} up to date" if result.kept else ""
+        done += f"; removed {result.removed:,} outdated" if result.removed else ""
+        made = [f"  {result.datasets[name]}  (see {sheet})" for name, sheet in result.sheets.items()]
+        command.finish(result, [f"{done}.", *made], result.problems)

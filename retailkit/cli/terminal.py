@@ -1,0 +1,143 @@
+"""What all commands share: options, messages, progress, JSON and exit codes."""
+
+import dataclasses
+import errno
+import json
+import os
+import sys
+import time
+import traceback
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, Self
+
+import typer
+
+from retailkit.errors import Problem, RetailkitError
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from retailkit.data import Project
+
+DEBUG_VARIABLE = "RETAILKIT_DEBUG"
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+DebugOption = Annotated[bool, typer.Option("--debug", help="Show a traceback with an error.")]
+WorkersOption = Annotated[int | None, typer.Option(min=1, metavar="N", help="Processes to use. [default: every core]")]
+
+_REMEDIES = {
+    errno.ENOSPC: "free some space and run the same command again",
+    errno.EDQUOT: "free some space and run the same command again",
+    errno.EFBIG: "write to a disk that allows larger files",
+    errno.EACCES: "choose a folder that you may write to",
+    errno.EPERM: "choose a folder that you may write to",
+    errno.EROFS: "choose a folder that you may write to",
+}
+
+
+def group(help: str) -> typer.Typer:
+    # Plain help: importing rich to draw it would double the time to answer.
+    return typer.Typer(
+        help=help,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+def say(message: object) -> None:
+    """To standard error. Control characters in a file's name must not reach the terminal."""
+    shown = (c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in str(message))
+    print("".join(shown), file=sys.stderr, flush=True)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith(('s', 'x')) else 's'}"
+
+
+def in_project(given: Path | None, project: "Project | None", folder: str, what: str) -> Path:
+    """The path that the user gave, or else the project's."""
+    if given is not None:
+        return given
+    if project is None:
+        raise RetailkitError(f"give {what}, or run this inside a project (see `retailkit init`)")
+    return project.root / folder
+
+
+class Command:
+    """One run of a command. As a context manager, it turns any error into a message and an exit code."""
+
+    def __init__(self, as_json: bool, debug: bool) -> None:
+        self.as_json, self.debug = as_json, debug or bool(os.environ.get(DEBUG_VARIABLE))
+        self._bar: Progress | None = None
+        self._last_told = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._stop_bar()
+        if error is None or isinstance(error, typer.Exit | SystemExit):
+            return
+        if self.debug:
+            traceback.print_exception(error)
+        message = _explain(error)
+        say(f"Error: {message}")
+        if self.as_json:
+            print(json.dumps({"error": message}))
+        raise typer.Exit(130 if isinstance(error, KeyboardInterrupt) else 2)
+
+    def progress(self, done: int, total: int) -> None:
+        if not sys.stderr.isatty():
+            if time.monotonic() - self._last_told > 10:
+                self._last_told = time.monotonic()
+                say(f"{done:,} of {total:,}")
+            return
+        if self._bar is None:
+            from rich import console, progress
+
+            columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
+            self._bar = progress.Progress(*columns, console=console.Console(stderr=True), transient=True)
+            self._bar.add_task("")
+            self._bar.start()
+        self._bar.update(self._bar.task_ids[0], completed=done, total=total)
+
+    def finish(self, result: Any, summary: Iterable[str], problems: Iterable[Problem] = ()) -> NoReturn:
+        """List the problems, print the summary and any JSON, and exit: with 1 if there were problems."""
+        self._stop_bar()
+        listed = list(problems)
+        for line in *listed, *summary:
+            say(line)
+        if listed:
+            say(f"{count(len(listed), 'problem')}, listed above.")
+        if self.as_json:
+            fields = result if isinstance(result, Mapping) else _plain(result)
+            print(json.dumps({**fields, "problems": listed}, default=_plain))
+        raise typer.Exit(1 if listed else 0)
+
+    def _stop_bar(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return os.fspath(value)
+
+
+def _explain(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted; the same command finishes the job"
+    if isinstance(error, RetailkitError) or (isinstance(error, ImportError) and error.name == "cv2"):
+        return str(error)
+    if isinstance(error, OSError) and error.errno:
+        where = error.filename2 or error.filename
+        return f"{f'{where}: ' if where else ''}{error.strerror}; {_REMEDIES.get(error.errno, 'check the path')}"
+    if isinstance(error, MemoryError):
+        return "out of memory; use fewer --workers or smaller images"
+    return f"unexpected {type(error).__name__}: {error}. This is a fault in retailkit; --debug shows where"

@@ -1,0 +1,63 @@
+"""The demo: a small project, made and processed from nothing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from retailkit.data.files import TEMPORARY_PREFIX, StrPath, write_new
+from retailkit.data.images import encode_image
+from retailkit.data.manifest import MANIFEST, read_header
+from retailkit.data.products import HEADER
+from retailkit.data.project import Project
+from retailkit.data.writer import DatasetWriter
+from retailkit.errors import FileError, Problem
+from retailkit.pipeline.demo_products import PRODUCTS, draw_front, photograph
+from retailkit.synth import preview, synthesise_dataset
+
+_PHOTOS = 8
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    """`pictures` are the files worth opening, by what they show."""
+
+    folder: Path
+    pictures: dict[str, Path]
+    problems: tuple[Problem, ...]
+
+
+def run_demo(folder: StrPath = "retailkit-demo", *, say: Callable[[str], None] = lambda _: None) -> DemoResult:
+    """Make a project of drawn products in a new or empty folder, or finish an earlier demo. `say` hears each step."""
+    root = Path(folder)
+    _require_free(root)
+    say(f"Drawing {len(PRODUCTS)} products")
+    _draw_source(root / "source")
+    write_new(root / "products.csv", (HEADER + "".join(f"{name},\n" for name, *_ in PRODUCTS)).encode())
+    project = Project.create(root)
+
+    say("Synthesising the levels E, M, MP and H")
+    seed = project.settings.seed
+    made = synthesise_dataset(root / "source", root / "synth", seed=seed, classes=project.classes())
+    sheet, _ = preview(root / "source", root / "synth", seed=seed)
+    return DemoResult(root, {"every level": sheet}, made.problems)
+
+
+def _require_free(root: Path) -> None:
+    manifest = root / "source" / MANIFEST
+    if manifest.is_file() and read_header(manifest).get("stage") == "demo":
+        return
+    if root.is_file() or any(p.is_file() and not p.name.startswith(TEMPORARY_PREFIX[:-1]) for p in root.rglob("*")):
+        raise FileError(root, "is in use; give the demo a new or empty folder")
+
+
+def _draw_source(folder: Path) -> None:
+    with DatasetWriter(folder, "demo") as writer:
+        writer.describe({}, [name for name, *_ in PRODUCTS])
+        for number, (name, *_) in enumerate(PRODUCTS):
+            front = draw_front(number)
+            for view in range(_PHOTOS):
+                file = f"{name}/{view:02}.jpg"
+                if writer.line(file) is None or not (folder / file).exists():
+                    writer.add(file, name, encode_image(photograph(front, np.random.default_rng([number, view]))))

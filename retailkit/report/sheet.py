@@ -1,0 +1,88 @@
+"""Contact sheets."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from retailkit.data.files import write_whole
+from retailkit.data.folders import SHEET_MARK, is_sheet
+from retailkit.data.images import Pixels, encode_image
+from retailkit.data.opencv import cv2
+
+T = TypeVar("T")
+
+TILE_PX = 160
+_GAP_PX, _CAPTION_PX = 6, 18
+_PAPER, _BEHIND_CUT_OUTS, _INK = 244, (132, 142, 152), (30, 30, 30)
+_FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.42
+
+
+class Tile(NamedTuple):
+    image: Pixels
+    caption: str = ""
+
+
+def contact_sheet(tiles: Sequence[Tile], columns: int = 8, tile_px: int = TILE_PX) -> Pixels:
+    """RGB or RGBA images of any size in a captioned grid, row by row."""
+    columns = max(1, min(columns, len(tiles)))
+    across, down = tile_px + _GAP_PX, tile_px + _CAPTION_PX + _GAP_PX
+    sheet = np.full((-(-len(tiles) // columns) * down + _GAP_PX, columns * across + _GAP_PX, 3), _PAPER, np.uint8)
+    for index, (image, caption) in enumerate(tiles):
+        left, top = _GAP_PX + index % columns * across, _GAP_PX + index // columns * down
+        cell = sheet[top : top + tile_px, left : left + tile_px]
+        if image.shape[2] == 4:
+            cell[:] = _BEHIND_CUT_OUTS
+            alpha = image[..., 3:] / np.float32(255)
+            image = (image[..., :3] * alpha + (1 - alpha) * _BEHIND_CUT_OUTS).astype(np.uint8)
+        scale = tile_px / max(image.shape[:2])
+        height, width = (max(1, round(side * scale)) for side in image.shape[:2])
+        y, x = (tile_px - height) // 2, (tile_px - width) // 2
+        how = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
+        cell[y : y + height, x : x + width] = cv2.resize(image, (width, height), interpolation=how)
+        write_text(sheet, _shorten(caption, tile_px), (left, top + tile_px + 13), _INK)
+    return sheet
+
+
+def write_text(image: Pixels, text: str, corner: tuple[int, int], colour: tuple[int, int, int]) -> None:
+    cv2.putText(image, _printable(text), corner, _FONT, _FONT_SCALE, colour, 1, cv2.LINE_AA)
+
+
+def save_sheet(sheet: Pixels, folder: Path, name: str) -> Path:
+    """Write `<name>-sheet.jpg` over our earlier one; where somebody else's file has that name, number ours."""
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = (folder / f"{name}-sheet{'' if n == 1 else f'-{n}'}.jpg" for n in itertools.count(1))
+    path = next(path for path in paths if not os.path.lexists(path) or is_sheet(path))
+    data = encode_image(sheet)
+    after_header = 4 + int.from_bytes(data[4:6])
+    comment = b"\xff\xfe" + (len(SHEET_MARK) + 2).to_bytes(2) + SHEET_MARK
+    write_whole(path, data[:after_header] + comment + data[after_header:])
+    return path
+
+
+def save_sheet_beside(sheet: Pixels, dataset: Path) -> Path:
+    """Never inside the dataset, where another tool would take it for a sample."""
+    named = dataset if dataset.name not in ("", "..") else dataset.resolve()
+    return save_sheet(sheet, named.parent, named.name)
+
+
+def spread(items: Sequence[T], count: int) -> list[T]:
+    """At most `count` items, evenly spaced."""
+    count = min(count, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def _shorten(text: str, width_px: int) -> str:
+    """Cut from the middle: products of one brand differ at the end of their names."""
+    shown, keep = _printable(text), min(len(text), 80) // 2
+    while keep > 1 and cv2.getTextSize(shown, _FONT, _FONT_SCALE, 1)[0][0] > width_px:
+        keep -= 1
+        shown = _printable(f"{text[:keep]}..{text[-keep:]}")
+    return shown

@@ -1,0 +1,130 @@
+"""Builds a hand bank from the most unlike hands in a folder of any size."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from retailkit.data.files import StrPath, content_hash, relative_path
+from retailkit.data.images import Pixels, encode_image, shrink
+from retailkit.data.opencv import cv2
+from retailkit.data.parallel import Progress, parallel_map
+from retailkit.data.writer import DatasetWriter, require_apart
+from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.report.sheet import Tile, contact_sheet, save_sheet_beside
+from retailkit.synth.hand_sources import HandFile, cut_out, find_hands
+
+DEFAULT_COUNT = 392
+_STORED_PX = 384
+_GRID = 12
+_DESCRIPTOR = _GRID * _GRID + 3 + 16
+_TILE_PX, _MOST_TILES = 96, 1024
+
+
+@dataclass(frozen=True)
+class HandImport:
+    """`found` hands could be cut out, and `kept` of them are in `folder`."""
+
+    folder: Path
+    sheet: Path
+    found: int
+    kept: int
+    problems: tuple[Problem, ...]
+
+
+def import_hands(
+    source: StrPath,
+    out: StrPath,
+    *,
+    count: int = DEFAULT_COUNT,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> HandImport:
+    """Keep up to `count` hands from an Ego2Hands tree, RGBA cut-outs, photos with masks or green-screen photos.
+
+    Each hand is reduced to 163 bytes of outline and colour, so memory stays small; only the chosen are read again.
+    """
+    if count < 1:
+        raise RetailkitError(f"count must be 1 or more, not {count}")
+    root, folder = Path(source), Path(out)
+    require_apart(root, folder)
+    files = find_hands(root)
+    descriptors = np.empty((len(files), _DESCRIPTOR), np.uint8)
+    usable: list[HandFile] = []
+    problems = []
+    described = parallel_map(partial(_describe, root.absolute()), files, workers=workers, progress=progress)
+    for hand, result in zip(files, described, strict=True):
+        if isinstance(result, Problem):
+            problems.append(result)
+        else:
+            descriptors[len(usable)] = np.frombuffer(result, np.uint8)
+            usable.append(hand)
+    if not usable:
+        first = f" ({problems[0]})" if problems else ""
+        raise FileError(root, f"holds no hands{first}; give RGBA cut-outs, photos with masks or green-screen photos")
+
+    chosen = [usable[index] for index in most_unlike(descriptors[: len(usable)], count)]
+    with DatasetWriter(folder, "hands") as writer:
+        before, here = writer.about.get("source"), relative_path(root, folder)
+        if writer.files() and before != here and (folder / str(before)).is_dir():
+            advice = "import into another folder; --hands takes a folder of such folders"
+            raise FileError(folder, f"holds hands from {(folder / str(before)).resolve()}; {advice}")
+        writer.describe({"source": here})
+        names = set()
+        tiles: list[Tile] = []
+        for hand in chosen:
+            pixels = _stored(cut_out(root, hand))
+            data = encode_image(pixels, "png")
+            name = f"{content_hash(data)[:16]}.png"
+            writer.add(name, None, data, {"origin": hand.file})
+            names.add(name)
+            if len(tiles) < _MOST_TILES:
+                tiles.append(Tile(shrink(pixels, _TILE_PX), name[:8]))
+        for name in set(writer.files()) - names:
+            if not writer.remove(name):
+                problems.append(Problem(str(folder / name), "is no longer chosen, but was edited, so it stays"))
+    sheet = save_sheet_beside(contact_sheet(tiles, max(10, round(len(tiles) ** 0.5)), _TILE_PX), folder)
+    return HandImport(folder, sheet, len(usable), len(names), tuple(problems))
+
+
+def most_unlike(descriptors: Pixels, count: int) -> list[int]:
+    """Farthest-point sampling, from the most typical row. A row equal to a chosen one is never chosen."""
+    nearest = np.full(len(descriptors), np.inf, np.float32)
+    chosen = [int(_distances(descriptors, descriptors.mean(axis=0).astype(np.uint8)).argmin())]
+    while len(chosen) < count:
+        np.minimum(nearest, _distances(descriptors, descriptors[chosen[-1]]), out=nearest)
+        if nearest.max() == 0:
+            break
+        chosen.append(int(nearest.argmax()))
+    return chosen
+
+
+def _distances(rows: Pixels, row: Pixels) -> Pixels:
+    """Squared. In pieces, so that no large array is made."""
+    steps = (cv2.absdiff(piece, np.tile(row, (len(piece), 1))) for piece in np.array_split(rows, len(rows) // 2048 + 1))
+    return np.concatenate([np.einsum("ij,ij->i", step := part.astype(np.float32), step) for part in steps])
+
+
+def _describe(root: Path, hand: HandFile) -> bytes | Problem:
+    try:
+        rgba = cut_out(root, hand)
+    except FileError as error:
+        return error.problem(hand.file)
+    alpha = shrink(np.ascontiguousarray(rgba[..., 3]), 4 * _GRID)
+    square = np.zeros((max(alpha.shape),) * 2, np.uint8)
+    top, left = (square.shape[0] - alpha.shape[0]) // 2, (square.shape[1] - alpha.shape[1]) // 2
+    square[top : top + alpha.shape[0], left : left + alpha.shape[1]] = alpha
+    # Weighted so that a very different skin tone counts about as much as a very different pose.
+    outline = cv2.resize(square, (_GRID, _GRID), interpolation=cv2.INTER_AREA) // 4
+    colour = cv2.mean(rgba, (rgba[..., 3] > 128).view(np.uint8))[:3]
+    # A trace of the content hash, so that only true copies are at no distance from each other.
+    trace = bytes(int(digit, 16) & 3 for digit in content_hash(rgba.tobytes())[:16])
+    return outline.tobytes() + bytes(round(channel) for channel in colour) + trace
+
+
+def _stored(rgba: Pixels) -> Pixels:
+    """Shrunk while premultiplied, so that hidden colour cannot bleed into the edge; and never wholly opaque."""
+    if max(rgba.shape[:2]) > _STORED_PX:
+        rgba = cv2.cvtColor(shrink(cv2.cvtColor(rgba, cv2.COLOR_RGBA2mRGBA), _STORED_PX), cv2.COLOR_mRGBA2RGBA)
+    return cv2.copyMakeBorder(rgba * (rgba[..., 3:] > 0), 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=0)

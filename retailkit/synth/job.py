@@ -1,0 +1,164 @@
+"""Synthesises whole datasets."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from retailkit.data.classes import CLASSES, merge_classes
+from retailkit.data.dataset import Dataset, open_images
+from retailkit.data.files import StrPath, relative_path
+from retailkit.data.images import ImageFormat, read_image, shrink
+from retailkit.data.manifest import Sample
+from retailkit.data.parallel import Progress, map_batches
+from retailkit.data.writer import DatasetWriter, Staged, require_apart
+from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.report.sheet import TILE_PX, Tile, contact_sheet, save_sheet_beside, spread
+from retailkit.synth.bank import HandBank, as_bank
+from retailkit.synth.naming import output_file, output_stem
+from retailkit.synth.recipe import LEVELS, Recipe, load_recipe
+from retailkit.synth.worker import Task, Worker
+
+Recipes = StrPath | Recipe | Iterable[StrPath | Recipe]
+
+
+@dataclass(frozen=True)
+class SynthResult:
+    """`datasets` and `sheets` are by recipe name. `kept` images were up to date, and `removed` ones outdated."""
+
+    datasets: dict[str, Path]
+    sheets: dict[str, Path]
+    written: int
+    kept: int
+    removed: int
+    problems: tuple[Problem, ...]
+
+
+def synthesise_dataset(
+    source: StrPath,
+    out: StrPath,
+    recipes: Recipes = LEVELS,
+    *,
+    pad: bool = False,
+    hands: StrPath | HandBank | None = None,
+    copies: int = 1,
+    seed: int = 0,
+    workers: int | None = None,
+    format: ImageFormat = "jpg",
+    classes: Sequence[str] = (),
+    progress: Progress | None = None,
+) -> SynthResult:
+    """Write `out/<recipe>/<class>/…` for each recipe, with a contact sheet beside each.
+
+    Only what is missing or outdated is made, so the same call finishes an interrupted one. Photos that cannot be read
+    are returned as problems. `classes` fixes the first ids, as a project's product list does.
+    """
+    if copies < 1 or seed < 0 or format not in ("jpg", "png"):
+        raise RetailkitError(f"expected copies from 1, a seed from 0 and jpg or png, got {copies}, {seed}, {format!r}")
+    chosen = resolve_recipes(recipes, pad)
+    folders = [Path(out) / recipe.name for recipe in chosen]
+    for folder in folders:
+        require_apart(Path(source), folder)
+    dataset, bank = open_images(source), as_bank(hands)
+    stems, problems = _name_outputs(dataset, format)
+    problems += bank.problems
+    worker = Worker(
+        str(dataset.root.absolute()), [str(f.absolute()) for f in folders], chosen, bank, copies, seed, format
+    )
+    written = kept = removed = 0
+    with ExitStack() as stack:
+        writers = [stack.enter_context(DatasetWriter(folder, "synth")) for folder in folders]
+        wanted = {output_file(stem, copy, format) for stem in stems for copy in range(copies)}
+        for writer in writers:
+            _require_same_source(writer, dataset, wanted)
+        for writer, recipe in zip(writers, chosen, strict=True):
+            own_order = dataset.classes if (dataset.root / CLASSES).exists() else writer.classes
+            about = {
+                "source": relative_path(dataset.root, writer.root),
+                "hands": bank.folder and relative_path(bank.folder, writer.root),
+                "seed": seed,
+                "recipe": recipe.model_dump(),
+            }
+            writer.describe(about, merge_classes(classes, own_order, dataset.classes))
+
+        tasks = [_task(sample, stem, writers, copies, format) for stem, sample in stems.items()]
+        unread = set()
+        for outcomes in stack.enter_context(closing(map_batches(worker, tasks, workers=workers, progress=progress))):
+            batches: list[list[Staged]] = [[] for _ in writers]
+            for staged, current, problem in outcomes:
+                kept += current
+                if problem:
+                    problems.append(problem)
+                    unread.add(problem.file)
+                for index, item in staged:
+                    batches[index].append(item)
+            for writer, batch in zip(writers, batches, strict=True):
+                refused = writer.commit(batch)
+                written += len(batch) - len(refused)
+                problems += refused
+        removed = sum(_remove_outdated(writer, wanted, unread, problems) for writer in writers)
+    sheets = {writer.root.name: _draw_sheet(writer) for writer in writers if writer.files()}
+    return SynthResult({folder.name: folder for folder in folders}, sheets, written, kept, removed, tuple(problems))
+
+
+def resolve_recipes(recipes: Recipes, pad: bool) -> list[Recipe]:
+    named: dict[str, Recipe] = {}
+    for item in [recipes] if isinstance(recipes, str | os.PathLike | Recipe) else recipes:
+        recipe = load_recipe(item).padded() if pad else load_recipe(item)
+        if named.setdefault(recipe.name.casefold(), recipe) != recipe:
+            raise RetailkitError(f"two different recipes are named {recipe.name!r}; give one another `name`")
+    if not named:
+        raise RetailkitError("no recipe was given; name a level or a recipe file")
+    return list(named.values())
+
+
+def _name_outputs(dataset: Dataset, format: str) -> tuple[dict[str, Sample], list[Problem]]:
+    stems: dict[str, Sample] = {}
+    problems = []
+    for sample in dataset:
+        if (first := stems.setdefault(output_stem(sample, format), sample)) is not sample:
+            problems.append(Problem(sample.file, f"would get the same output name as {first.file}; rename one"))
+    return stems, problems
+
+
+def _task(sample: Sample, stem: str, writers: list[DatasetWriter], copies: int, format: str) -> Task:
+    lines = {
+        (index, copy): line
+        for copy in range(copies)
+        for index, writer in enumerate(writers)
+        if (line := writer.line(output_file(stem, copy, format)))
+    }
+    return Task(sample.file, sample.label, dict(sample.fields), stem, lines)
+
+
+def _require_same_source(writer: DatasetWriter, dataset: Dataset, wanted: set[str]) -> None:
+    """A source may have moved; but another source must not wipe out this one's images."""
+    before = writer.about.get("source")
+    if not isinstance(before, str) or (writer.root / before).resolve() == dataset.root.resolve():
+        return
+    files = {sample.file for sample in dataset}
+    if (writer.files() and (writer.root / before).is_dir()) or any(
+        sample.fields.get("origin") not in files for sample in writer.samples() if sample.file not in wanted
+    ):
+        raise FileError(writer.root, f"was made from {(writer.root / before).resolve()}; choose another output folder")
+
+
+def _remove_outdated(writer: DatasetWriter, wanted: set[str], unread: set[str], problems: list[Problem]) -> int:
+    removed = 0
+    for file in writer.files():
+        if file in wanted or Sample.from_line(writer.line(file) or b"").fields.get("origin") in unread:
+            continue
+        if writer.remove(file):
+            removed += 1
+        else:
+            problems.append(Problem(str(writer.root / file), "is outdated but was edited, so it stays; move it away"))
+    return removed
+
+
+def _draw_sheet(writer: DatasetWriter) -> Path:
+    tiles = []
+    for file in spread(sorted(writer.files()), 40):
+        with suppress(FileError):
+            tiles.append(Tile(shrink(read_image(writer.root / file), TILE_PX), file.partition("/")[0]))
+    return save_sheet_beside(contact_sheet(tiles), writer.root)

@@ -1,0 +1,44 @@
+"""What a synthetic image's name and randomness depend on: its own source, and no other."""
+
+import re
+import unicodedata
+
+import numpy as np
+import xxhash
+
+from retailkit.data.classes import name_key
+from retailkit.data.images import IMAGE_SUFFIXES
+from retailkit.data.manifest import Sample
+
+_NO_SUFFIX = ".img"
+_COPY = re.compile(r"~\d+$")
+
+
+def output_stem(sample: Sample, format: str) -> str:
+    """`cola/a.jpg` keeps its name as a JPEG, and `cola/a.png` becomes `cola/a.png.jpg`, whether or not both exist.
+
+    In a folder of datasets the class moves to the front: `easy/cola/a.jpg` becomes `cola/easy/a.jpg`.
+    """
+    *folders, name = sample.file.split("/")
+    stem = name.removesuffix(f".{format}")
+    if not name.lower().endswith(IMAGE_SUFFIXES):
+        name += _NO_SUFFIX
+    elif not stem.lower().endswith((*IMAGE_SUFFIXES, _NO_SUFFIX)) and not _COPY.search(stem):
+        name = stem
+    if sample.label is None:  # any folder would be taken for a class
+        return "__".join([*folders, name])
+    if folders == [sample.label]:
+        return f"{sample.label}/{name}"
+    own = next((folder for folder in folders if name_key(folder) == name_key(sample.label or "")), None)
+    if own is not None:
+        folders.remove(own)
+    return "/".join([sample.label, *folders, name])
+
+
+def output_file(stem: str, copy: int, format: str) -> str:
+    return f"{stem}.{format}" if copy == 0 else f"{stem}~{copy}.{format}"
+
+
+def image_rng(seed: int, file: str, recipe_identity: str, copy: int) -> np.random.Generator:
+    text = f"{seed}\0{unicodedata.normalize('NFC', file)}\0{recipe_identity}\0{copy}"
+    return np.random.Generator(np.random.PCG64(xxhash.xxh3_128_intdigest(text.encode("utf-8", "surrogatepass"))))

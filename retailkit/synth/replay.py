@@ -1,0 +1,43 @@
+"""Makes a synthetic image again from its manifest line."""
+
+from pathlib import Path
+
+from retailkit.data.files import StrPath, content_hash, read_bytes, stays_inside
+from retailkit.data.images import Pixels, decode_image
+from retailkit.data.manifest import MANIFEST, Sample, read_header
+from retailkit.errors import FileError
+from retailkit.synth.bank import HandBank
+from retailkit.synth.recipe import Recipe
+from retailkit.synth.transform import Synthesiser
+
+
+def replay(
+    dataset: StrPath,
+    line: Sample | str | bytes,
+    *,
+    source: StrPath | None = None,
+    hands: StrPath | HandBank | None = None,
+) -> Pixels:
+    """The pixels of a synthetic image, as they were before encoding. The image's own file is not read.
+
+    `line` is a line of the manifest in the folder `dataset`, or its `Sample`. `source` and `hands` default to the
+    folders that the manifest names; give them if those have moved. Another OpenCV version may round a hand differently.
+    """
+    manifest = Path(dataset) / MANIFEST
+    if not manifest.is_file():
+        raise FileError(manifest, "no such file; give one level's folder, such as out/M")
+    header = read_header(manifest)
+    try:
+        sample = line if isinstance(line, Sample) else Sample.from_line(line)
+    except ValueError as error:
+        raise FileError(manifest, f"the line given is not an image's ({error})") from error
+    origin = sample.fields.get("origin")
+    if "params" not in sample.fields or not isinstance(origin, str) or not stays_inside(origin):
+        raise FileError(sample.file, "is not a synthetic image: its line lacks `params`, or an `origin` in the source")
+    path = Path(source or Path(dataset) / header["source"]) / origin
+    data = read_bytes(path)
+    if content_hash(data) != sample.fields.get("origin_hash"):
+        raise FileError(path, f"has changed since {sample.file} was made from it")
+    if hands is None and header.get("hands"):
+        hands = Path(dataset) / header["hands"]
+    return Synthesiser(Recipe(name="replay"), hands).render(decode_image(data, path), sample.fields["params"])

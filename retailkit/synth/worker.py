@@ -1,0 +1,99 @@
+"""Makes every wanted image of one source photo, from one decode."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from retailkit.data.files import content_hash, file_hash, read_bytes
+from retailkit.data.images import ImageFormat, Pixels, decode_image, encode_image
+from retailkit.data.manifest import Sample
+from retailkit.data.writer import Staged, stage
+from retailkit.errors import FileError, Problem
+from retailkit.synth.bank import HandBank
+from retailkit.synth.naming import image_rng, output_file
+from retailkit.synth.padding import pad
+from retailkit.synth.recipe import Recipe, draw_identity
+from retailkit.synth.transform import Synthesiser, padding_params
+
+# What is true of a source photo, and not of an image made from it.
+_NOT_CARRIED = frozenset({"blur_px", "difficulty"})
+
+
+class Task(NamedTuple):
+    """A source photo, and the manifest lines that its outputs have now, by (recipe, copy)."""
+
+    file: str
+    label: str | None
+    fields: dict[str, Any]
+    stem: str
+    lines: dict[tuple[int, int], bytes]
+
+
+class Outcome(NamedTuple):
+    staged: list[tuple[int, Staged]]
+    kept: int
+    problem: Problem | None
+
+
+class Worker:
+    def __init__(
+        self,
+        source: str,
+        folders: Sequence[str],
+        recipes: Sequence[Recipe],
+        hands: HandBank,
+        copies: int,
+        seed: int,
+        format: ImageFormat,
+    ) -> None:
+        self.source, self.folders, self.copies, self.seed, self.format = source, folders, copies, seed, format
+        self.synthesisers = [Synthesiser(recipe, hands) for recipe in recipes]
+        self.paddings = [padding_params(recipe) for recipe in recipes]
+        # Recipes that differ only in padding share their drawing and rendering.
+        self.alike: dict[str, list[int]] = {}
+        self.settings: list[str] = []
+        for index, recipe in enumerate(recipes):
+            identity = draw_identity(recipe)
+            self.alike.setdefault(identity, []).append(index)
+            used = hands.hash if recipe.hands.count[1] else None
+            self.settings.append(content_hash(f"{identity} {self.paddings[index]} {used} {seed}".encode())[:16])
+
+    def __call__(self, task: Task) -> Outcome:
+        staged: list[tuple[int, Staged]] = []
+        try:
+            self._make(task, staged)
+        except FileError as error:
+            return Outcome(staged, 0, error.problem(task.file))
+        return Outcome(staged, self.copies * len(self.folders) - len(staged), None)
+
+    def _make(self, task: Task, staged: list[tuple[int, Staged]]) -> None:
+        data = read_bytes(f"{self.source}/{task.file}")
+        known = {key: value for key, value in task.fields.items() if key not in _NOT_CARRIED and key != "params"}
+        known |= {"origin": task.file, "origin_hash": content_hash(data)}
+        image: Pixels | None = None
+        for copy in range(self.copies):
+            file = output_file(task.stem, copy, self.format)
+            for identity, indices in self.alike.items():
+                plain: Pixels | None = None
+                for index in indices:
+                    fields = known | {"copy": copy, "settings": self.settings[index]}
+                    if self._is_current(task.lines.get((index, copy)), index, task.label, fields):
+                        continue
+                    if image is None:
+                        image = decode_image(data, task.file)
+                    if plain is None:
+                        rng = image_rng(self.seed, task.file, identity, copy)
+                        params = self.synthesisers[index].draw((image.shape[1], image.shape[0]), rng)
+                        plain = self.synthesisers[index].render(image, params | {"padding": None})
+                    padding = self.paddings[index]
+                    encoded = encode_image(pad(plain, **padding) if padding else plain, self.format)
+                    fields["params"] = params | {"padding": padding}
+                    staged.append((index, stage(self.folders[index], file, task.label, encoded, fields)))
+
+    def _is_current(self, line: bytes | None, index: int, label: str | None, fields: dict[str, Any]) -> bool:
+        if line is not None:
+            with suppress(ValueError):
+                old = Sample.from_line(line)
+                same = old.label == label and old.fields == fields | {"params": old.fields.get("params")}
+                return same and file_hash(f"{self.folders[index]}/{old.file}") == old.hash
+        return False

@@ -1,0 +1,46 @@
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def imported_by(spawn, *arguments):
+    process = spawn(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    _, errors = process.communicate()
+    assert process.returncode == 0, errors
+    return {line.split("|")[-1].strip().split(".")[0] for line in errors.splitlines()}
+
+
+def test_help_imports_nothing_heavy(spawn):
+    modules = imported_by(spawn, "--help")
+    assert "typer" in modules and not modules & {"numpy", "cv2", "pydantic", "rich", "torch"}
+
+
+def test_synth_imports_no_torch(spawn, source):
+    modules = imported_by(spawn, "synth", source, "-o", "out")
+    assert "cv2" in modules and "torch" not in modules
+
+
+@pytest.mark.parametrize("debug", [[], ["--debug"]])
+def test_a_missing_system_library_comes_with_its_remedy(spawn, tmp_path, debug):
+    (tmp_path / "cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file: No such file')")
+    process = spawn(*debug, "demo")
+    _, errors = process.communicate()
+    assert process.returncode == 2 and "apt-get install libgl1" in errors
+    assert ("Traceback" in errors) == bool(debug)
+
+
+def test_the_wheel_finds_its_recipes_and_assets(tmp_path):
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT], check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    script = "import retailkit.cli as cli; print(cli.__file__); cli.main()"
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    output = subprocess.check_output([sys.executable, "-c", script, "demo"], cwd=tmp_path, env=environment, text=True)
+    assert output.startswith(str(tmp_path / "site"))
+    assert (tmp_path / "retailkit-demo/synth/MP-sheet.jpg").exists()

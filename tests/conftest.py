@@ -1,0 +1,70 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from PIL import Image
+from typer.testing import CliRunner
+
+from retailkit.cli.app import app
+from tests.samples import photo
+
+settings.register_profile(
+    "quick", derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The real test data, which lies outside the repository."""
+    folder = Path(os.environ.get("RETAILKIT_SHARED", Path(__file__).resolve().parents[2] / "shared"))
+    if not (folder / "data").is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs the real test data in {folder}")
+    return folder / "data"
+
+
+@pytest.fixture
+def source(tmp_path):
+    """Two classes of three photos."""
+    for number in range(6):
+        folder = tmp_path / "source" / ("cola", "milk")[number % 2]
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(photo(number)).save(folder / f"{number}.jpg")
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs a command in `tmp_path` and checks its exit code. With --json, the result has `.json`."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, code=0, input=None):
+        result = CliRunner().invoke(app, [str(argument) for argument in arguments], input=input)
+        assert result.exit_code == code, result.output
+        assert "Traceback" not in result.stderr and "unexpected" not in result.stderr, result.stderr
+        if "--json" in arguments:
+            result.json = json.loads(result.stdout)
+        return result
+
+    return run
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Starts a command as a process group of its own."""
+    started = []
+
+    def start(*arguments, **options):
+        command = [sys.executable, "-m", "retailkit", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
+        started.append(subprocess.Popen(command, cwd=tmp_path, text=True, start_new_session=True, **pipes | options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()

@@ -1,0 +1,34 @@
+import shutil
+
+from retailkit.data.images import encode_image
+from retailkit.pipeline import check_dataset
+from retailkit.synth import synthesise_dataset
+from tests.samples import contents, photo
+
+
+def test_each_kind_of_damage_is_listed_and_nothing_changed(source, tmp_path):
+    synthesise_dataset(source, tmp_path / "out", "M")
+    assert check_dataset(tmp_path / "out").problems == ()
+    level = tmp_path / "out/M"
+    (level / "cola/0.jpg").unlink()
+    (level / "cola/2.jpg").write_bytes(encode_image(photo(9)))
+    (level / "milk/1.jpg").write_bytes(b"")
+    (level / "empty").mkdir()
+    (level / "tea").mkdir()
+    shutil.copy(level / "milk/3.jpg", level / "tea")
+    with (level / "manifest.jsonl").open("a") as manifest:
+        manifest.write('{"file": "co')
+    before = contents(tmp_path)
+    found = [str(problem) for problem in check_dataset(tmp_path / "out").problems]
+    expected = [
+        "M/cola/2.jpg: has changed",
+        "M/milk/1.jpg: is empty",
+        "M/tea/3.jpg: is the same image as M/milk/3.jpg",
+        "M/cola/0.jpg: is in the manifest but missing",
+        "M/tea/3.jpg: is not in the manifest",
+        "M/manifest.jsonl: its last line is cut off",
+        "M/tea: is not in classes.txt",
+        "M/empty: is a class with no images",
+    ]
+    assert [line[: len(start)] for line, start in zip(found, expected, strict=True)] == expected
+    assert contents(tmp_path) == before

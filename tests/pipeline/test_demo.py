@@ -1,0 +1,16 @@
+from retailkit.data import Dataset, read_image
+from tests.samples import contents
+
+
+def test_the_demo_makes_a_sound_project_and_can_be_repeated(cli, tmp_path):
+    result = cli("demo", "--json").json
+    assert read_image(result["pictures"]["every level"]).std() > 30
+    assert len(Dataset.open(tmp_path / "retailkit-demo/synth")) == 4 * 48
+    cli("check", "retailkit-demo")
+    before = contents(tmp_path)
+    cli("demo")
+    assert contents(tmp_path) == before
+
+
+def test_the_demo_keeps_out_of_a_folder_in_use(cli, source):
+    assert "new or empty folder" in cli("demo", source, code=2).stderr

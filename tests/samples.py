@@ -1,0 +1,28 @@
+"""Small inputs, and ways to look at outputs."""
+
+import time
+
+import cv2
+import numpy as np
+
+
+def photo(seed=0, width=80, height=100):
+    """Smooth random colours."""
+    coarse = np.random.default_rng(seed).integers(30, 226, (7, 6, 3), dtype=np.uint8)
+    return cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
+
+
+def contents(folder):
+    """Every file below a folder, as {relative path: bytes}."""
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def difference(first, second):
+    return np.abs(np.asarray(first, int) - np.asarray(second, int))
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.005)

@@ -1,0 +1,124 @@
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from retailkit import RetailkitError
+from retailkit.data import Dataset, DatasetWriter, Sample, read_image
+from retailkit.data.images import encode_image
+from retailkit.synth import preview, replay, synthesise_dataset, worker
+from retailkit.synth.naming import output_file, output_stem
+from retailkit.synth.padding import pad
+from tests.samples import contents, photo
+
+
+def images(folder):
+    return {file: data for file, data in contents(folder).items() if "/" in file}
+
+
+def test_bytes_do_not_depend_on_workers_or_on_other_levels(source, tmp_path):
+    synthesise_dataset(source, tmp_path / "one", copies=2, workers=1)
+    synthesise_dataset(source, tmp_path / "two", copies=2, workers=2)
+    synthesise_dataset(source, tmp_path / "alone", "M", pad=True, copies=2)
+    synthesise_dataset(source, tmp_path / "seeded", "MP", copies=2, seed=1)
+    assert contents(tmp_path / "one") == contents(tmp_path / "two")
+    assert contents(tmp_path / "one/MP") == contents(tmp_path / "alone/MP")
+    assert len({*images(tmp_path / "one/MP").values(), *images(tmp_path / "seeded/MP").values()}) == 24
+
+
+def test_adding_sources_changes_no_other_output_and_no_id(source, tmp_path):
+    synthesise_dataset(source, tmp_path / "out", "M")
+    before = images(tmp_path / "out/M")
+    (source / "apple").mkdir()
+    for file in "cola/0.png", "cola/0.JPG", "apple/\udcff.jpg":
+        Image.fromarray(photo(9)).save(source / file)
+    again = synthesise_dataset(source, tmp_path / "out", "M")
+    synthesise_dataset(source, tmp_path / "fresh", "M")
+    assert (again.written, again.kept, again.problems) == (3, 6, ())
+    assert before.items() < images(tmp_path / "fresh/M").items()
+    assert Dataset.open(tmp_path / "out/M").classes == ("cola", "milk", "apple")
+
+
+@given(st.lists(st.lists(st.sampled_from(["a", ".jpg", ".png", ".JPG", "~1", ".img"]), max_size=3), max_size=30))
+def test_no_two_sources_share_an_output_name(endings):
+    names = {"a" + "".join(ending) for ending in endings}
+    made = {output_file(output_stem(Sample(name), "jpg"), copy, "jpg") for name in names for copy in (0, 1)}
+    assert len(made) == 2 * len(names)
+
+
+def test_each_source_is_decoded_once_and_mp_is_m_padded(source, tmp_path, monkeypatch):
+    decoded, decode = [], worker.decode_image
+    monkeypatch.setattr(worker, "decode_image", lambda data, name: decoded.append(name) or decode(data, name))
+    assert synthesise_dataset(source, tmp_path / "out", copies=2, format="png", workers=1).written == 48
+    assert len(decoded) == 6
+    for sample in Dataset.open(tmp_path / "out/M"):
+        assert (
+            pad(read_image(tmp_path / "out/M" / sample.file)) == read_image(tmp_path / "out/MP" / sample.file)
+        ).all()
+
+
+def test_every_line_replays_to_its_file_after_a_move(source, tmp_path):
+    recipe = tmp_path / "mine.toml"
+    recipe.write_text('extends = "MP"\nhands = {flip = 0.5, tone = [-1, 1]}\nblur = {direction = "any", bend_deg = 90}')
+    shutil.move(source, tmp_path / "here/source")
+    synthesise_dataset(tmp_path / "here/source", tmp_path / "here/out", ["H", recipe])
+    (tmp_path / "here").rename(tmp_path / "there")
+    for folder in tmp_path / "there/out/H", tmp_path / "there/out/mine":
+        for line in (folder / "manifest.jsonl").read_text().splitlines()[1:]:
+            assert encode_image(replay(folder, line)) == (folder / Sample.from_line(line).file).read_bytes()
+    (tmp_path / "there/source/milk/5.jpg").write_bytes(encode_image(photo(9)))
+    with pytest.raises(RetailkitError, match="has changed since"):
+        replay(folder, line)
+
+
+def test_a_rerun_does_only_what_is_missing_or_outdated(source, tmp_path):
+    out = tmp_path / "out"
+    synthesise_dataset(source, out, "M")
+    (out / "M/cola/0.jpg").unlink()
+    (out / "M/cola/2.jpg").write_bytes(b"damaged")
+    (source / "cola/4.jpg").write_bytes(encode_image(photo(9)))
+    (source / "milk/1.jpg").rename(source / "cola/1.jpg")
+    again = synthesise_dataset(source, out, "M")
+    assert (again.written, again.kept, again.removed) == (4, 2, 1)
+    assert synthesise_dataset(source, out, "M", seed=5).written == 6
+    synthesise_dataset(source, tmp_path / "fresh", "M", seed=5)
+    assert contents(out) == contents(tmp_path / "fresh")
+
+
+@pytest.mark.parametrize("inside", ["out", "cola/out", "."])
+def test_an_output_inside_the_source_never_feeds_a_run(source, tmp_path, inside):
+    preview(source, source / inside)
+    assert synthesise_dataset(source, source / inside).written == 24
+    assert synthesise_dataset(source, source / inside).written == 0
+    assert synthesise_dataset(source, tmp_path / "other", "E").written == 6
+
+
+def test_outputs_that_would_destroy_something_are_refused(source, tmp_path):
+    shutil.copytree(source / "cola", source / "M")
+    synthesise_dataset(source, tmp_path / "out", "M")
+    before = contents(tmp_path)
+    for arguments, message in [
+        ((source, source), "holds images of the input"),
+        ((tmp_path / "out/M", tmp_path / "out"), "written over the input"),
+        ((source / "milk", tmp_path / "out"), "was made from"),
+    ]:
+        with pytest.raises(RetailkitError, match=message):
+            synthesise_dataset(*arguments, "M")
+    assert contents(tmp_path) == before
+
+
+def test_a_foreign_sheet_is_kept(source, tmp_path):
+    (tmp_path / "M-sheet.jpg").write_bytes(b"mine")
+    assert synthesise_dataset(source, tmp_path, "M").sheets["M"].name == "M-sheet-2.jpg"
+    assert (tmp_path / "M-sheet.jpg").read_bytes() == b"mine"
+
+
+def test_takes_are_carried_on_and_parts_stay_apart(tmp_path):
+    for part in "easy", "hard":
+        with DatasetWriter(tmp_path / "test" / part, "split") as writer:
+            writer.add("cola/a.jpg", "cola", encode_image(photo()), {"take": part, "difficulty": part})
+    synthesise_dataset(tmp_path / "test", tmp_path / "out", "M")
+    made = {s.file: (s.label, s.fields["take"], s.fields.get("difficulty")) for s in Dataset.open(tmp_path / "out/M")}
+    assert made == {"cola/easy/a.jpg": ("cola", "easy", None), "cola/hard/a.jpg": ("cola", "hard", None)}
