@@ -48,7 +48,9 @@ def peer_python(package: str) -> Path:
     python = folder / "bin" / "python"
     if not (folder / "ready").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", package, *_ALSO_NEEDS.get(package, ()), "-e", ROOT], check=True)
+        subprocess.run(
+            [python, "-m", "pip", "install", "-q", package, *_ALSO_NEEDS.get(package, ()), "-e", ROOT], check=True
+        )
         (folder / "ready").touch()
     return python
 

@@ -29,7 +29,7 @@ class Hand(NamedTuple):
 
 @dataclass(frozen=True)
 class Sprite:
-    """`pixels` is premultiplied RGB, with 255 - alpha as the fourth channel. `outline` encloses what shows."""
+    """`pixels` is premultiplied RGBA. `outline` encloses what shows."""
 
     pixels: Pixels
     outline: Pixels
@@ -129,12 +129,10 @@ def _cut_out(data: bytes, path: Path) -> Pixels:
 
 
 def _premultiply(rgba: Pixels) -> Pixels:
-    pixels = shrink(cv2.cvtColor(rgba, cv2.COLOR_RGBA2mRGBA), MAX_HAND_PX)
-    pixels[..., 3] = 255 - pixels[..., 3]
-    return pixels
+    return shrink(cv2.cvtColor(rgba, cv2.COLOR_RGBA2mRGBA), MAX_HAND_PX)
 
 
 def _sprite(pixels: Pixels) -> Sprite:
-    contours, _ = cv2.findContours((pixels[..., 3] < 255).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    contours, _ = cv2.findContours((pixels[..., 3] > 0).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     outline = cv2.convexHull(np.concatenate(contours)) if contours else np.zeros((1, 1, 2))
     return Sprite(pixels, outline.astype(np.float32))

@@ -1,10 +1,12 @@
 """What a synthetic image's name and randomness depend on: its own source, and no other."""
 
+import hashlib
 import re
 import unicodedata
+from typing import Any
 
 import numpy as np
-import xxhash
+from numpy.random.bit_generator import ISeedSequence
 
 from retailkit.data.classes import name_key
 from retailkit.data.images import IMAGE_SUFFIXES
@@ -41,4 +43,14 @@ def output_file(stem: str, copy: int, format: str) -> str:
 
 def image_rng(seed: int, file: str, recipe_identity: str, copy: int) -> np.random.Generator:
     text = f"{seed}\0{unicodedata.normalize('NFC', file)}\0{recipe_identity}\0{copy}"
-    return np.random.Generator(np.random.PCG64(xxhash.xxh3_128_intdigest(text.encode("utf-8", "surrogatepass"))))
+    return np.random.Generator(np.random.PCG64(_TextSeed(text)))  # type: ignore[arg-type]
+
+
+class _TextSeed(ISeedSequence):
+    """A generator's state, hashed straight from text; NumPy's own seeding would take a fiftieth of an image's time."""
+
+    def __init__(self, text: str) -> None:
+        self._hash = hashlib.shake_128(text.encode("utf-8", "surrogatepass"))
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return np.frombuffer(self._hash.digest(n_words * np.dtype(dtype).itemsize), dtype)

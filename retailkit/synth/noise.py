@@ -1,15 +1,15 @@
 """The noise step: white Gaussian noise, per pixel and channel, rounded and clipped.
 
-Drawing normal numbers would cost more than all other steps together. So *magnitudes* are copied in short runs from
-random places in a table of normal draws, and every *sign* is a fresh random bit. The signs make any two values
-uncorrelated, in one image or in two, at any offset; a plain window into the table would repeat between images.
+Drawing normal numbers would cost more than all other steps together, so they are copied in short runs from random
+places in a table that holds every draw with both signs. The expected correlation of any two values is then zero, in
+one image or in two, at any offset. One long window into the table would repeat between images.
 """
 
+import hashlib
 from functools import cache, lru_cache
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from retailkit.data.images import Pixels
 from retailkit.data.opencv import cv2
@@ -17,7 +17,7 @@ from retailkit.synth.draws import uniform, whole
 from retailkit.synth.recipe import NoiseSettings
 
 # Stored images are replayed from these numbers: changing one changes the noise of every seed.
-_TABLE = 2**19
+_TABLE = 2**20
 _RUN = 256
 _STRIP = 2**19
 
@@ -35,24 +35,30 @@ def add_noise(image: Pixels, sigma: float, seed: int) -> None:
     """Add noise in place, to a contiguous image. `sigma` is on the 0–255 scale."""
     if not sigma:
         return
-    runs, bits, values = _magnitudes(sigma), np.random.SFC64(seed), image.reshape(1, -1)
+    (runs, kind), values = _runs(sigma), image.reshape(1, -1)
     for start in range(0, image.size, _STRIP):
         strip = values[:, start : start + _STRIP]
-        count = -(-strip.size // _RUN)
-        raw = bits.random_raw(count * (1 + _RUN // 64))
-        magnitude = runs[raw[:count].view(np.int64) & (_TABLE - 1)].reshape(1, -1)[:, : strip.size]
-        up = np.unpackbits(raw[count:].view(np.uint8), count=strip.size)[None]
-        up *= magnitude
-        magnitude -= up
-        cv2.subtract(cv2.add(strip, up, up), magnitude, strip)
+        bits = hashlib.shake_128(b"%d %d" % (seed, start)).digest(4 * -(-strip.size // _RUN))
+        noise = runs[np.frombuffer(bits, "<u4") & (_TABLE - 1)].view(kind).reshape(1, -1)[:, : strip.size]
+        if noise.dtype == np.int8:  # shifted by 128, the image is signed too, and like types add five times as fast
+            strip ^= 128
+            cv2.add(strip.view(np.int8), noise, strip.view(np.int8))
+            strip ^= 128
+        else:
+            cv2.add(strip, noise, strip, dtype=cv2.CV_8U)
 
 
 @cache
 def _normal_table() -> Pixels:
     # RandomState, because NumPy promises never to change its stream.
-    return np.random.RandomState(71).standard_normal((1, _TABLE + _RUN)).astype(np.float32)
+    half = np.random.RandomState(71).standard_normal(_TABLE // 2).astype(np.float32)
+    return np.concatenate([half, -half, half[:_RUN]])
 
 
 @lru_cache(maxsize=8)
-def _magnitudes(sigma: float) -> Pixels:
-    return sliding_window_view(cv2.convertScaleAbs(_normal_table(), alpha=sigma)[0], _RUN)
+def _runs(sigma: float) -> tuple[Pixels, np.dtype[Any]]:
+    """The run that starts at each place, as one opaque element, which NumPy copies at once; and the values' type."""
+    table = _normal_table()
+    depth = cv2.CV_8S if sigma <= 24 else cv2.CV_16S  # no draw in the table is beyond 5 σ
+    values = cv2.addWeighted(table[None], sigma, table[None], 0, 0, dtype=depth)
+    return np.ndarray(_TABLE, f"V{_RUN * values.itemsize}", values, strides=values.itemsize), values.dtype

@@ -39,7 +39,10 @@ def test_a_hands_box_lies_in_the_canvas_or_covers_it(level):
 
 
 @pytest.mark.parametrize("size", [(348, 348), (900, 1100)])
-def test_pasting_agrees_with_float_blending(shared, size):
+@pytest.mark.parametrize(("layered", "mean", "most"), [(False, 0.3, 2), (True, 1, 8)])
+def test_pasting_agrees_with_float_blending(shared, monkeypatch, size, layered, mean, most):
+    if not layered:
+        monkeypatch.setattr("retailkit.synth.hands._LAYER_FROM", math.inf)
     bank, image = HandBank(shared / "hands/rgba"), photo(0, *size)
     for seed in range(6):
         hands = [
@@ -51,11 +54,13 @@ def test_pasting_agrees_with_float_blending(shared, size):
             expected = plain.paste(expected, crop_to_opaque(np.array(Image.open(bank.folder / hand["file"])), ""), hand)
         error = difference(paste_hands(image, hands, bank), expected)
         # They differ only on outlines, where the plain version mixes in the colour of transparent pixels.
-        assert error.mean() < 0.3 and np.percentile(error, 97) <= 2
+        # Enlarged hands that go through a layer are interpolated twice, and so are a little softer as well.
+        assert error.mean() < mean and np.percentile(error, 97) <= most
         assert difference(image, expected).mean() > 3
 
 
-def test_pasting_agrees_everywhere_on_a_hand_with_no_hidden_colour(tmp_path):
+def test_pasting_agrees_everywhere_on_a_hand_with_no_hidden_colour(tmp_path, monkeypatch):
+    monkeypatch.setattr("retailkit.synth.hands._LAYER_FROM", math.inf)
     hand = np.full((90, 140, 4), (200, 120, 80, 0), np.uint8)
     hand[..., 3] = np.linspace(255, 130, 140)
     hand[30:60, 20:70, 3] = 0
@@ -108,7 +113,7 @@ def noise(seed, sigma=5, side=348, grey=128):
     return image.astype(float) - grey
 
 
-@pytest.mark.parametrize("sigma", [0.7, 5, 10])
+@pytest.mark.parametrize("sigma", [0.7, 5, 10, 25])
 def test_noise_is_a_rounded_gaussian(sigma):
     values = noise(1, sigma, side=700).ravel()
     for edge in np.arange(-int(4 * sigma), int(4 * sigma)) + 0.5:
