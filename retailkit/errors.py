@@ -8,6 +8,10 @@ class RetailkitError(Exception):
     """The job cannot be done. The message names the file, the cause and the remedy."""
 
 
+def missing_extra(extra: str, job: str) -> RetailkitError:
+    return RetailkitError(f'{job} needs the {extra} extra; in retailkit\'s folder, run: pip install ".[{extra}]"')
+
+
 class FileError(RetailkitError):
     """An error in one file. A job over many files turns it into a `Problem` and goes on."""
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from retailkit import __version__
-from retailkit.cli import check, demo, hands, init, synth
+from retailkit.cli import check, demo, detector, hands, init, labels, synth
 from retailkit.cli.terminal import DEBUG_VARIABLE, DebugOption, group
 
 app = group("Build product-recognition datasets. Start with `retailkit demo`.")
@@ -15,6 +15,8 @@ app.command()(init.init)
 app.command()(synth.synth)
 app.command()(check.check)
 app.add_typer(hands.app, name="hands")
+app.add_typer(labels.app, name="labels")
+app.add_typer(detector.app, name="detector")
 
 
 def _print_version(wanted: bool) -> None:

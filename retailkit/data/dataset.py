@@ -1,8 +1,9 @@
 """A folder of images, seen as labelled samples."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from retailkit.data.classes import CLASSES, clean_name, merge_classes, name_key, read_classes
 from retailkit.data.files import StrPath
@@ -60,6 +61,16 @@ def open_images(folder: StrPath) -> Dataset:
         kinds = ", ".join(IMAGE_SUFFIXES[:1] + IMAGE_SUFFIXES[4:6])
         raise FileError(folder, f"holds no images; put photos ({kinds}, …) there, in one folder per product")
     return dataset
+
+
+def manifest_fields(root: Path) -> dict[str, Mapping[str, Any]]:
+    """What the manifests at any depth below a folder know of each file, where the folder need not be a dataset."""
+    return {
+        (folder.path.relative_to(root) / sample.file).as_posix(): sample.fields
+        for folder in scan(root).walk()
+        if MANIFEST in folder.others
+        for sample, _ in read_lines(folder.path / MANIFEST)
+    }
 
 
 def _declares_itself(folder: Folder) -> bool:

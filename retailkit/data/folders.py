@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from retailkit.data.images import IMAGE_SUFFIXES, looks_like_image
-from retailkit.data.manifest import MANIFEST, read_header
+from retailkit.data.manifest import LEDGER, MANIFEST, read_header
 from retailkit.errors import FileError
 
 SHEET_MARK = b"retailkit contact sheet"
@@ -76,7 +76,5 @@ def _scan(path: Path, above: tuple[Path, ...]) -> Folder:
 
 
 def _made_from(folder: Path, sources: tuple[Path, ...]) -> bool:
-    if not (folder / MANIFEST).is_file():
-        return False
-    source = read_header(folder / MANIFEST).get("source")
-    return isinstance(source, str) and (folder / source).resolve() in sources
+    named = (read_header(folder / name).get("source") for name in (MANIFEST, LEDGER) if (folder / name).is_file())
+    return any(isinstance(source, str) and (folder / source).resolve() in sources for source in named)

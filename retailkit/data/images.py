@@ -59,8 +59,16 @@ def decode_with_alpha(data: bytes, name: StrPath) -> Pixels:
 
 
 def image_size(path: StrPath) -> tuple[int, int]:
-    """The upright (width, height), from the header alone."""
+    """The upright (width, height). Only the header is read, unless a JPEG's end shows that it may be cut off."""
     try:
+        with open(path, "rb", buffering=0) as stream:
+            start = stream.read(4096)
+            stream.seek(-2, io.SEEK_END)
+            if start.startswith(b"\xff\xd8") and stream.read() != b"\xff\xd9":
+                raise EOFError
+        width, height, _ = _jpeg_frame(start)
+        if width and height and b"Exif\0" not in start:
+            return width, height
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_PILLOW_FORMATS) as image:
             width, height = image.size
             # Pillow turns a TIFF itself, and decodes a whole PNG to look for EXIF unless it came before the pixels.

@@ -11,6 +11,7 @@ from retailkit.data.settings import require_version
 from retailkit.errors import FileError
 
 MANIFEST = "manifest.jsonl"
+LEDGER = ".retailkit-ledger.jsonl"
 FORMAT = "retailkit-manifest"
 VERSION = 1
 

@@ -2,9 +2,8 @@
 
 import codecs
 import re
-from pathlib import Path
 
-from retailkit.data.files import read_bytes
+from retailkit.data.files import StrPath, read_bytes
 from retailkit.errors import FileError, RetailkitError
 
 _MARKS = (
@@ -16,9 +15,12 @@ _MARKS = (
 )
 
 
-def read_text(path: Path, encoding: str | None = None, remedy: str = "save it as UTF-8") -> str:
+def read_text(path: StrPath, encoding: str | None = None, remedy: str = "save it as UTF-8") -> str:
     """The text of a file, with `\\n` line endings. `encoding` serves where the file is not Unicode; none is guessed."""
-    data = read_bytes(path)
+    return decode_text(read_bytes(path), path, encoding, remedy)
+
+
+def decode_text(data: bytes, path: StrPath, encoding: str | None, remedy: str) -> str:
     unicode = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
     for name in filter(None, (unicode, encoding)):
         try:

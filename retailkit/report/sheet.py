@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -10,8 +11,9 @@ import numpy as np
 
 from retailkit.data.files import write_whole
 from retailkit.data.folders import SHEET_MARK, is_sheet
-from retailkit.data.images import Pixels, encode_image
+from retailkit.data.images import Pixels, encode_image, read_image, shrink
 from retailkit.data.opencv import cv2
+from retailkit.errors import FileError
 
 T = TypeVar("T")
 
@@ -67,6 +69,15 @@ def save_sheet_beside(sheet: Pixels, dataset: Path) -> Path:
     """Never inside the dataset, where another tool would take it for a sample."""
     named = dataset if dataset.name not in ("", "..") else dataset.resolve()
     return save_sheet(sheet, named.parent, named.name)
+
+
+def save_dataset_sheet(root: Path, files: Sequence[str]) -> Path | None:
+    """A sheet of some of a dataset's images, captioned by class, beside it. None where it has none."""
+    tiles = []
+    for file in spread(sorted(files), 40):
+        with suppress(FileError):
+            tiles.append(Tile(shrink(read_image(root / file), TILE_PX), file.partition("/")[0]))
+    return save_sheet_beside(contact_sheet(tiles), root) if tiles else None
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:

@@ -2,19 +2,19 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from retailkit.data.classes import CLASSES, merge_classes
 from retailkit.data.dataset import Dataset, open_images
 from retailkit.data.files import StrPath, relative_path
-from retailkit.data.images import ImageFormat, read_image, shrink
+from retailkit.data.images import ImageFormat
 from retailkit.data.manifest import Sample
 from retailkit.data.parallel import Progress, map_batches
 from retailkit.data.writer import DatasetWriter, Staged, require_apart
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.report.sheet import TILE_PX, Tile, contact_sheet, save_sheet_beside, spread
+from retailkit.report.sheet import save_dataset_sheet
 from retailkit.synth.bank import HandBank, as_bank
 from retailkit.synth.naming import output_file, output_stem
 from retailkit.synth.recipe import LEVELS, Recipe, load_recipe
@@ -98,7 +98,7 @@ def synthesise_dataset(
                 written += len(batch) - len(refused)
                 problems += refused
         removed = sum(_remove_outdated(writer, wanted, unread, problems) for writer in writers)
-    sheets = {writer.root.name: _draw_sheet(writer) for writer in writers if writer.files()}
+    sheets = {w.root.name: sheet for w in writers if (sheet := save_dataset_sheet(w.root, w.files()))}
     return SynthResult({folder.name: folder for folder in folders}, sheets, written, kept, removed, tuple(problems))
 
 
@@ -154,11 +154,3 @@ def _remove_outdated(writer: DatasetWriter, wanted: set[str], unread: set[str], 
         else:
             problems.append(Problem(str(writer.root / file), "is outdated but was edited, so it stays; move it away"))
     return removed
-
-
-def _draw_sheet(writer: DatasetWriter) -> Path:
-    tiles = []
-    for file in spread(sorted(writer.files()), 40):
-        with suppress(FileError):
-            tiles.append(Tile(shrink(read_image(writer.root / file), TILE_PX), file.partition("/")[0]))
-    return save_sheet_beside(contact_sheet(tiles), writer.root)

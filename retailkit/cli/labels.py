@@ -1,0 +1,137 @@
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from retailkit.cli.terminal import Command, DebugOption, JsonOption, WorkersOption, count, group
+from retailkit.errors import RetailkitError
+
+if TYPE_CHECKING:
+    from retailkit.labels import LabelSet
+    from retailkit.labels.boxes import LabelFormat
+
+app = group("Check, convert and crop labelImg and COCO files.")
+
+
+class Format(StrEnum):
+    yolo = "yolo"
+    voc = "voc"
+    createml = "createml"
+    coco = "coco"
+
+    def plain(self) -> "LabelFormat":
+        return self.value
+
+
+LabelsArgument = Annotated[Path, typer.Argument(metavar="DIR", help="Images and their labels, at any depth.")]
+OutOption = Annotated[Path, typer.Option("--out", "-o", metavar="OUT", help="The folder to write.")]
+FromOption = Annotated[
+    Format | None, typer.Option("--from", case_sensitive=False, help="Read this format alone. [default: detect]")
+]
+EncodingOption = Annotated[str | None, typer.Option(metavar="NAME", help="For files that are not Unicode, e.g. cp949.")]
+ClassesOption = Annotated[Path | None, typer.Option(metavar="FILE", help="A class list in place of the folder's.")]
+MapOption = Annotated[
+    list[str] | None, typer.Option("--map", metavar="OLD=NEW", help="Rename or merge classes; may be repeated.")
+]
+SingleOption = Annotated[
+    bool, typer.Option("--single-class", help="Merge all classes, but those mapped, to `product`.")
+]
+
+
+def read(
+    folder: Path,
+    format: Format | None,
+    encoding: str | None,
+    classes: Path | None,
+    mapped: list[str] | None = None,
+    single: bool = False,
+) -> "LabelSet":
+    from retailkit.labels import read_labels
+    from retailkit.labels.boxes import PRODUCT
+    from retailkit.labels.reading import as_labels
+
+    names: dict[str, str] = {}
+    for pair in mapped or ():
+        old, found, new = pair.rpartition("=")
+        if not found or names.setdefault(old, new) != new:
+            raise RetailkitError(f"--map takes OLD=NEW, once for each class, not {pair!r}")
+    names = ({"*": PRODUCT} if single else {}) | names
+    labels = read_labels(folder, format=format.plain() if format else None, encoding=encoding, classes=classes)
+    return as_labels(labels).renamed(names) if names else labels
+
+
+@app.command()
+def check(
+    folder: LabelsArgument,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="OUT", help="Gets the contact sheet. [default: here]")
+    ] = None,
+    format: FromOption = None,
+    encoding: EncodingOption = None,
+    classes: ClassesOption = None,
+    as_json: JsonOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """List every problem with its file and line, and draw the boxes."""
+    with Command(as_json, debug) as command:
+        from retailkit.labels import check_labels
+
+        if out is None:  # never inside the folder, where labelImg would show it as a frame
+            out = folder.resolve().parent if Path.cwd().is_relative_to(folder.resolve()) else Path()
+        result = check_labels(read(folder, format, encoding, classes), sheet_folder=out)
+        found = (
+            f"{count(result.images, 'image')}, {count(result.boxes, 'box')}; {', '.join(result.formats) or 'unread'}"
+        )
+        summary = [found, *(f"  {boxes:>7,}  {name}" for name, boxes in result.classes.items())]
+        command.finish(result, summary + ([f"See {result.sheet}"] if result.sheet else []), result.problems)
+
+
+@app.command()
+def convert(
+    folder: LabelsArgument,
+    out: OutOption,
+    to: Annotated[Format, typer.Option(case_sensitive=False, help="The format to write.")],
+    mapped: MapOption = None,
+    single: SingleOption = False,
+    no_images: Annotated[
+        bool, typer.Option("--no-images", help="Write the labels without copies of the images.")
+    ] = False,
+    format: FromOption = None,
+    encoding: EncodingOption = None,
+    classes: ClassesOption = None,
+    as_json: JsonOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """Write the labels in another format, beside copies of the images."""
+    with Command(as_json, debug) as command:
+        from retailkit.labels import convert_labels
+
+        labels = read(folder, format, encoding, classes, mapped, single)
+        result = convert_labels(labels, out, to.plain(), images=not no_images, progress=command.progress)
+        done = f"Wrote {count(result.boxes, 'box')} of {count(result.images, 'image')} to {out}, as {to}."
+        command.finish(result, [*(f"Note: {note}" for note in result.notes), done], result.problems)
+
+
+@app.command()
+def crop(
+    folder: LabelsArgument,
+    out: OutOption,
+    margin: Annotated[float, typer.Option(min=0, max=1, metavar="SHARE", help="Added on each side of a box.")] = 0,
+    mapped: MapOption = None,
+    single: SingleOption = False,
+    format: FromOption = None,
+    encoding: EncodingOption = None,
+    classes: ClassesOption = None,
+    workers: WorkersOption = None,
+    as_json: JsonOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """Cut the boxes out, as OUT/<class>/<image>."""
+    with Command(as_json, debug) as command:
+        from retailkit.labels import crop_labels
+
+        labels = read(folder, format, encoding, classes, mapped, single)
+        result = crop_labels(labels, out, margin=margin, workers=workers, progress=command.progress)
+        see = f"; see {result.sheet}" if result.sheet else "."
+        command.finish(result, [f"{out} has {count(result.crops, 'crop')}{see}"], result.problems)

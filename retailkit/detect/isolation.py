@@ -1,0 +1,116 @@
+"""Runs ultralytics in a process of its own.
+
+Importing it patches Pillow and torch, sets thread counts and writes settings, and using it may report, install and
+download. Kept apart, with those switched off and a scratch folder for a home, it leaves no trace.
+"""
+
+import importlib.util
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import tempfile
+import weakref
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+from retailkit.errors import FileError, RetailkitError, missing_extra
+
+_SWITCHES = {
+    "YOLO_OFFLINE": "1",
+    "YOLO_AUTOINSTALL": "0",
+    "ULTRALYTICS_SAFE_LOAD": "1",
+    "ULTRALYTICS_API_KEY": "",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "PYTHONUTF8": "1",
+}
+_HOMES = (
+    "YOLO_CONFIG_DIR",
+    "MPLCONFIGDIR",
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+    "TMPDIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "CUDA_CACHE_PATH",
+)
+
+
+class Isolated:
+    """The process, which ends with this object or with this program. Its scratch folder is made in `parent`."""
+
+    def __init__(self, parent: Path | None = None, log: Path | None = None) -> None:
+        require_ultralytics()
+        self.scratch = Path(tempfile.mkdtemp(prefix="retailkit-", dir=parent)).absolute()
+        self._log, self._keeps_log = log or self.scratch / "log", log is not None
+        with self._log.open("ab") as stream:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", Path(__file__).with_name("ultralytics_process.py")],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stream,
+                cwd=self.scratch,
+                env=environment(self.scratch),
+                start_new_session=True,  # Ctrl-C is this program's to handle
+            )
+        self.close = weakref.finalize(self, _stop, self._process, self.scratch)
+
+    def send(self, *request: Any) -> None:
+        with suppress(BrokenPipeError):  # `receive` will say why
+            pickle.dump(request, _pipe(self._process.stdin), pickle.HIGHEST_PROTOCOL)
+            _pipe(self._process.stdin).flush()
+
+    def receive(self) -> Any:
+        try:
+            error, value = pickle.load(_pipe(self._process.stdout))
+        except (EOFError, pickle.UnpicklingError):
+            last = self._log.read_text(errors="replace").strip().rpartition("\n")[2][-300:]
+            killed = self._process.wait() < 0
+            error = "it was killed, perhaps for lack of memory" if killed else last
+        if error:
+            raise RetailkitError(f"ultralytics failed: {error}{f'; see {self._log}' if self._keeps_log else ''}")
+        return value
+
+    def lend(self, weights: Path) -> str:
+        """The name of a copy of the weights. ultralytics would swap some names for others and download those."""
+        require_modern(weights)
+        shutil.copyfile(weights, self.scratch / "lent.pt")
+        return "lent.pt"
+
+
+def environment(scratch: Path) -> dict[str, str]:
+    return os.environ | _SWITCHES | dict.fromkeys(_HOMES, str(scratch))
+
+
+def require_ultralytics() -> None:
+    if importlib.util.find_spec("ultralytics") is None:
+        raise missing_extra("detect", "training a detector or loading .pt weights")
+
+
+def require_modern(weights: Path) -> None:
+    """Tell a classic YOLOv5 checkpoint by the module that its pickle names, without loading it."""
+    try:
+        with zipfile.ZipFile(weights) as archive:
+            pickles = b"".join(archive.read(name) for name in archive.namelist() if name.endswith("data.pkl"))
+    except zipfile.BadZipFile:
+        raise FileError(weights, "is not a PyTorch checkpoint, or is cut off; copy it again") from None
+    if b"models.yolo" in pickles.replace(b"ultralytics.models", b""):
+        raise FileError(
+            weights,
+            "is a classic YOLOv5 checkpoint, which only the yolov5 repository can load. There, run "
+            f"`python export.py --weights {weights.name} --include onnx`, and give retailkit the .onnx file",
+        )
+
+
+def _pipe(stream: IO[bytes] | None) -> IO[bytes]:
+    assert stream is not None
+    return stream
+
+
+def _stop(process: subprocess.Popen[bytes], scratch: Path) -> None:
+    process.kill()
+    with suppress(OSError), process:  # closes the pipes and waits
+        pass
+    shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,76 @@
+"""Writes a detector's boxes as label files, for a person to correct in labelImg."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from retailkit.data.classes import merge_classes
+from retailkit.data.dataset import open_images
+from retailkit.data.files import StrPath
+from retailkit.data.output import open_output
+from retailkit.data.parallel import Progress
+from retailkit.detect.detector import CONFIDENCE, Detector, as_detector
+from retailkit.errors import FileError, Problem
+from retailkit.labels.boxes import LabelFormat, LabelledImage, LabelSet
+from retailkit.labels.convert import output_names, write_labels
+from retailkit.labels.drawing import SHEET_IMAGES, boxes_sheet
+from retailkit.labels.reading import require_format
+from retailkit.report.sheet import save_sheet_beside
+
+ORDER = "least-certain-first.list"
+
+
+@dataclass(frozen=True)
+class Prelabelled:
+    """`file` is relative to the output. `confidence` is that of its least sure box, or 0 where it has none."""
+
+    file: str
+    boxes: int
+    confidence: float
+
+
+@dataclass(frozen=True)
+class PrelabelResult:
+    """`images` are in the order of the file `order`: least certain first."""
+
+    folder: Path
+    images: tuple[Prelabelled, ...]
+    order: Path
+    sheet: Path | None
+    problems: tuple[Problem, ...]
+
+
+def prelabel(
+    detector: Detector | StrPath,
+    frames: StrPath,
+    out: StrPath,
+    *,
+    to: LabelFormat = "voc",
+    progress: Progress | None = None,
+) -> PrelabelResult:
+    """Copy the frames to `out`, each with a label file. Files corrected since an earlier run stay as they are."""
+    require_format(to)
+    dataset, detector, root = open_images(frames), as_detector(detector, CONFIDENCE), Path(out)
+    images, problems = [], []
+    # Nothing is removed: a frame that has left the source may have been corrected here.
+    with open_output(root, "detector prelabel", dataset.root, keep_outdated=True) as output:
+        for done, sample in enumerate(dataset, 1):
+            try:
+                pixels = dataset.read(sample)
+            except FileError as error:
+                problems.append(error.problem(sample.file))
+                continue
+            size_wh = pixels.shape[1], pixels.shape[0]
+            images.append(LabelledImage(sample.file, size_wh, tuple(detector.detect(pixels)), label_file=sample.file))
+            if progress:
+                progress(done, len(dataset))
+        classes = merge_classes(detector.classes, (box.label for image in images for box in image.boxes))
+        problems += write_labels(LabelSet(dataset.root, tuple(images), classes), output, to, True, None).problems
+        listed = [
+            Prelabelled(name, len(image.boxes), min((box.confidence or 0 for box in image.boxes), default=0))
+            for name, image in zip(output_names(images), images, strict=True)
+        ]
+        order = sorted(range(len(images)), key=lambda index: listed[index].confidence)
+        output.write(ORDER, "".join(f"{listed[index].file}\n" for index in order).encode("utf-8", "replace"))
+    drawn = boxes_sheet(dataset.root, [images[index] for index in order[:SHEET_IMAGES]], classes)
+    sheet = None if drawn is None else save_sheet_beside(drawn, root)
+    return PrelabelResult(root, tuple(listed[index] for index in order), root / ORDER, sheet, tuple(problems))

@@ -1,0 +1,126 @@
+"""The only code that imports ultralytics. `isolation` runs it as a script, and calls `Worker`'s methods.
+
+Each reply is a pickled (error, value).
+"""
+
+import os
+import pickle
+import queue
+import shutil
+import sys
+import threading
+import traceback
+from pathlib import Path
+from typing import IO, Any
+
+
+class Worker:
+    def __init__(self, replies: IO[bytes]) -> None:
+        import torch
+
+        self._replies, self._threads = replies, torch.get_num_threads()  # before ultralytics lowers it
+        self._device = "cuda" if torch.cuda.is_available() else "cpu"
+
+        import matplotlib
+        import ultralytics
+        from ultralytics.utils import USER_CONFIG_DIR, downloads
+
+        trackers = ("sync", "hub", "clearml", "comet", "dvc", "mlflow", "neptune", "raytune", "tensorboard", "wandb")
+        ultralytics.settings.update({name: False for name in trackers if name in ultralytics.settings})
+        for name in "Arial.ttf", "Arial.Unicode.ttf":  # or it downloads them, offline or not
+            shutil.copyfile(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), USER_CONFIG_DIR / name)
+        # This drops apostrophes from paths, and downloads whatever it then fails to find.
+        downloads.attempt_download_asset = lambda file, *_, **__: str(file)
+
+    def reply(self, value: Any, error: str | None = None) -> None:
+        pickle.dump((error, value), self._replies, pickle.HIGHEST_PROTOCOL)
+        self._replies.flush()
+
+    def load(self, weights: str) -> tuple[list[str], str, int, int]:
+        import torch
+
+        model = _open(weights)
+        self._network = model.model.to(self._device).float().fuse(verbose=False).eval()
+        torch.set_num_threads(self._threads)
+        side = model.overrides.get("imgsz", 640)
+        head = "end-to-end" if getattr(self._network, "end2end", False) else "anchor-free"
+        names = [str(model.names[index]) for index in sorted(model.names)]
+        return names, head, side if isinstance(side, int) else max(side), int(self._network.stride.max())
+
+    def run(self, planes: Any) -> Any:
+        import torch
+
+        with torch.inference_mode():
+            return self._network(torch.from_numpy(planes).to(self._device)[None] / 255)[0][0].cpu().numpy()
+
+    def train(self, start: str, folder: str, settings: dict[str, Any]) -> None:
+        """Replies with (epochs done, epochs in all) as it goes. ultralytics overwrites its checkpoints in place, where
+        a kill would tear them, so whole copies are kept in `folder`, and training resumes from those."""
+        import torch
+
+        last, best = Path(folder, "last.pt"), Path(folder, "best.pt")
+
+        def keep(trainer: Any) -> None:
+            for source, kept in (trainer.best, best), (trainer.last, last):
+                if source.exists():
+                    os.replace(source, kept)
+            self.reply((trainer.epoch + 1, trainer.epochs))
+
+        model = _open(str(last) if last.exists() else start)
+        if last.exists():
+            if model.ckpt["epoch"] + 1 >= model.ckpt["train_args"]["epochs"]:
+                return
+            settings = settings | {"resume": str(last)}
+        model.add_callback("on_train_start", lambda _: torch.set_num_threads(self._threads))
+        model.add_callback("on_model_save", keep)
+        model.add_callback("on_train_end", lambda trainer: shutil.copyfile(best, trainer.best))  # which it then loads
+        halves = self._device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        # `amp=True` would download a model to check itself against.
+        model.train(**settings, save_dir=str(Path("run").absolute()), amp="bf16" if halves else False, plots=False)
+
+    def export(self, weights: str, side: int) -> tuple[str, str]:
+        """The weights without the optimiser's state, and the ONNX file, both in the scratch folder."""
+        from ultralytics.utils.torch_utils import strip_optimizer
+
+        strip_optimizer(weights, "detector.pt", updates={"git": None})
+        return "detector.pt", _open("detector.pt").export(format="onnx", imgsz=side, dynamic=True, simplify=False)
+
+
+def _open(weights: str) -> Any:
+    from ultralytics import YOLO
+
+    model = YOLO(weights)
+    if model.task != "detect":
+        raise ValueError(f"it is a {model.task} model, not a detector of boxes")
+    return model
+
+
+def _listen(requests: "queue.SimpleQueue[tuple[Any, ...]]", stream: IO[bytes]) -> None:
+    """The stream ends when the parent does, however it ended."""
+    try:
+        while True:
+            requests.put(pickle.load(stream))
+    finally:
+        shutil.rmtree(os.environ["YOLO_CONFIG_DIR"], ignore_errors=True)
+        os._exit(0)
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    import numpy  # noqa: F401  (before the listener can meet an array, so that the two threads do not both import it)
+
+    requests: queue.SimpleQueue[tuple[Any, ...]] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, os.fdopen(os.dup(sys.stdin.fileno()), "rb")), daemon=True).start()
+    worker = Worker(replies)
+    while True:
+        method, *arguments = requests.get()
+        try:
+            worker.reply(getattr(worker, method)(*arguments))
+        except Exception as error:
+            traceback.print_exc()
+            worker.reply(None, str(error).strip() or type(error).__name__)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+"""COCO: one JSON file for all images, whose boxes have a top left corner and a size in pixels."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from retailkit.errors import FileError
+from retailkit.labels.boxes import Box, Entry, LabelledImage, class_name, is_yes, number, stated_size
+from retailkit.labels.json_text import line_of, member, tidy
+
+FILE = "annotations.json"
+
+
+def is_coco(document: Any) -> bool:
+    return isinstance(member(document, "images"), list) and member(document, "annotations", "categories") is not None
+
+
+def parse(document: Any, file: str) -> tuple[list[Entry], list[str]]:
+    """The images, and the class names in id order."""
+    categories, images = _by_id(document, "categories", file), _by_id(document, "images", file)
+    names = {}
+    for key in sorted(categories, key=lambda key: (len(key), key)):
+        try:
+            names[key] = class_name(member(categories[key], "name"))
+        except ValueError as error:
+            raise FileError(file, f"category {key}: {error}", line_of(categories[key])) from None
+    entries = {
+        key: Entry(
+            str(member(item, "file_name") or ""),
+            stated_size(member(item, "width"), member(item, "height")),
+            is_yes(member(item, "verified")),
+            line=line_of(item),
+        )
+        for key, item in images.items()
+    }
+    for item in _listed(document, "annotations", file):
+        key = str(member(item, "image_id"))
+        entry = entries.setdefault(key, Entry(f"(image id {key})", line=line_of(item)))
+        try:
+            entry.boxes.append((_box(item, names), line_of(item)))
+        except ValueError as error:
+            entry.faults.append((f"annotation {member(item, 'id')}: {error}", line_of(item)))
+    return list(entries.values()), list(names.values())
+
+
+def write(images: Sequence[LabelledImage], ids: Mapping[str, int]) -> bytes:
+    """Ids count from 1. `difficult` and `verified` are extra keys, which other readers pass over."""
+    listed: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    for image in images:
+        width, height = image.size_wh or (0, 0)
+        listed.append({"id": len(listed) + 1, "file_name": image.file, "width": width, "height": height})
+        listed[-1] |= {"verified": True} if image.verified else {}
+        for box in image.boxes:
+            left, top, right, bottom = box.corners
+            annotations.append(
+                {"id": len(annotations) + 1, "image_id": len(listed), "category_id": ids[box.label] + 1, "iscrowd": 0}
+                | {"bbox": [tidy(value) for value in (left, top, right - left, bottom - top)]}
+                | {"area": tidy((right - left) * (bottom - top))}
+                | ({"difficult": True} if box.difficult else {})
+                | ({} if box.confidence is None else {"score": round(box.confidence, 5)})
+            )
+    categories = [{"id": index + 1, "name": name, "supercategory": ""} for name, index in ids.items()]
+    document = {"info": {}, "licenses": [], "images": listed, "annotations": annotations, "categories": categories}
+    return json.dumps(document).encode()
+
+
+def _listed(document: Any, key: str, file: str) -> list[Any]:
+    items = member(document, key) or []
+    if not isinstance(items, list):
+        raise FileError(file, f"`{key}` is not a list")
+    return items
+
+
+def _by_id(document: Any, key: str, file: str) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for item in _listed(document, key, file):
+        if found.setdefault(str(member(item, "id")), item) != item:
+            raise FileError(file, f"two `{key}` have the id {member(item, 'id')}; renumber one", line_of(item))
+    return found
+
+
+def _box(item: Any, names: Mapping[str, str]) -> Box:
+    place, category, score = member(item, "bbox"), str(member(item, "category_id")), member(item, "score")
+    if category not in names:
+        raise ValueError(f"the category id {category} is not among the categories")
+    if not isinstance(place, list) or len(place) != 4:
+        raise ValueError("bbox is not [x, y, width, height]")
+    left, top, width, height = (number(value, "a bbox value") for value in place)
+    confidence = None if score is None else number(score, "score")
+    return Box(names[category], (left, top, left + width, top + height), confidence, is_yes(member(item, "difficult")))

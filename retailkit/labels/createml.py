@@ -1,0 +1,45 @@
+"""CreateML: a JSON list of images, whose boxes have a centre and a size in pixels."""
+
+import json
+from pathlib import PurePosixPath
+from typing import Any
+
+from retailkit.labels.boxes import Box, Entry, LabelledImage, class_name, is_yes, number
+from retailkit.labels.json_text import line_of, member, tidy
+
+_IMAGE_KEYS = ("image", "imagefilename", "imageFilename")
+
+
+def parse(document: Any) -> list[Entry] | None:
+    """None for JSON of another kind."""
+    items = document if isinstance(document, list) else [document]
+    if all(member(item, "annotations", "annotation") is None for item in items):
+        return None
+    return [_entry(item) for item in items]
+
+
+def write(image: LabelledImage) -> bytes:
+    annotations = []
+    for box in image.boxes:
+        left, top, right, bottom = box.corners
+        place = {"x": (left + right) / 2, "y": (top + bottom) / 2, "width": right - left, "height": bottom - top}
+        annotations.append({"label": box.label, "coordinates": {key: tidy(value) for key, value in place.items()}})
+    item = {"image": PurePosixPath(image.file).name, "verified": image.verified, "annotations": annotations}
+    return json.dumps([item]).encode()
+
+
+def _entry(item: Any) -> Entry:
+    entry = Entry(str(member(item, *_IMAGE_KEYS) or ""), verified=is_yes(member(item, "verified")), line=line_of(item))
+    annotations = member(item, "annotations", "annotation")
+    if not isinstance(annotations, list):
+        entry.faults.append(("`annotations` is not a list", entry.line))
+        return entry
+    for annotation in annotations:
+        place, line = member(annotation, "coordinates"), line_of(annotation) or entry.line
+        try:
+            x, y, width, height = (number(member(place, key), key) for key in ("x", "y", "width", "height"))
+            corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+            entry.boxes.append((Box(class_name(member(annotation, "label")), corners), line))
+        except ValueError as error:
+            entry.faults.append((str(error), line))
+    return entry

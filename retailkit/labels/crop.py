@@ -1,0 +1,89 @@
+"""Cuts labelled boxes out, as a dataset with one folder per class."""
+
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from retailkit.data.classes import merge_classes
+from retailkit.data.dataset import manifest_fields
+from retailkit.data.files import StrPath, content_hash, file_hash, folder_name, read_bytes, relative_path
+from retailkit.data.images import decode_image, encode_image
+from retailkit.data.parallel import Progress, map_batches
+from retailkit.data.writer import DatasetWriter, Staged, require_apart, stage
+from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.labels.boxes import LabelledImage, LabelSet, whole_pixels
+from retailkit.labels.convert import output_names
+from retailkit.labels.layout import stem
+from retailkit.labels.reading import as_labels
+from retailkit.report.sheet import save_dataset_sheet
+
+
+@dataclass(frozen=True)
+class CropResult:
+    folder: Path
+    crops: int
+    sheet: Path | None
+    problems: tuple[Problem, ...]
+
+
+class _Task(NamedTuple):
+    image: LabelledImage
+    files: list[str]
+    carried: Mapping[str, Any]
+    earlier: list[tuple[str | None, Mapping[str, Any]] | None]
+
+
+def crop_labels(
+    labels: LabelSet | StrPath,
+    out: StrPath,
+    *,
+    margin: float = 0,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> CropResult:
+    """Write `out/<class>/<image>_<n>.jpg`. `margin` widens each side by that share of the box's size."""
+    if not 0 <= margin <= 1:
+        raise RetailkitError(f"the margin must be from 0 to 1, not {margin}")
+    labels, root = as_labels(labels), Path(out)
+    require_apart(labels.root, root)
+    problems, carried, source = list(labels.problems), manifest_fields(labels.root), relative_path(labels.root, root)
+    with DatasetWriter(root, "labels crop") as writer:
+        if writer.files() and writer.about.get("source") != source:
+            raise FileError(root, "holds the crops of another folder; choose another output folder")
+        writer.describe({"source": source}, merge_classes(writer.classes, map(folder_name, labels.classes)))
+        earlier = {sample.file: (sample.hash, sample.fields) for sample in writer.samples()}
+        tasks = []
+        for image, name in zip(labels.images, output_names(labels.images), strict=True):
+            base = posixpath.join(posixpath.dirname(name), stem(name))
+            files = [f"{folder_name(box.label)}/{base}_{n}.jpg" for n, box in enumerate(image.boxes, 1)]
+            if image.found and files:
+                tasks.append(_Task(image, files, carried.get(image.file, {}), [earlier.get(file) for file in files]))
+        for file in earlier.keys() - {file for task in tasks for file in task.files}:
+            if not writer.remove(file):
+                problems.append(Problem(str(root / file), "has no box any more, but was edited, so it was left alone"))
+        crop = partial(_crop, labels.root.absolute(), root.absolute(), margin)
+        for batch in map_batches(crop, tasks, workers=workers, progress=progress):
+            problems += [item for items in batch for item in items if isinstance(item, Problem)]
+            problems += writer.commit([item for items in batch for item in items if isinstance(item, Staged)])
+    return CropResult(root, len(writer.files()), save_dataset_sheet(root, writer.files()), tuple(problems))
+
+
+def _crop(source: Path, root: Path, margin: float, task: _Task) -> list[Staged | Problem]:
+    made: list[Staged | Problem] = []
+    try:
+        data, pixels = read_bytes(source / task.image.file), None
+        origin = {"origin": task.image.file, "origin_hash": content_hash(data)}
+        for box, file, earlier in zip(task.image.boxes, task.files, task.earlier, strict=True):
+            left, top, right, bottom = place = whole_pixels(box.corners, task.image.size_wh, margin)
+            fields = {**task.carried, **origin, "box": list(place)} | ({"difficult": True} if box.difficult else {})
+            if earlier is None or earlier != (file_hash(root / file), fields):
+                pixels = decode_image(data, task.image.file) if pixels is None else pixels
+                made.append(
+                    stage(root, file, folder_name(box.label), encode_image(pixels[top:bottom, left:right]), fields)
+                )
+    except FileError as error:
+        made.append(error.problem(task.image.file))
+    return made
