@@ -3,6 +3,7 @@
 Our time is that of two whole commands, `labels check` and `labels convert`; supervision's is that of one script.
 """
 
+import argparse
 import os
 import tempfile
 from pathlib import Path
@@ -39,13 +40,16 @@ def lay_out(folder: Path) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    rounds = parser.parse_args().rounds
     table, peer = Table(), peer_python("supervision")
     with tempfile.TemporaryDirectory() as scratch:
         source = Path(scratch, "frames")
         lay_out(source)
         for images in True, False:
             ours, theirs = [], []
-            for _ in range(3):
+            for _ in range(rounds):
                 with tempfile.TemporaryDirectory() as out:
                     os.sync()
                     theirs.append(run([peer, "-c", SUPERVISION, source, f"{out}/theirs", images]).seconds)

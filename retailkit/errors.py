@@ -1,11 +1,19 @@
 """The two ways in which things go wrong: an error stops a job, a problem is listed while the job goes on."""
 
+import re
 from dataclasses import dataclass
 from os import PathLike
 
 
 class RetailkitError(Exception):
     """The job cannot be done. The message names the file, the cause and the remedy."""
+
+
+def hide_passwords(text: str) -> str:
+    """With the user, password and query of any address starred out."""
+    text = re.sub(r"(?<=://).*@", "***@", text)
+    text = re.sub(r"(?i)(://.*?(pass|pwd|token|key|auth|secret)\w*=).*", r"\1***", text)
+    return re.sub(r"(://[^?]*\?).+", r"\1***", text)
 
 
 def missing_extra(extra: str, job: str) -> RetailkitError:

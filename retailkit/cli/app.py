@@ -6,12 +6,14 @@ from typing import Annotated
 import typer
 
 from retailkit import __version__
-from retailkit.cli import check, demo, detector, hands, init, labels, synth
+from retailkit.cli import cameras, capture, check, demo, detector, hands, init, labels, synth
 from retailkit.cli.terminal import DEBUG_VARIABLE, DebugOption, group
 
 app = group("Build product-recognition datasets. Start with `retailkit demo`.")
 app.command()(demo.demo)
 app.command()(init.init)
+app.command()(cameras.cameras)
+app.command()(capture.capture)
 app.command()(synth.synth)
 app.command()(check.check)
 app.add_typer(hands.app, name="hands")

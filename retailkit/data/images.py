@@ -53,6 +53,12 @@ def decode_image(data: bytes, name: StrPath) -> Pixels:
     return np.array(image)
 
 
+def jpeg_size(data: bytes) -> tuple[int, int] | None:
+    """The stored (width, height), or None for what is not a plain JPEG."""
+    width, height, _ = _jpeg_frame(data)
+    return (width, height) if 0 < width * height <= MAX_PIXELS else None
+
+
 def decode_with_alpha(data: bytes, name: StrPath) -> Pixels:
     """As `decode_image`, but RGBA with straight alpha where the file has transparency."""
     return np.array(_decode_with_pillow(data, name))

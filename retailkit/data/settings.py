@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from retailkit.data.text import read_text
-from retailkit.errors import FileError
+from retailkit.errors import FileError, hide_passwords
 
 
 class Settings(BaseModel):
@@ -76,4 +76,4 @@ def _explain(
         table = table[step]
     if not keys or (inner is not None and isinstance(table, Mapping)):  # a rule over several keys of one table
         return ": ".join(filter(None, (".".join(keys), message.removeprefix("Value error, "))))
-    return f"{'.'.join(keys)} cannot be {table!r}; allowed: {allowed}"
+    return f"{'.'.join(keys)} cannot be {hide_passwords(repr(table))}; allowed: {allowed}"

@@ -35,6 +35,12 @@ def stage(root: StrPath, file: str, label: str | None, data: bytes, fields: Mapp
     return Staged(write_temporary(root, data), file, line)
 
 
+def beside(dataset: Path, what: str) -> Path:
+    """`<dataset>-<what>`, for what belongs to a dataset but must not be taken for one of its classes."""
+    named = dataset if dataset.name not in ("", "..") else dataset.resolve()
+    return named.with_name(f"{named.name}-{what}")
+
+
 def require_apart(source: Path, dataset: Path) -> None:
     """Refuse an output that would mix with its input. A folder of its own inside the input is fine."""
     read, written = source.resolve(), dataset.resolve()
@@ -86,8 +92,9 @@ class DatasetWriter:
         """The manifest line of a file, unparsed, or None."""
         return self._lines.get(file)
 
-    def samples(self) -> list[Sample]:
-        return [Sample.from_line(line) for line in self._lines.values()]
+    def samples(self, files: Iterable[str] | None = None) -> list[Sample]:
+        """The lines of these files, or of all."""
+        return [Sample.from_line(self._lines[file]) for file in (self._lines if files is None else files)]
 
     def add(self, file: str, label: str | None, data: bytes, fields: Mapping[str, Any] | None = None) -> None:
         """Add one encoded image, or replace one that retailkit wrote."""

@@ -15,10 +15,11 @@ SHEET_IMAGES = 24
 _TILE_PX = 320
 
 
-def draw_boxes(image: Pixels, boxes: Sequence[Box], classes: Sequence[str], side_px: int) -> Pixels:
-    """A copy, at most `side_px` long, with one colour for each class."""
+def draw_boxes(image: Pixels, boxes: Sequence[Box], classes: Sequence[str], side_px: int, width_px: int = 0) -> Pixels:
+    """A copy, at most `side_px` long, with one colour for each class. `width_px` is that of the frame in which the
+    boxes were found, where the image is already a smaller copy."""
     drawn = shrink(image, side_px).copy()
-    scale = drawn.shape[1] / image.shape[1]
+    scale = drawn.shape[1] / (width_px or image.shape[1])
     for box in boxes:
         left, top, right, bottom = (round(value * scale) for value in box.corners)
         hue = 0.3 + 0.382 * (classes.index(box.label) if box.label in classes else 0)

@@ -76,6 +76,7 @@ def _decode(root: Path, file: str) -> str | Problem:
 def _check_folders(top: Folder, root: Path) -> Iterator[Problem]:
     for folder in top.walk():
         prefix = "".join(f"{part}/" for part in folder.path.relative_to(root).parts)
+        listed = set()
         if MANIFEST in folder.others:
             listed = {sample.file for sample, _ in read_lines(folder.path / MANIFEST)}
             there = {(f.path / n).relative_to(folder.path).as_posix() for f in folder.walk() for n in f.images}
@@ -95,7 +96,7 @@ def _check_folders(top: Folder, root: Path) -> Iterator[Problem]:
             for child in folder.folders:
                 if child not in filled:
                     yield Problem(prefix + child.path.name, "is a class with no images, which ImageFolder refuses")
-            for name in folder.images:
+            for name in sorted(set(folder.images) - listed):
                 yield Problem(prefix + name, "lies outside the class folders, so it has no label")
 
 

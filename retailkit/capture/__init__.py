@@ -1,0 +1,20 @@
+"""Records products under cameras, and crops them."""
+
+from retailkit.capture.checklist import capture_products
+from retailkit.capture.probe import CameraReport, probe_cameras
+from retailkit.capture.rig import Rig
+from retailkit.capture.store import MovedTake, restore_take, withdraw_take
+from retailkit.capture.take import TakeResult
+from retailkit.data.project import CameraSettings
+
+__all__ = [
+    "CameraReport",
+    "CameraSettings",
+    "MovedTake",
+    "Rig",
+    "TakeResult",
+    "capture_products",
+    "probe_cameras",
+    "restore_take",
+    "withdraw_take",
+]

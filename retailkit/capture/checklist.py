@@ -1,0 +1,83 @@
+"""Goes through a list of products, take by take."""
+
+import difflib
+from collections.abc import Callable, Sequence
+
+from retailkit.capture.rig import Rig
+from retailkit.capture.take import TakeResult
+from retailkit.data.classes import name_key
+from retailkit.data.products import Product
+from retailkit.errors import FileError, RetailkitError
+
+_KEYS = "Enter: record   name or barcode: go to it   s: skip   w: withdraw the last take   r: restore it   q: quit"
+
+
+def capture_products(
+    rig: Rig,
+    products: Sequence[Product],
+    ask: Callable[[str], str],
+    *,
+    takes: int = 5,
+    record: Callable[[str], TakeResult] | None = None,
+    say: Callable[[str], None] = lambda _: None,
+) -> list[TakeResult]:
+    """Ask for each product that has fewer than `takes` takes in the open rig's dataset, and record it.
+
+    `ask` shows a prompt and returns what was typed or scanned; EOFError ends the run. `record` makes one take of the
+    product named, and is `rig.take` by default. Progress is read from the dataset, so a later run goes on from there.
+    """
+    if not products:
+        raise RetailkitError("there are no products to go through; list them in products.csv")
+    results: list[TakeResult] = []
+    skipped: set[Product] = set()
+    chosen: Product | None = None
+    say(_KEYS)
+    while True:
+        product = chosen or next((p for p in products if p not in skipped and len(rig.takes(p.name)) < takes), None)
+        try:
+            answer = ask(_prompt(rig, products, product, takes)).strip()
+        except EOFError:
+            return results
+        key = answer.lower()
+        if key == "q" or (not key and product is None):
+            return results
+        if not key and product:
+            results.append((record or rig.take)(product.name))
+            chosen = chosen if len(rig.takes(product.name)) < takes else None
+        elif key == "s":
+            skipped, chosen = skipped | ({product} if product else set()), None
+        elif key in ("w", "r"):
+            _move_last(rig, key == "w", say)
+        elif found := find_product(products, answer):
+            chosen = found
+        else:
+            say(f"{unknown(products, answer)}\n{_KEYS}")
+
+
+def find_product(products: Sequence[Product], code: str) -> Product | None:
+    """By name in any case, or by barcode. Scanners add and drop leading zeros (UPC-A and EAN-13)."""
+    named = (product for product in products if name_key(product.name).casefold() == name_key(code).casefold())
+    coded = (product for product in products if product.barcode and product.barcode.lstrip("0") == code.lstrip("0"))
+    return next(named, None) or next(coded, None)
+
+
+def unknown(products: Sequence[Product], code: str) -> str:
+    close = difflib.get_close_matches(code, [product.name for product in products], 1)
+    return f"{code!r} is not in products.csv{f'; did you mean {close[0]}?' if close else ''}"
+
+
+def _prompt(rig: Rig, products: Sequence[Product], product: Product | None, takes: int) -> str:
+    if product is None:
+        return "No product is waiting. Enter quits> "
+    done, place = rig.takes(product.name), f"[{products.index(product) + 1}/{len(products)}]"
+    return f"{place} {product.name}: take {len(done) + 1} of {takes}, {sum(done.values()):,} crops so far> "
+
+
+def _move_last(rig: Rig, withdraw: bool, say: Callable[[str], None]) -> None:
+    try:
+        moved = rig.withdraw() if withdraw else rig.restore()
+    except FileError as error:
+        say(str(error))
+        return
+    for line in *moved.problems, moved:
+        say(str(line))

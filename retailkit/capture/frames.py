@@ -1,0 +1,79 @@
+"""A camera's frame, decoded only as far as it is needed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from retailkit.data.images import Pixels, encode_image, jpeg_size
+from retailkit.data.opencv import cv2
+
+Window = tuple[int, int, int, int]
+
+_REDUCED = {
+    8: cv2.IMREAD_REDUCED_COLOR_8,
+    4: cv2.IMREAD_REDUCED_COLOR_4,
+    2: cv2.IMREAD_REDUCED_COLOR_2,
+    1: cv2.IMREAD_COLOR,
+}
+
+
+class DamagedFrame(Exception):
+    pass
+
+
+@dataclass(slots=True)
+class Frame:
+    """`data` is the camera's own JPEG where it sends those, else BGR pixels as OpenCV gives them.
+
+    Most frames yield no crop, and finding that out takes only a small picture, which a JPEG gives at a third of the
+    cost.
+    """
+
+    data: bytes | Pixels
+    index: int = 0
+    time_s: float = 0
+    _bgr: Pixels | None = None
+
+    @property
+    def size_wh(self) -> tuple[int, int]:
+        if not isinstance(self.data, bytes):
+            return self.data.shape[1], self.data.shape[0]
+        if size := jpeg_size(self.data):
+            return size
+        raise DamagedFrame
+
+    def pixels(self, window: Window | None = None) -> Pixels:
+        """RGB at full resolution."""
+        if self._bgr is None:
+            self._bgr = self._decode(1)
+        left, top, right, bottom = window or (0, 0, *self.size_wh)
+        return cv2.cvtColor(self._bgr[top:bottom, left:right], cv2.COLOR_BGR2RGB)
+
+    def small(self, side_px: int, window: Window | None = None) -> Pixels:
+        """RGB, with the window's longer side from `side_px` to twice that, unless it is smaller to begin with."""
+        left, top, right, bottom = window or (0, 0, *self.size_wh)
+        longer = max(right - left, bottom - top)
+        by = next((by for by in _REDUCED if longer >= by * side_px), 1) if isinstance(self.data, bytes) else 1
+        part = self._decode(by)[top // by : -(-bottom // by), left // by : -(-right // by)]
+        while max(part.shape[:2]) >= 2 * side_px and min(part.shape[:2]) > 1:  # halving is OpenCV's quickest way down
+            part = cv2.resize(part, (part.shape[1] // 2, part.shape[0] // 2))
+        return cv2.cvtColor(part, cv2.COLOR_BGR2RGB)
+
+    def jpeg(self) -> bytes:
+        return self.data if isinstance(self.data, bytes) else encode_image(self.pixels())
+
+    def repeats(self, other: "Frame | None") -> bool:
+        """A working sensor never gives the same frame twice."""
+        if other is None or isinstance(self.data, bytes) or isinstance(other.data, bytes):
+            return other is not None and type(self.data) is type(other.data) and self.data == other.data
+        return np.array_equal(self.data[::16], other.data[::16]) and np.array_equal(self.data, other.data)
+
+    def _decode(self, by: int) -> Pixels:
+        if not isinstance(self.data, bytes):
+            return self.data
+        decoded = cv2.imdecode(np.frombuffer(self.data, np.uint8), _REDUCED[by] | cv2.IMREAD_IGNORE_ORIENTATION)
+        if decoded is None:
+            raise DamagedFrame
+        if by == 1:
+            self._bgr = decoded
+        return decoded

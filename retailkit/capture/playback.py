@@ -1,0 +1,76 @@
+"""Frames from files: all of them, with the same times on every run."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from retailkit.capture import recording
+from retailkit.capture.frames import Frame
+from retailkit.capture.sources import Source
+from retailkit.capture.stream import Stream
+from retailkit.data.files import content_hash
+from retailkit.data.folders import scan
+from retailkit.data.images import read_image
+from retailkit.data.opencv import cv2
+from retailkit.errors import FileError
+
+Report = Callable[[str], None]
+
+
+def play(source: Source, report: Report) -> Iterator[Frame]:
+    """`report` hears of frames that are lost to damage."""
+    if source.kind == "recording":
+        return recording.read_frames(Path(source.place), report)
+    return _folder(source, report) if source.kind == "folder" else _video(source, report)
+
+
+def fingerprint(source: Source) -> str:
+    """The same for the same footage, wherever it lies, without reading all of it."""
+    files = _frame_files(Path(source.place)) if source.kind == "folder" else [Path(source.place)]
+    parts = [b"%d" % file.stat().st_size for file in files if file.is_file()]
+    for file in filter(Path.is_file, (files[0], files[len(files) // 2])):
+        with file.open("rb") as stream:
+            parts.append(stream.read(2**20))
+    return content_hash(b" ".join(parts))
+
+
+def _video(source: Source, report: Report) -> Iterator[Frame]:
+    stream, index, time_s = Stream(source), 0, -1.0
+    try:
+        fps, stated = stream.get(cv2.CAP_PROP_FPS), stream.get(cv2.CAP_PROP_FRAME_COUNT)
+        by_count = "fps" in source.settings.model_fields_set or not 0 < fps <= 1000
+        fps = source.settings.fps if by_count else fps
+        while frame := stream.read():
+            stamp = stream.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            time_s = (
+                (index + stream.damaged) / fps if by_count else stamp if stamp > time_s else max(time_s + 1 / fps, 0)
+            )
+            yield Frame(frame.data, index + stream.damaged, round(time_s, 4))
+            index += 1
+        if not index:
+            raise FileError(source.place, "is not a video that can be read, or is cut off; copy or convert it again")
+        if stream.damaged:
+            report(f"{stream.damaged:,} of its frames are damaged")
+        # Some containers only estimate the count from their length, so the time must fall short too.
+        if index + stream.damaged < stated - 2 and (by_count or time_s < 0.97 * stated / fps - 0.3):
+            report(f"ends after {index:,} of its {stated:,.0f} frames; it is cut off or damaged")
+    finally:
+        stream.close()
+
+
+def _folder(source: Source, report: Report) -> Iterator[Frame]:
+    for index, file in enumerate(_frame_files(Path(source.place))):
+        try:
+            pixels = cv2.cvtColor(read_image(file), cv2.COLOR_RGB2BGR)
+        except FileError as error:
+            report(f"{file.name} {error.cause}")
+            continue
+        yield Frame(pixels, index, round(index / source.settings.fps, 4))
+
+
+def _frame_files(folder: Path) -> list[Path]:
+    """In the order of their numbers, gaps or not: 9.png comes before 10.png."""
+    names = sorted(scan(folder).images, key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(24), name))
+    if not names:
+        raise FileError(folder, "holds no frames; give the folder that has the images, or one recording")
+    return [folder / name for name in names]

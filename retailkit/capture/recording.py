@@ -1,0 +1,107 @@
+"""A take's streams on disk: for each camera, its JPEGs end to end and a list of their times. See docs/formats.md."""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from pydantic import Field
+
+from retailkit.capture.frames import Frame
+from retailkit.data.files import read_bytes, write_whole
+from retailkit.data.project import CameraSettings
+from retailkit.data.settings import Settings, require_version, validate
+from retailkit.errors import FileError
+
+FORMAT, VERSION = "retailkit-recording", 1
+_ABOUT, _HEADER = "recording.json", b"frame,time,offset,length\n"
+
+
+class About(Settings):
+    take: str = Field(pattern=r"^[\w-]{1,60}$", description="letters, digits, - and _")
+    product: str | None = Field(description="a name, or null")
+    cameras: tuple[CameraSettings, ...] = Field(description="a list of cameras")
+
+
+def is_recording(folder: Path) -> bool:
+    return (folder / _ABOUT).is_file()
+
+
+def stream_path(folder: Path, camera: str) -> Path:
+    return folder / f"{camera}.mjpeg"
+
+
+def write_about(folder: Path, about: About) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    write_whole(
+        folder / _ABOUT, json.dumps({"format": FORMAT, "version": VERSION, **about.model_dump()}, indent=1).encode()
+    )
+
+
+def read_about(folder: Path) -> About:
+    path = folder / _ABOUT
+    try:
+        table = dict(json.loads(read_bytes(path)))
+    except (ValueError, TypeError):
+        table = {}
+    if table.pop("format", None) != FORMAT:
+        raise FileError(path, "is damaged, or is not a retailkit recording's")
+    require_version(path, table.pop("version", None), VERSION)
+    return validate(About, table, path)
+
+
+class Recorder:
+    """A frame's line follows its bytes, so after a kill every listed frame is whole. It goes on after those that an
+    earlier run of the same take, from a file, has listed."""
+
+    def __init__(self, stream: Path) -> None:
+        listed = list(_lines(stream)) if _times_path(stream).exists() else []
+        self._last = listed[-1][0] if listed else -1
+        write_whole(_times_path(stream), _HEADER + b"".join(_line(*fields) for fields in listed))
+        self._path, self._stream, self._times = stream, stream.open("ab"), _times_path(stream).open("ab")
+
+    def add(self, frame: Frame) -> None:
+        if frame.index <= self._last:
+            return
+        data, offset = frame.jpeg(), self._stream.tell()
+        try:
+            for file, content in (
+                (self._stream, data),
+                (self._times, _line(frame.index, frame.time_s, offset, len(data))),
+            ):
+                file.write(content)
+                file.flush()
+        except OSError as error:
+            error.filename = str(self._path)
+            raise
+
+    def close(self) -> None:
+        with self._times:
+            self._stream.close()
+
+
+def read_frames(stream: Path, report: Callable[[str], None]) -> Iterator[Frame]:
+    listed = list(_lines(stream))
+    with stream.open("rb") as file:
+        for number, (index, time_s, offset, length) in enumerate(listed):
+            file.seek(offset)
+            if len(data := file.read(length)) < length:
+                report(f"is cut off: the last {len(listed) - number:,} frames are missing")
+                return
+            yield Frame(data, index, time_s)
+
+
+def _times_path(stream: Path) -> Path:
+    return stream.with_suffix(".csv")
+
+
+def _line(index: int, time_s: float, offset: int, length: int) -> bytes:
+    return b"%d,%.4f,%d,%d\n" % (index, time_s, offset, length)
+
+
+def _lines(stream: Path) -> Iterator[tuple[int, float, int, int]]:
+    for number, line in enumerate(read_bytes(_times_path(stream)).split(b"\n")[1:-1], 2):  # less a torn last line
+        try:
+            index, time_s, offset, length = line.split(b",")
+            yield int(index), float(time_s), abs(int(offset)), min(abs(int(length)), 2**28)
+        except ValueError:
+            raise FileError(_times_path(stream), "damaged line; mend or delete it", number) from None

@@ -1,0 +1,88 @@
+"""What a camera's `source` turns out to be."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from retailkit.capture import recording
+from retailkit.data.project import CameraSettings
+from retailkit.errors import FileError, RetailkitError, hide_passwords
+
+Camera = CameraSettings | str | int | os.PathLike[str]
+Kind = Literal["device", "address", "video", "folder", "recording"]
+
+
+@dataclass(frozen=True)
+class Source:
+    """`place` may hold a password; `shown` never does."""
+
+    settings: CameraSettings
+    kind: Kind
+    place: str = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.settings.name
+
+    @property
+    def live(self) -> bool:
+        return self.kind in ("device", "address")
+
+    @property
+    def shown(self) -> str:
+        return hide_passwords(self.place)
+
+    def __str__(self) -> str:
+        return f"camera {self.name} ({self.shown})"
+
+
+def find_sources(cameras: Sequence[Camera]) -> list[Source]:
+    """Cameras given by their source alone are named cam1, cam2 and so on. A recording stands for all its cameras."""
+    sources = [source for number, camera in enumerate(cameras, 1) for source in _sources(camera, number)]
+    if not sources:
+        raise RetailkitError("no cameras; give --camera SRC, or add [[cameras]] to retailkit.toml")
+    for index, source in enumerate(sources):
+        for other in sources[:index]:
+            if source.name.lower() == other.name.lower():
+                raise RetailkitError(
+                    f"two cameras are named {source.name}; rename one, or crop one recording at a time"
+                )
+            if source.kind == other.kind == "device" and _device(source.place) == _device(other.place):
+                raise RetailkitError(f"{source} and {other} are the same device; `retailkit cameras` lists them")
+    return sources
+
+
+def _sources(camera: Camera, number: int) -> Iterator[Source]:
+    if not isinstance(camera, CameraSettings):
+        camera = CameraSettings(name=f"cam{number}", source=camera if isinstance(camera, int) else os.fspath(camera))
+    place = str(camera.source)
+    path = Path(place).expanduser() if place.startswith("~/") else Path(place)
+    if "://" in place:
+        if not re.match(r"(?i)(rtsps?|https?)://", place):
+            raise FileError(hide_passwords(place), "an address must start with rtsp://, rtsps://, http:// or https://")
+        yield Source(camera, "address", place)
+    elif place.isdecimal() or (os.path.exists(path) and stat.S_ISCHR(path.stat().st_mode)):
+        yield Source(camera, "device", place)
+    elif not place or not os.path.exists(path):
+        raise FileError(
+            re.sub(r".*@", "***@", place), "no such device, video or folder; `retailkit cameras` lists devices"
+        )
+    elif recording.is_recording(folder := path if path.is_dir() else path.parent) and (
+        path.is_dir() or path.suffix == ".mjpeg"
+    ):
+        for recorded in recording.read_about(folder).cameras:
+            stream = recording.stream_path(folder, recorded.name)
+            if path.is_dir() or stream.name == path.name:
+                yield Source(
+                    recorded.model_copy(update={"region": camera.region or recorded.region}), "recording", str(stream)
+                )
+    else:
+        yield Source(camera, "folder" if path.is_dir() else "video", str(path.absolute() if ":" in place else path))
+
+
+def _device(place: str) -> str:
+    return os.path.realpath(f"/dev/video{place}" if place.isdecimal() else place)

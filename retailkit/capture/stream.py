@@ -1,0 +1,88 @@
+"""A device, address or video file, opened through OpenCV. One thread must open, read and close it."""
+
+import os
+import sys
+
+from retailkit.capture.frames import Frame
+from retailkit.capture.sources import Source
+from retailkit.data.images import jpeg_size
+from retailkit.data.opencv import cv2
+
+OPEN_TIMEOUT_S, READ_TIMEOUT_S = 5, 2
+
+# OpenCV reads these when it first opens something.
+_ENVIRONMENT = {
+    "OPENCV_FFMPEG_IS_THREAD_SAFE": "1",  # or one hanging open blocks the other cameras'
+    "OPENCV_FFMPEG_LOGLEVEL": "-8",  # FFmpeg prints addresses with their passwords
+    "OPENCV_VIDEOIO_V4L_SELECT_TIMEOUT": str(READ_TIMEOUT_S),
+}
+_JPEG_CODECS = ("MJPG", "JPEG")
+
+
+class Stream:
+    """`opened` says whether it could be. `format` is the four-letter code of what is delivered."""
+
+    def __init__(self, source: Source) -> None:
+        for name, value in _ENVIRONMENT.items():
+            os.environ.setdefault(name, value)
+        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # its warnings quote addresses too
+        self._capture = _open_device(source) if source.kind == "device" else _open_with_ffmpeg(source)
+        self.opened = self._capture.isOpened()
+        self.format = (int(self.get(cv2.CAP_PROP_FOURCC)) & 0xFFFFFFFF).to_bytes(4, "little").decode("latin-1")
+        self.format = self.format.strip("\0 \xff").upper()
+        self.damaged = 0
+        # Undecoded frames cost nothing to read or record, and show whether they arrived whole.
+        raw = (cv2.CAP_PROP_CONVERT_RGB, 0) if source.kind == "device" else (cv2.CAP_PROP_FORMAT, -1)
+        upright = self.get(cv2.CAP_PROP_ORIENTATION_META) <= 0 and (source.kind != "device" or sys.platform == "linux")
+        self._raw = self.opened and self.format in _JPEG_CODECS and upright and self._capture.set(*raw)
+
+    def get(self, property: int) -> float:
+        return self._capture.get(property)
+
+    def read(self) -> Frame | None:
+        """The next whole frame, or None at the end, on a timeout, or after nothing but damaged frames."""
+        for _ in range(30):
+            try:
+                done, data = self._capture.read()
+            except cv2.error:
+                return None
+            if not done:
+                return None
+            if not self._raw or (data.ndim == 3 and data.shape[2] == 3):
+                return Frame(data)
+            packet = data.tobytes()
+            end = packet.rfind(b"\xff\xd9")
+            if end > packet.rfind(b"\xff\xda") and jpeg_size(packet):  # OpenCV passes half a JPEG off as a frame
+                return Frame(packet[: end + 2])
+            self.damaged += 1
+        return None
+
+    def close(self) -> None:
+        self._capture.release()
+
+
+def _open_with_ffmpeg(source: Source) -> cv2.VideoCapture:
+    timeouts = [
+        cv2.CAP_PROP_OPEN_TIMEOUT_MSEC,
+        1000 * OPEN_TIMEOUT_S,
+        cv2.CAP_PROP_READ_TIMEOUT_MSEC,
+        1000 * READ_TIMEOUT_S,
+    ]
+    return cv2.VideoCapture(source.place, cv2.CAP_FFMPEG, timeouts if source.live else [])
+
+
+def _open_device(source: Source) -> cv2.VideoCapture:
+    backend = cv2.CAP_V4L2 if sys.platform == "linux" else cv2.CAP_ANY
+    capture = (
+        cv2.VideoCapture(int(source.place), backend)
+        if source.place.isdecimal()
+        else cv2.VideoCapture(source.place, backend)
+    )
+    # MJPG first: left alone, V4L2 chooses a raw format, of which one FHD camera fills a USB 2 bus.
+    format = cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG")
+    size = zip((cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT), source.settings.size, strict=True)
+    for property, value in format, *size, (cv2.CAP_PROP_FPS, source.settings.fps):
+        capture.set(property, value)
+    if sys.platform == "win32":  # DirectShow wants it last
+        capture.set(*format)
+    return capture

@@ -1,0 +1,171 @@
+"""Runs one take: gathers the cameras' crops, saves them, watches the cameras, and decides when it is over."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from retailkit.capture.cropper import Cropped
+from retailkit.capture.lane import CameraCount, Lane
+from retailkit.data.writer import DatasetWriter, Staged, stage
+from retailkit.errors import Problem
+
+PHASES = ("hold still", "turn slowly", "cover", "shake")
+_PHASE_S = 4.0
+_POLL_S, _DRAIN_S, _GIVE_UP_S = 0.02, 1.5, 30
+
+
+@dataclass(frozen=True)
+class TakeResult:
+    """`frames` counts whole frames saved for labelling. `replaced` counts crops of an earlier pass that were set
+    aside."""
+
+    take: str
+    product: str | None
+    crops: int
+    seconds: float
+    cameras: tuple[CameraCount, ...]
+    frames: int
+    replaced: int
+    interrupted: bool
+    recording: Path | None
+    sheet: Path | None
+    problems: tuple[Problem, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A take ends at `count` crops or after `seconds`; or, once every phase has had its turn, at `quota` crops."""
+
+    take: str
+    product: str | None
+    cropping: str
+    count: int | None
+    seconds: float | None
+    quota: int | None
+
+
+class Take:
+    def __init__(
+        self,
+        plan: Plan,
+        lanes: Sequence[Lane],
+        crops: DatasetWriter,
+        frames: DatasetWriter | None,
+        say: Callable[[str], None],
+    ) -> None:
+        self.plan, self.lanes = plan, lanes
+        self.files: list[str] = []
+        self.problems: list[Problem] = []
+        self.faults: dict[str, str | None] = {}
+        self.frames, self.time_s, self.interrupted = 0, 0.0, False
+        self.live = any(lane.reader for lane in lanes)
+        self._crops, self._frames, self._say = crops, frames, say
+        self._first_crop_s: float | None = None
+        self._alive_s = 0.0
+
+    def phase(self) -> str:
+        """What the operator should be doing. The phases start with the first crop."""
+        plan = self.plan
+        if self._first_crop_s is None:
+            return "bring the product in"
+        spent = self.time_s - self._first_crop_s
+        if plan.seconds:
+            return PHASES[min(3, int(4 * spent / max(plan.seconds - self._first_crop_s, 1e-3)))]
+        if plan.count:  # a still product gives few crops, so that phase goes by the clock
+            return PHASES[min(3, max(4 * len(self.files) // plan.count, spent > _PHASE_S / 2))]
+        return PHASES[int(spent / _PHASE_S) % 4]
+
+    def run(self, stop: threading.Event, watch: Callable[["Take"], None]) -> None:
+        zero, ended = time.monotonic(), None
+        try:
+            for lane in self.lanes:
+                lane.start(zero)
+            while True:
+                finished = all(lane.done for lane in self.lanes)
+                self._save(ready := list(self._ready()))
+                if self.live and ended is None:
+                    self.time_s = time.monotonic() - zero
+                    self._check_cameras()
+                self._check_lanes()
+                watch(self)
+                if (finished and not ready) or self._is_full():
+                    return
+                if ended is None and (stop.is_set() or self._is_over()):
+                    self.interrupted, ended = stop.is_set(), time.monotonic()
+                    for lane in self.lanes:
+                        lane.end()
+                for lane in self.lanes if ended and time.monotonic() - ended > _DRAIN_S else ():
+                    lane.abandon()
+                time.sleep(_POLL_S)
+        finally:
+            for lane in self.lanes:
+                lane.end()
+            for lane in self.lanes:
+                lane.close()
+
+    def _ready(self) -> Iterator[tuple[Lane, Cropped]]:
+        """Results in order of time. With files, none is given until every camera has one, so that the order is
+        fixed."""
+        for _ in range(200):
+            if not self.live and any(not lane.done and lane.results.empty() for lane in self.lanes):
+                return
+            waiting = [lane for lane in self.lanes if not lane.results.empty()]
+            if not waiting:
+                return
+            lane = min(waiting, key=lambda lane: lane.results.queue[0].time_s)
+            yield lane, lane.results.get()
+
+    def _save(self, ready: Sequence[tuple[Lane, Cropped]]) -> None:
+        plan, crops, frames = self.plan, list[Staged](), list[Staged]()
+        for lane, result in ready:
+            if self._is_full():
+                break
+            self.time_s = max(self.time_s, result.time_s)
+            name = f"{plan.take}_{lane.source.name}_{result.index:06}"
+            known = {"take": plan.take, "camera": lane.source.name, "frame": result.index, "time": result.time_s}
+            for crop in result.crops[: plan.count - len(self.files) if plan.count else None]:
+                file = f"{f'{plan.product}/' if plan.product else ''}{name}_{crop.fields['track']}{plan.cropping}.jpg"
+                crops.append(stage(self._crops.root, file, plan.product, crop.data, known | crop.fields))
+                self.files.append(file)
+                lane.count.crops += 1
+                self._first_crop_s = result.time_s if self._first_crop_s is None else self._first_crop_s
+            if self._frames and result.whole:
+                frames.append(stage(self._frames.root, f"{name}.jpg", None, result.whole, known))
+        self.frames += len(frames)
+        self.problems += self._crops.commit(crops) + (self._frames.commit(frames) if self._frames else [])
+
+    def _is_full(self) -> bool:
+        return len(self.files) == self.plan.count
+
+    def _is_over(self) -> bool:
+        plan, first = self.plan, self._first_crop_s
+        if self.time_s - self._alive_s > _GIVE_UP_S and self.live:
+            self._report(Problem(plan.take, f"no camera has worked for {_GIVE_UP_S} s, so the take was ended"))
+            return True
+        if plan.quota and first is not None and len(self.files) >= plan.quota and self.time_s - first >= 4 * _PHASE_S:
+            return True
+        return self.live and plan.seconds is not None and self.time_s >= plan.seconds
+
+    def _check_cameras(self) -> None:
+        for lane in self.lanes:
+            before, fault = self.faults.get(lane.source.name), lane.reader.fault() if lane.reader else None
+            self.faults[lane.source.name] = fault
+            if fault and not before:
+                self._report(Problem(str(lane.source), f"{fault} at {self.time_s:.1f} s; reconnecting"))
+            elif before and not fault:
+                self._say(f"{lane.source}: working again at {self.time_s:.1f} s")
+            if not fault and not lane.done:
+                self._alive_s = self.time_s
+
+    def _check_lanes(self) -> None:
+        for lane in self.lanes:
+            if lane.error:
+                raise lane.error
+            while lane.notes:
+                self.problems.append(Problem(lane.source.shown, lane.notes.popleft()))
+
+    def _report(self, problem: Problem) -> None:
+        self.problems.append(problem)
+        self._say(str(problem))

@@ -1,0 +1,59 @@
+"""A window with every camera and its boxes."""
+
+import os
+import subprocess
+import sys
+from contextlib import suppress
+
+import numpy as np
+
+from retailkit.capture.frames import DamagedFrame
+from retailkit.capture.take import Take
+from retailkit.data.images import Pixels
+from retailkit.data.opencv import cv2
+from retailkit.labels.drawing import draw_boxes
+from retailkit.report.sheet import write_text
+
+_TITLE, _TILE_PX = "retailkit capture", 480
+_STOP_KEYS = (27, ord("q"))
+
+
+def has_screen() -> bool:
+    """Tried in another process, because Qt ends the one in which it cannot reach the screen."""
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        return False
+    with suppress(subprocess.TimeoutExpired):
+        trial = [sys.executable, "-c", "import cv2; cv2.namedWindow('retailkit')"]
+        return subprocess.run(trial, capture_output=True, timeout=20).returncode == 0
+    return False
+
+
+def show(take: Take) -> bool:
+    """Draw the window, and say whether Esc or Q was pressed in it."""
+    cv2.namedWindow(_TITLE, cv2.WINDOW_AUTOSIZE | cv2.WINDOW_GUI_NORMAL)
+    cv2.imshow(_TITLE, cv2.cvtColor(_picture(take), cv2.COLOR_RGB2BGR))
+    return cv2.waitKey(1) in _STOP_KEYS
+
+
+def close() -> None:
+    cv2.destroyAllWindows()
+    cv2.waitKey(1)
+
+
+def _picture(take: Take) -> Pixels:
+    columns, height = min(3, len(take.lanes)), _TILE_PX * 9 // 16
+    picture = np.zeros((-(-len(take.lanes) // columns) * height + 56, columns * _TILE_PX, 3), np.uint8)
+    for number, lane in enumerate(take.lanes):
+        tile = picture[number // columns * height :, number % columns * _TILE_PX :][:height, :_TILE_PX]
+        if shown := lane.shown:
+            with suppress(DamagedFrame):
+                frame, boxes = shown
+                side = min(_TILE_PX, height * max(frame.size_wh) // frame.size_wh[1])
+                drawn = draw_boxes(frame.small(side), boxes, (), side, frame.size_wh[0])[:height]
+                tile[: drawn.shape[0], : drawn.shape[1]] = drawn
+        fault = take.faults.get(lane.source.name)
+        tile[:18] = (200, 0, 0) if fault else tile[:18] // 3
+        write_text(tile, f"{lane.source.name}  {fault or f'{lane.fps():.0f} fps'}", (4, 13), (255, 255, 255))
+    text = f"{take.phase().upper()}   {len(take.files)} crops"
+    cv2.putText(picture, text, (12, len(picture) - 16), cv2.FONT_HERSHEY_SIMPLEX, 1, (255, 220, 80), 2, cv2.LINE_AA)
+    return picture

@@ -1,0 +1,56 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from retailkit.cli.terminal import Command, DebugOption, JsonOption
+from retailkit.errors import Problem
+
+if TYPE_CHECKING:
+    from retailkit.capture.sources import Camera
+    from retailkit.data import Project
+
+CameraOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--camera",
+        metavar="SRC",
+        help="A device, address, video, folder of frames, recording, or a project's camera by name; may be repeated. "
+        "[default: the project's]",
+    ),
+]
+
+
+def chosen_cameras(given: list[str] | None, project: "Project | None") -> "list[Camera]":
+    configured = project.cameras() if project else ()
+    named = {camera.name: camera for camera in configured}
+    return [named.get(source, source) for source in given] if given else list(configured)
+
+
+def cameras(
+    camera: CameraOption = None,
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="OUT", help="Gets the snapshots.")] = Path(),
+    seconds: Annotated[float, typer.Option(min=0.5, max=600, metavar="S", help="How long to count frames.")] = 3,
+    as_json: JsonOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """List the devices, and show what the cameras deliver together."""
+    with Command(as_json, debug) as command:
+        from retailkit.capture.probe import list_devices, probe_cameras
+        from retailkit.data import Project
+
+        devices = list_devices()
+        chosen = chosen_cameras(camera, Project.find()) or [device.path for device in devices]
+        reports = probe_cameras(chosen, out, seconds=seconds) if chosen else []
+        lines = [f"{device.name} ({device.node}): {device.path}" for device in devices] or [
+            "No camera device was found."
+        ]
+        for report in reports:
+            if report.size_wh:
+                size = "{}×{}".format(*report.size_wh)
+                lines.append(
+                    f"{report.name}: {size} {report.format} at {report.fps:g} fps from "
+                    f"{report.source}; see {report.snapshot}"
+                )
+        problems = [Problem(r.name, cause) for r in reports for cause in (r.error, *r.shortfalls) if cause]
+        command.finish({"devices": devices, "cameras": reports}, lines, problems)

@@ -1,0 +1,118 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from retailkit.cli.cameras import CameraOption, chosen_cameras
+from retailkit.cli.detector import ConfidenceOption
+from retailkit.cli.terminal import Command, DebugOption, JsonOption, count, in_project, say
+from retailkit.errors import RetailkitError
+
+
+def capture(
+    product: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A name, or a barcode from products.csv. [default: unlabelled]")
+    ] = None,
+    every: Annotated[bool, typer.Option("--all", help="Go through products.csv, from where you stopped.")] = False,
+    camera: CameraOption = None,
+    detector: Annotated[
+        str | None, typer.Option(metavar="motion|FILE", help="[default: the project's, or motion]")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="OUT", help="Gets OUT/<product>/. [default: target/]")
+    ] = None,
+    most: Annotated[int | None, typer.Option("--count", min=1, metavar="N", help="End a take at N crops.")] = None,
+    seconds: Annotated[float | None, typer.Option(metavar="S", help="End a take after S seconds.")] = None,
+    record: Annotated[
+        bool, typer.Option("--record", help="Keep every frame in OUT-recordings, to crop later.")
+    ] = False,
+    frames: Annotated[bool, typer.Option("--frames", help="Save varied whole frames in OUT-frames, to label.")] = False,
+    margin: Annotated[float, typer.Option(min=0, max=1, metavar="SHARE", help="Added on each side of a box.")] = 0.1,
+    confidence: ConfidenceOption = 0.25,
+    standing: Annotated[bool, typer.Option("--standing", help="Also save what a model finds standing still.")] = False,
+    preview: Annotated[bool | None, typer.Option(help="Show a window. [default: on a terminal with a screen]")] = None,
+    withdraw: Annotated[bool, typer.Option("--withdraw", help="Only move the last take to OUT-withdrawn.")] = False,
+    restore: Annotated[bool, typer.Option("--restore", help="Only move the last withdrawn take back.")] = False,
+    take: Annotated[str | None, typer.Option(metavar="ID", help="The take to withdraw or restore instead.")] = None,
+    as_json: JsonOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """Record a product being handled, and save its crops.
+
+    Ctrl-C ends a take and keeps it. Give a recording as --camera to crop it again.
+    """
+    with Command(as_json, debug) as command:
+        from retailkit.capture import Rig, TakeResult, capture_products, restore_take, window, withdraw_take
+        from retailkit.capture.checklist import find_product, unknown
+        from retailkit.cli.capture_view import summary, viewing
+        from retailkit.data.project import Project, ProjectSettings
+
+        project = Project.find()
+        settings, products = (project.settings, project.products()) if project else (ProjectSettings(), ())
+        out = in_project(out, project, "target", "an output folder with -o")
+        if withdraw + restore + every + (product is not None) > 1 or (take and not (withdraw or restore)):
+            raise RetailkitError(
+                "give one of --product, --all, --withdraw and --restore; --take goes with the last two"
+            )
+        if withdraw or restore:
+            moved = (withdraw_take if withdraw else restore_take)(out, take)
+            command.finish(moved, [str(moved)], moved.problems)
+        if every and not products:
+            raise RetailkitError("--all goes through a project's products.csv; list your products there first")
+        if product is not None and (found := find_product(products, product)):
+            product = found.name
+        elif product and products:
+            say(f"Warning: {unknown(products, product)}")
+        if detector is None:
+            detector = str(project.path(settings.detector)) if project and settings.detector != "motion" else "motion"
+        shown = (sys.stderr.isatty() if preview is None else preview) and window.has_screen()
+        if preview and not shown:
+            say("Warning: no window can be opened here; going on without one")
+        rig = Rig(
+            chosen_cameras(camera, project),
+            out,
+            detector=detector,
+            confidence=confidence,
+            margin=margin,
+            standing=standing,
+            record=record,
+            frames=frames,
+            classes=project.classes() if project else (),
+            say=say,
+        )
+
+        def one_take(name: str | None) -> TakeResult:
+            with viewing(shown) as view:
+                quota = settings.crops_per_take
+                result = rig.take(name, count=most, seconds=seconds, quota=quota, stop=view.stop, _watch=view.watch)
+            if every:
+                say("\n".join([*map(str, result.problems), *summary(result)]))
+            return result
+
+        with rig:
+            if every:
+                takes = capture_products(
+                    rig, products, _ask, takes=settings.takes_per_product, record=one_take, say=say
+                )
+            else:
+                takes = [one_take(product)]
+        if not every:
+            command.finish(takes[0], summary(takes[0]), takes[0].problems)
+        problems = [problem for result in takes for problem in result.problems]
+        command.finish({"takes": takes}, [f"Recorded {count(len(takes), 'take')}."], problems)
+
+
+def _ask(prompt: str) -> str:
+    if sys.stdin.isatty() and sys.platform != "win32":
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # an Enter pressed during a take must not start the next
+    print(prompt, end="" if sys.stdin.isatty() else "\n", file=sys.stderr, flush=True)
+    try:
+        line = sys.stdin.readline()
+    except KeyboardInterrupt:
+        line = ""
+    if not line:
+        raise EOFError
+    return line

@@ -1,0 +1,103 @@
+"""What the operator sees during a take, and how they end it."""
+
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from retailkit.capture import TakeResult, window
+from retailkit.capture.take import Take
+from retailkit.cli.terminal import count, say
+
+_REDRAW_S, _TELL_S = 0.1, 10
+
+
+class View:
+    """A live table on a terminal; elsewhere, a line for each phase. `stop` is set by Ctrl-C, or by Esc in the
+    window."""
+
+    def __init__(self, live: Live | None, preview: bool) -> None:
+        self.stop = threading.Event()
+        self._live, self._preview = live, preview
+        self._drawn, self._told, self._phase = 0.0, time.monotonic(), ""
+
+    def watch(self, take: Take) -> None:
+        now = time.monotonic()
+        if now - self._drawn < _REDRAW_S:
+            return
+        self._drawn = now
+        if self._preview and window.show(take):
+            self.stop.set()
+        if self._live:
+            self._live.update(_panel(take), refresh=True)
+        elif now - self._told > _TELL_S or (take.live and take.phase() != self._phase):
+            self._told, self._phase = now, take.phase()
+            cameras = "; ".join(
+                f"{lane.source.name} {lane.fps():.0f} fps, {lane.count.dropped} dropped" for lane in take.lanes
+            )
+            say(f"{_progress(take)}{f': {self._phase}' if take.live else ''} ({cameras})")
+
+
+@contextmanager
+def viewing(preview: bool) -> Iterator[View]:
+    with ExitStack() as stack:
+        live = Live(console=Console(file=sys.stderr), auto_refresh=False, transient=True, redirect_stdout=False)
+        view = View(live if sys.stderr.isatty() else None, preview)
+        if sys.stderr.isatty():
+            stack.enter_context(live)
+        if preview:
+            stack.callback(window.close)
+        for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
+            stack.callback(signal.signal, number, signal.signal(number, lambda *_: view.stop.set()))
+        yield view
+
+
+def summary(result: TakeResult) -> Iterator[str]:
+    ended = ", then stopped" if result.interrupted else ""
+    yield (
+        f"Take {result.take}: {count(result.crops, 'crop')} of {result.product or 'no named product'} "
+        f"in {result.seconds:.1f} s{ended}."
+    )
+    for camera in result.cameras:
+        damaged = f", {camera.damaged:,} damaged" if camera.damaged else ""
+        yield (
+            f"  {camera.name}: {count(camera.frames, 'frame')}, {camera.dropped:,} "
+            f"dropped{damaged}, {count(camera.crops, 'crop')}"
+        )
+    if any(camera.dropped > 0.01 * camera.frames for camera in result.cameras) and not result.recording:
+        yield "The detector could not keep up. With --record, every frame is kept to crop later."
+    if result.replaced:
+        yield f"Set {count(result.replaced, 'earlier crop')} of this take aside, in the folder ending in -replaced."
+    if result.frames:
+        yield f"Saved {count(result.frames, 'whole frame')} in the folder ending in -frames."
+    if result.recording:
+        yield f"Recorded to {result.recording}"
+    if result.sheet:
+        yield f"See {result.sheet}"
+
+
+def _progress(take: Take) -> str:
+    quota = take.plan.count or take.plan.quota
+    return f"{len(take.files):,}{f' of {quota:,}' if quota else ''} crops, {take.time_s:.0f} s"
+
+
+def _panel(take: Take) -> Group:
+    table = Table("camera", "fps", "frames", "dropped", "crops", "", box=None)
+    for lane in take.lanes:
+        fault, seen = take.faults.get(lane.source.name), lane.count
+        cells = seen.name, f"{lane.fps():.1f}", seen.frames, seen.dropped, seen.crops, fault or ""
+        table.add_row(*(Text(str(cell)) for cell in cells), style="bold red" if fault else None)
+    phase = (f" {take.phase().upper()} ", "bold reverse") if take.live else ""
+    heading = Text.assemble(
+        (take.plan.product or "unlabelled", "bold"), "  ", phase, f"  {_progress(take)}  (Ctrl-C ends the take)"
+    )
+    quota = take.plan.count or take.plan.quota
+    return Group(heading, ProgressBar(quota, len(take.files), 60), Text(), table) if quota else Group(heading, table)

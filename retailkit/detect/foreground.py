@@ -1,0 +1,83 @@
+"""What differs from the shelf in a small picture from a fixed camera, once light and shadows are allowed for."""
+
+import numpy as np
+
+from retailkit.data.images import Pixels
+from retailkit.data.opencv import cv2
+
+SQUARE = np.ones((3, 3), np.uint8)
+_DISC = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
+_DARK = 24  # added before logarithms, so that noise in dark parts stays small
+_LEVELS, _COLOUR, _DETAIL, _BRIGHTNESS = 9, 0.11, 0.09, 0.8
+
+
+def relit(shelf: Pixels, image: Pixels, covered: Pixels) -> Pixels:
+    """The shelf under the image's light: a gain and an offset for each channel, fitted so that objects do not count."""
+    free = ~covered[2::5, 2::5].astype(bool) | (covered.mean() > 0.8)
+    before, now = shelf[2::5, 2::5][free].T, image[2::5, 2::5][free].T.astype(np.float32)
+    if not before.size:
+        return shelf
+    plain = np.median((now + 1) / (before + 1), axis=1, keepdims=True)
+    gain, offset = plain, 0 * plain
+    for _ in range(3):
+        weight = (now < 253) * _agreement(now, gain * before + offset) + 1e-6
+        weight /= weight.sum(axis=1, keepdims=True)
+        mean, mean_now = (weight * before).sum(axis=1, keepdims=True), (weight * now).sum(axis=1, keepdims=True)
+        spread = weight * (before - mean)
+        # A plain shelf cannot tell a gain from an offset; the 4s then settle it as a gain.
+        gain = ((spread * now).sum(axis=1, keepdims=True) + 4 * plain) / (
+            (spread * before).sum(axis=1, keepdims=True) + 4
+        )
+        offset = mean_now - gain * mean
+    # Shadows can tilt the line, so the darkest and brightest parts decide whether the offset is real.
+    say = np.abs(before - before.mean(axis=1, keepdims=True))
+    if (say * _agreement(now, gain * before + offset)).sum() < 1.02 * (say * _agreement(now, plain * before)).sum():
+        gain, offset = plain, 0 * plain
+    return cv2.transform(shelf, np.hstack([np.diag(gain[:, 0]), offset])).clip(0, 255)
+
+
+def foreground(image: Pixels, shelf: Pixels, before_relighting: Pixels) -> Pixels:
+    """A 0/1 mask. Light and shadow change brightness smoothly; an object changes colour or detail too."""
+    now = image.astype(np.float32)
+    # Beyond every neighbour's value, so that a trembling camera does not light up the edges.
+    beyond = cv2.max(now - cv2.dilate(shelf, SQUARE), cv2.erode(shelf, SQUARE) - now)
+    now_log, shelf_log = cv2.log(now + _DARK), cv2.log(shelf + _DARK)
+    red, green, blue = cv2.split(now_log - shelf_log)
+    brightness = (red + green + blue) / 3
+    colour = cv2.max(cv2.max(red, green), blue) - cv2.min(cv2.min(red, green), blue)
+    detail = np.abs(brightness - cv2.blur(brightness, (7, 7))) > _DETAIL
+    changed = differs(now, shelf, _LEVELS) & differs(now, before_relighting, _LEVELS)
+    evidence = changed & (detail | (colour > _COLOUR) | (np.abs(brightness) > _BRIGHTNESS))
+    sure = evidence & (_largest(beyond) > _LEVELS)
+    mask = cv2.dilate(cv2.medianBlur(sure.view(np.uint8), 3), SQUARE) & evidence.view(np.uint8)
+    mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, _DISC, borderType=cv2.BORDER_REFLECT)
+    cv2.drawContours(mask, cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0], -1, 1, cv2.FILLED)
+    count, labels, stats, _ = cv2.connectedComponentsWithStats(cv2.morphologyEx(mask, cv2.MORPH_OPEN, SQUARE))
+    mask[:] = 0
+    for label in np.flatnonzero(stats[1:count, cv2.CC_STAT_AREA] >= 0.001 * mask.size) + 1:
+        left, top, width, height = stats[label, :4]
+        window = slice(top, top + height), slice(left, left + width)
+        blob = labels[window] == label
+        if detail[window][blob].mean() > 0.03 and not _same_surface(now_log[window], shelf_log[window], blob):
+            mask[window][blob] = 1
+    return mask
+
+
+def differs(first: Pixels, second: Pixels, levels: float) -> Pixels:
+    return _largest(cv2.absdiff(first, second)) > levels
+
+
+def _agreement(now: Pixels, expected: Pixels) -> Pixels:
+    return 1 / (1 + ((now - np.minimum(expected, 255)) / 6) ** 2)
+
+
+def _largest(image: Pixels) -> Pixels:
+    red, green, blue = cv2.split(image)
+    return cv2.max(cv2.max(red, green), blue)
+
+
+def _same_surface(now_log: Pixels, shelf_log: Pixels, blob: Pixels) -> bool:
+    """Whether the shelf's own texture shows inside the blob, as it does in a patch of light or a hard shadow."""
+    inside = cv2.erode(blob.view(np.uint8), SQUARE, borderValue=0).astype(bool)
+    now, before = (cv2.Laplacian(np.ascontiguousarray(part[..., 1]), -1)[inside] for part in (now_log, shelf_log))
+    return len(now) > 10 and float(now @ before) > 0.8 * float(np.linalg.norm(now) * np.linalg.norm(before))

@@ -1,0 +1,183 @@
+import os
+import pty
+import re
+import resource
+import shutil
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
+import pytest
+
+from retailkit.capture import Rig
+from retailkit.capture.recording import read_frames
+from retailkit.data import Dataset, read_image
+from retailkit.data.files import file_hash
+from retailkit.data.manifest import read_lines
+from tests.capture.samples import jpegs
+from tests.samples import contents, wait_for
+
+
+def crops(folder):
+    return len(list(folder.glob("cola/*.jpg")))
+
+
+@pytest.mark.parametrize(("mode", "word"), [("stall", "stalled"), ("freeze", "frozen"), ("close", "disconnected")])
+def test_a_failing_camera_is_reported_and_reconnected_while_the_other_goes_on(camera, tmp_path, mode, word):
+    bad, good, said, stop = camera(0), camera(1), [], Event()
+    with Rig([bad.address, good.address], tmp_path / "t", say=said.append) as rig, ThreadPoolExecutor() as pool:
+        running = pool.submit(rig.take, "cola", seconds=50, stop=stop)
+        try:
+            wait_for(lambda: crops(tmp_path / "t"))
+            bad.mode = mode
+            wait_for(lambda: said and bad.connections > 1)
+            bad.mode = "run"
+            wait_for(lambda: "working again" in said[-1])
+            before = len(list(tmp_path.glob("t/cola/*cam1*")))
+            wait_for(lambda: len(list(tmp_path.glob("t/cola/*cam1*"))) > before)
+        finally:
+            stop.set()
+        result = running.result()
+    assert f"camera cam1 ({bad.address}): {word}" in said[0] and str(result.problems[0]) == said[0]
+    assert good.connections == 1 and result.cameras[1].frames > result.cameras[0].frames
+
+
+def test_half_sent_frames_are_counted_and_never_cropped(camera, tmp_path):
+    server = camera()
+    server.mode = "halves"
+    with Rig([server.address], tmp_path / "t", record=True) as rig:
+        result = rig.take("cola", seconds=1.5)
+    assert result.cameras[0].damaged > 3 and result.cameras[0].frames > 6
+    assert {frame.data for frame in read_frames(result.recording / "cam1.mjpeg", pytest.fail)} <= set(jpegs())
+
+
+def test_a_slow_detector_drops_frames_but_the_recording_does_not(camera, tmp_path):
+    class Slow:
+        classes = ("product",)
+
+        def detect(self, image):
+            time.sleep(0.5)
+            return []
+
+    server = camera()
+    with Rig([server.address], tmp_path / "t", detector=Slow(), record=True) as rig:
+        result = rig.take("cola", seconds=2.5)
+    frames = list(read_frames(result.recording / "cam1.mjpeg", pytest.fail))
+    order = [jpegs().index(frame.data) for frame in frames]
+    assert result.cameras[0].dropped > 20 and len(frames) == result.cameras[0].frames
+    assert sum((order[at] - order[at - 1] - 1) % 60 for at in range(1, len(order))) <= server.skipped
+    with Rig([result.recording], tmp_path / "t") as rig:
+        later = rig.take()
+    assert (later.take, later.product) == (result.take, "cola") and later.crops > 5
+    assert {sample.fields["time"] for sample in Dataset.open(tmp_path / "t")} <= {frame.time_s for frame in frames}
+
+
+def test_passwords_reach_no_message_and_no_file(camera, spawn, tmp_path):
+    server = camera()
+    address = server.address.replace("//", "//admin:hunter2@") + "?token=hunter2"
+    options = ["--camera", address, "--json", "--debug", "--seconds", "1"]
+    said = spawn("capture", "--product", "cola", "-o", "t", "--record", *options).communicate()
+    assert crops(tmp_path / "t")
+    server.mode = "close"
+    said += spawn("capture", "-o", "t", *options).communicate() + spawn("cameras", *options).communicate()
+    (tmp_path / "p").mkdir()
+    (tmp_path / "retailkit.toml").write_text(f'cameras = ["{address}"]')
+    said += spawn("cameras").communicate()
+    (tmp_path / "retailkit.toml").unlink()
+    assert "gives no picture" in said[3] and "gives no picture" in said[5] and "cameras[1] cannot be" in said[7]
+    assert "hunter2" not in "".join(said) and not any(b"hunter2" in data for data in contents(tmp_path).values())
+
+
+def test_ctrl_c_ends_the_take_and_a_second_writer_is_refused(camera, spawn, cli, tmp_path):
+    command = ["capture", "--product", "cola", "--camera", camera().address, "-o", "t"]
+    process = spawn(*command)
+    wait_for(lambda: crops(tmp_path / "t") > 3)
+    assert "another retailkit is writing here" in cli(*command, code=2).stderr
+    os.killpg(process.pid, signal.SIGINT)
+    assert "then stopped" in process.communicate()[1] and process.returncode == 0
+    cli("check", "t")
+
+
+@pytest.mark.parametrize("fault", ["kill", "full"])
+def test_after_a_kill_or_a_full_disk_all_listed_is_whole_and_the_next_run_goes_on(camera, spawn, cli, tmp_path, fault):
+    command = ["capture", "--product", "cola", "--camera", camera().address, "-o", "t", "--record"]
+    if fault == "kill":
+        process = spawn(*command)
+        wait_for(lambda: crops(tmp_path / "t") > 10)
+        process.kill()
+        process.wait()
+    else:
+        limit = sum(map(len, jpegs()))
+        process = spawn(*command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)))
+        assert "cam1.mjpeg: File too large" in process.communicate()[1] and process.returncode == 2
+    listed = {sample.file: sample.hash for sample, _ in read_lines(tmp_path / "t/manifest.jsonl")}
+    assert listed and all(file_hash(tmp_path / "t" / file) == digest for file, digest in listed.items())
+    [recording] = (tmp_path / "t-recordings").iterdir()
+    assert {frame.data for frame in read_frames(recording / "cam1.mjpeg", pytest.fail)} <= set(jpegs())
+    cli(*command, "--count", 3)
+    cli("check", "t")
+    assert listed.keys() < {sample.file for sample in Dataset.open("t")}
+
+
+def test_the_product_list_goes_on_where_it_stopped(camera, cli, tmp_path):
+    (tmp_path / "products.csv").write_text("name,barcode\ncola,0012\nmilk,\ntea,77\n")
+    (tmp_path / "retailkit.toml").write_text(
+        f'takes_per_product = 2\n[[cameras]]\nname = "top"\nsource = "{camera().address}"'
+    )
+
+    def prompts(typed):
+        return re.findall(r"\] (\w+: take \d)", cli("capture", "--all", "--count", 2, input=typed).stderr)
+
+    assert prompts("\n\n\nw\nr\nq\n") == [
+        f"{name}: take {n}"
+        for name, n in (("cola", 1), ("cola", 2), ("milk", 1), ("milk", 2), ("milk", 1), ("milk", 2))
+    ]
+    assert prompts("99\ns\n12\n\n") == ["milk: take 2", "milk: take 2", "tea: take 1", "cola: take 3", "tea: take 1"]
+    dataset = Dataset.open("target")
+    assert (
+        dataset.classes == ("cola", "milk", "tea")
+        and [sample.label for sample in dataset] == ["cola"] * 6 + ["milk"] * 2
+    )
+    assert cli("capture", "--product", "077", "--camera", "top", "--count", 1, "--json").json["product"] == "tea"
+
+
+def test_a_terminal_shows_rates_quota_and_phase(camera, spawn):
+    ours, theirs = pty.openpty()
+    options = ["--camera", camera().address, "-o", "t", "--count", 60, "--no-preview"]
+    spawn("capture", "--product", "[b]cola", *options, stderr=theirs, env=os.environ | {"TERM": "xterm"})
+    os.close(theirs)
+    shown = b""
+    with pytest.raises(OSError), open(ours, "rb", buffering=0) as terminal:
+        while True:
+            shown += terminal.read(4096)
+    assert all(word in shown for word in (b"[b]cola", b"fps", b"dropped", b"of 60 crops", b"HOLD STILL", b"SHAKE"))
+
+
+@pytest.mark.skipif(not shutil.which("Xvfb"), reason="needs Xvfb")
+def test_the_window_opens_only_where_there_is_a_screen(camera, spawn):
+    command = ["capture", "--camera", camera().address, "-o", "t", "--count", 10, "--preview"]
+    with subprocess.Popen(["Xvfb", "-displayfd", "1", "-nolisten", "tcp"], stdout=subprocess.PIPE, text=True) as screen:
+        environment = os.environ | {"DISPLAY": f":{screen.stdout.readline().strip()}"}
+        process = spawn(*command, env=environment)
+        said = process.communicate()[1]
+        screen.terminate()
+    assert "no window" not in said and process.returncode == 0, said
+    process = spawn(*command, env=environment)
+    assert "no window can be opened" in process.communicate()[1] and process.returncode == 0
+
+
+def test_cameras_reports_what_is_delivered(camera, cli, tmp_path):
+    slow, tables = camera(), '[[cameras]]\nname = "{}"\nsource = "{}"\n'
+    slow.fps = 10
+    (tmp_path / "retailkit.toml").write_text(
+        tables.format("a", camera().address) + tables.format("b", slow.address) + "fps = 30\nsize = [1920, 1080]"
+    )
+    first, second = cli("cameras", "--seconds", 1.5, "--json", code=1).json["cameras"]
+    assert (first["size_wh"], first["format"], first["shortfalls"]) == ([480, 270], "MJPG", [])
+    assert read_image(first["snapshot"]).shape == (270, 480, 3) and first["fps"] > 1.5 * second["fps"]
+    assert [cause[:14] for cause in second["shortfalls"]] == [
+        "gives 480×270,",
+        f"gives {second['fps']:.1f} frames"[:14],
+    ]

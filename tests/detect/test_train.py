@@ -1,0 +1,142 @@
+"""One real training, on drawn frames, killed once on its way."""
+
+import functools
+import http.server
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+
+import cv2
+import numpy as np
+import pytest
+
+from benchmarks.ultralytics_reference import ask
+from retailkit import RetailkitError
+from retailkit.data import read_image
+from retailkit.detect import evaluate_detector, open_detector, train_detector
+from retailkit.labels import convert_labels, read_labels
+from tests.labels.samples import make, xml
+from tests.samples import contents, photo, wait_for
+
+torch = pytest.importorskip("torch")
+SIDE, EPOCHS = 96, 40
+OPTIONS = ["--model", "yolov5n", "--scratch", "--size", str(SIDE), "--epochs", str(EPOCHS)]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    root, rng = tmp_path_factory.mktemp("training"), np.random.default_rng(0)
+    for number in range(48):
+        frame, (x, y, width, height) = photo(number, 128, 96) // 3, rng.integers((0, 0, 25, 25), (70, 45, 55, 50))
+        frame[y : y + height, x : x + width] = 230
+        name, box = f"frames/take{number % 8}_{number}", (("cola", "milk")[number % 2], (x, y, x + width, y + height))
+        padded = cv2.imencode(".jpg", frame)[1].tobytes() + bytes(8)  # which ultralytics would rewrite
+        make(root, {f"{name}.jpg": padded, f"{name}.xml": xml(box, size=(128, 96))})
+    before, run = contents(root / "frames"), root / "it's [the] yolov5n"
+    for name in "home", "tmp", "here":
+        (root / name).mkdir()
+    command = [sys.executable, "-m", "retailkit", "detector", "train", root / "frames", "-o", run, *OPTIONS]
+    apart = {"cwd": root / "here", "env": os.environ | {"HOME": str(root / "home"), "TMPDIR": str(root / "tmp")}}
+    with subprocess.Popen(command, **apart) as killed:
+        wait_for(lambda: (run / ".retailkit-training/last.pt").exists() or killed.poll(), 200)
+        killed.kill()
+    subprocess.run(command, check=True, **apart)
+    assert contents(root / "frames") == before
+    assert [path for name in ("home", "tmp", "here") for path in (root / name).iterdir()] == []
+    return run
+
+
+def test_training_resumes_learns_and_keeps_takes_apart(trained):
+    assert "Resuming training" in (trained / "train.log").read_text()
+    assert sorted(path.name for path in trained.glob("[!.]*")) == [
+        "detector.onnx",
+        "detector.pt",
+        "metrics.json",
+        "run.json",
+        "train.log",
+    ]
+    assert json.loads((trained / "metrics.json").read_text())["map50"] > 0.7
+    run = json.loads((trained / "run.json").read_text())
+    assert run["val"] and not {file[:5] for file in run["train"]} & {file[:5] for file in run["val"]}
+    assert open_detector(trained).classes == ("product",)
+
+
+def test_a_finished_training_is_never_replaced(trained, cli):
+    before, train = contents(trained), ["detector", "train", trained.parent / "frames", "-o", trained, *OPTIONS]
+    assert cli(*train, "--json").json["map50"] > 0.7
+    assert "other seed" in cli(*train, "--seed", 5, code=2).stderr
+    assert contents(trained) == before
+
+
+def test_both_back_ends_find_what_ultralytics_finds(trained, tmp_path):
+    photos = sorted((trained.parent / "frames").glob("*.jpg"))
+    ask("export", trained / "detector.pt", tmp_path / "nms.onnx", {"nms": True, "imgsz": SIDE})
+    for model in trained / "detector.onnx", trained / "detector.pt", tmp_path / "nms.onnx":
+        detector = open_detector(model)
+        ours = [(*box.corners, box.confidence, 0) for path in photos for box in detector.detect(read_image(path))]
+        theirs = [
+            row
+            for rows in ask("predict", shutil.copy(model, tmp_path / f"m{model.suffix}"), photos, SIDE)["boxes"]
+            for row in rows
+        ]
+        assert len(ours) >= 30 and np.array(ours) == pytest.approx(np.array(theirs), abs=0.05)
+
+
+def test_evaluation_agrees_with_ultralytics(trained, tmp_path):
+    frames = convert_labels(
+        read_labels(trained.parent / "frames").renamed({"*": "product"}), tmp_path / "yolo", "yolo"
+    ).folder
+    ask("export", trained / "detector.pt", tmp_path / "square.onnx", {"imgsz": SIDE})  # so that both pad alike
+    ours = evaluate_detector(tmp_path / "square.onnx", frames)
+    assert [ours.map50, ours.map50_95] == pytest.approx(
+        ask("validate", tmp_path / "square.onnx", frames, SIDE), abs=0.02
+    )
+
+
+def test_weights_leave_no_trace_on_the_program(trained):
+    script = """if 1:
+        import os, sys, cv2, numpy, PIL.Image
+        from retailkit.detect import open_detector
+        state = lambda: (PIL.Image.open, cv2.getNumThreads(), dict(os.environ), "torch" in sys.modules)
+        before = state()
+        open_detector(sys.argv[1]).detect(numpy.zeros((50, 50, 3), "uint8"))
+        assert state() == before"""
+    scratch = trained.parent / "tmp"
+    subprocess.run(
+        [sys.executable, "-c", script, trained / "detector.pt"], check=True, env=os.environ | {"TMPDIR": str(scratch)}
+    )
+    assert not list(scratch.iterdir())
+
+
+def test_weights_cannot_run_code(tmp_path):
+    class Marker:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"model": Marker()}, tmp_path / "yolov5m.pt")
+    with pytest.raises(RetailkitError, match=r"yolov5m\.pt: cannot be loaded safely"):
+        open_detector(tmp_path / "yolov5m.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_pretrained_weights_are_fetched_or_the_remedy_is_given(trained, tmp_path, monkeypatch):
+    shutil.copy(trained / "detector.pt", tmp_path / "yolov5nu.pt")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("RETAILKIT_YOLO_WEIGHTS", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        frames, out = trained.parent / "frames", tmp_path / "out"
+        with pytest.raises(RetailkitError, match=r"yolov5mu.pt could not be downloaded.*--scratch"):
+            train_detector(frames, out)
+        assert train_detector(frames, out, model="yolov5n", epochs=1, size_px=SIDE).map50 > 0.5  # too soon for scratch
+        server.shutdown()
+
+
+def test_prelabel_from_the_command_line(trained, cli):
+    result = cli("detector", "prelabel", trained, trained.parent / "frames", "-o", "out", "--to", "yolo", "--json").json
+    assert len(result["images"]) == 48
+    assert cli("detector", "evaluate", trained, "out", "--json").json["map50"] > 0.9
