@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from retailkit import __version__
-from retailkit.cli import cameras, capture, check, demo, detector, hands, init, labels, synth
+from retailkit.cli import cameras, capture, check, demo, detector, grade, hands, init, labels, review, split, synth
 from retailkit.cli.terminal import DEBUG_VARIABLE, DebugOption, group
 
 app = group("Build product-recognition datasets. Start with `retailkit demo`.")
@@ -15,6 +15,9 @@ app.command()(init.init)
 app.command()(cameras.cameras)
 app.command()(capture.capture)
 app.command()(synth.synth)
+app.command()(grade.grade)
+app.command()(review.review)
+app.command()(split.split)
 app.command()(check.check)
 app.add_typer(hands.app, name="hands")
 app.add_typer(labels.app, name="labels")

@@ -3,23 +3,39 @@ from typing import Annotated
 
 import typer
 
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, WorkersOption, count, in_project
+from retailkit.cli.terminal import (
+    Command,
+    DebugOption,
+    JsonOption,
+    SheetOption,
+    WorkersOption,
+    count,
+    in_project,
+    sheet_folder,
+)
 
 
 def check(
     folder: Annotated[
         Path | None, typer.Argument(metavar="[DIR]", help="A dataset or a folder of them. [default: the project]")
     ] = None,
+    out: SheetOption = None,
     workers: WorkersOption = None,
     as_json: JsonOption = False,
     debug: DebugOption = False,
 ) -> None:
-    """Check that a dataset is whole."""
+    """Check that a dataset is whole, and that a split does not leak."""
     with Command(as_json, debug) as command:
         from retailkit.data import Project
+        from retailkit.data.project import PROJECT_FILE
         from retailkit.pipeline import check_dataset
 
         folder = in_project(folder, None if folder else Project.find(), "", "a folder to check")
-        result = check_dataset(folder, workers=workers, progress=command.progress)
+        where = out or folder if (folder / PROJECT_FILE).is_file() else sheet_folder(out, folder)
+        result = check_dataset(folder, sheet_folder=where, workers=workers, progress=command.progress)
         checked = f"Checked {count(result.images, 'image')} of {count(result.classes, 'class')}"
-        command.finish(result, [f"{checked}." if result.problems else f"{checked}: no problems."], result.problems)
+        clean = ": no problems, and no leaks." if result.audited else ": no problems."
+        summary = [checked + ("." if result.problems else clean)]
+        command.finish(
+            result, summary + ([f"See the leaking pairs in {result.sheet}"] if result.sheet else []), result.problems
+        )

@@ -4,7 +4,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, WorkersOption, count, group
+from retailkit.cli.terminal import (
+    Command,
+    DebugOption,
+    JsonOption,
+    SheetOption,
+    WorkersOption,
+    count,
+    group,
+    sheet_folder,
+)
 from retailkit.errors import RetailkitError
 
 if TYPE_CHECKING:
@@ -64,9 +73,7 @@ def read(
 @app.command()
 def check(
     folder: LabelsArgument,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", metavar="OUT", help="Gets the contact sheet. [default: here]")
-    ] = None,
+    out: SheetOption = None,
     format: FromOption = None,
     encoding: EncodingOption = None,
     classes: ClassesOption = None,
@@ -77,9 +84,7 @@ def check(
     with Command(as_json, debug) as command:
         from retailkit.labels import check_labels
 
-        if out is None:  # never inside the folder, where labelImg would show it as a frame
-            out = folder.resolve().parent if Path.cwd().is_relative_to(folder.resolve()) else Path()
-        result = check_labels(read(folder, format, encoding, classes), sheet_folder=out)
+        result = check_labels(read(folder, format, encoding, classes), sheet_folder=sheet_folder(out, folder))
         found = (
             f"{count(result.images, 'image')}, {count(result.boxes, 'box')}; {', '.join(result.formats) or 'unread'}"
         )

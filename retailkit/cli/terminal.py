@@ -25,6 +25,7 @@ DEBUG_VARIABLE = "RETAILKIT_DEBUG"
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 DebugOption = Annotated[bool, typer.Option("--debug", help="Show a traceback with an error.")]
 WorkersOption = Annotated[int | None, typer.Option(min=1, metavar="N", help="Processes to use. [default: every core]")]
+SheetOption = Annotated[Path | None, typer.Option("--out", "-o", metavar="OUT", help="Gets the sheet. [default: here]")]
 
 _REMEDIES = {
     errno.ENOSPC: "free some space and run the same command again",
@@ -67,6 +68,12 @@ def in_project(given: Path | None, project: "Project | None", folder: str, what:
     return project.root / folder
 
 
+def sheet_folder(given: Path | None, folder: Path) -> Path:
+    """Where the user said, or here; but never inside the folder that the sheet is about, where it would pass for
+    data."""
+    return given or (folder.resolve().parent if Path.cwd().is_relative_to(folder.resolve()) else Path())
+
+
 class Command:
     """One run of a command. As a context manager, it turns any error into a message and an exit code."""
 
@@ -79,7 +86,7 @@ class Command:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self._stop_bar()
+        self.end_progress()
         if error is None or isinstance(error, typer.Exit | SystemExit):
             return
         if self.debug:
@@ -107,7 +114,7 @@ class Command:
 
     def finish(self, result: Any, summary: Iterable[str], problems: Iterable[Problem] = ()) -> NoReturn:
         """List the problems, print the summary and any JSON, and exit: with 1 if there were problems."""
-        self._stop_bar()
+        self.end_progress()
         listed = list(problems)
         for line in *listed, *summary:
             say(line)
@@ -118,7 +125,7 @@ class Command:
             print(json.dumps({**fields, "problems": listed}, default=_plain))
         raise typer.Exit(1 if listed else 0)
 
-    def _stop_bar(self) -> None:
+    def end_progress(self) -> None:
         if self._bar is not None:
             self._bar.stop()
             self._bar = None

@@ -9,6 +9,7 @@ from retailkit.data.classes import CLASSES, clean_name, merge_classes, name_key,
 from retailkit.data.files import StrPath
 from retailkit.data.folders import Folder, scan
 from retailkit.data.images import IMAGE_SUFFIXES, Pixels, read_image
+from retailkit.data.lists import LIST_SUFFIXES, read_categories, read_image_list
 from retailkit.data.manifest import MANIFEST, Sample, read_lines
 from retailkit.errors import FileError
 
@@ -30,10 +31,15 @@ class Dataset:
 
         A subfolder is a dataset of its own where it has a manifest or a class list, or holds only folders. A
         `classes.txt` or manifest at the top settles it the other way: every subfolder is a class, however deep.
+        `folder` may also be a text file of `path label` lines.
         """
         root = Path(folder)
         listed: list[str] = []
-        found = sorted(_dataset(scan(root), "", listed), key=lambda sample: sample.file)
+        if root.is_file() and root.suffix.lower() in LIST_SUFFIXES:
+            root, found, listed = read_image_list(root)
+        else:
+            found = list(_dataset(scan(root), "", listed))
+        found.sort(key=lambda sample: sample.file)
         labels = sorted({sample.label for sample in found if sample.label is not None})
         classes = merge_classes(listed, labels)
         spelling = {name_key(name): name for name in classes}
@@ -80,6 +86,8 @@ def _declares_itself(folder: Folder) -> bool:
 def _dataset(folder: Folder, prefix: str, classes: list[str]) -> Iterator[Sample]:
     if CLASSES in folder.others:
         classes.extend(read_classes(folder.path / CLASSES))
+    categories = read_categories(folder.path.absolute().parent, [child.path.name for child in folder.folders])
+    classes.extend(categories.values())
     known = {s.file: s for s, _ in read_lines(folder.path / MANIFEST)} if MANIFEST in folder.others else {}
 
     def sample(file: str, label: str | None) -> Sample:
@@ -93,7 +101,7 @@ def _dataset(folder: Folder, prefix: str, classes: list[str]) -> Iterator[Sample
         if not _declares_itself(folder) and _is_dataset(child):
             yield from _dataset(child, f"{prefix}{child.path.name}/", classes)
             continue
-        label = clean_name(child.path.name) or None
+        label = categories.get(child.path.name, clean_name(child.path.name) or None)
         for inner in child.walk():
             below = inner.path.relative_to(folder.path).as_posix()
             yield from (sample(f"{below}/{name}", label) for name in inner.images)

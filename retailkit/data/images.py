@@ -96,10 +96,10 @@ def looks_like_image(path: StrPath) -> bool:
     return start.startswith((b"\xff\xd8\xff", b"\x89PNG\r\n")) or start[8:] == b"WEBP"
 
 
-def encode_image(image: Pixels, format: ImageFormat = "jpg") -> bytes:
+def encode_image(image: Pixels, format: ImageFormat = "jpg", quality: int = JPEG_QUALITY) -> bytes:
     """RGB or RGBA as the bytes of a file."""
     stored = cv2.cvtColor(image, cv2.COLOR_RGBA2BGRA if image.shape[2] == 4 else cv2.COLOR_RGB2BGR)
-    done, data = cv2.imencode(f".{format}", stored, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY] if format == "jpg" else [])
+    done, data = cv2.imencode(f".{format}", stored, [cv2.IMWRITE_JPEG_QUALITY, quality] if format == "jpg" else [])
     if not done:
         raise FileError("image", f"{image.shape[1]}×{image.shape[0]} is too large for {format}")
     return data.tobytes()

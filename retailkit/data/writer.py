@@ -13,7 +13,16 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from retailkit.data.classes import CLASSES, class_list, read_classes
-from retailkit.data.files import StrPath, content_hash, file_hash, stays_inside, write_temporary, write_whole
+from retailkit.data.files import (
+    StrPath,
+    content_hash,
+    file_hash,
+    read_bytes,
+    stays_inside,
+    temporary_name,
+    write_temporary,
+    write_whole,
+)
 from retailkit.data.folders import scan
 from retailkit.data.images import read_image
 from retailkit.data.lock import locked
@@ -33,6 +42,16 @@ def stage(root: StrPath, file: str, label: str | None, data: bytes, fields: Mapp
     """Put an image's bytes into the dataset at `root` under a temporary name, for `DatasetWriter.commit`."""
     line = Sample(file, label, content_hash(data), fields).to_line()
     return Staged(write_temporary(root, data), file, line)
+
+
+def stage_link(root: StrPath, sample: Sample, original: Path) -> Staged:
+    """As `stage`, for an image that is already on disk: a hard link where the disk allows one, else a copy."""
+    temporary = temporary_name(root)
+    try:
+        os.link(original.resolve(), temporary)
+    except OSError:
+        temporary = write_temporary(root, read_bytes(original))
+    return Staged(temporary, sample.file, sample.to_line())
 
 
 def beside(dataset: Path, what: str) -> Path:
@@ -145,8 +164,12 @@ class DatasetWriter:
                     return "lies behind a link that leads outside the dataset; remove the link"
                 (self.root / folder).mkdir(parents=True, exist_ok=True)
                 self._folders.add(folder)
-            if os.path.lexists(path) and not self._is_ours(item.file) and file_hash(path) != file_hash(item.temporary):
-                return "is not as retailkit wrote it, so it was left alone; move it away and run again"
+            if os.path.lexists(path):
+                if file_hash(path) == file_hash(item.temporary):
+                    os.unlink(item.temporary)
+                    return None
+                if not self._is_ours(item.file):
+                    return "is not as retailkit wrote it, so it was left alone; move it away and run again"
             os.replace(item.temporary, path)
         except OSError as error:
             if error.errno not in (errno.ENAMETOOLONG, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.EILSEQ):

@@ -1,32 +1,49 @@
-"""Checks that a dataset is whole."""
+"""Checks that a dataset is whole, and that a split does not leak."""
 
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from retailkit.data.classes import CLASSES, clean_name, name_key, read_classes
 from retailkit.data.dataset import Dataset
-from retailkit.data.files import StrPath, content_hash, read_bytes
+from retailkit.data.files import StrPath
 from retailkit.data.folders import Folder, scan
-from retailkit.data.images import decode_image
 from retailkit.data.manifest import MANIFEST, Sample, read_lines
-from retailkit.data.parallel import Progress, parallel_map
+from retailkit.data.parallel import Progress
 from retailkit.data.project import PROJECT_FILE, Project
 from retailkit.errors import FileError, Problem
+from retailkit.measure.survey import Survey, survey
+from retailkit.report.sheet import save_sheet
+from retailkit.split.audit import Leak, find_leaks, leaks_sheet, open_split
 
 
 @dataclass(frozen=True)
 class CheckResult:
+    """Each leak is among the `problems` too. `audited` says whether there was a split; `sheet` shows its leaking
+    pairs."""
+
     images: int
     classes: int
+    audited: bool
+    leaks: tuple[Leak, ...]
+    sheet: Path | None
     problems: tuple[Problem, ...]
 
 
-def check_dataset(folder: StrPath, *, workers: int | None = None, progress: Progress | None = None) -> CheckResult:
-    """Decode every image of a dataset, a folder of them or a project, and hold it to its manifest and class list."""
+def check_dataset(
+    folder: StrPath,
+    *,
+    sheet_folder: StrPath | None = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> CheckResult:
+    """Decode every image of a dataset, a folder of them or a project, and hold it to its manifest and class list.
+
+    A folder with two of train, val and test is audited for leaks, which are drawn in `sheet_folder`.
+    """
     root = Path(folder)
+    audited, leaks = False, list[Leak]()
     parts = [root]
     if (root / PROJECT_FILE).is_file():
         Project.open(root).products()
@@ -36,41 +53,39 @@ def check_dataset(folder: StrPath, *, workers: int | None = None, progress: Prog
     for part in parts:
         prefix = "" if part == root else f"{part.name}/"
         try:
-            dataset = Dataset.open(part)
+            dataset, sides = open_split(part)
         except FileError as error:
             if not part.is_dir():
                 raise
             problems.append(error.problem(Path(os.path.relpath(error.file, root)).as_posix()))
             continue
-        found = [*_check_images(dataset, workers, progress), *_check_folders(scan(part), part)]
+        is_split = len({side for listed in sides.values() for side in listed}) > 1
+        measured = survey(dataset, workers=workers, progress=progress, blur=False)
+        found = sorted(_check_images(dataset, measured), key=lambda problem: problem.file)
+        found += _check_folders(scan(part), part) if part.is_dir() else ()
+        if is_split:
+            audited = True
+            leaks += [Leak(prefix + leak.file, prefix + leak.other, leak.cause) for leak in find_leaks(measured, sides)]
         problems += [Problem(prefix + problem.file, problem.cause, problem.line) for problem in found]
         images += len(dataset)
         classes.update(dataset.classes)
     if not images and not problems and parts == [root]:
         raise FileError(root, "holds no images; check the path")
-    return CheckResult(images, len(classes), tuple(problems))
+    sheet = None
+    if leaks and sheet_folder is not None:
+        sheet = save_sheet(leaks_sheet(root, leaks), Path(sheet_folder), f"{root.resolve().name}-leaks")
+    return CheckResult(images, len(classes), audited, tuple(leaks), sheet, (*problems, *map(Leak.problem, leaks)))
 
 
-def _check_images(dataset: Dataset, workers: int | None, progress: Progress | None) -> Iterator[Problem]:
-    files = [sample.file for sample in dataset]
-    results = parallel_map(partial(_decode, dataset.root.absolute()), files, workers=workers, progress=progress)
-    first: dict[str, Sample] = {}
-    for sample, result in zip(dataset, results, strict=True):
-        if isinstance(result, Problem):
-            yield result
-        elif sample.hash not in (None, result):
+def _check_images(dataset: Dataset, measured: Survey) -> Iterator[Problem]:
+    yield from measured.problems
+    listed = {sample.file: sample.hash for sample in dataset}
+    first: dict[str | None, Sample] = {}
+    for sample in measured.samples:
+        if listed[sample.file] not in (None, sample.hash):
             yield Problem(sample.file, "has changed since its manifest line was written")
-        elif sample.label is not None and (twin := first.setdefault(result, sample)).label != sample.label:
+        elif sample.label is not None and (twin := first.setdefault(sample.hash, sample)).label != sample.label:
             yield Problem(sample.file, f"is the same image as {twin.file}, in another class; remove the wrong one")
-
-
-def _decode(root: Path, file: str) -> str | Problem:
-    try:
-        data = read_bytes(root / file)
-        decode_image(data, file)
-    except FileError as error:
-        return error.problem(file)
-    return content_hash(data)
 
 
 def _check_folders(top: Folder, root: Path) -> Iterator[Problem]:

@@ -13,7 +13,9 @@ from retailkit.data.products import HEADER
 from retailkit.data.project import Project
 from retailkit.data.writer import DatasetWriter
 from retailkit.errors import FileError, Problem
+from retailkit.pipeline.demo_capture import capture_demo
 from retailkit.pipeline.demo_products import PRODUCTS, draw_front, photograph
+from retailkit.split import split_dataset
 from retailkit.synth import preview, synthesise_dataset
 
 _PHOTOS = 8
@@ -41,7 +43,14 @@ def run_demo(folder: StrPath = "retailkit-demo", *, say: Callable[[str], None] =
     seed = project.settings.seed
     made = synthesise_dataset(root / "source", root / "synth", seed=seed, classes=project.classes())
     sheet, _ = preview(root / "source", root / "synth", seed=seed)
-    return DemoResult(root, {"every level": sheet}, made.problems)
+
+    say("Capturing from three generated cameras")
+    crops, problems = capture_demo(project)
+
+    say("Grading and splitting the crops")
+    split = split_dataset(root / "target", root / "splits", seed=seed)
+    pictures = {"every level": sheet, **({"captured crops": crops} if crops else {}), "the split": split.report}
+    return DemoResult(root, pictures, (*made.problems, *problems, *split.problems))
 
 
 def _require_free(root: Path) -> None:

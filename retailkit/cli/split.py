@@ -1,0 +1,81 @@
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from retailkit.cli.grade import CropsArgument, ThirdsOption
+from retailkit.cli.terminal import Command, DebugOption, JsonOption, WorkersOption, count, in_project
+
+
+class Protocol(StrEnum):
+    takes = "takes"
+    paper = "paper"
+
+
+class Layout(StrEnum):
+    plain = "plain"
+    retail71 = "retail71"
+
+
+def split(
+    folder: CropsArgument = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="OUT", help="Gets train, val and test. [default: splits/]")
+    ] = None,
+    train: Annotated[int | None, typer.Option(min=0, metavar="N", help="Per class. [default: 620]")] = None,
+    val: Annotated[int | None, typer.Option(min=0, metavar="N", help="Per class. [default: 30]")] = None,
+    test: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Per class and difficulty. [default: 50]")
+    ] = None,
+    thirds: ThirdsOption = False,
+    protocol: Annotated[
+        Protocol | None, typer.Option(help="`paper` draws at random, and leaks. [default: takes]")
+    ] = None,
+    layout: Annotated[Layout | None, typer.Option(help="[default: plain]")] = None,
+    mix: Annotated[
+        list[str] | None, typer.Option(metavar="O+E+MP", help="For retail71; may be repeated. [default: O]")
+    ] = None,
+    source: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For retail71: clean photos. [default: source/]")
+    ] = None,
+    synth: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For retail71: the levels. [default: synth/]")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="[default: the project's, or 0]")] = None,
+    workers: WorkersOption = None,
+    as_json: JsonOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """Make training, validation and test sets that do not leak.
+
+    A small class is split in proportion. Running it again adds new crops, and moves none.
+    """
+    with Command(as_json, debug) as command:
+        from retailkit.data import Project
+        from retailkit.split import split_dataset
+
+        project = Project.find()
+        result = split_dataset(
+            in_project(folder, project, "target", "a folder to split"),
+            in_project(out, project, "splits", "an output folder with -o"),
+            train=train,
+            val=val,
+            test=test,
+            thirds=thirds,
+            protocol=protocol.value if protocol else None,
+            layout=layout.value if layout else None,
+            mixes=mix or (),
+            source=source or (project.root / "source" if project else None),
+            synth=synth or (project.root / "synth" if project else None),
+            seed=seed if seed is not None else project.settings.seed if project else 0,
+            workers=workers,
+            progress=command.progress,
+        )
+        lines = [*(f"Removed {image}" for image in result.removed), *(f"Warning: {text}" for text in result.warnings)]
+        parts = ", ".join(f"{number:,} {part}" for part, number in result.counts.items())
+        command.finish(
+            result,
+            [*lines, f"{count(len(result.classes), 'class')}: {parts}.", f"See {result.report}"],
+            result.problems,
+        )

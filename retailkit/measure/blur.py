@@ -1,0 +1,161 @@
+"""Estimates the length of an image's motion blur.
+
+A smear of length L removes detail finer than L along its own direction, and much less across it. So the curvature of
+the picture is measured in twelve directions at four scales, less what noise alone would give, and the length is read
+from how it falls off in the worst direction. Only ratios count, so contrast and the amount of print do not.
+"""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from retailkit.data.images import Pixels
+from retailkit.data.opencv import cv2
+
+REFERENCE_PX = 348
+"""Blur is stated as if the image's longer side were this long."""
+
+_WORK_PX, _TILE_PX, _SCALES = 174, 16, 4
+_ANGLES = np.arange(12) * math.pi / 12
+_STEERING = np.stack([np.cos(_ANGLES) ** 2, np.sin(2 * _ANGLES), np.sin(_ANGLES) ** 2], axis=1)
+_PAIRS = np.einsum("ai,aj->aij", _STEERING, _STEERING).reshape(len(_ANGLES), 9).astype(np.float32)
+_SECOND_DIFFERENCE = np.array([1, -2, 1], np.float32)
+_LAGS = np.arange(2, 19)
+_UPPER = np.triu_indices(10)
+_LEAST_CURVATURE = 5.0
+_UNSEEN_PX = 4.0
+OFFSET_PX = 4.0
+
+# log(length + OFFSET_PX) is this weighted sum of `blur_terms`. `python -m tools.fit_blur` prints it.
+# fmt: off
+_CALIBRATION = np.array([
+    1.382, 0.433, -0.388, 0.852, 0.135, 0.092, 0.694, 0.266, 0.247, -0.131, 0.64, -0.019, 0.52, 0.044, -0.047,
+    -0.16, 0.427, 0.6, -0.717, 0.585, -0.355, 0.253, 0.019, 0.434, 0.347, 1.283, -0.229, 0.231, -0.463, -0.284,
+    0.311, 0.224, 0.219, -0.35, -0.043, -0.7, 1.514, -0.536, -0.714, 0.257, -0.734, 1.484, -0.419, -0.65, 0.564,
+    1.4, -0.437, -0.265, -0.009, -0.674, -0.268, 0.226, 1.083, 0.502, -0.466, -0.232, 0.369, 0.146, 0.178, -0.548,
+    0.001, 0.112, -0.594, -0.018, -0.225, 0.579, -0.086, -0.279, 0.017, -0.043, -0.29, 0.034, -0.08, -0.2, -0.316,
+    -0.074, 0.137, 0.468, 0.514, -0.576, 0.11,
+])
+# fmt: on
+
+
+def estimate_blur(image: Pixels) -> float:
+    """The length in pixels of the motion blur in the middle of an RGB image. Under 4/348 of its longer side, or where
+    it has no detail to tell by, this is 0. Defocus counts as blur too."""
+    return (relative_blur(image) or 0) * max(image.shape[:2]) / REFERENCE_PX
+
+
+def relative_blur(image: Pixels) -> float | None:
+    """The length at `REFERENCE_PX`, or None for an image with no detail."""
+    terms = blur_terms(image)
+    if terms is None:
+        return None
+    length = math.exp(min(float(terms @ _CALIBRATION), 5)) - OFFSET_PX
+    return length if length >= _UNSEEN_PX else 0
+
+
+def blur_terms(image: Pixels) -> Pixels | None:
+    grey, zoom = _working_copy(image)
+    noise, power = _noise_variance(grey), _curvature(grey)
+    floor = noise * _noise_gain()
+    power = np.maximum(power - floor, 0.1 * floor + 0.02)
+    weights = _centre_weights(grey.shape[0] // _TILE_PX, grey.shape[1] // _TILE_PX)
+    # Pooled by power, the strongest edges decide; by its fourth root, most of the area does, and a sharp background
+    # less.
+    strong, broad = 0.5 * np.log(power @ weights), 2 * np.log(np.sqrt(np.sqrt(power)) @ weights)
+    if strong[2].max() < math.log(_LEAST_CURVATURE + 2 * math.sqrt(floor[2].max())):
+        return None
+    along = int((strong[0] + strong[1] + 0.5 * (strong[2] - strong[3]) + broad[1]).argmin())
+    across = (along + len(_ANGLES) // 2) % len(_ANGLES)
+    # The sharpest tile, wherever it lies, speaks for a plain pack, which has nothing but its outline.
+    peak = 0.5 * np.log(power[:, along].max(axis=1))
+    falls = [
+        np.diff(pooled) for pooled in (strong[:, along], broad[:, along], peak, strong[:, across], broad[:, across])
+    ]
+    unevenness = (
+        strong[1, across] - strong[1, along],
+        broad[1, across] - broad[1, along],
+        strong[2, along] - broad[2, along],
+    )
+    drowned = math.log1p(float(floor[0].mean()) / math.exp(2 * strong[0, along]))
+    main = np.array(
+        [
+            *falls[0],
+            falls[1][0] + falls[1][1],
+            falls[2][0] + falls[2][1],
+            *unevenness[::2],
+            drowned,
+            falls[3][0],
+            math.log(max(zoom, 1)),
+        ]
+    )
+    linear = [1, *np.concatenate(falls), *unevenness, drowned, math.log(max(zoom, 1))]
+    return np.concatenate([linear, _echo(grey, _ANGLES[along]), np.outer(main, main)[_UPPER]])
+
+
+def _echo(grey: Pixels, angle: float) -> list[float]:
+    """A smear gives each edge an opposite twin, one length away. How strong the best such echo is, and how far."""
+    half = cv2.pyrDown(grey)
+    across, down = math.cos(angle), math.sin(angle)
+    parts = (cv2.Sobel(half, -1, 2 - order, order, borderType=cv2.BORDER_REPLICATE) for order in range(3))
+    curved = sum(weight * part for weight, part in zip((across**2, 2 * across * down, down**2), parts, strict=True))
+    evened = np.tanh(curved / (2 * np.abs(curved).mean() + 1e-3)) * np.sqrt(_centre_weights(*half.shape)).reshape(
+        half.shape
+    )
+    spectrum = cv2.dft(cv2.copyMakeBorder(evened, 0, 100 - half.shape[0], 0, 100 - half.shape[1], cv2.BORDER_CONSTANT))
+    alike = cv2.idft(cv2.mulSpectrums(spectrum, spectrum, 0, conjB=True), flags=cv2.DFT_REAL_OUTPUT)
+    ways = angle + np.array([-0.25, -0.12, 0, 0.12, 0.25])[:, None]
+    rays = alike[np.rint(_LAGS * np.sin(ways)).astype(int), np.rint(_LAGS * np.cos(ways)).astype(int)]
+    dips = -rays.min(axis=0) / (alike[0, 0] + 1e-9)
+    return [float(dips[start:end].max()) for start, end in ((0, 1), (1, 3), (3, 5), (5, 9), (9, 17))]
+
+
+def _working_copy(image: Pixels) -> tuple[Pixels, float]:
+    """Grey, `_WORK_PX` long, and cut to whole tiles; and by how much it was enlarged."""
+    zoom = _WORK_PX / max(image.shape[:2])
+    size = [max(2 * _TILE_PX, round(side * zoom)) for side in image.shape[1::-1]]
+    grey = cv2.resize(
+        cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
+    )
+    (left, spare_x), (top, spare_y) = ((side % _TILE_PX // 2, side % _TILE_PX) for side in size)
+    return grey[top : top + size[1] - spare_y, left : left + size[0] - spare_x].astype(np.float32), zoom
+
+
+def _curvature(grey: Pixels) -> Pixels:
+    """The mean square of the second derivative, by scale, direction and tile."""
+    tiles, powers = (grey.shape[1] // _TILE_PX, grey.shape[0] // _TILE_PX), []
+    for _ in range(_SCALES):
+        parts = [cv2.Sobel(grey, -1, 2 - down, down, borderType=cv2.BORDER_REPLICATE) for down in range(3)]
+        means = {
+            (i, j): cv2.resize(parts[i] * parts[j], tiles, interpolation=cv2.INTER_AREA)
+            for i in range(3)
+            for j in range(i + 1)
+        }
+        powers.append(_PAIRS @ np.array([means[max(i, j), min(i, j)].ravel() for i in range(3) for j in range(3)]))
+        grey = cv2.pyrDown(grey)
+    return np.array(powers)
+
+
+def _noise_variance(grey: Pixels) -> float:
+    """Immerkær's filter, in the quieter tiles. Those that are clipped flat have none, and would hide the rest."""
+    rough = cv2.sepFilter2D(grey, -1, _SECOND_DIFFERENCE, _SECOND_DIFFERENCE)
+    tiles = cv2.resize(
+        rough * rough, (grey.shape[1] // _TILE_PX, grey.shape[0] // _TILE_PX), interpolation=cv2.INTER_AREA
+    )
+    ordered = np.sort(tiles[tiles > 0.5])
+    return float(ordered[len(ordered) // 4]) / 32 if len(ordered) > tiles.size / 2 else 0
+
+
+@cache
+def _noise_gain() -> Pixels:
+    """The curvature of white noise of variance 1."""
+    return _curvature(np.random.RandomState(0).standard_normal((384, 384)).astype(np.float32)).mean(
+        axis=2, keepdims=True
+    )
+
+
+@cache
+def _centre_weights(rows: int, columns: int) -> Pixels:
+    weights = np.outer(np.hanning(rows + 2)[1:-1], np.hanning(columns + 2)[1:-1]).ravel()
+    return (weights / weights.sum()).astype(np.float32)

@@ -1,0 +1,135 @@
+"""Near-duplicates: one view, shifted a little, recompressed or blurred.
+
+Each image is a small thumbnail. A k-d tree over their coarsest shapes proposes pairs, and a pair is confirmed where
+some filter of a few pixels, which is any mix of shift and blur, turns one thumbnail into the other.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from retailkit.data.images import Pixels
+from retailkit.data.opencv import cv2, single_threaded
+
+SIDE = 28
+_REACH = 3  # thumbnail pixels that a filter spans each way: 11% of the side
+_SHIFTS = (-1.0, 0.0, 1.0)  # each thumbnail is in the tree at these shifts, each way
+_NEIGHBOURS, _TRIED, _CHECKS, _TREES = 32, 5, 128, 2
+_NEAR = 0.35
+_ALIKE = 0.93
+_UNEXPLAINED = 0.022
+_KD_TREE = 1
+
+
+def thumbnail(image: Pixels) -> Pixels:
+    while min(image.shape[:2]) >= 6 * SIDE:
+        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
+    small = cv2.GaussianBlur(cv2.resize(image, (3 * SIDE, 3 * SIDE)), (0, 0), 1.2)
+    return cv2.resize(small, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+
+
+def same_view(first: Pixels, second: Pixels) -> bool:
+    """For two thumbnails."""
+    if likeness(first, second) < _ALIKE:
+        return False
+    sharper, softer = sorted((first, second), key=lambda small: -_sharpness(small))
+    if (left := unexplained(sharper, softer)) < _UNEXPLAINED or left > 3 * _UNEXPLAINED:
+        return left < _UNEXPLAINED
+    # A camera blurs light, not pixel values.
+    return unexplained(np.square(sharper / np.float32(16)), np.square(softer / np.float32(16))) < _UNEXPLAINED
+
+
+def likeness(first: Pixels, second: Pixels) -> float:
+    """The best correlation of their softened colours at any small shift: a quick way to rule most pairs out."""
+    a, b = (cv2.GaussianBlur(small, (0, 0), 1.5) for small in (first, second))
+    return float(cv2.matchTemplate(a[1:-1, 1:-1], b[_REACH:-_REACH, _REACH:-_REACH], cv2.TM_CCOEFF_NORMED).max())
+
+
+def unexplained(original: Pixels, copy: Pixels) -> float:
+    """The share of one thumbnail's variance that no filtering or slight zoom of another accounts for."""
+    row, inner = 2 * _REACH + 1, SIDE - 2 * _REACH
+    planes, wanted = (
+        np.ascontiguousarray(small.transpose(2, 0, 1), np.float32)
+        for small in (original, copy[_REACH:-_REACH, _REACH:-_REACH])
+    )
+    terms = np.empty((row**2 + 18, 3, inner, inner), np.float32)
+    shifted = terms[: row**2].reshape(row, row, 3, inner, inner)
+    shifted[:] = sliding_window_view(planes - planes.mean(), (inner, inner), axis=(1, 2)).transpose(1, 2, 0, 3, 4)
+    # A filter that changes evenly from one side to the other is a zoom or a turn.
+    near, ramp = (
+        shifted[_REACH - 1 : _REACH + 2, _REACH - 1 : _REACH + 2].reshape(9, 3, inner, inner),
+        np.linspace(-1, 1, inner, dtype=np.float32),
+    )
+    terms[row**2 : -9], terms[-9:] = near * ramp, near * ramp[:, None]
+    terms -= terms.mean(axis=(2, 3), keepdims=True)
+    matrix, goal = terms.reshape(len(terms), -1), (wanted - wanted.mean(axis=(1, 2), keepdims=True)).ravel()
+    weights = np.linalg.solve(matrix @ matrix.T + 100 * np.eye(len(matrix), dtype=np.float32), matrix @ goal)
+    return float(np.square(goal - weights @ matrix).sum() / (goal @ goal)) if goal.any() else 1
+
+
+class DuplicateSearch:
+    """Searches among thumbnails, which are known by their place in the array. It remembers the pairs that it has
+    tried."""
+
+    def __init__(self, thumbnails: Pixels) -> None:
+        self._thumbnails = thumbnails
+        self._tried: dict[tuple[int, int], bool] = {}
+
+    def pairs(
+        self, queries: Sequence[int], among: Sequence[int], skip: Callable[[int, int], bool]
+    ) -> Iterator[tuple[int, int]]:
+        """(query, other) for near-duplicates, in n log n time. Only a query's nearest few are tried, less those to
+        `skip`."""
+        if not queries or not among:
+            return
+        with single_threaded():
+            cv2.setRNGSeed(0)
+            shapes = self._shapes(among, _SHIFTS)  # the index does not keep its own copy
+            index = cv2.flann.Index(shapes, {"algorithm": _KD_TREE, "trees": _TREES})
+            found, distances = index.knnSearch(
+                self._shapes(queries, (0,)), min(_NEIGHBOURS, len(shapes)), params={"checks": _CHECKS}
+            )
+            for query, rows, near in zip(queries, found // len(_SHIFTS) ** 2, distances < _NEAR**2, strict=True):
+                for other in [among[row] for row in dict.fromkeys(rows[near].tolist()) if among[row] != query][:_TRIED]:
+                    if not skip(query, other) and self._same_view(min(query, other), max(query, other)):
+                        yield query, other
+
+    def _same_view(self, first: int, second: int) -> bool:
+        if (first, second) not in self._tried:
+            self._tried[first, second] = same_view(self._thumbnails[first], self._thumbnails[second])
+        return self._tried[first, second]
+
+    def _shapes(self, places: Sequence[int], shifts: tuple[float, ...]) -> Pixels:
+        """For each thumbnail at each shift, a unit vector of its lowest frequencies of brightness and colour."""
+        basis = _basis(shifts)
+        shapes = np.empty((len(places), basis.shape[1]), np.float32)
+        for start in range(0, len(places), 1024):
+            chunk = self._thumbnails[places[start : start + 1024]]
+            np.matmul(chunk.reshape(len(chunk), -1).astype(np.float32), basis, out=shapes[start : start + 1024])
+        shapes = shapes.reshape(len(places) * len(shifts) ** 2, -1)
+        shapes /= np.sqrt(np.einsum("ij,ij->i", shapes, shapes))[:, None] + 1
+        return shapes
+
+
+def _sharpness(small: Pixels) -> float:
+    inner = small[_REACH:-_REACH, _REACH:-_REACH].astype(np.float32)
+    return float(cv2.Laplacian(inner, -1).var() / (inner.var() + 1))
+
+
+@cache
+def _basis(shifts: tuple[float, ...]) -> Pixels:
+    """Cosines that fade out towards the border, where a shifted copy has other content."""
+    columns = []
+    for down, across in itertools.product(shifts, repeat=2):
+        y, x = (((np.arange(SIDE) + 0.5 - shift) / SIDE - 0.5) * 1.1 + 0.5 for shift in (down, across))
+        window = np.outer(*(np.sqrt(np.sin(np.pi * at.clip(0, 1)).clip(0)) for at in (y, x)))
+        for colour, count in ((1, 1, 1), 6), ((1.5, -1.5, 0), 3), ((0.8, 0.8, -1.6), 3):
+            for u, v in itertools.product(range(count), repeat=2):
+                if 0 < u + v <= count:
+                    wave = np.outer(np.cos(np.pi * u * y), np.cos(np.pi * v * x))
+                    wave = window * (wave - (wave * window).sum() / window.sum()) * (0.6 if u * v == 0 else 1)
+                    columns.append((wave[..., None] * colour).ravel())
+    return np.array(columns, np.float32).T

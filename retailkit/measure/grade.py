@@ -1,0 +1,152 @@
+"""Names each crop's difficulty from its blur."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from retailkit.data.dataset import open_images
+from retailkit.data.files import StrPath
+from retailkit.data.images import Pixels
+from retailkit.data.parallel import Progress
+from retailkit.errors import Problem, RetailkitError
+from retailkit.measure.blur import REFERENCE_PX
+from retailkit.measure.decisions import DIFFICULTIES, Decisions, Difficulty
+from retailkit.measure.survey import Survey, survey
+
+THRESHOLDS = (6.0, 22.0)
+"""Where medium and hard begin, at `REFERENCE_PX`: in the gaps between up to 4 px, 8 to 18, and 26 or more."""
+
+_LEAST_IN_GROUP = 12
+_SPEED_WEIGHT = 0.35
+_LEAST_DECISIONS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Grade:
+    """`blur_px` is in the image's own pixels, and `blur_348` as if its longer side were 348. `label` and `difficulty`
+    follow any review; `reviewed` says that a person gave the difficulty."""
+
+    file: str
+    label: str | None
+    blur_px: float
+    blur_348: float
+    difficulty: Difficulty
+    reviewed: bool
+    rejected: bool
+
+
+@dataclass(frozen=True)
+class GradeResult:
+    """`counts` leave rejected images out."""
+
+    images: tuple[Grade, ...]
+    counts: dict[str, int]
+    thresholds: tuple[float, float]
+    notes: tuple[str, ...]
+    problems: tuple[Problem, ...]
+
+
+def grade_dataset(
+    folder: StrPath, *, thirds: bool = False, workers: int | None = None, progress: Progress | None = None
+) -> GradeResult:
+    """Grade every image. `thirds` makes a third of each product's images easy, medium and hard, however sharp they
+    are."""
+    dataset = open_images(folder)
+    measured, decisions = survey(dataset, workers=workers, progress=progress), Decisions(dataset.root)
+    grades = grade(measured, decisions, thirds)
+    counted = Counter(item.difficulty for item in grades if not item.rejected)
+    counts: dict[str, int] = {name: counted[name] for name in DIFFICULTIES}
+    return GradeResult(
+        tuple(grades), counts, decisions.thresholds() or THRESHOLDS, notes(grades), tuple(measured.problems)
+    )
+
+
+def grade(measured: Survey, decisions: Decisions, thirds: bool = False) -> list[Grade]:
+    blurs, decided = _with_context(measured), [decisions.of(sample.hash) for sample in measured.samples]
+    labels = [said.get("label", sample.label) for sample, said in zip(measured.samples, decided, strict=True)]
+    levels = np.searchsorted(decisions.thresholds() or THRESHOLDS, blurs, side="right")
+    for members in _groups(labels) if thirds else ():
+        levels[members[np.argsort(blurs[members], kind="stable")]] = np.arange(len(members)) * 3 // len(members)
+    rows = zip(
+        measured.samples, labels, blurs.tolist(), measured.sides_px.tolist(), levels.tolist(), decided, strict=True
+    )
+    return [
+        Grade(
+            sample.file,
+            label,
+            round(blur * side_px / REFERENCE_PX, 1),
+            blur,
+            said.get("difficulty", DIFFICULTIES[level]),
+            "difficulty" in said,
+            said.get("rejected", False),
+        )
+        for sample, label, blur, side_px, level, said in rows
+    ]
+
+
+def notes(grades: Sequence[Grade]) -> tuple[str, ...]:
+    present = {item.difficulty for item in grades if not item.rejected}
+    if "hard" in present or not present:
+        return ()
+    absent = "hard" if "medium" in present else "medium or hard"
+    return (
+        f"no image is {absent}: the footage is too sharp. Shake the product faster or in less light, or use --thirds",
+    )
+
+
+def recalibrated(grades: Iterable[Grade]) -> tuple[float, float]:
+    """The thresholds that agree with most reviewed difficulties; of those, the nearest to the default."""
+    reviewed = [item for item in grades if item.reviewed and not item.rejected]
+    if len(reviewed) < _LEAST_DECISIONS:
+        raise RetailkitError(
+            f"recalibrating needs {_LEAST_DECISIONS} reviewed difficulties, and there are {len(reviewed)}"
+        )
+    blurs, levels = np.array([(item.blur_348, DIFFICULTIES.index(item.difficulty)) for item in reviewed]).T
+    best: list[float] = []
+    for level, default in enumerate(THRESHOLDS, 1):
+        tried = np.arange(best[-1] + 0.25 if best else 0.25, 100 + level, 0.25)
+        too_high = np.searchsorted(np.sort(blurs[levels >= level]), tried)
+        too_low = (levels < level).sum() - np.searchsorted(np.sort(blurs[levels < level]), tried)
+        best.append(float(tried[np.lexsort((np.abs(tried - default), too_high + too_low))[0]]))
+    return best[0], best[1]
+
+
+def _with_context(measured: Survey) -> Pixels:
+    """Each image's own estimate, improved by what the others show."""
+    blurs, samples = measured.blurs.astype(float), measured.samples
+    # A product's sharpest crops show how soft its print and the focus are, unless they are blurred themselves.
+    for members in _groups(sample.label for sample in samples):
+        seen = blurs[members][~np.isnan(blurs[members])]
+        if len(seen) >= _LEAST_IN_GROUP and (softness := np.percentile(seen, 10)) < THRESHOLDS[0]:
+            blurs[members] = np.sqrt(np.maximum(blurs[members] ** 2 - softness**2, 0))
+    # Within one camera's take, blur is speed times an exposure, which can be fitted where the two agree.
+    stated = (sample.fields.get("speed") for sample in samples)
+    speeds = (
+        np.array([speed if isinstance(speed, int | float) else np.nan for speed in stated])
+        * REFERENCE_PX
+        / measured.sides_px
+    )
+    for members in _groups(f"{sample.fields.get('take')} {sample.fields.get('camera')}" for sample in samples):
+        own, speed = blurs[members], speeds[members]
+        moving = (speed > 0) & (own > 0)
+        if (
+            moving.sum() >= _LEAST_IN_GROUP
+            and own[moving].std() * speed[moving].std() > 0
+            and np.corrcoef(own[moving], speed[moving])[0, 1] > 0.6
+        ):
+            expected = speed * np.median(own[moving] / speed[moving])
+            # A turn blurs without moving the box, and a box can jump, so the speed only refines an estimate near it.
+            agree = moving & (expected < 2 * own) & (own < 2 * expected)
+            blurs[members] = np.where(
+                np.isnan(own), expected, np.where(agree, own + _SPEED_WEIGHT * (expected - own), own)
+            )
+    return np.nan_to_num(blurs).round(2)
+
+
+def _groups(keys: Iterable[Hashable]) -> list[Pixels]:
+    members = defaultdict(list)
+    for index, key in enumerate(keys):
+        members[key].append(index)
+    return [np.array(indices) for indices in members.values()]

@@ -1,0 +1,155 @@
+"""Serves the review page, on loopback and to itself alone."""
+
+import json
+import re
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import TCPServer
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from retailkit.data.dataset import open_images
+from retailkit.data.files import StrPath
+from retailkit.data.parallel import Progress
+from retailkit.data.shipped import shipped
+from retailkit.data.writer import beside
+from retailkit.errors import FileError, RetailkitError
+from retailkit.measure.survey import survey
+from retailkit.review.session import Session
+
+_FILES = {
+    "/": ("review.html", "text/html"),
+    "/review.js": ("review.js", "text/javascript"),
+    "/review.css": ("review.css", "text/css"),
+    "/page.css": ("page.css", "text/css"),
+}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+_MOST_BYTES = 10_000
+
+
+class ReviewServer:
+    """Grades a dataset, and serves its page at `url` inside a `with` block. `problems` are the unreadable images."""
+
+    def __init__(
+        self, folder: StrPath, *, port: int = 0, workers: int | None = None, progress: Progress | None = None
+    ) -> None:
+        self._dataset, self._port = open_images(folder), port
+        self._measured = survey(self._dataset, workers=workers, progress=progress)
+        self.problems, self.url = tuple(self._measured.problems), ""
+
+    def __enter__(self) -> Self:
+        lock = beside(self._dataset.root, "review.lock")
+        self._lock = FileLock(lock.with_name(f".{lock.name}"), thread_local=False)
+        try:
+            self._lock.acquire(timeout=0)
+        except Timeout:
+            raise FileError(self._dataset.root, "is already being reviewed; use that page, or stop it first") from None
+        try:
+            self._server = _Server(self._port, Session(self._dataset, self._measured))
+        except BaseException:
+            self._lock.release()
+            raise
+        self.url = f"http://127.0.0.1:{self._server.server_address[1]}/"
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+        with self._server.turn:
+            self._lock.release()
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 64
+
+    def __init__(self, port: int, session: Session) -> None:
+        self.session, self.turn = session, threading.Lock()
+        try:
+            super().__init__(("127.0.0.1", port), _Handler)
+        except OSError as error:
+            raise RetailkitError(f"port {port} cannot be used: {error.strerror}; choose another --port") from error
+
+    def server_bind(self) -> None:
+        TCPServer.server_bind(self)  # HTTPServer's own would also look the host's name up
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+    timeout = 30
+
+    def do_GET(self) -> None:
+        path = self.path.partition("?")[0]
+        if self._refused():
+            return
+        if path in _FILES:
+            name, kind = _FILES[path]
+            self._send(200, (shipped("assets") / "pages" / name).read_bytes(), f"{kind}; charset=utf-8")
+        elif match := re.fullmatch(r"/image/([0-9]{1,9})", path):
+            try:
+                self._send(200, self.server.session.image(int(match[1])), "image/jpeg")
+            except (IndexError, FileError):
+                self._answer(404, {"error": "no such image"})
+        else:
+            self._answer(404, {"error": "no such page"})
+
+    def do_POST(self) -> None:
+        session = self.server.session
+        routes: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
+            "/api/summary": lambda _: session.summary(),
+            "/api/order": lambda request: session.order(request["label"], request["shelf"]),
+            "/api/crops": lambda request: session.crops(request["ids"]),
+            "/api/decide": session.decide,
+            "/api/undo": lambda _: session.undo(),
+            "/api/recalibrate": lambda _: session.recalibrate(),
+        }
+        if self._refused():
+            return
+        try:
+            length = int(self.headers.get("Content-Length", 0))
+            # Another site's form cannot send this type, and its scripts would have to ask first.
+            if self.headers.get_content_type() != "application/json" or not 0 < length <= _MOST_BYTES:
+                raise ValueError("expected a short JSON object")
+            request = dict(json.loads(self.rfile.read(length)))
+            with self.server.turn:
+                answer = routes[self.path](request)
+        except (ValueError, LookupError, TypeError, RetailkitError) as error:
+            self._answer(400, {"error": str(error)})
+        except OSError as error:
+            self._answer(500, {"error": f"the decision could not be saved: {error.strerror}"})
+        else:
+            self._answer(200, answer)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+    def _refused(self) -> bool:
+        """The Host shows a foreign name pointed at loopback; the other two headers show a request from another site."""
+        host = self.headers.get("Host", "")
+        ours = re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", host) and self.headers.get("Origin") in (
+            None,
+            f"http://{host}",
+        )
+        if ours and self.headers.get("Sec-Fetch-Site") in (None, "none", "same-origin"):
+            return False
+        self._answer(403, {"error": "this page answers only itself; type its address into the browser"})
+        return True
+
+    def _answer(self, status: int, content: dict[str, Any]) -> None:
+        self._send(status, json.dumps(content).encode(), "application/json")
+
+    def _send(self, status: int, body: bytes, kind: str) -> None:
+        with suppress(ConnectionError):  # the page has moved on
+            self.send_response(status)
+            for name, value in {**_HEADERS, "Content-Type": kind, "Content-Length": str(len(body))}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)

@@ -1,0 +1,145 @@
+"""Decides the whole split, on top of what earlier runs decided. It touches no file."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from retailkit.data.files import content_hash
+from retailkit.measure.duplicates import DuplicateSearch
+from retailkit.measure.grade import Grade
+from retailkit.measure.groups import connect, take_of, ties
+from retailkit.measure.survey import Survey
+from retailkit.split.leaks import near_duplicates_across
+from retailkit.split.quotas import Asked, Quota, class_quota
+from retailkit.split.sides import assign_class, follow_earlier
+from retailkit.split.state import Entry, Side, State
+
+GONE, REJECTED = "withdrawn, deleted or unreadable", "rejected in review"
+_REFILLS = 3
+
+
+@dataclass
+class Assignment:
+    """`present` maps an image's place in the survey to its entry."""
+
+    present: dict[int, Entry]
+    search: DuplicateSearch
+    quotas: dict[str, Quota] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def assign(state: State, measured: Survey, grades: Sequence[Grade], asked: Asked, seed: int) -> Assignment:
+    """Bring `state` up to date. Nothing in it changes side."""
+    result = Assignment(_catch_up(state, measured, grades), DuplicateSearch(measured.thumbnails))
+    careful = state.protocol != "paper"
+    by_class: dict[str, list[list[Entry]]] = defaultdict(list)
+    for group in _groups(state, result, measured) if careful else ([entry] for entry in state.entries):
+        follow_earlier(group)
+        for label in dict.fromkeys(entry.label for entry in group):
+            by_class[label].append(group)
+    sizes = Counter(entry.label for entry in state.entries if entry.removed not in (GONE, REJECTED))
+    for label in sorted(sizes):
+        quota = result.quotas[label] = class_quota(sizes[label], asked, state.quotas.get(label))
+        state.quotas[label] = list(quota)
+        result.warnings += assign_class(label, by_class[label], quota, seed)
+    _select(state, result, asked, seed, careful)
+    return result
+
+
+def _catch_up(state: State, measured: Survey, grades: Sequence[Grade]) -> dict[int, Entry]:
+    """Match images to entries, by name and content, else by content (renamed), else by name (edited)."""
+    labelled = [index for index, item in enumerate(grades) if item.label is not None]
+    present: dict[int, Entry] = {}
+    unmatched = {id(entry): entry for entry in state.entries}
+    for keys in ("file", "hash"), ("hash",), ("file",):
+        known = {tuple(getattr(entry, key) for key in keys): entry for entry in unmatched.values()}
+        for index in labelled if known else ():
+            if index not in present and (
+                old := known.pop(tuple(getattr(measured.samples[index], key) for key in keys), None)
+            ):
+                present[index] = unmatched.pop(id(old))
+    for old in unmatched.values():
+        old.removed = old.removed or GONE
+    for index in labelled:
+        sample, item = measured.samples[index], grades[index]
+        time = sample.fields.get("time")
+        if index not in present:
+            present[index] = Entry("", "", "", item.difficulty, [], time if isinstance(time, int | float) else None)
+            state.entries.append(present[index])
+        entry = present[index]
+        entry.file, entry.hash, entry.label = sample.file, sample.hash or "", str(item.label)
+        entry.ties = [tie for tie in dict.fromkeys([*entry.ties, *ties(sample)]) if tie != entry.hash]
+        if item.reviewed or not entry.used:
+            entry.difficulty = item.difficulty
+        if entry.removed in (None, GONE, REJECTED):
+            entry.removed = REJECTED if item.rejected else None
+    return dict(sorted(present.items()))
+
+
+def _groups(state: State, result: Assignment, measured: Survey) -> list[list[Entry]]:
+    """Near-duplicates join only images with no take. Fixed cameras repeat views, which would chain all takes into one;
+    between takes, the duplicate is left out instead."""
+    place = {id(entry): at for at, entry in enumerate(state.entries)}
+    loose = [index for index in result.present if take_of(measured.samples[index]) is None]
+    new = [index for index in loose if not result.present[index].side]
+
+    def pairs() -> Iterator[tuple[int, int]]:
+        first: dict[str, int] = {}
+        for at, entry in enumerate(state.entries):
+            yield from ((at, first.setdefault(tie, at)) for tie in (entry.hash, *entry.ties))
+        for query, other in result.search.pairs(new, loose, lambda *_: False):
+            yield place[id(result.present[query])], place[id(result.present[other])]
+
+    groups = defaultdict(list)
+    for entry, root in zip(state.entries, connect(len(state.entries), pairs()), strict=True):
+        groups[root].append(entry)
+    return list(groups.values())
+
+
+def _select(state: State, result: Assignment, asked: Asked, seed: int, careful: bool) -> None:
+    """Fill each quota from its side, leave out what leaks, and refill; it ends when the audit would find nothing."""
+    present = result.present
+    spare = [index for index, entry in present.items() if entry.side and not entry.used]
+    spare.sort(key=lambda index: content_hash(f"{seed} {present[index].hash}".encode()))
+    # A test image that is removed or changed leaves its place empty, unless a count is asked for: the set is frozen.
+    frozen = asked.test is None
+    taken = Counter(e.slot if frozen and e.slot else _slot(e) for e in state.entries if e.placed or (frozen and e.slot))
+    chosen: set[int] = set()
+    for turn in range(len(present) + _REFILLS + 1):
+        for index in spare if turn <= _REFILLS else ():
+            entry = present[index]
+            if (
+                index not in chosen
+                and not entry.removed
+                and taken[_slot(entry)] < result.quotas[entry.label].of(entry.part)
+            ):
+                chosen.add(index)
+                taken[_slot(entry)] += 1
+        members: dict[Side, list[int]] = defaultdict(list)
+        for index, entry in present.items():
+            # The first turn clears the spare training images too, so that refilling from them finds no more.
+            if (
+                entry.side
+                and not entry.removed
+                and (entry.used or index in chosen or (turn == 0 and entry.side == "train"))
+            ):
+                members[entry.side].append(index)
+        found = list(near_duplicates_across(result.search, members)) if careful else []
+        for lower, higher in found:
+            # What may have been trained on cannot be taken back, so then the held-out image goes.
+            out, stays = (higher, lower) if present[lower].used else (lower, higher)
+            if not present[out].removed and not present[stays].removed:
+                present[out].removed = f"leak: the same view as {present[stays].file}"
+                taken[_slot(present[out])] -= out in chosen
+        if not found and (
+            turn or len(members["train"]) == sum(present[i].used or i in chosen for i in members["train"])
+        ):
+            break
+    for index in chosen:
+        entry = present[index]
+        entry.used = not entry.removed
+        entry.slot = _slot(entry) if entry.used and entry.side == "test" else None
+
+
+def _slot(entry: Entry) -> str:
+    return f"{entry.part}/{entry.label}"

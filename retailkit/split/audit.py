@@ -1,0 +1,119 @@
+"""Looks for leaks in any split, whoever made it."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from retailkit.data.dataset import Dataset
+from retailkit.data.files import StrPath
+from retailkit.data.images import Pixels, read_image, shrink
+from retailkit.data.lists import LIST_SUFFIXES
+from retailkit.data.manifest import Sample
+from retailkit.data.parallel import Progress
+from retailkit.errors import FileError, Problem
+from retailkit.measure.duplicates import DuplicateSearch
+from retailkit.measure.groups import ties
+from retailkit.measure.survey import Survey, survey
+from retailkit.report.sheet import TILE_PX, Tile, contact_sheet, spread
+from retailkit.split.leaks import near_duplicates_across
+from retailkit.split.state import SIDES, Side
+
+_SIDE_NAMES: dict[Side, re.Pattern[str]] = {
+    "train": re.compile(r"retail71$|train(ing)?(?![a-z])"),
+    "val": re.compile(r"(val|valid|validation|dev)(?![a-z])"),
+    "test": re.compile(r"(test|testing)(?![a-z])"),
+}
+_PAIRS_SHOWN = 60
+
+
+@dataclass(frozen=True)
+class Leak:
+    """`other` is on the more protected side: test before val before train."""
+
+    file: str
+    other: str
+    cause: str
+
+    def problem(self) -> Problem:
+        return Problem(self.file, f"leaks: {self.cause} {self.other}")
+
+
+def audit_split(folder: StrPath, *, workers: int | None = None, progress: Progress | None = None) -> list[Leak]:
+    """The leaks between the sides of a folder: its subfolders, or `path label` lists, named train, val and test."""
+    dataset, sides = open_split(Path(folder))
+    if len({side for listed in sides.values() for side in listed}) < 2:
+        raise FileError(folder, "is not a split: it needs two of train, val and test, as folders or lists")
+    return find_leaks(survey(dataset, workers=workers, progress=progress, blur=False), sides)
+
+
+def open_split(root: Path) -> tuple[Dataset, dict[str, list[Side]]]:
+    """The dataset, and the sides of those of its files that have any. A list can put a file on several."""
+    dataset = Dataset.open(root)
+    sides: dict[str, list[Side]] = {}
+    for sample in dataset:
+        # The first such folder counts: Retail-71 has test/1 easy/validation, and both its halves are trained on.
+        if side := next(filter(None, map(_side, sample.file.split("/")[:-1][:2])), None):
+            sides[sample.file] = [side]
+    lists = [path for path in sorted(root.glob("*")) if path.suffix.lower() in LIST_SUFFIXES and _side(path.stem)]
+    if len({listed[0] for listed in sides.values()}) > 1 or len(lists) < 2:
+        return dataset, sides
+    known, sides = {sample.file: sample for sample in dataset}, defaultdict(list)
+    for path in lists:
+        listed = Dataset.open(path)
+        for sample in listed:
+            file = Path(os.path.relpath(listed.path(sample), root)).as_posix()
+            known.setdefault(file, Sample(file, sample.label))
+            sides[file] += filter(None, [_side(path.stem)])
+    return Dataset(root, tuple(known[file] for file in sorted(known)), dataset.classes), dict(sides)
+
+
+def find_leaks(measured: Survey, sides: dict[str, list[Side]]) -> list[Leak]:
+    """One leak for each image that has any."""
+    members: dict[Side, list[int]] = defaultdict(list)
+    for index, sample in enumerate(measured.samples):
+        for side in sides.get(sample.file, ()):
+            members[side].append(index)
+    leaks = dict(_tied(measured.samples, members))
+    rest = {side: [index for index in indices if index not in leaks] for side, indices in members.items()}
+    for index, other in near_duplicates_across(DuplicateSearch(measured.thumbnails), rest):
+        leaks[index] = other, "it is the same view as"
+    return [
+        Leak(measured.samples[index].file, measured.samples[other].file, cause)
+        for index, (other, cause) in sorted(leaks.items())
+    ]
+
+
+def leaks_sheet(root: Path, leaks: Sequence[Leak]) -> Pixels:
+    tiles = []
+    for leak in spread(leaks, _PAIRS_SHOWN):
+        with suppress(FileError):
+            tiles += [Tile(shrink(read_image(root / file), TILE_PX), file) for file in (leak.file, leak.other)]
+    return contact_sheet(tiles, 6, 220)
+
+
+def _side(name: str) -> Side | None:
+    return next((side for side, pattern in _SIDE_NAMES.items() if pattern.match(name.lower())), None)
+
+
+def _tied(samples: Sequence[Sample], members: dict[Side, list[int]]) -> Iterator[tuple[int, tuple[int, str]]]:
+    """A take that `split` cut by time is on both sides by design; it has warned of that."""
+    guarded: dict[str, int] = {}
+    for side in SIDES:
+        own: dict[str, int] = {}
+        for index in members.get(side, ()):
+            sample = samples[index]
+            for tie in ties(sample):
+                own.setdefault(tie, index)
+                if (other := guarded.get(tie)) is None:
+                    continue
+                if not tie.startswith("take "):
+                    same = sample.hash == samples[other].hash
+                    yield index, (other, "it is the same file as" if same else "it shares its original with")
+                    break
+                if not (sample.fields.get("cut") and samples[other].fields.get("cut")):
+                    yield index, (other, f"it is of the same {tie} as")
+        guarded = own | guarded

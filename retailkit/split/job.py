@@ -1,0 +1,174 @@
+"""Grades a dataset, splits it, and writes the result."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from retailkit.data.classes import merge_classes
+from retailkit.data.dataset import Dataset, open_images
+from retailkit.data.files import StrPath, folder_name
+from retailkit.data.manifest import Sample
+from retailkit.data.output import open_output
+from retailkit.data.parallel import Progress
+from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.measure.decisions import Decisions
+from retailkit.measure.grade import THRESHOLDS, Grade, grade, notes
+from retailkit.measure.survey import Survey, survey
+from retailkit.split import retail71
+from retailkit.split.assign import Assignment, assign
+from retailkit.split.layouts import Placed, within_class, write_part
+from retailkit.split.quotas import DEFAULT, FULL_CLASS, PARTS, Asked, shortfalls
+from retailkit.split.report import REPORT, draw_report
+from retailkit.split.state import Entry, State, read_state, write_state
+
+
+@dataclass(frozen=True)
+class SplitResult:
+    """`counts` and each row of `classes` are by part: "train", "val", "test/easy" and so on. `removed` lists the images
+    that left the split in this run, with the reason. A count that was asked for and not met is among the `problems`."""
+
+    folder: Path
+    counts: dict[str, int]
+    classes: dict[str, dict[str, int]]
+    removed: tuple[Problem, ...]
+    warnings: tuple[str, ...]
+    report: Path
+    problems: tuple[Problem, ...]
+
+
+def split_dataset(
+    folder: StrPath,
+    out: StrPath,
+    *,
+    train: int | None = None,
+    val: int | None = None,
+    test: int | None = None,
+    thirds: bool = False,
+    protocol: Literal["takes", "paper"] | None = None,
+    layout: Literal["plain", "retail71"] | None = None,
+    mixes: Sequence[str] = (),
+    source: StrPath | None = None,
+    synth: StrPath | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> SplitResult:
+    """Split a labelled dataset into `out`, or add its new images to the split that is there.
+
+    Counts are per class, and `test` is per difficulty. Counts, `protocol`, `layout` and `mixes` that are not given stay
+    as they were in `out`. The Retail-71 layout also needs the clean photos, `source`, and the folder of levels,
+    `synth`.
+    """
+    asked, root, dataset = Asked(train, val, test), Path(out), open_images(folder)
+    if min(count or 0 for count in asked) < 0:
+        raise RetailkitError("the counts must be 0 or more")
+    if protocol not in (None, "takes", "paper") or layout not in (None, "plain", "retail71"):
+        raise RetailkitError("the protocol is takes or paper, and the layout plain or retail71")
+    with open_output(root, "split", dataset.root, keep_outdated=True) as output:
+        state = _open_state(root, protocol, layout, mixes)
+        levels = retail71.open_levels(state.mixes, *(None if path is None else Path(path) for path in (source, synth)))
+        measured, decisions = survey(dataset, workers=workers, progress=progress), Decisions(dataset.root)
+        grades = grade(measured, decisions, thirds)
+        if not any(item.label for item in grades):
+            raise FileError(
+                folder, "has no labelled image that can be read; put each product's images in a folder of its own"
+            )
+        before = [entry for entry in state.entries if entry.placed]
+        result = assign(state, measured, grades, asked, seed)
+        write_state(root, state)  # first, so that an interrupted run is finished to the same plan
+
+        parts, problems = _parts(dataset, measured, grades, result), list(measured.problems)
+        classes = merge_classes(dataset.classes, sorted(state.quotas), *(level.classes for level in levels.values()))
+        keep, folders = (
+            {str(sample.hash) for sample in measured.samples},
+            {name: folder_name(name) for name in (*classes, *state.quotas)},
+        )
+        for part in ("val",) if state.layout == "retail71" else PARTS:
+            problems += write_part(root / part, parts[part], folders, keep, root)
+        if state.layout == "retail71":
+            held = [index for index, entry in result.present.items() if entry.placed and entry.side != "train"]
+            sources, barred = retail71.clear_sources(
+                levels, [measured.samples[i] for i in held], measured.thumbnails[held], workers
+            )
+            problems += [*barred, *retail71.write_layout(output, parts, sources, state.mixes, classes, keep)]
+
+        counted = Counter((entry.label, entry.part) for entry in state.entries if entry.placed)
+        table = {name: {part: counted[name, part] for part in PARTS} for name in classes if name in result.quotas}
+        warnings = [*_warnings(state, result, grades, asked, problems)]
+        shown = [*warnings, *map(str, problems)]
+        output.write(
+            REPORT, draw_report(dataset.root, table, parts, grades, decisions.thresholds() or THRESHOLDS, state, shown)
+        )
+    removed = tuple(Problem(entry.file, entry.removed) for entry in before if entry.removed)
+    counts = {part: len(parts[part]) for part in PARTS}
+    return SplitResult(root, counts, table, removed, tuple(warnings), root / REPORT, tuple(problems))
+
+
+def _open_state(root: Path, protocol: str | None, layout: str | None, mixes: Sequence[str]) -> State:
+    state = read_state(root)
+    if state is None:
+        if taken := [
+            name
+            for name in ("train", "val", "test", "retail71")
+            if (root / name).is_dir() and any((root / name).iterdir())
+        ]:
+            raise FileError(
+                root / taken[0], "holds files of which this split has no record; choose another output folder"
+            )
+        state = State(protocol or "takes", layout or "plain")
+    for what, given, fixed in ("protocol", protocol, state.protocol), ("layout", layout, state.layout):
+        if given not in (None, fixed):
+            raise FileError(root, f"is a split with the {what} {fixed}, and is frozen; choose another output folder")
+    if state.layout == "retail71":
+        state.mixes = sorted({*state.mixes, *map(retail71.digits, mixes)}) or ["0"]
+    elif mixes:
+        raise RetailkitError("--mix goes with --layout retail71")
+    return state
+
+
+def _parts(dataset: Dataset, measured: Survey, grades: Sequence[Grade], result: Assignment) -> dict[str, list[Placed]]:
+    parts: dict[str, list[Placed]] = {part: [] for part in PARTS}
+    for index, entry in result.present.items():
+        if entry.placed:
+            sample = measured.samples[index]
+            fields = {**sample.fields, "blur_px": grades[index].blur_px, "difficulty": entry.difficulty}
+            fields |= {"cut": True} if entry.cut else {}
+            placed = Sample(within_class(sample.file, sample.label), entry.label, sample.hash, fields)
+            parts[entry.part].append(Placed(placed, dataset.path(sample)))
+    return parts
+
+
+def _warnings(
+    state: State, result: Assignment, grades: Sequence[Grade], asked: Asked, problems: list[Problem]
+) -> Iterator[str]:
+    """Shortfalls against a count that was asked for go to `problems` instead."""
+    if state.protocol == "paper":
+        yield "drawn at random, as in the paper: frames of one take are on both sides, so test figures will flatter"
+    if unlabelled := sum(item.label is None and not item.rejected for item in grades):
+        yield f"{unlabelled:,} unlabelled images are left out; label them in `retailkit review`"
+    if leaking := sum(str(entry.removed).startswith("leak") for entry in state.entries):
+        yield f"{leaking:,} images are left out because they repeat a view on another side"
+    small = [quota for quota in result.quotas.values() if quota.test < DEFAULT.test]
+    if small and asked.test is None:
+        sizes = " to ".join(map(str, sorted({min(q.test for q in small), max(q.test for q in small)})))
+        yield (
+            f"{len(small)} of {len(result.quotas)} classes have a smaller split, with {sizes} to test for each "
+            f"difficulty. Below {FULL_CLASS} images, a class is split in the proportion "
+            f"{DEFAULT.train}:{DEFAULT.val}:3×{DEFAULT.test}. Test sets then stay that size until you give --test"
+        )
+    yield from notes(grades)
+    present = {item.difficulty for item in grades}
+    members: dict[str, list[Entry]] = {label: [] for label in result.quotas}
+    for entry in result.present.values():
+        members.get(entry.label, []).append(entry)
+    for label, entries in members.items():
+        if any(entry.cut for entry in entries) and not any(text.startswith(f"{label}: ") for text in result.warnings):
+            yield f"{label}: one of its takes is cut by time, and lies on several sides"
+        for part, text, given in shortfalls(entries, result.quotas[label], asked):
+            if given:
+                problems.append(Problem(label, text))
+            elif "/" not in part or part.partition("/")[2] in present:
+                yield f"{label}: {text}"
+    yield from result.warnings

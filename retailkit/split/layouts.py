@@ -1,0 +1,74 @@
+"""Where a split's images go, and putting them there."""
+
+import itertools
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from retailkit.data.files import file_hash, folder_name
+from retailkit.data.manifest import MANIFEST, Sample
+from retailkit.data.writer import DatasetWriter, beside, stage_link
+from retailkit.errors import Problem
+
+_STAGE = "split"
+
+
+class Placed(NamedTuple):
+    """An image to link. `sample.file` is where it lies within its class, and `original` where it is now."""
+
+    sample: Sample
+    original: Path
+
+
+def within_class(file: str, label: str | None) -> str:
+    """Its name, with whatever folders it has other than its class's. `easy/cola/a.jpg` becomes `easy/a.jpg`."""
+    *folders, name = file.split("/")
+    at = folders.index(label) if label in folders else len(folders) - 1
+    return "/".join([*folders[: max(at, 0)], *folders[at + 1 :], name])
+
+
+def write_part(
+    folder: Path, images: Sequence[Placed], class_folders: Mapping[str, str], keep: set[str], root: Path
+) -> Iterator[Problem]:
+    """Make the dataset at `folder` hold just these images. One that leaves and whose hash is not in `keep` may be the
+    last copy, so it goes to `<root>-removed`."""
+    if not images and not (folder / MANIFEST).exists():
+        return
+    wanted = dict(_named(images, class_folders))
+    with DatasetWriter(folder, _STAGE) as writer:
+        plain = all(folder_name(name) == own for name, own in class_folders.items())
+        writer.describe({}, class_folders.values() if plain else ())
+        leaving = [
+            old for old in writer.samples() if old.file not in wanted or wanted[old.file].sample.hash != old.hash
+        ]
+        last_copies = [old for old in leaving if old.hash not in keep and file_hash(folder / old.file) == old.hash]
+        if last_copies:
+            with DatasetWriter(beside(root, "removed"), _STAGE) as aside:
+                yield from (
+                    refused := aside.commit([stage_link(aside.root, old, folder / old.file) for old in last_copies])
+                )
+            leaving = [] if refused else leaving
+        for old in leaving:
+            edited_through_link = old.file in wanted and file_hash(folder / old.file) == wanted[old.file].sample.hash
+            if not edited_through_link and not writer.remove(old.file):
+                yield Problem(str(folder / old.file), "must leave the split, but was edited, so it stays; remove it")
+        new = (
+            image
+            for file, image in wanted.items()
+            if writer.line(file) != image.sample.to_line() or not (folder / file).exists()
+        )
+        while batch := list(itertools.islice(new, 500)):
+            yield from writer.commit([stage_link(folder, *image) for image in batch])
+
+
+def _named(images: Sequence[Placed], class_folders: Mapping[str, str]) -> Iterator[tuple[str, Placed]]:
+    """Files keep their names. Where two in a class share one, the later goes into a folder named by its hash."""
+    taken = set()
+    for sample, original in images:
+        folder = class_folders[str(sample.label)]
+        file = f"{folder}/{sample.file}"
+        while file.lower() in taken:
+            file = f"{posixpath.dirname(file)}/{str(sample.hash)[:8]}/{posixpath.basename(file)}"
+        taken.add(file.lower())
+        yield file, Placed(Sample(file, sample.label, sample.hash, sample.fields), original)

@@ -1,0 +1,108 @@
+"""The layout in which Retail-71 was published."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from retailkit.data.classes import class_list, name_key
+from retailkit.data.dataset import Dataset, open_images
+from retailkit.data.files import file_hash
+from retailkit.data.images import Pixels
+from retailkit.data.lists import CATEGORIES
+from retailkit.data.manifest import Sample
+from retailkit.data.output import Output
+from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.measure.decisions import DIFFICULTIES
+from retailkit.measure.duplicates import DuplicateSearch
+from retailkit.measure.groups import ties
+from retailkit.measure.survey import survey
+from retailkit.split.layouts import Placed, within_class, write_part
+
+_LEVELS = ("O", "E", "M", "MP", "H")
+_LISTS = {"train": "train_image_list.txt", "validation": "valid_image_list.txt"}
+
+
+def digits(mix: str) -> str:
+    """O+E+MP, or its digits in any order, as 013."""
+    names = list(mix) if re.fullmatch("[0-4]+", mix) else re.split(r"\s*[+,]\s*", mix.strip().upper())
+    if unknown := [name for name in names if name not in _LEVELS and name not in tuple("01234")]:
+        raise RetailkitError(
+            f"{unknown[0]!r} in the mix {mix!r} is not a level; join some of {', '.join(_LEVELS)} with +"
+        )
+    return "".join(sorted({str(_LEVELS.index(name)) if name in _LEVELS else name for name in names}))
+
+
+def open_levels(mixes: Sequence[str], source: Path | None, synth: Path | None) -> dict[str, Dataset]:
+    """The dataset of each digit that the mixes use."""
+    levels = {}
+    for digit in sorted(set("".join(mixes))):
+        level = _LEVELS[int(digit)]
+        if level == "O" and source is None:
+            raise RetailkitError("the Retail-71 layout holds the clean photos too; give their folder with --source")
+        if level != "O" and (synth is None or not (synth / level).is_dir()):
+            remedy = f"run `retailkit synth --level {level}`, and give its output folder with --synth"
+            raise FileError((synth or Path("synth")) / level, f"is needed for a mix, and is not there; {remedy}")
+        levels[digit] = open_images(synth / level if synth and level != "O" else source or "")
+    return levels
+
+
+def clear_sources(
+    levels: Mapping[str, Dataset], held_out: Sequence[Sample], thumbnails: Pixels, workers: int | None
+) -> tuple[dict[str, list[Placed]], list[Problem]]:
+    """Each level's labelled images, less those that are, or were made from, a held-out view."""
+    barred, problems, placed = {tie for sample in held_out for tie in ties(sample)}, [], {}
+    for digit, dataset in levels.items():
+        samples = list(dataset.samples)
+        if digit == "0":
+            measured = survey(dataset, workers=workers, blur=False)
+            samples, problems = measured.samples, list(measured.problems)
+            search, count = DuplicateSearch(np.concatenate([measured.thumbnails, thumbnails])), len(samples)
+            pairs = search.pairs(list(range(count)), list(range(count, count + len(thumbnails))), lambda *_: False)
+            barred |= {str(samples[index].hash) for index, _ in pairs}
+        placed[digit] = list[Placed]()
+        for sample in samples:
+            sample = Sample(sample.file, sample.label, sample.hash or file_hash(dataset.path(sample)), sample.fields)
+            if not barred.isdisjoint(ties(sample)):
+                problems.append(
+                    Problem(str(dataset.path(sample)), "shows a held-out view, so it is left out of train/")
+                )
+            elif sample.label is not None:
+                folder, name = posixpath.split(within_class(sample.file, sample.label))
+                name = posixpath.join(folder, name if digit == "0" else f"{_LEVELS[int(digit)]}_{name}")
+                placed[digit].append(
+                    Placed(Sample(name, sample.label, sample.hash, sample.fields), dataset.path(sample))
+                )
+    return placed, problems
+
+
+def write_layout(
+    output: Output,
+    parts: Mapping[str, Sequence[Placed]],
+    sources: Mapping[str, Sequence[Placed]],
+    mixes: Sequence[str],
+    classes: Sequence[str],
+    keep: set[str],
+) -> Iterator[Problem]:
+    """Our training crops become each mix's `validation/`, and the source its `train/`."""
+    by_key = {name_key(name): index for index, name in enumerate(classes)}
+    used = {str(image.sample.label) for images in (*parts.values(), *sources.values()) for image in images}
+    numbers = {name: f"{by_key[name_key(name)] + 1:03}" for name in (*classes, *used)}
+    keep = keep | {str(image.sample.hash) for images in sources.values() for image in images}
+    layout = {
+        f"test/{n} {name}": {"train": [], "validation": parts[f"test/{name}"]} for n, name in enumerate(DIFFICULTIES, 1)
+    }
+    layout |= {
+        f"retail71/{mix}": {"train": [i for digit in mix for i in sources[digit]], "validation": parts["train"]}
+        for mix in mixes
+    }
+    for top, halves in layout.items():
+        output.write(f"{top}/{CATEGORIES}", class_list(classes))
+        for half, images in halves.items():
+            (folder := output.root / top / half).mkdir(exist_ok=True)
+            yield from write_part(folder, images, numbers, keep, output.root)
+            if top.startswith("retail71"):
+                lines = (f"{sample.file} {int(sample.file.partition('/')[0]) - 1}" for sample in Dataset.open(folder))
+                output.write(f"{top}/{half}/{_LISTS[half]}", class_list(lines))

@@ -1,0 +1,97 @@
+"""`split.jsonl`: the side of every image that a split has ever seen. It is what keeps test sets frozen."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from retailkit.data.files import write_whole
+from retailkit.data.manifest import json_line
+from retailkit.data.settings import require_version
+from retailkit.errors import FileError
+from retailkit.measure.decisions import DIFFICULTIES, Difficulty
+
+FILE, FORMAT, VERSION = "split.jsonl", "retailkit-split", 1
+
+Side = Literal["train", "val", "test"]
+SIDES: tuple[Side, ...] = ("test", "val", "train")
+"""In order of protection: of two new images that leak, the one on the later side is left out."""
+
+
+@dataclass(slots=True)
+class Entry:
+    """An image is in the split while it is `used` and not `removed`; `removed` says why it is out.
+
+    `used` and `side` never go back. `cut` marks an image of a take that had to be cut by `time`. `slot` is
+    the place in the test quotas that it first filled, which a later change of label or difficulty does not free.
+    """
+
+    file: str
+    hash: str
+    label: str
+    difficulty: Difficulty
+    ties: list[str]
+    time: float | None = None
+    side: Side | None = None
+    used: bool = False
+    removed: str | None = None
+    cut: bool = False
+    slot: str | None = None
+
+    @property
+    def placed(self) -> bool:
+        return self.used and not self.removed
+
+    @property
+    def part(self) -> str:
+        return f"test/{self.difficulty}" if self.side == "test" else str(self.side)
+
+
+@dataclass
+class State:
+    """`quotas` holds each class's train, val and test counts, as last used."""
+
+    protocol: str
+    layout: str
+    quotas: dict[str, list[int]] = field(default_factory=dict)
+    mixes: list[str] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+
+
+def read_state(folder: Path) -> State | None:
+    path = folder / FILE
+    if not path.exists():
+        return None
+    state = None
+    with path.open("rb") as stream:
+        for number, line in enumerate(stream, 1):
+            try:
+                fields: dict[str, Any] = dict(json.loads(line))
+                if state is None:
+                    if fields.pop("format", None) != FORMAT:
+                        raise FileError(path, "is not a retailkit split's; move it away or choose another folder", 1)
+                    require_version(path, fields.pop("version", None), VERSION)
+                    state = State(**fields)
+                else:
+                    state.entries.append(entry := Entry(**fields))
+                    if entry.side not in (None, *SIDES) or entry.difficulty not in DIFFICULTIES:
+                        raise ValueError("no such side or difficulty")
+            except (ValueError, TypeError) as error:
+                raise FileError(
+                    path, f"damaged line ({error}); restore the file, which keeps the sides apart", number
+                ) from None
+    if state is None:
+        raise FileError(path, "is empty; restore the file, which keeps the sides apart")
+    return state
+
+
+def write_state(folder: Path, state: State) -> None:
+    about = {key: getattr(state, key) for key in ("protocol", "layout", "quotas", "mixes")}
+    ordered = sorted(state.entries, key=lambda entry: (entry.file, entry.hash))
+    lines = (
+        {key: value for key in Entry.__slots__ if (value := getattr(e, key)) is not None and value is not False}
+        for e in ordered
+    )
+    write_whole(
+        folder / FILE, json_line({"format": FORMAT, "version": VERSION, **about}) + b"".join(map(json_line, lines))
+    )

@@ -1,0 +1,86 @@
+import csv
+
+import cv2
+import numpy as np
+import pytest
+
+from benchmarks.grade import rank_correlation, smear
+from retailkit.data.manifest import Sample
+from retailkit.measure import estimate_blur
+from retailkit.measure.decisions import Decisions
+from retailkit.measure.grade import grade
+from retailkit.measure.survey import Survey
+from retailkit.pipeline.demo_products import draw_front
+from tests.samples import contents
+from tests.split.samples import add_take
+
+PACK = cv2.resize(draw_front(3), (348, 348), interpolation=cv2.INTER_CUBIC)
+
+
+def noisy(image, sigma):
+    return (image + np.random.default_rng(0).normal(0, sigma, image.shape)).clip(0, 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize("angle", [0, 0.5, 1.57, 2.4])
+@pytest.mark.parametrize("sigma", [0, 12])
+def test_more_blur_scores_higher_in_any_direction_and_noise_is_not_sharp(angle, sigma):
+    sharp, medium, hard = (estimate_blur(noisy(smear(PACK, length, angle), sigma)) for length in (0, 13, 44))
+    assert sharp < 6 <= medium < 22 <= hard
+
+
+def test_a_plain_white_pack_is_not_blurred_until_it_is():
+    pack = np.full((348, 260, 3), 120, np.uint8)
+    pack[30:-30, 25:-25] = np.linspace(225, 250, 210)[:, None]
+    assert estimate_blur(noisy(pack, 2)) < 6 < estimate_blur(noisy(smear(pack, 30, 0), 2))
+    assert estimate_blur(noisy(np.full_like(pack, 240), 3)) == 0
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 500), (40, 33)])
+def test_any_size_works(shape):
+    assert 0 <= estimate_blur(cv2.resize(PACK, shape)) < 250
+
+
+def test_blur_is_in_the_images_own_pixels():
+    blurred = noisy(smear(PACK, 14, 1), 0)
+    assert estimate_blur(cv2.resize(blurred, (1044, 1044))) == pytest.approx(3 * estimate_blur(blurred), rel=0.15)
+
+
+def test_the_shaken_cartons(cli, shared):
+    added = {
+        row["file"]: float(row["blur_px"])
+        for row in csv.DictReader((shared / "cartons/shaken-lengths.csv").read_text().split())
+    }
+    images = cli("grade", shared / "cartons/shaken", "--json").json["images"]
+    assert {image["file"] for image in images} == added.keys()
+    assert rank_correlation([image["blur_px"] for image in images], [added[image["file"]] for image in images]) > 0.95
+    assert np.mean([image["file"].startswith(image["difficulty"]) for image in images]) > 0.93
+
+
+def test_sharp_footage_has_no_hard_images_unless_thirds_are_asked_for(cli, tmp_path):
+    before = contents(add_take(tmp_path / "t", "cola", "a", 6, ["easy"]))
+    result = cli("grade", "t", "--json")
+    assert (
+        result.json["counts"] == {"easy": 6, "medium": 0, "hard": 0} and "no image is medium or hard" in result.stderr
+    )
+    assert set(cli("grade", "t", "--thirds", "--json").json["counts"].values()) == {2}
+    assert contents(tmp_path / "t") == before
+    (tmp_path / "t/cola/a-0-easy.jpg").write_bytes(b"")  # the cache must notice
+    assert len(cli("grade", "t", "--json", code=1).json["images"]) == 5
+
+
+def graded(tmp_path, blurs, speeds=None):
+    fields = [{"take": "t", "speed": speed} for speed in speeds or [None] * len(blurs)]
+    measured = Survey(
+        [Sample("a", "cola", "h", line) for line in fields], np.full(len(blurs), 348), np.array(blurs), None, []
+    )
+    return [item.blur_348 for item in grade(measured, Decisions(tmp_path))]
+
+
+def test_a_products_sharpest_crops_set_its_zero_unless_they_are_blurred(tmp_path):
+    assert graded(tmp_path, [5.0] * 12 + [13])[-2:] == [0, 12]
+    assert graded(tmp_path, [12.0] * 12 + [13])[-2:] == [12, 13]
+
+
+def test_speed_refines_an_estimate_and_stands_in_for_a_missing_one(tmp_path):
+    blurs, speeds = [*range(10, 40, 2), 30, np.nan, 30], [*range(100, 400, 20), 200, 250, 0]
+    assert graded(tmp_path, blurs, speeds)[-3:] == [26.5, 25, 30]

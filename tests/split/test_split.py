@@ -1,0 +1,237 @@
+import os
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from retailkit.capture import restore_take, withdraw_take
+from retailkit.data import Dataset, DatasetWriter, read_image
+from retailkit.data.files import file_hash
+from retailkit.data.images import encode_image
+from retailkit.measure.decisions import Decisions
+from retailkit.split import audit_split, split_dataset
+from tests.samples import contents, wait_for
+from tests.split.samples import add_take, crop, places
+
+COUNTS = ["--train", 24, "--val", 5, "--test", 3]
+
+
+@pytest.fixture
+def target(tmp_path):
+    for label in "milk", "cola":
+        for take in range(5):
+            add_take(tmp_path / "target", label, f"{label}{take}")
+    return tmp_path / "target"
+
+
+def sides_by_take(split):
+    sides = {}
+    for name, part in places(split).items():
+        sides.setdefault(name.split("-")[0], set()).add(part.split("/")[0])
+    return sides
+
+
+def test_counts_takes_names_and_links(cli, target, tmp_path):
+    before = contents(target)
+    result = cli("split", target, "-o", "s", *COUNTS, "--json").json
+    assert (
+        result["counts"]
+        == Counter(places("s").values())
+        == {"train": 48, "val": 10, "test/easy": 6, "test/medium": 6, "test/hard": 6}
+    )
+    assert all(len(sides) == 1 for sides in sides_by_take("s").values())
+    assert all(name.endswith(f"{part[5:]}.jpg") for name, part in places("s").items() if part.startswith("test"))
+    hard = Dataset.open("s/test/hard")
+    assert hard.classes == ("milk", "cola") and {"take", "blur_px", "difficulty"} <= hard.samples[0].fields.keys()
+    assert hard.path(hard.samples[0]).samefile(target / hard.samples[0].file) and contents(target) == before
+    assert "no leaks" in cli("check", "s").stderr
+    first = contents(tmp_path / "s")
+    cli("split", target, "-o", "s", *COUNTS)
+    assert contents(tmp_path / "s") == first
+
+
+def test_copies_stand_in_for_links(target, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(18, "Invalid cross-device link")
+
+    monkeypatch.setattr(os, "link", refuse)
+    train = Dataset.open(split_dataset(target, tmp_path / "s").folder / "train")
+    assert train.samples and all(train.path(s).read_bytes() == (target / s.file).read_bytes() for s in train)
+
+
+def test_a_count_that_cannot_be_met_is_reported_and_not_filled(cli, tmp_path):
+    for take in "abc":
+        add_take(tmp_path / "t", "cola", take, 4, ["easy", "medium"])
+    result = cli("split", "t", "-o", "s", "--test", 2, "--json", code=1).json
+    assert [(p["file"], p["cause"][:48]) for p in result["problems"]] == [
+        ("cola", "test/hard has 0 of 2; record a take that shakes ")
+    ]
+    assert not (tmp_path / "s/test/hard").exists()
+    assert "in the proportion 620:30:3×50" in cli("split", "t", "-o", "small").stderr
+
+
+def test_one_take_is_cut_by_time_with_a_gap_and_a_warning(cli, tmp_path):
+    add_take(tmp_path / "t", "cola", "a", 40)
+    assert "cut by time, with gaps of 1 s" in cli("split", "t", "-o", "s").stderr
+    times = [[sample.fields["time"] for sample in Dataset.open(f"s/{side}")] for side in ("train", "val", "test")]
+    assert all(np.abs(np.subtract.outer(times[a], times[a - 1])).min() > 1 for a in range(3))
+    assert set(places("s").values()) == {"train", "val", "test/easy", "test/medium", "test/hard"}
+    cli("check", "s")
+    before = places("s")
+    assert "cut by time" in cli("split", "t", "-o", "s").stderr and places("s") == before
+
+
+def test_the_papers_protocol_leaks_and_check_shows_it(cli, target):
+    assert "drawn at random" in cli("split", target, "-o", "s", *COUNTS, "--protocol", "paper").stderr
+    result = cli("check", "s", "--json", code=1).json
+    assert "same take" in result["leaks"][0]["cause"] and read_image(result["sheet"]).size
+    assert "is frozen" in cli("split", target, "-o", "s", "--protocol", "takes", code=2).stderr
+
+
+@settings(max_examples=6)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["cola", "milk", "withdraw", "restore"]), st.integers(1, 6)), min_size=3, max_size=7
+    )
+)
+def test_whatever_comes_later_nothing_moves_and_nothing_leaks(tmp_path_factory, steps):
+    root, ever = tmp_path_factory.mktemp("growing"), {}
+    for take in "abc":
+        add_take(root / "t", "tea", take, 2)
+    withdrawn = 0
+    for number, (step, each) in enumerate(steps):
+        if step == "withdraw" and withdrawn == 0:
+            withdrawn += bool(withdraw_take(root / "t"))
+        elif step == "restore" and withdrawn:
+            withdrawn -= bool(restore_take(root / "t"))
+        elif step in ("cola", "milk"):
+            add_take(root / "t", step, f"{step}{number}", each)
+        split_dataset(root / "t", root / "s", test=each if number % 2 else None, seed=number)
+        now, there = places(root / "s"), {path.name for path in root.glob("t/*/*.jpg")}
+        assert all(ever.setdefault(name, part) == part for name, part in now.items())
+        assert now.keys() == ever.keys() & there
+        assert audit_split(root / "s") == []
+
+
+def test_reviews_and_withdrawals_remove_and_log_but_never_move(cli, target, tmp_path):
+    cli("split", target, "-o", "s", *COUNTS)
+    before = places("s")
+    rejected, harder, relabelled = sorted(
+        name for name, part in before.items() if part == "test/easy" and "cola" in name
+    )
+    decisions = Decisions(target)
+    for name, change in (
+        (rejected, {"rejected": True}),
+        (harder, {"difficulty": "hard"}),
+        (relabelled, {"label": "milk"}),
+    ):
+        decisions.add({"hash": file_hash(target / "cola" / name), **change})
+    deleted = next(name for name, part in before.items() if part == "val" and "milk" in name)
+    (target / "milk" / deleted).unlink()
+    removed = cli("split", target, "-o", "s", "--json").json["removed"]
+    assert {Path(item["file"]).name: item["cause"][:9] for item in removed} == {
+        rejected: "rejected ",
+        deleted: "withdrawn",
+    }
+    after = places("s")
+    assert (
+        rejected not in after and after[harder] == "test/hard" and (tmp_path / "s/test/easy/milk" / relabelled).exists()
+    )
+    assert {name for name, part in after.items() if "test" in part} == {
+        name for name, part in before.items() if "test" in part
+    } - {rejected}
+    assert (tmp_path / "s-removed/milk" / deleted).exists() and rejected in (tmp_path / "s/report.html").read_text()
+
+
+def test_a_later_take_that_repeats_a_test_view_is_left_out(cli, target):
+    cli("split", target, "-o", "s", "--test", 3)
+    tested = Dataset.open("s/test/easy")
+    add_take(target, "cola", "late")
+    with DatasetWriter(target, "capture") as writer:
+        writer.add(
+            "cola/late-again.jpg", "cola", encode_image(np.roll(tested.read(tested.samples[0]), 5, 1)), {"take": "late"}
+        )
+    assert "repeat a view on another side" in cli("split", target, "-o", "s").stderr
+    assert [part for name, part in places("s").items() if name.startswith("late")] == ["train"] * 12
+
+
+def test_copies_stay_together_with_no_manifest_and_separate_photos_do_not(cli, shared, tmp_path):
+    changes = {
+        "same": lambda image: image,
+        "shifted": lambda image: image[12:, 9:],
+        "blurred": lambda image: cv2.blur(image, (45, 1)),
+        "worse": lambda image: cv2.imdecode(cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 25])[1], 1),
+    }
+    (tmp_path / "t/juice").mkdir(parents=True)
+    for number, path in enumerate(sorted(shared.glob("cartons/store/Tropicana-Apple-Juice/*"))[:20]):
+        for name, change in changes.items():
+            cv2.imwrite(f"t/juice/{number}-{name}.jpg", change(cv2.imread(str(path))))
+    cli("split", "t", "-o", "s")
+    sides = sides_by_take("s")
+    assert all(len(found) == 1 for found in sides.values()) and set().union(*sides.values()) == {"train", "val", "test"}
+
+
+def test_synthetic_images_stay_with_their_original(cli, tmp_path):
+    (tmp_path / "all/O/cola").mkdir(parents=True)
+    for number in range(12):
+        (tmp_path / f"all/O/cola/{number}-.jpg").write_bytes(encode_image(crop(number)))
+    cli("synth", "all/O", "-o", "all", "--level", "M", "--level", "H")
+    cli("split", "all", "-o", "s", "--thirds")
+    sides = {}
+    for sample in Dataset.open("s"):
+        sides.setdefault(Path(sample.file).name, set()).add(sample.file.split("/")[0])
+    assert all(len(found) == 1 for found in sides.values()) and len(set().union(*sides.values())) == 3
+
+
+def test_a_killed_split_is_finished_to_the_same_result(cli, spawn, target, tmp_path):
+    process = spawn("split", target, "-o", "killed", *COUNTS)
+    wait_for(lambda: (tmp_path / "killed/train").exists())
+    process.kill()
+    process.wait()
+    for out in "killed", "whole":
+        cli("split", target, "-o", out, *COUNTS)
+    assert places("killed") == places("whole")
+    cli("check", "killed")
+
+
+def test_other_peoples_files_and_newer_splits_are_refused(cli, target, tmp_path):
+    shutil.copytree(target / "cola", tmp_path / "theirs/train/cola")
+    assert "no record" in cli("split", target, "-o", "theirs", code=2).stderr
+    cli("split", target, "-o", "s")
+    state = tmp_path / "s/split.jsonl"
+    state.write_text(state.read_text().replace('"version":1', '"version":2'))
+    assert "upgrade retailkit" in cli("split", target, "-o", "s", code=2).stderr
+
+
+def test_names_stay_text_in_the_report(tmp_path):
+    add_take(tmp_path / "t", "<img src=x onerror=a()>", "<b>")
+    page = split_dataset(tmp_path / "t", tmp_path / "s").report.read_text()
+    assert (
+        "&lt;img src=x" in page and "<img src=x" not in page and 'src="data:image/jpeg' in page and "&lt;b&gt;" in page
+    )
+
+
+def test_the_retail71_layout_is_written_and_read(cli, target, source, tmp_path):
+    options = ["--layout", "retail71", "--source", source, "--synth", "synth", "--mix", "O+E+MP", "--mix", "0", *COUNTS]
+    assert "retailkit synth --level E" in cli("split", target, "-o", "s", *options, code=2).stderr
+    cli("synth", source, "-o", "synth", "--level", "E", "--level", "MP")
+    cli("split", target, "-o", "s", *options)
+    top = tmp_path / "s/retail71/013"
+    assert (top / "category.txt").read_text() == (tmp_path / "s/test/3 hard/category.txt").read_text() == "milk\ncola\n"
+    assert [len(list(top.glob(f"{half}/00[12]/*.jpg"))) for half in ("train", "validation", "../0/train")] == [
+        18,
+        48,
+        6,
+    ]
+    assert list((tmp_path / "s/test/1 easy/train").iterdir()) == []
+    cli("check", "s")
+    for manifest in tmp_path.glob("s/**/manifest.jsonl"):  # as published
+        manifest.unlink()
+    listed, folders = Dataset.open(top / "validation/valid_image_list.txt"), Dataset.open(top / "validation")
+    assert listed == folders and listed.classes == ("milk", "cola") and all(s.label in s.file for s in listed)
+    assert Dataset.open("s/test").classes == ("milk", "cola")
