@@ -107,6 +107,23 @@ def live(table: Table, streams: list[list[bytes]], out: str) -> None:
         camera.close()
 
 
+def faults(table: Table, streams: list[list[bytes]], out: str) -> None:
+    for mode in "stall", "freeze", "close":
+        cameras, told, stop = [Camera(frames, FPS) for frames in streams], [], threading.Event()
+
+        def say(_, told=told, stop=stop):
+            told.append(time.monotonic())
+            stop.set()
+
+        with Rig([camera.address for camera in cameras], f"{out}/faults", say=say) as rig:
+            threading.Timer(1, setattr, (cameras[0], "mode", mode)).start()
+            broken = time.monotonic() + 1
+            rig.take("p", seconds=20, stop=stop)
+        table.at_most(f"seconds until a camera's {mode} is reported", told[0] - broken, 3)
+        for camera in cameras:
+            camera.close()
+
+
 def files(table: Table, streams: list[list[bytes]], out: str) -> None:
     for suffix, codec in ("avi", "MJPG"), ("mp4", "mp4v"):
         videos = [f"{out}/{number}.{suffix}" for number in range(3)]
@@ -130,6 +147,7 @@ def main() -> None:
     table.figure("kB a frame", median(map(len, streams[0])) / 1000)
     with tempfile.TemporaryDirectory() as out:
         live(table, streams, out)
+        faults(table, streams, out)
         files(table, streams, out)
     drawn = (film(Footage(product, 8, product % 3, FHD, 3), 3) for product in range(6))
     table.at_least("drawn packs: frames in which the product is found (IoU 0.5)", found_share(drawn), 0.9)

@@ -24,7 +24,7 @@ def plain_pack(rng: np.random.Generator) -> Pixels:
     image = np.full((REFERENCE_PX, REFERENCE_PX, 3), rng.integers(60, 200), np.uint8)
     corners = cv2.boxPoints(((174, 174), tuple(rng.uniform(150, 310, 2)), rng.uniform(0, 90) * rng.integers(2)))
     cv2.fillConvexPoly(image, corners.astype(np.int32), (240, 240, 240))
-    cv2.putText(image, "milk"[: max(0, rng.integers(-3, 5))], (130, 180), 0, 1, [rng.uniform(0, 220)] * 3, 2)
+    cv2.putText(image, "milk"[: max(0, int(rng.integers(-3, 5)))], (130, 180), 0, 1, [rng.uniform(0, 220)] * 3, 2)
     light = cv2.resize(rng.uniform(0.85, 1.05, (3, 3)), image.shape[:2], interpolation=cv2.INTER_CUBIC)
     lit = cv2.GaussianBlur(image * light[..., None], (0, 0), rng.uniform(0.1, 0.9)).clip(0, 255).astype(np.uint8)
     left = max(0, round(corners[:, 0].min() - 25)) * rng.integers(2)

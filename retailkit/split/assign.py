@@ -9,7 +9,8 @@ from retailkit.measure.duplicates import DuplicateSearch
 from retailkit.measure.grade import Grade
 from retailkit.measure.groups import connect, take_of, ties
 from retailkit.measure.survey import Survey
-from retailkit.split.leaks import near_duplicates_across
+from retailkit.split.layouts import class_folder
+from retailkit.split.leaks import leaks_across
 from retailkit.split.quotas import Asked, Quota, class_quota
 from retailkit.split.sides import assign_class, follow_earlier
 from retailkit.split.state import Entry, Side, State
@@ -42,7 +43,7 @@ def assign(state: State, measured: Survey, grades: Sequence[Grade], asked: Asked
         quota = result.quotas[label] = class_quota(sizes[label], asked, state.quotas.get(label))
         state.quotas[label] = list(quota)
         result.warnings += assign_class(label, by_class[label], quota, seed)
-    _select(state, result, asked, seed, careful)
+    _select(state, result, measured, asked, seed, careful)
     return result
 
 
@@ -67,7 +68,7 @@ def _catch_up(state: State, measured: Survey, grades: Sequence[Grade]) -> dict[i
             present[index] = Entry("", "", "", item.difficulty, [], time if isinstance(time, int | float) else None)
             state.entries.append(present[index])
         entry = present[index]
-        entry.file, entry.hash, entry.label = sample.file, sample.hash or "", str(item.label)
+        entry.file, entry.hash, entry.label = sample.file, sample.hash or "", class_folder(str(item.label))
         entry.ties = [tie for tie in dict.fromkeys([*entry.ties, *ties(sample)]) if tie != entry.hash]
         if item.reviewed or not entry.used:
             entry.difficulty = item.difficulty
@@ -96,7 +97,7 @@ def _groups(state: State, result: Assignment, measured: Survey) -> list[list[Ent
     return list(groups.values())
 
 
-def _select(state: State, result: Assignment, asked: Asked, seed: int, careful: bool) -> None:
+def _select(state: State, result: Assignment, measured: Survey, asked: Asked, seed: int, careful: bool) -> None:
     """Fill each quota from its side, leave out what leaks, and refill; it ends when the audit would find nothing."""
     present = result.present
     spare = [index for index, entry in present.items() if entry.side and not entry.used]
@@ -105,6 +106,7 @@ def _select(state: State, result: Assignment, asked: Asked, seed: int, careful: 
     frozen = asked.test is None
     taken = Counter(e.slot if frozen and e.slot else _slot(e) for e in state.entries if e.placed or (frozen and e.slot))
     chosen: set[int] = set()
+    cut = {index for index, entry in present.items() if entry.cut}
     for turn in range(len(present) + _REFILLS + 1):
         for index in spare if turn <= _REFILLS else ():
             entry = present[index]
@@ -124,12 +126,12 @@ def _select(state: State, result: Assignment, asked: Asked, seed: int, careful: 
                 and (entry.used or index in chosen or (turn == 0 and entry.side == "train"))
             ):
                 members[entry.side].append(index)
-        found = list(near_duplicates_across(result.search, members)) if careful else []
-        for lower, higher in found:
+        found = leaks_across(measured.samples, result.search, members, cut) if careful else {}
+        for lower, (higher, how) in found.items():
             # What may have been trained on cannot be taken back, so then the held-out image goes.
             out, stays = (higher, lower) if present[lower].used else (lower, higher)
             if not present[out].removed and not present[stays].removed:
-                present[out].removed = f"leak: the same view as {present[stays].file}"
+                present[out].removed = f"leak: {how} {present[stays].file}"
                 taken[_slot(present[out])] -= out in chosen
         if not found and (
             turn or len(members["train"]) == sum(present[i].used or i in chosen for i in members["train"])

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +16,10 @@ from retailkit.data.manifest import Sample
 from retailkit.data.parallel import Progress
 from retailkit.errors import FileError, Problem
 from retailkit.measure.duplicates import DuplicateSearch
-from retailkit.measure.groups import ties
 from retailkit.measure.survey import Survey, survey
 from retailkit.report.sheet import TILE_PX, Tile, contact_sheet, spread
-from retailkit.split.leaks import near_duplicates_across
-from retailkit.split.state import SIDES, Side
+from retailkit.split.leaks import leaks_across
+from retailkit.split.state import Side
 
 _SIDE_NAMES: dict[Side, re.Pattern[str]] = {
     "train": re.compile(r"retail71$|train(ing)?(?![a-z])"),
@@ -39,7 +38,7 @@ class Leak:
     cause: str
 
     def problem(self) -> Problem:
-        return Problem(self.file, f"leaks: {self.cause} {self.other}")
+        return Problem(self.file, f"leaks: it is {self.cause} {self.other}")
 
 
 def audit_split(folder: StrPath, *, workers: int | None = None, progress: Progress | None = None) -> list[Leak]:
@@ -77,10 +76,8 @@ def find_leaks(measured: Survey, sides: dict[str, list[Side]]) -> list[Leak]:
     for index, sample in enumerate(measured.samples):
         for side in sides.get(sample.file, ()):
             members[side].append(index)
-    leaks = dict(_tied(measured.samples, members))
-    rest = {side: [index for index in indices if index not in leaks] for side, indices in members.items()}
-    for index, other in near_duplicates_across(DuplicateSearch(measured.thumbnails), rest):
-        leaks[index] = other, "it is the same view as"
+    cut = {index for index, sample in enumerate(measured.samples) if sample.fields.get("cut")}
+    leaks = leaks_across(measured.samples, DuplicateSearch(measured.thumbnails), members, cut)
     return [
         Leak(measured.samples[index].file, measured.samples[other].file, cause)
         for index, (other, cause) in sorted(leaks.items())
@@ -97,23 +94,3 @@ def leaks_sheet(root: Path, leaks: Sequence[Leak]) -> Pixels:
 
 def _side(name: str) -> Side | None:
     return next((side for side, pattern in _SIDE_NAMES.items() if pattern.match(name.lower())), None)
-
-
-def _tied(samples: Sequence[Sample], members: dict[Side, list[int]]) -> Iterator[tuple[int, tuple[int, str]]]:
-    """A take that `split` cut by time is on both sides by design; it has warned of that."""
-    guarded: dict[str, int] = {}
-    for side in SIDES:
-        own: dict[str, int] = {}
-        for index in members.get(side, ()):
-            sample = samples[index]
-            for tie in ties(sample):
-                own.setdefault(tie, index)
-                if (other := guarded.get(tie)) is None:
-                    continue
-                if not tie.startswith("take "):
-                    same = sample.hash == samples[other].hash
-                    yield index, (other, "it is the same file as" if same else "it shares its original with")
-                    break
-                if not (sample.fields.get("cut") and samples[other].fields.get("cut")):
-                    yield index, (other, f"it is of the same {tie} as")
-        guarded = own | guarded

@@ -8,7 +8,7 @@ from typing import Literal
 
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset, open_images
-from retailkit.data.files import StrPath, folder_name
+from retailkit.data.files import StrPath
 from retailkit.data.manifest import Sample
 from retailkit.data.output import open_output
 from retailkit.data.parallel import Progress
@@ -18,7 +18,7 @@ from retailkit.measure.grade import THRESHOLDS, Grade, grade, notes
 from retailkit.measure.survey import Survey, survey
 from retailkit.split import retail71
 from retailkit.split.assign import Assignment, assign
-from retailkit.split.layouts import Placed, within_class, write_part
+from retailkit.split.layouts import Placed, class_folder, write_part
 from retailkit.split.quotas import DEFAULT, FULL_CLASS, PARTS, Asked, shortfalls
 from retailkit.split.report import REPORT, draw_report
 from retailkit.split.state import Entry, State, read_state, write_state
@@ -77,14 +77,13 @@ def split_dataset(
             )
         before = [entry for entry in state.entries if entry.placed]
         result = assign(state, measured, grades, asked, seed)
+        named = (*dataset.classes, *state.quotas, *(name for level in levels.values() for name in level.classes))
+        state.classes = classes = list(merge_classes(state.classes, map(class_folder, named)))
         write_state(root, state)  # first, so that an interrupted run is finished to the same plan
 
         parts, problems = _parts(dataset, measured, grades, result), list(measured.problems)
-        classes = merge_classes(dataset.classes, sorted(state.quotas), *(level.classes for level in levels.values()))
-        keep, folders = (
-            {str(sample.hash) for sample in measured.samples},
-            {name: folder_name(name) for name in (*classes, *state.quotas)},
-        )
+        keep = {str(sample.hash) for sample in measured.samples}
+        folders = {name: name for name in (*classes, *state.quotas)}
         for part in ("val",) if state.layout == "retail71" else PARTS:
             problems += write_part(root / part, parts[part], folders, keep, root)
         if state.layout == "retail71":
@@ -135,7 +134,7 @@ def _parts(dataset: Dataset, measured: Survey, grades: Sequence[Grade], result: 
             sample = measured.samples[index]
             fields = {**sample.fields, "blur_px": grades[index].blur_px, "difficulty": entry.difficulty}
             fields |= {"cut": True} if entry.cut else {}
-            placed = Sample(within_class(sample.file, sample.label), entry.label, sample.hash, fields)
+            placed = Sample(sample.file.rpartition("/")[2], entry.label, sample.hash, fields)
             parts[entry.part].append(Placed(placed, dataset.path(sample)))
     return parts
 
@@ -149,7 +148,7 @@ def _warnings(
     if unlabelled := sum(item.label is None and not item.rejected for item in grades):
         yield f"{unlabelled:,} unlabelled images are left out; label them in `retailkit review`"
     if leaking := sum(str(entry.removed).startswith("leak") for entry in state.entries):
-        yield f"{leaking:,} images are left out because they repeat a view on another side"
+        yield f"{leaking:,} images are left out because they repeat a view or a take on another side"
     small = [quota for quota in result.quotas.values() if quota.test < DEFAULT.test]
     if small and asked.test is None:
         sizes = " to ".join(map(str, sorted({min(q.test for q in small), max(q.test for q in small)})))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from retailkit.data.files import file_hash, folder_name
+from retailkit.data.files import file_hash, folder_name, stays_inside
 from retailkit.data.manifest import MANIFEST, Sample
 from retailkit.data.writer import DatasetWriter, beside, stage_link
 from retailkit.errors import Problem
@@ -15,17 +15,15 @@ _STAGE = "split"
 
 
 class Placed(NamedTuple):
-    """An image to link. `sample.file` is where it lies within its class, and `original` where it is now."""
+    """An image to link. `sample.file` is the name to give it, and `original` where it is now."""
 
     sample: Sample
     original: Path
 
 
-def within_class(file: str, label: str | None) -> str:
-    """Its name, with whatever folders it has other than its class's. `easy/cola/a.jpg` becomes `easy/a.jpg`."""
-    *folders, name = file.split("/")
-    at = folders.index(label) if label in folders else len(folders) - 1
-    return "/".join([*folders[: max(at, 0)], *folders[at + 1 :], name])
+def class_folder(label: str) -> str:
+    """The label itself, unless it came from a manifest or a list and would not do as a visible folder."""
+    return label if stays_inside(label) and "/" not in label and not label.startswith(".") else folder_name(label)
 
 
 def write_part(
@@ -37,7 +35,7 @@ def write_part(
         return
     wanted = dict(_named(images, class_folders))
     with DatasetWriter(folder, _STAGE) as writer:
-        plain = all(folder_name(name) == own for name, own in class_folders.items())
+        plain = all(name == own for name, own in class_folders.items())
         writer.describe({}, class_folders.values() if plain else ())
         leaving = [
             old for old in writer.samples() if old.file not in wanted or wanted[old.file].sample.hash != old.hash

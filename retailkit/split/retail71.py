@@ -19,7 +19,7 @@ from retailkit.measure.decisions import DIFFICULTIES
 from retailkit.measure.duplicates import DuplicateSearch
 from retailkit.measure.groups import ties
 from retailkit.measure.survey import survey
-from retailkit.split.layouts import Placed, within_class, write_part
+from retailkit.split.layouts import Placed, class_folder, write_part
 
 _LEVELS = ("O", "E", "M", "MP", "H")
 _LISTS = {"train": "train_image_list.txt", "validation": "valid_image_list.txt"}
@@ -70,10 +70,9 @@ def clear_sources(
                     Problem(str(dataset.path(sample)), "shows a held-out view, so it is left out of train/")
                 )
             elif sample.label is not None:
-                folder, name = posixpath.split(within_class(sample.file, sample.label))
-                name = posixpath.join(folder, name if digit == "0" else f"{_LEVELS[int(digit)]}_{name}")
+                name = ("" if digit == "0" else f"{_LEVELS[int(digit)]}_") + posixpath.basename(sample.file)
                 placed[digit].append(
-                    Placed(Sample(name, sample.label, sample.hash, sample.fields), dataset.path(sample))
+                    Placed(Sample(name, class_folder(sample.label), sample.hash, sample.fields), dataset.path(sample))
                 )
     return placed, problems
 

@@ -49,10 +49,11 @@ class Entry:
 
 @dataclass
 class State:
-    """`quotas` holds each class's train, val and test counts, as last used."""
+    """`classes` only grows, so that ids stay. `quotas` holds each class's train, val and test counts, as last used."""
 
     protocol: str
     layout: str
+    classes: list[str] = field(default_factory=list)
     quotas: dict[str, list[int]] = field(default_factory=dict)
     mixes: list[str] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
@@ -86,7 +87,7 @@ def read_state(folder: Path) -> State | None:
 
 
 def write_state(folder: Path, state: State) -> None:
-    about = {key: getattr(state, key) for key in ("protocol", "layout", "quotas", "mixes")}
+    about = {key: getattr(state, key) for key in ("protocol", "layout", "classes", "quotas", "mixes")}
     ordered = sorted(state.entries, key=lambda entry: (entry.file, entry.hash))
     lines = (
         {key: value for key in Entry.__slots__ if (value := getattr(e, key)) is not None and value is not False}

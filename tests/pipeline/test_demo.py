@@ -6,7 +6,9 @@ def test_the_demo_makes_a_sound_project_and_can_be_repeated(cli, tmp_path):
     result = cli("demo", "--json").json
     assert read_image(result["pictures"]["every level"]).std() > 30
     assert len(Dataset.open(tmp_path / "retailkit-demo/synth")) == 4 * 48
-    cli("check", "retailkit-demo")
+    assert {sample.fields["camera"] for sample in Dataset.open("retailkit-demo/target")} == {"left", "middle", "right"}
+    assert all(len(Dataset.open(f"retailkit-demo/splits/{part}")) > 20 for part in ("train", "val", "test/hard"))
+    assert cli("check", "retailkit-demo", "--json").json["audited"]
     before = contents(tmp_path)
     cli("demo")
     assert contents(tmp_path) == before

@@ -7,20 +7,16 @@ import numpy as np
 
 from retailkit.data import Dataset, DatasetWriter
 from retailkit.data.images import encode_image
-from retailkit.pipeline.demo_products import draw_front
 
-_PRINT = cv2.resize(draw_front(2), (176, 176), interpolation=cv2.INTER_AREA)
 BLURS = {"easy": 1, "medium": 6, "hard": 25}
 
 
 def crop(seed, difficulty="easy"):
-    """Sharp print over patches of colour that are unlike any other seed's."""
-    rng = np.random.default_rng(zlib.crc32(str(seed).encode()))
-    patches = cv2.resize(rng.integers(0, 256, (7, 7, 3), np.uint8), (176, 176), interpolation=cv2.INTER_NEAREST)
-    return cv2.blur(
-        cv2.addWeighted(patches, 0.5, np.roll(_PRINT, rng.integers(176, size=2), (0, 1)), 0.5, 0),
-        (BLURS[difficulty], 1),
-    )
+    """Discs of every size, which have a photo's mix of coarse and fine detail, unlike any other seed's."""
+    rng, image = np.random.default_rng(zlib.crc32(str(seed).encode())), np.zeros((176, 176, 3), np.uint8)
+    for number, (x, y, *colour) in enumerate(rng.integers(0, (176, 176, 256, 256, 256), (400, 5)).tolist(), 1):
+        cv2.circle(image, (x, y), round(90 / number**0.62), colour, -1, cv2.LINE_AA)
+    return cv2.blur(image, (BLURS[difficulty], 1))
 
 
 def add_take(folder, label, take, each=4, difficulties=tuple(BLURS)):

@@ -156,7 +156,7 @@ def test_a_later_take_that_repeats_a_test_view_is_left_out(cli, target):
         writer.add(
             "cola/late-again.jpg", "cola", encode_image(np.roll(tested.read(tested.samples[0]), 5, 1)), {"take": "late"}
         )
-    assert "repeat a view on another side" in cli("split", target, "-o", "s").stderr
+    assert "repeat a view" in cli("split", target, "-o", "s").stderr
     assert [part for name, part in places("s").items() if name.startswith("late")] == ["train"] * 12
 
 
@@ -197,6 +197,25 @@ def test_a_killed_split_is_finished_to_the_same_result(cli, spawn, target, tmp_p
         cli("split", target, "-o", out, *COUNTS)
     assert places("killed") == places("whole")
     cli("check", "killed")
+
+
+def test_a_new_product_renumbers_nothing(cli, tmp_path):
+    for label in "milk", "cola":
+        (tmp_path / "t" / label).mkdir(parents=True)
+        for number in range(6):
+            (tmp_path / "t" / label / f"{number}.jpg").write_bytes(encode_image(crop((label, number))))
+        cli("split", "t", "-o", "s")
+    assert Dataset.open("s/train").classes == Dataset.open("s/test/easy").classes == ("milk", "cola")
+
+
+def test_one_take_of_frames_that_show_two_products_passes_the_audit(tmp_path):
+    with DatasetWriter(tmp_path / "t", "labels crop") as writer:
+        for frame in range(120):
+            for label in "cola", "milk":
+                fields = {"take": "a", "time": frame, "origin_hash": f"frame {frame}"}
+                writer.add(f"{label}/{frame}.jpg", label, encode_image(crop((label, frame))), fields)
+    assert split_dataset(tmp_path / "t", tmp_path / "s").counts["train"] > 100
+    assert audit_split(tmp_path / "s") == []
 
 
 def test_other_peoples_files_and_newer_splits_are_refused(cli, target, tmp_path):
