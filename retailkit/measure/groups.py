@@ -1,7 +1,7 @@
 """Which images must stay on one side of a split."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from retailkit.data.manifest import Sample
 
@@ -23,17 +23,19 @@ def ties(sample: Sample) -> Iterator[str]:
         yield f"take {take}"
 
 
-def connect(count: int, pairs: Iterable[tuple[int, int]]) -> list[int]:
-    """For each of `count` items, the lowest item that a chain of pairs joins it to."""
-    parent = list(range(count))
+class Groups:
+    """Items from 0 to `count`, each alone until it is joined to another."""
 
-    def root(item: int) -> int:
-        while parent[item] != item:
-            parent[item] = parent[parent[item]]
-            item = parent[item]
+    def __init__(self, count: int) -> None:
+        self._parent = list(range(count))
+
+    def of(self, item: int) -> int:
+        """The lowest item of its group."""
+        while (parent := self._parent[item]) != item:
+            self._parent[item] = self._parent[parent]
+            item = parent
         return item
 
-    for first, second in pairs:
-        low, high = sorted((root(first), root(second)))
-        parent[high] = low
-    return [root(item) for item in range(count)]
+    def join(self, first: int, second: int) -> None:
+        low, high = sorted((self.of(first), self.of(second)))
+        self._parent[high] = low

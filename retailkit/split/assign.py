@@ -1,13 +1,13 @@
 """Decides the whole split, on top of what earlier runs decided. It touches no file."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from retailkit.data.files import content_hash
 from retailkit.measure.duplicates import DuplicateSearch
 from retailkit.measure.grade import Grade
-from retailkit.measure.groups import connect, take_of, ties
+from retailkit.measure.groups import Groups, take_of, ties
 from retailkit.measure.survey import Survey
 from retailkit.split.layouts import class_folder
 from retailkit.split.leaks import leaks_across
@@ -80,20 +80,19 @@ def _catch_up(state: State, measured: Survey, grades: Sequence[Grade]) -> dict[i
 def _groups(state: State, result: Assignment, measured: Survey) -> list[list[Entry]]:
     """Near-duplicates join only images with no take. Fixed cameras repeat views, which would chain all takes into one;
     between takes, the duplicate is left out instead."""
-    place = {id(entry): at for at, entry in enumerate(state.entries)}
+    numbers = {id(entry): at for at, entry in enumerate(state.entries)}
+    place = {index: numbers[id(entry)] for index, entry in result.present.items()}
+    joined, first = Groups(len(state.entries)), dict[str, int]()
+    for at, entry in enumerate(state.entries):
+        for tie in entry.hash, *entry.ties:
+            joined.join(at, first.setdefault(tie, at))
     loose = [index for index in result.present if take_of(measured.samples[index]) is None]
     new = [index for index in loose if not result.present[index].side]
-
-    def pairs() -> Iterator[tuple[int, int]]:
-        first: dict[str, int] = {}
-        for at, entry in enumerate(state.entries):
-            yield from ((at, first.setdefault(tie, at)) for tie in (entry.hash, *entry.ties))
-        for query, other in result.search.pairs(new, loose, lambda *_: False):
-            yield place[id(result.present[query])], place[id(result.present[other])]
-
+    for query, other in result.search.pairs(new, loose, lambda a, b: joined.of(place[a]) == joined.of(place[b])):
+        joined.join(place[query], place[other])
     groups = defaultdict(list)
-    for entry, root in zip(state.entries, connect(len(state.entries), pairs()), strict=True):
-        groups[root].append(entry)
+    for at, entry in enumerate(state.entries):
+        groups[joined.of(at)].append(entry)
     return list(groups.values())
 
 
