@@ -1,5 +1,6 @@
 """Turns one camera's frames into crops."""
 
+from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from retailkit.capture.frames import Frame, Window
 from retailkit.capture.sources import Source
-from retailkit.capture.tracks import Tracker
+from retailkit.capture.tracks import Track, Tracker
 from retailkit.data.images import Pixels, encode_image
 from retailkit.data.opencv import cv2
 from retailkit.detect.detector import Detector
@@ -16,6 +17,7 @@ from retailkit.errors import RetailkitError
 from retailkit.labels.boxes import Box, whole_pixels
 
 _HANDLED_SHARE = 0.35
+_NEW_S, _YOUNG_S = 0.12, 0.5
 _FRAME_EVERY_S, _FRAME_UNLIKE_SHARE, _FRAMES_COMPARED = 0.5, 0.02, 200
 
 
@@ -50,6 +52,7 @@ class Cropper:
     def __init__(self, source: Source, cropping: Cropping) -> None:
         self._source, self._cropping = source, cropping
         self._motion, self._tracker = MotionDetector(), Tracker()
+        self._areas: deque[float] = deque(maxlen=90)
         self._saved: list[Pixels] = []
         self._saved_s = -_FRAME_EVERY_S
 
@@ -68,6 +71,8 @@ class Cropper:
             if detector is not None and not (self._cropping.standing or handled or track.moved_lately()):
                 continue
             result.boxes.append(box := _placed(track.box, 1, 1, left, top))
+            if detector is None and self._is_fragment(track, size_wh):
+                continue
             if track.worth_keeping(small, 1 / across):
                 place = whole_pixels(box.corners, frame.size_wh, self._cropping.margin)
                 fields = {
@@ -89,6 +94,19 @@ class Cropper:
                 f"{self._source}: the region {list(region)} lies outside its frame of {frame}; mend it"
             )
         return left, top, min(right, size_wh[0]), min(bottom, size_wh[1])
+
+    def _is_fragment(self, track: Track, size_wh: tuple[int, int]) -> bool:
+        """Motion shows only part of a product while it crosses the picture's edge, or starts to leave its place."""
+        left, top, right, bottom = track.box.corners
+        width, height, age_s = right - left, bottom - top, track.time_s - track.born_s
+        at_side, at_end = left < 1 or right > size_wh[0] - 1, top < 1 or bottom > size_wh[1] - 1
+        usual = float(np.median(self._areas)) if self._areas else 0
+        if at_side or at_end:
+            return width * height < 0.5 * usual or (width < 0.6 * height if at_side else height < 0.6 * width)
+        if age_s >= _NEW_S:
+            self._areas.append(width * height)
+        small = width * height < 0.4 * usual if usual else width * height < 0.02 * size_wh[0] * size_wh[1]
+        return small and age_s < (_YOUNG_S if usual else _NEW_S)
 
     def _is_new_view(self, small: Pixels, time_s: float) -> bool:
         if time_s - self._saved_s < _FRAME_EVERY_S:

@@ -20,6 +20,7 @@ _LOOK_PX = 24
 class Track:
     def __init__(self, number: int, box: Box, time_s: float) -> None:
         self.number, self.box, self.time_s, self.speed_px_s = number, box, time_s, 0.0
+        self.born_s = time_s
         self._path = deque([(time_s, box.corners)])
         self._kept: tuple[Corners, Pixels, float] | None = None
 

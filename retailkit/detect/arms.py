@@ -9,6 +9,7 @@ from retailkit.detect.foreground import SQUARE
 _ENTRY_PX = 6
 _BINS = 16
 _SKIN_SPREAD = 0.1
+_UNDER_HAND = 0.3  # of the visible part's width
 
 
 def without_arm(image: Pixels, blob: Pixels, edge: Pixels) -> Pixels:
@@ -36,7 +37,9 @@ def _product(image: Pixels, blob: Pixels, from_entry: Pixels) -> Pixels:
         # All one thing: a hand, or else a product that the picture's edge cuts.
         return rest * 0 if skin[blob > 0].mean() > 0.3 else blob
     kept = np.isin(parts, np.flatnonzero(areas >= 0.15 * areas.max()) + 1).view(np.uint8)
-    return cv2.dilate(kept, SQUARE) & blob
+    # The product goes on under the hand, so what lies close to its visible part counts too.
+    from_product = cv2.distanceTransform(1 - kept, cv2.DIST_L2, 3)
+    return blob * (from_product <= _UNDER_HAND * min(cv2.boundingRect(kept)[2:])).view(np.uint8)
 
 
 def _skin(image: Pixels, core: Pixels, from_entry: Pixels) -> Pixels:
