@@ -33,7 +33,7 @@ def read_products(path: Path) -> tuple[Product, ...]:
     try:
         for row in rows:
             cells = [clean_name(cell) for cell in row]
-            if rows.line_num <= header_line or not any(cells):
+            if rows.line_num <= header_line or not any(cells) or cells[0].startswith("```"):
                 continue
             if any(cells[len(columns) :]):
                 raise FileError(path, f'more cells than the header; put "quotes" round a {delimiter!r}', rows.line_num)

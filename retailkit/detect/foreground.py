@@ -48,7 +48,7 @@ def foreground(image: Pixels, shelf: Pixels, before_relighting: Pixels) -> Pixel
     detail = np.abs(brightness - cv2.blur(brightness, (7, 7))) > _DETAIL
     changed = differs(now, shelf, _LEVELS) & differs(now, before_relighting, _LEVELS)
     evidence = changed & (detail | (colour > _COLOUR) | (np.abs(brightness) > _BRIGHTNESS))
-    sure = evidence & (_largest(beyond) > _LEVELS)
+    sure = evidence & (largest(beyond) > _LEVELS)
     mask = cv2.dilate(cv2.medianBlur(sure.view(np.uint8), 3), SQUARE) & evidence.view(np.uint8)
     mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, _DISC, borderType=cv2.BORDER_REFLECT)
     cv2.drawContours(mask, cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0], -1, 1, cv2.FILLED)
@@ -64,14 +64,14 @@ def foreground(image: Pixels, shelf: Pixels, before_relighting: Pixels) -> Pixel
 
 
 def differs(first: Pixels, second: Pixels, levels: float) -> Pixels:
-    return _largest(cv2.absdiff(first, second)) > levels
+    return largest(cv2.absdiff(first, second)) > levels
 
 
 def _agreement(now: Pixels, expected: Pixels) -> Pixels:
     return 1 / (1 + ((now - np.minimum(expected, 255)) / 6) ** 2)
 
 
-def _largest(image: Pixels) -> Pixels:
+def largest(image: Pixels) -> Pixels:
     red, green, blue = cv2.split(image)
     return cv2.max(cv2.max(red, green), blue)
 

@@ -8,7 +8,7 @@ import numpy as np
 from retailkit.data.images import Pixels, shrink
 from retailkit.data.opencv import cv2
 from retailkit.detect.arms import without_arm
-from retailkit.detect.foreground import SQUARE, differs, foreground, relit
+from retailkit.detect.foreground import SQUARE, differs, foreground, largest, relit
 from retailkit.labels.boxes import PRODUCT, Box, Corners
 
 SIDE_PX = 240
@@ -16,6 +16,7 @@ SIDE_PX = 240
 
 _LEARN_S = 0.7  # how quickly the shelf's picture follows slow changes
 _STILL_LEVELS = 16
+_EDGE_LEVELS = 45
 _SETTLE_S = 0.2
 _FORGET_S = 10  # a thing at rest with no arm in sight; with one, three times as long
 _LEAST_SHARE, _FRAGMENT = 0.002, 0.2  # of the picture, and of the largest thing in it
@@ -71,7 +72,7 @@ class MotionDetector:
         cv2.copyTo(even, moved.view(np.uint8), self._resting)
         self._still_s += step_s
         self._still_s[moved] = 0
-        self._held[moved] = False
+        self._held &= self._mask > 0
         self._fill_gaps(small, shelf)
         products = list(self._find(small))
         least = _FRAGMENT * max((int(product.sum()) for product in products), default=0)
@@ -88,24 +89,24 @@ class MotionDetector:
         return float(covered.mean()) if covered.size else 0
 
     def _fill_gaps(self, small: Pixels, shelf: Pixels) -> None:
-        """The gap left by a lifted product differs from the shelf too. Its outline is in the old picture, not the
-        new."""
-        resting = cv2.morphologyEx(self._mask * (self._still_s > 0).view(np.uint8), cv2.MORPH_CLOSE, SQUARE)
-        parts = list(_blobs(resting, 12))
-        if not parts:
+        """The gap left by a lifted product differs from the shelf too, but its outline is in the old picture only."""
+        if not self._mask.any():
             return
-        now, before = (cv2.morphologyEx(picture, cv2.MORPH_GRADIENT, SQUARE) for picture in (small, shelf))
+        now, before = (_edges(picture) for picture in (small, shelf))
         outside: Pixels = cv2.dilate(1 - self._mask, SQUARE)
-        for part in parts:
-            outline: Pixels = part - cv2.erode(part, SQUARE)
-            open_side: Pixels = outline & outside
-            if open_side.sum() > 0.3 * outline.sum() and sum(cv2.mean(before, open_side)) > 1.3 * sum(
-                cv2.mean(now, open_side)
-            ):
-                if np.median(self._still_s[part > 0]) >= _SETTLE_S:
-                    self._absorb(small, part)
-                elif part.sum() > 0.1 * self._mask.sum():
-                    self._mask &= 1 - part
+        for blob in list(_blobs(self._mask, 12)):
+            outline = (blob & outside) > 0
+            # A gap and nothing else. A blurred product has weak edges too, so what may be moving must be a clear case.
+            ratio = 1.3 if np.percentile(self._still_s[blob > 0], 10) > 0 else 3
+            if outline.any() and before[outline].mean() > ratio * now[outline].mean():
+                self._absorb(small, blob)
+        # While the gap still touches the product, the edges in the new picture keep the two apart.
+        resting = self._mask * ((self._still_s > _SETTLE_S / 3) & (now < _EDGE_LEVELS)).view(np.uint8)
+        for part in list(_blobs(resting, 6)):
+            outline = (part & outside) > 0
+            was_edge = before[outline] > 2 * now[outline] + 10
+            if was_edge.sum() >= 0.15 * (part - cv2.erode(part, SQUARE)).sum() and was_edge.mean() > 0.6:
+                self._absorb(small, cv2.dilate(part, SQUARE) & self._mask)
 
     def _find(self, small: Pixels) -> Iterator[Pixels]:
         self._products[:] = 0
@@ -113,7 +114,7 @@ class MotionDetector:
             inside = blob > 0
             has_arm, still_s = (blob & self._edge).any(), np.percentile(self._still_s[inside], 20)
             if has_arm:
-                self._held |= inside & (self._still_s > 0)
+                self._held[inside] = self._still_s[inside] > 0
             put_down = not has_arm and self._held[inside].mean() > 0.6
             if still_s >= (_SETTLE_S if put_down else 3 * _FORGET_S if has_arm else _FORGET_S):
                 self._absorb(small, blob)
@@ -134,6 +135,10 @@ class MotionDetector:
         across, down = size_wh[0] / product.shape[1], size_wh[1] / product.shape[0]
         corners = left * across, top * down, (left + width) * across, (top + height) * down
         return Box(PRODUCT, corners, float(product.sum() / (width * height)))
+
+
+def _edges(picture: Pixels) -> Pixels:
+    return largest(cv2.morphologyEx(picture, cv2.MORPH_GRADIENT, SQUARE)).astype(np.float32)
 
 
 def _is_jolt(before: Pixels, mask: Pixels) -> bool:

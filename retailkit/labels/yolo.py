@@ -50,6 +50,8 @@ def name_boxes(entry: Entry, names: Sequence[str], list_name: str) -> None:
     for box, line in numbered:
         if int(box.label) < len(names) and (name := names[int(box.label)]):
             entry.boxes.append((Box(name, box.corners, box.confidence), line))
+        elif int(box.label) < len(names):
+            entry.faults.append((f"the class id {box.label} has no name in {list_name}", line))
         else:
             entry.faults.append((f"the class id {box.label} is beyond {list_name}, which names {len(names)}", line))
 

@@ -26,8 +26,8 @@ def run(frames):
     return [[box.corners for box in detector.detect(frame)] for frame in noisy]
 
 
-def is_at(boxes, x):
-    return len(boxes) == 1 and overlaps(boxes, [(x, 80, x + 50, 170)]).max() > 0.7
+def is_at(boxes, x, iou=0.7):
+    return len(boxes) == 1 and overlaps(boxes, [(x, 80, x + 50, 170)]).max() > iou
 
 
 @pytest.mark.parametrize("arm", [True, False])
@@ -35,6 +35,15 @@ def test_a_lifted_product_is_found_while_held_still_and_its_gap_is_not(arm):
     found = run([scene(100)] * 5 + [scene(x, arm) for x in range(110, 300, 10)] + [scene(300, arm)] * 150)
     assert not any(found[:5])
     assert all(is_at(boxes, 300) for boxes in found[-150:])
+
+
+def test_a_product_that_creeps_from_its_place_in_the_first_frame_is_found():
+    found = run([scene(x) for x in range(110, 260)])
+    assert np.mean([is_at(boxes, x, 0.5) for x, boxes in enumerate(found, 110)][40:]) > 0.9
+
+
+def test_a_product_that_is_gone_at_once_leaves_no_box():
+    assert not any(run([scene(200)] * 2 + [scene()] * 5))
 
 
 def test_a_product_that_is_put_down_is_no_longer_found():
