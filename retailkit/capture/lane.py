@@ -137,6 +137,7 @@ class Lane:
                 except DamagedFrame:
                     self.count.damaged += 1
                     continue
+                frame = Frame(frame.data)  # without its decoded pixels
                 self.shown = frame, result.boxes
                 while not self._abandoned:
                     with suppress(queue.Full):

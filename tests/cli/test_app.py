@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.labels.samples import xml
+
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -21,8 +23,11 @@ def test_help_imports_nothing_heavy(spawn):
     assert "typer" in modules and not modules & {"numpy", "cv2", "pydantic", "rich", "torch"}
 
 
-def test_synth_imports_no_torch(spawn, source):
-    modules = imported_by(spawn, "synth", source, "-o", "out")
+@pytest.mark.parametrize("command", [["synth"], ["split"], ["labels", "crop"]])
+def test_the_dataset_tools_import_no_torch(spawn, source, command):
+    for photo in source.glob("*/*.jpg"):
+        photo.with_suffix(".xml").write_text(xml(("cola", (1, 1, 50, 50)), size=(80, 100)))
+    modules = imported_by(spawn, *command, source, "-o", "out")
     assert "cv2" in modules and "torch" not in modules
 
 
