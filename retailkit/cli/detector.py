@@ -13,7 +13,7 @@ from retailkit.cli.labels import (
     OutOption,
     read,
 )
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, count, group, in_project, say
+from retailkit.cli.terminal import Command, DebugOption, JsonOption, count, group, in_project, project_seed, say
 
 app = group("Train, score and use a YOLOv5 product detector.")
 
@@ -62,7 +62,7 @@ def train(
             size_px=size,
             batch=batch,
             val_share=val_share,
-            seed=seed if seed is not None else project.settings.seed if project else 0,
+            seed=project_seed(seed, project),
             progress=command.progress,
             say=say,
         )
@@ -114,7 +114,7 @@ def prelabel(
         from retailkit import detect
 
         detector = detect.open_detector(model, confidence=confidence)
-        result = detect.prelabel(detector, folder, out, to=to.plain(), progress=command.progress)
+        result = detect.prelabel(detector, folder, out, to=to.value, progress=command.progress)
         summary = [
             f"Labelled {count(len(result.images), 'frame')} in {out}. Least certain first, as in {result.order}:"
         ]

@@ -18,7 +18,6 @@ from retailkit.errors import RetailkitError
 
 if TYPE_CHECKING:
     from retailkit.labels import LabelSet
-    from retailkit.labels.boxes import LabelFormat
 
 app = group("Check, convert and crop labelImg and COCO files.")
 
@@ -28,9 +27,6 @@ class Format(StrEnum):
     voc = "voc"
     createml = "createml"
     coco = "coco"
-
-    def plain(self) -> "LabelFormat":
-        return self.value
 
 
 LabelsArgument = Annotated[Path, typer.Argument(metavar="DIR", help="Images and their labels, at any depth.")]
@@ -66,7 +62,7 @@ def read(
         if not found or names.setdefault(old, new) != new:
             raise RetailkitError(f"--map takes OLD=NEW, once for each class, not {pair!r}")
     names = ({"*": PRODUCT} if single else {}) | names
-    labels = read_labels(folder, format=format.plain() if format else None, encoding=encoding, classes=classes)
+    labels = read_labels(folder, format=format.value if format else None, encoding=encoding, classes=classes)
     return as_labels(labels).renamed(names) if names else labels
 
 
@@ -113,7 +109,7 @@ def convert(
         from retailkit.labels import convert_labels
 
         labels = read(folder, format, encoding, classes, mapped, single)
-        result = convert_labels(labels, out, to.plain(), images=not no_images, progress=command.progress)
+        result = convert_labels(labels, out, to.value, images=not no_images, progress=command.progress)
         done = f"Wrote {count(result.boxes, 'box')} of {count(result.images, 'image')} to {out}, as {to}."
         command.finish(result, [*(f"Note: {note}" for note in result.notes), done], result.problems)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from retailkit.cli.grade import CropsArgument, ThirdsOption
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, WorkersOption, count, in_project
+from retailkit.cli.terminal import Command, DebugOption, JsonOption, WorkersOption, count, in_project, project_seed
 
 
 class Protocol(StrEnum):
@@ -68,7 +68,7 @@ def split(
             mixes=mix or (),
             source=source or (project.root / "source" if project else None),
             synth=synth or (project.root / "synth" if project else None),
-            seed=seed if seed is not None else project.settings.seed if project else 0,
+            seed=project_seed(seed, project),
             workers=workers,
             progress=command.progress,
         )

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, WorkersOption, count, in_project
+from retailkit.cli.terminal import Command, DebugOption, JsonOption, WorkersOption, count, in_project, project_seed
 
 
 class Format(StrEnum):
@@ -50,13 +50,13 @@ def synth(
 
         project = Project.find()
         source = in_project(source, project, "source", "a folder of photos")
+        seed = project_seed(seed, project)
         if project is not None:
-            seed = project.settings.seed if seed is None else seed
             hands = hands or (project.path(project.settings.hands) if project.settings.hands else None)
         recipes = [*(level or ()), *(recipe or ())] or list(LEVELS)
         if only_preview:
             out = out or (project.root / "synth" if project else Path())
-            sheet, problems = preview(source, out, recipes, pad=pad, hands=hands, seed=seed or 0)
+            sheet, problems = preview(source, out, recipes, pad=pad, hands=hands, seed=seed)
             command.finish({"sheet": sheet}, [f"See {sheet}"], problems)
         own_source = project is not None and source.resolve() == (project.root / "source").resolve()
         result = synthesise_dataset(
@@ -66,7 +66,7 @@ def synth(
             pad=pad,
             hands=hands,
             copies=copies,
-            seed=seed or 0,
+            seed=seed,
             workers=workers,
             format="png" if format is Format.png else "jpg",
             classes=project.classes() if project and own_source else (),

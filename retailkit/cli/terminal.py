@@ -68,6 +68,11 @@ def in_project(given: Path | None, project: "Project | None", folder: str, what:
     return project.root / folder
 
 
+def project_seed(given: int | None, project: "Project | None") -> int:
+    """The seed that the user gave, or else the project's, or else 0."""
+    return given if given is not None else project.settings.seed if project else 0
+
+
 def sheet_folder(given: Path | None, folder: Path) -> Path:
     """Where the user said, or here; but never inside the folder that the sheet is about, where it would pass for
     data."""

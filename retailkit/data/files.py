@@ -84,6 +84,11 @@ def stays_inside(file: str) -> bool:
     return {"", ".", ".."}.isdisjoint(file.split("/"))
 
 
+def resolves_inside(path: Path, folder: Path) -> bool:
+    """Whether a path lies in a folder once links are followed."""
+    return path.resolve().is_relative_to(folder.resolve())
+
+
 def folder_name(name: str) -> str:
     """A visible folder name, valid on any system, for a user's text. Unsafe characters become %XX."""
 

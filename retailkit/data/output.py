@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from retailkit.data.files import content_hash, file_hash, relative_path, stays_inside, write_temporary, write_whole
+from retailkit.data.files import (
+    content_hash,
+    file_hash,
+    relative_path,
+    resolves_inside,
+    stays_inside,
+    write_temporary,
+    write_whole,
+)
 from retailkit.data.lock import locked
 from retailkit.data.manifest import LEDGER, header_line, json_line, read_header
 from retailkit.data.writer import require_apart
@@ -26,7 +34,9 @@ class Output:
         """Raises `FileError` where the name is taken by a file that retailkit did not write, or that was edited."""
         path, digest = f"{self.root}/{file}", content_hash(data)
         folder = file.rpartition("/")[0]
-        if not stays_inside(file) or (folder not in self._folders and not self._contains(folder)):
+        if not stays_inside(file) or (
+            folder not in self._folders and not resolves_inside(self.root / folder, self.root)
+        ):
             raise FileError(path, "leads outside the output folder")
         if folder not in self._folders:
             (self.root / folder).mkdir(parents=True, exist_ok=True)
@@ -47,11 +57,8 @@ class Output:
     def remove_outdated(self) -> None:
         for file, hashes in self._earlier.items():
             path = self.root / file
-            if file not in self.written and self._contains(file) and file_hash(path) in hashes:
+            if file not in self.written and resolves_inside(path, self.root) and file_hash(path) in hashes:
                 path.unlink()
-
-    def _contains(self, file: str) -> bool:
-        return (self.root / file).resolve().is_relative_to(self.root.resolve())
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from retailkit.data.files import (
     content_hash,
     file_hash,
     read_bytes,
+    resolves_inside,
     stays_inside,
     temporary_name,
     write_temporary,
@@ -143,7 +144,7 @@ class DatasetWriter:
         """Remove an image that retailkit wrote. One that was changed since is left, and the answer is False."""
         path = self.root / file
         if os.path.lexists(path):
-            if not (self._contains(path.parent) and self._is_ours(file)):
+            if not (resolves_inside(path.parent, self.root) and self._is_ours(file)):
                 return False
             path.unlink()
         self._lines.pop(file, None)
@@ -160,7 +161,7 @@ class DatasetWriter:
         try:
             folder = item.file.rpartition("/")[0]
             if folder not in self._folders:
-                if not self._contains(self.root / folder):
+                if not resolves_inside(self.root / folder, self.root):
                     return "lies behind a link that leads outside the dataset; remove the link"
                 (self.root / folder).mkdir(parents=True, exist_ok=True)
                 self._folders.add(folder)
@@ -176,9 +177,6 @@ class DatasetWriter:
                 raise
             return f"cannot be written: {error.strerror}; rename its source or what is in its way"
         return None
-
-    def _contains(self, folder: Path) -> bool:
-        return folder.resolve().is_relative_to(self.root.resolve())
 
     def _is_ours(self, file: str) -> bool:
         """Listed, and either unchanged or damaged. A listed image that still decodes was edited by somebody."""

@@ -15,7 +15,7 @@ from retailkit.data.project import PROJECT_FILE, Project
 from retailkit.errors import FileError, Problem
 from retailkit.measure.survey import Survey, survey
 from retailkit.report.sheet import save_sheet
-from retailkit.split.audit import Leak, find_leaks, leaks_sheet, open_split
+from retailkit.split.audit import Leak, find_leaks, is_split, leaks_sheet, open_split
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,10 @@ def check_dataset(
                 raise
             problems.append(error.problem(Path(os.path.relpath(error.file, root)).as_posix()))
             continue
-        is_split = len({side for listed in sides.values() for side in listed}) > 1
         measured = survey(dataset, workers=workers, progress=progress, blur=False)
         found = sorted(_check_images(dataset, measured), key=lambda problem: problem.file)
         found += _check_folders(scan(part), part) if part.is_dir() else ()
-        if is_split:
+        if is_split(sides):
             audited = True
             leaks += [Leak(prefix + leak.file, prefix + leak.other, leak.cause) for leak in find_leaks(measured, sides)]
         problems += [Problem(prefix + problem.file, problem.cause, problem.line) for problem in found]

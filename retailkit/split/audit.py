@@ -44,7 +44,7 @@ class Leak:
 def audit_split(folder: StrPath, *, workers: int | None = None, progress: Progress | None = None) -> list[Leak]:
     """The leaks between the sides of a folder: its subfolders, or `path label` lists, named train, val and test."""
     dataset, sides = open_split(Path(folder))
-    if len({side for listed in sides.values() for side in listed}) < 2:
+    if not is_split(sides):
         raise FileError(folder, "is not a split: it needs two of train, val and test, as folders or lists")
     return find_leaks(survey(dataset, workers=workers, progress=progress, blur=False), sides)
 
@@ -58,7 +58,7 @@ def open_split(root: Path) -> tuple[Dataset, dict[str, list[Side]]]:
         if side := next(filter(None, map(_side, sample.file.split("/")[:-1][:2])), None):
             sides[sample.file] = [side]
     lists = [path for path in sorted(root.glob("*")) if path.suffix.lower() in LIST_SUFFIXES and _side(path.stem)]
-    if len({listed[0] for listed in sides.values()}) > 1 or len(lists) < 2:
+    if is_split(sides) or len(lists) < 2:
         return dataset, sides
     known, sides = {sample.file: sample for sample in dataset}, defaultdict(list)
     for path in lists:
@@ -68,6 +68,10 @@ def open_split(root: Path) -> tuple[Dataset, dict[str, list[Side]]]:
             known.setdefault(file, Sample(file, sample.label))
             sides[file] += filter(None, [_side(path.stem)])
     return Dataset(root, tuple(known[file] for file in sorted(known)), dataset.classes), dict(sides)
+
+
+def is_split(sides: dict[str, list[Side]]) -> bool:
+    return len({side for listed in sides.values() for side in listed}) > 1
 
 
 def find_leaks(measured: Survey, sides: dict[str, list[Side]]) -> list[Leak]:
