@@ -6,7 +6,25 @@ from typing import Annotated
 import typer
 
 from retailkit import __version__
-from retailkit.cli import cameras, capture, check, demo, detector, grade, hands, init, labels, review, split, synth
+from retailkit.cli import (
+    adapt,
+    calibrate,
+    cameras,
+    capture,
+    check,
+    demo,
+    detector,
+    evaluate,
+    export,
+    grade,
+    hands,
+    init,
+    labels,
+    predict,
+    review,
+    split,
+    synth,
+)
 from retailkit.cli.terminal import DEBUG_VARIABLE, DebugOption, group
 
 app = group("Build product-recognition datasets. Start with `retailkit demo`.")
@@ -19,6 +37,11 @@ app.command()(grade.grade)
 app.command()(review.review)
 app.command()(split.split)
 app.command()(check.check)
+app.command()(adapt.adapt)
+app.command()(evaluate.evaluate)
+app.command()(calibrate.calibrate)
+app.command()(export.export)
+app.command()(predict.predict)
 app.add_typer(hands.app, name="hands")
 app.add_typer(labels.app, name="labels")
 app.add_typer(detector.app, name="detector")

@@ -8,6 +8,7 @@ from retailkit.cli.terminal import Command, DebugOption, JsonOption, say
 
 def demo(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A new or empty folder.")] = Path("retailkit-demo"),
+    no_training: Annotated[bool, typer.Option("--no-training", help="Stop after the split.")] = False,
     as_json: JsonOption = False,
     debug: DebugOption = False,
 ) -> None:
@@ -15,6 +16,6 @@ def demo(
     with Command(as_json, debug) as command:
         from retailkit.pipeline import run_demo
 
-        result = run_demo(folder, say=say)
+        result = run_demo(folder, train=not no_training, say=say)
         pictures = [f"  {what}: {path}" for what, path in result.pictures.items()]
         command.finish(result, [f"The demo project is in {folder}. Open:", *pictures], result.problems)

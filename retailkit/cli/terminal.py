@@ -7,7 +7,7 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, Self
 
@@ -26,6 +26,10 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as on
 DebugOption = Annotated[bool, typer.Option("--debug", help="Show a traceback with an error.")]
 WorkersOption = Annotated[int | None, typer.Option(min=1, metavar="N", help="Processes to use. [default: every core]")]
 SheetOption = Annotated[Path | None, typer.Option("--out", "-o", metavar="OUT", help="Gets the sheet. [default: here]")]
+DeviceOption = Annotated[str | None, typer.Option(metavar="cpu|cuda:N", help="[default: a GPU if there is one]")]
+ConfidenceOption = Annotated[
+    float, typer.Option(min=0, max=1, metavar="P", help="Give no label below this confidence.", show_default=False)
+]
 
 _REMEDIES = {
     errno.ENOSPC: "free some space and run the same command again",
@@ -49,10 +53,31 @@ def group(help: str) -> typer.Typer:
     )
 
 
+def printable(text: str) -> str:
+    """Control characters in a file's name must not reach the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+
+
 def say(message: object) -> None:
-    """To standard error. Control characters in a file's name must not reach the terminal."""
-    shown = (c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in str(message))
-    print("".join(shown), file=sys.stderr, flush=True)
+    """To standard error."""
+    print(printable(str(message)), file=sys.stderr, flush=True)
+
+
+def table(heads: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
+    """Lines in columns, of which the first `left` are flush left."""
+    widths = [max(map(len, column)) for column in zip(heads, *rows, strict=True)]
+    sides = "<" * left + ">" * len(widths)
+    return ["  ".join(f"{cell:{sides[i]}{widths[i]}}" for i, cell in enumerate(row)).rstrip() for row in (heads, *rows)]
+
+
+def duration(seconds: float) -> str:
+    return (
+        f"{seconds:.0f} s"
+        if seconds < 100
+        else f"{seconds / 60:.0f} min"
+        if seconds < 6000
+        else f"{seconds / 3600:.1f} h"
+    )
 
 
 def count(number: int, noun: str) -> str:
@@ -86,6 +111,7 @@ class Command:
         self.as_json, self.debug = as_json, debug or bool(os.environ.get(DEBUG_VARIABLE))
         self._bar: Progress | None = None
         self._last_told = time.monotonic()
+        self._began, self._done, self._total = (self._last_told, 0), 0, -1
 
     def __enter__(self) -> Self:
         return self
@@ -103,10 +129,16 @@ class Command:
         raise typer.Exit(130 if isinstance(error, KeyboardInterrupt) else 2)
 
     def progress(self, done: int, total: int) -> None:
+        now = time.monotonic()
+        if total != self._total or done < self._done:  # the next part of the job
+            self.end_progress()
+            self._began, self._total = (now, done), total
+        self._done = done
         if not sys.stderr.isatty():
-            if time.monotonic() - self._last_told > 10:
-                self._last_told = time.monotonic()
-                say(f"{done:,} of {total:,}")
+            if now - self._last_told > 10 and done > self._began[1]:
+                self._last_told = now
+                left = (now - self._began[0]) / (done - self._began[1]) * (total - done)
+                say(f"{done:,} of {total:,}, about {duration(left)} left")
             return
         if self._bar is None:
             from rich import console, progress

@@ -6,12 +6,12 @@ import warnings
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from retailkit.data.files import StrPath, read_bytes
 from retailkit.data.opencv import cv2
-from retailkit.errors import FileError
+from retailkit.errors import FileError, RetailkitError
 
 Pixels = NDArray[Any]
 """An image in the package's convention. The element type is left open because OpenCV's stubs do not track it."""
@@ -51,6 +51,15 @@ def decode_image(data: bytes, name: StrPath) -> Pixels:
     if image.mode == "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     return np.array(image)
+
+
+def as_rgb(image: ArrayLike) -> Pixels:
+    pixels = np.asarray(image)
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
+        raise RetailkitError(
+            f"expected a uint8 RGB image of shape (height, width, 3), got {pixels.dtype} {pixels.shape}"
+        )
+    return np.ascontiguousarray(pixels)
 
 
 def jpeg_size(data: bytes) -> tuple[int, int] | None:

@@ -1,7 +1,6 @@
 """The ONNX back end, which needs no torch."""
 
 import ast
-import os
 from pathlib import Path
 from typing import Any
 
@@ -9,25 +8,15 @@ import numpy as np
 
 from retailkit.data.classes import name_key
 from retailkit.data.images import Pixels
+from retailkit.data.onnx_session import open_session
 from retailkit.detect.yolo import Head, Shape
-from retailkit.errors import FileError, missing_extra
+from retailkit.errors import FileError
 from retailkit.labels.boxes import PRODUCT
 
 
 class OnnxNetwork:
     def __init__(self, path: Path) -> None:
-        runtime = _runtime()
-        options = runtime.SessionOptions()
-        options.log_severity_level = 4
-        # Spinning threads would take the cores from the camera readers.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) < (os.cpu_count() or 1):
-            options.intra_op_num_threads = len(os.sched_getaffinity(0))
-        providers = [name for name in runtime.get_available_providers() if name.startswith(("CUDA", "CPU"))]
-        try:
-            self._session = runtime.InferenceSession(str(path), options, providers=providers)
-        except Exception as error:  # onnxruntime's errors share no base class
-            raise FileError(path, f"is not a usable ONNX model ({error}); export or copy it again") from error
+        self._session = open_session(path, "an ONNX detector")
         inputs = self._session.get_inputs()
         about = {key: _literal(value) for key, value in self._session.get_modelmeta().custom_metadata_map.items()}
         if len(inputs) != 1 or len(inputs[0].shape) != 4 or about.get("task", "detect") != "detect":
@@ -80,13 +69,3 @@ def _literal(text: str) -> Any:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
         return text
-
-
-def _runtime() -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    try:
-        import onnxruntime
-    except ImportError:
-        raise missing_extra("onnx", "an ONNX detector") from None
-    onnxruntime.disable_telemetry_events()
-    return onnxruntime

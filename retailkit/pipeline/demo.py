@@ -12,9 +12,10 @@ from retailkit.data.manifest import MANIFEST, read_header
 from retailkit.data.products import HEADER
 from retailkit.data.project import Project
 from retailkit.data.writer import DatasetWriter
-from retailkit.errors import FileError, Problem
+from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.pipeline.demo_capture import capture_demo
 from retailkit.pipeline.demo_products import PRODUCTS, draw_front, photograph
+from retailkit.predict import open_model, predict_images
 from retailkit.split import split_dataset
 from retailkit.synth import preview, synthesise_dataset
 
@@ -30,8 +31,13 @@ class DemoResult:
     problems: tuple[Problem, ...]
 
 
-def run_demo(folder: StrPath = "retailkit-demo", *, say: Callable[[str], None] = lambda _: None) -> DemoResult:
-    """Make a project of drawn products in a new or empty folder, or finish an earlier demo. `say` hears each step."""
+def run_demo(
+    folder: StrPath = "retailkit-demo", *, train: bool = False, say: Callable[[str], None] = lambda _: None
+) -> DemoResult:
+    """Make a project of drawn products in a new or empty folder, or finish an earlier demo. `say` hears each step.
+
+    `train` goes on to a classifier, where the `adapt` extra is installed.
+    """
     root = Path(folder)
     _require_free(root)
     say(f"Drawing {len(PRODUCTS)} products")
@@ -50,7 +56,33 @@ def run_demo(folder: StrPath = "retailkit-demo", *, say: Callable[[str], None] =
     say("Grading and splitting the crops")
     split = split_dataset(root / "target", root / "splits", seed=seed)
     pictures = {"every level": sheet, **({"captured crops": crops} if crops else {}), "the split": split.report}
-    return DemoResult(root, pictures, (*made.problems, *problems, *split.problems))
+    problems = [*made.problems, *problems, *split.problems]
+    if train:
+        pictures |= _learn(project, say, problems)
+    return DemoResult(root, pictures, tuple(problems))
+
+
+def _learn(project: Project, say: Callable[[str], None], problems: list[Problem]) -> dict[str, Path]:
+    try:
+        from retailkit import adapt
+    except RetailkitError as error:
+        say(f"No classifier is trained: {error}")
+        return {}
+    root = project.root
+    say("Training a small classifier on the photos, and adapting it to the unlabelled crops")
+    trained = adapt.train_classifier(
+        root / "source", root / "splits" / "train", recipe="demo", runs=root / "runs", seed=project.settings.seed
+    )
+    scores = adapt.evaluate_run(trained.run, root / "splits" / "test")
+    say("  Accuracy: " + ", ".join(f"{name} {rate.accuracy:.0%}" for name, rate in scores.difficulties.items()))
+
+    say("Calibrating and exporting it, and naming the test crops with the exported model")
+    adapt.calibrate_run(trained.run, root / "splits" / "val")
+    model = adapt.export_run(trained.run, trained.run / "model.onnx").model
+    named = predict_images(open_model(model), root / "splits" / "test", vote="cameras")
+    say(f"  {named.images[0].file} is {named.images[0].label}, with a confidence of {named.images[0].confidence:.2f}")
+    problems += [*trained.problems, *scores.problems, *named.problems]
+    return {"the classifier": scores.report} if scores.report else {}
 
 
 def _require_free(root: Path) -> None:

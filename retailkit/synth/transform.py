@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from retailkit.data.files import StrPath
-from retailkit.data.images import Pixels
-from retailkit.errors import RetailkitError
+from retailkit.data.images import Pixels, as_rgb
 from retailkit.synth.bank import HandBank, as_bank
 from retailkit.synth.blur import draw_blur, motion_blur
 from retailkit.synth.hands import draw_hands, paste_hands
@@ -34,7 +33,7 @@ class Synthesiser:
         With no `rng`, each call draws afresh: from torch's generator in a program that has imported torch, so that
         `torch.manual_seed` holds and a DataLoader's workers and epochs differ, and otherwise from the system.
         """
-        pixels = _as_rgb(image)
+        pixels = as_rgb(image)
         if rng is None and (torch := sys.modules.get("torch")) is not None:
             rng = int(torch.randint(2**62, ()))
         return self.render(pixels, self.draw((pixels.shape[1], pixels.shape[0]), np.random.default_rng(rng)))
@@ -50,7 +49,7 @@ class Synthesiser:
 
     def render(self, image: ArrayLike, params: Mapping[str, Any]) -> Pixels:
         """The image that `params` describe. The recipe plays no part."""
-        pixels = motion_blur(paste_hands(_as_rgb(image), params["hands"], self.hands), **params["blur"])
+        pixels = motion_blur(paste_hands(as_rgb(image), params["hands"], self.hands), **params["blur"])
         add_noise(pixels, **params["noise"])
         return pad(pixels, **params["padding"]) if params["padding"] else pixels
 
@@ -68,12 +67,3 @@ def synthesise(
 
 def padding_params(recipe: Recipe) -> dict[str, float] | None:
     return {"scale": recipe.padding.scale} if recipe.padding.enabled else None
-
-
-def _as_rgb(image: ArrayLike) -> Pixels:
-    pixels = np.asarray(image)
-    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
-        raise RetailkitError(
-            f"expected a uint8 RGB image of shape (height, width, 3), got {pixels.dtype} {pixels.shape}"
-        )
-    return np.ascontiguousarray(pixels)

@@ -46,6 +46,9 @@ def test_the_wheel_finds_its_recipes_and_assets(tmp_path):
         wheel.extractall(tmp_path / "site")
     script = "import retailkit.cli as cli; print(cli.__file__); cli.main()"
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    output = subprocess.check_output([sys.executable, "-c", script, "demo"], cwd=tmp_path, env=environment, text=True)
+    output = subprocess.check_output(
+        [sys.executable, "-c", script, "demo", "--no-training"], cwd=tmp_path, env=environment, text=True
+    )
     assert output.startswith(str(tmp_path / "site"))
     assert (tmp_path / "retailkit-demo/synth/MP-sheet.jpg").exists()
+    assert (tmp_path / "site/retailkit/recipes/adapt/cpu.toml").exists()

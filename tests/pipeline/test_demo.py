@@ -1,3 +1,6 @@
+from pathlib import Path
+from statistics import mean
+
 from retailkit.data import Dataset, read_image
 from tests.samples import contents
 
@@ -9,6 +12,9 @@ def test_the_demo_makes_a_sound_project_and_can_be_repeated(cli, tmp_path):
     assert {sample.fields["camera"] for sample in Dataset.open("retailkit-demo/target")} == {"left", "middle", "right"}
     assert all(len(Dataset.open(f"retailkit-demo/splits/{part}")) > 20 for part in ("train", "val", "test/hard"))
     assert cli("check", "retailkit-demo", "--json").json["audited"]
+    assert "t-SNE" in Path(result["pictures"]["the classifier"]).read_text()
+    named = cli("predict", "retailkit-demo/runs/sdat-nvc/model.onnx", "retailkit-demo/splits/test", "--json").json
+    assert mean(f"/{image['label']}/" in image["file"] for image in named["images"]) > 0.7
     before = contents(tmp_path)
     cli("demo")
     assert contents(tmp_path) == before

@@ -1,0 +1,30 @@
+"""Trains classifiers with SDAT+NVC, DCC or a baseline; evaluates, calibrates and exports them. Needs the `adapt`
+extra."""
+
+import os
+from importlib.util import find_spec
+
+from retailkit.errors import missing_extra
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+if not all(map(find_spec, ("torch", "timm", "sklearn", "safetensors", "tensorboard"))):
+    raise missing_extra("adapt", "training, or opening a run,")
+
+from retailkit.adapt.calibration import Calibration, calibrate_run
+from retailkit.adapt.evaluate import evaluate_run
+from retailkit.adapt.evaluation import Evaluation
+from retailkit.adapt.export import ExportResult, export_run
+from retailkit.adapt.job import TrainResult, train_classifier
+from retailkit.adapt.trained import open_run
+
+__all__ = [
+    "Calibration",
+    "Evaluation",
+    "ExportResult",
+    "TrainResult",
+    "calibrate_run",
+    "evaluate_run",
+    "export_run",
+    "open_run",
+    "train_classifier",
+]

@@ -1,0 +1,64 @@
+"""From a method's plan for a step to tensors. A batch depends on the seed and the step, and on nothing else."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from retailkit.adapt.machine import Machine
+from retailkit.adapt.network import as_input
+from retailkit.data.images import Pixels
+from retailkit.data.opencv import single_threaded
+from retailkit.errors import RetailkitError
+
+Picture = Callable[[], Pixels]
+"""An image that is made only by the process that needs it."""
+Batch = Mapping[str, Tensor]
+
+
+class Plan(NamedTuple):
+    """Each list of `pictures` goes through the network as one batch. `numbers` are such as labels."""
+
+    pictures: Mapping[str, Sequence[Picture]]
+    numbers: Mapping[str, Sequence[int]]
+
+
+def load_batches(plan: Callable[[int], Plan], steps: range, machine: Machine, workers: int) -> Iterator[Batch]:
+    """Each step's pictures and numbers by name, on the device. Pictures are this process's rows only."""
+    with warnings.catch_warnings(action="ignore"):  # that there are more workers than cores
+        loader = iter(
+            DataLoader(
+                _Steps(plan, machine.rank, machine.processes),
+                batch_size=None,
+                sampler=steps,
+                num_workers=workers,
+                pin_memory=machine.device.type == "cuda",
+                generator=torch.Generator(),
+                multiprocessing_context="fork" if workers else None,
+            )
+        )
+    for batch in loader:
+        if isinstance(batch, str):
+            raise RetailkitError(batch)
+        device = machine.device
+        yield {key: as_input(rows, device) if rows.ndim == 4 else rows.to(device) for key, rows in batch.items()}
+
+
+class _Steps:
+    def __init__(self, plan: Callable[[int], Plan], rank: int, processes: int) -> None:
+        self._plan, self._own = plan, slice(rank, None, processes)
+
+    def __getitem__(self, step: int) -> dict[str, Tensor] | str:
+        """An error is returned as its text, since a DataLoader would bury it in a traceback."""
+        pictures, numbers = self._plan(step)
+        try:
+            with single_threaded():
+                made = {key: np.stack([make() for make in rows[self._own]]) for key, rows in pictures.items()}
+        except RetailkitError as error:
+            return str(error)
+        made |= {key: np.array(values, np.int64) for key, values in numbers.items()}
+        return {key: torch.from_numpy(values) for key, values in made.items()}

@@ -1,0 +1,122 @@
+"""Turns the user's folders and mix into the source and target domains."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from retailkit.adapt.domain import Domain, Item
+from retailkit.adapt.photos import Photo, PhotoReader
+from retailkit.data.classes import merge_classes, name_key
+from retailkit.data.dataset import Dataset, open_images
+from retailkit.data.files import StrPath
+from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.synth import Recipe, Synthesiser, load_recipe
+from retailkit.synth.bank import as_bank
+
+
+@dataclass
+class Inputs:
+    """`target` has labels only where they were asked for."""
+
+    classes: tuple[str, ...]
+    source: Domain
+    target: Domain
+    notes: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+
+def parse_mix(mix: str) -> list[Recipe | None]:
+    """The levels of a mix such as O+E+MP or O+mine.toml, with None for O."""
+    names = dict.fromkeys(n if n.lower().endswith(".toml") else n.upper() for n in re.split(r"\s*\+\s*", mix.strip()))
+    try:
+        return [None if name == "O" else load_recipe(name) for name in names]
+    except FileError:
+        raise
+    except RetailkitError as error:
+        raise RetailkitError(f"in the mix {mix!r}, {error}, or O for the photos as they are") from None
+
+
+def read_inputs(
+    sources: Sequence[Path],
+    target: Path | None,
+    mix: str,
+    reader: PhotoReader,
+    *,
+    target_labels: bool,
+    first_classes: Sequence[str],
+    synth: Path | None,
+    hands: StrPath | None,
+) -> Inputs:
+    levels = parse_mix(mix)
+    labelled = [open_images(folder) for folder in sources]
+    others = open_images(target) if target else None
+    inputs = Inputs((), Domain(()), Domain(()))
+    originals = [photo for dataset in labelled for photo in reader.read(_labelled_part(dataset, inputs.problems))]
+    if others and target_labels:
+        labelled.append(others)
+        crops = reader.read(_labelled_part(others, []))
+    else:
+        crops = reader.read(others) if others else []
+    counts = Counter(name_key(photo.sample.label or "") for photo in (*originals, *(crops if target_labels else ())))
+    inputs.classes = merge_classes(first_classes, *(dataset.classes for dataset in labelled))
+    ids = {name_key(name): number for number, name in enumerate(inputs.classes)}
+    if len(counts) < 2:
+        raise FileError(sources[0], "holds one product, and a classifier needs two; use one folder per product")
+    for images, cause in (
+        (0, "have no image, and will not be recognised"),
+        (1, "have one image, and may be learnt badly"),
+    ):
+        if few := [name for name in inputs.classes if counts[name_key(name)] == images]:
+            inputs.notes.append(f"These products {cause}: {some(few)}")
+    if others and not target_labels:
+        strange = [name for name in others.classes if name_key(name) not in ids]
+        if 0 < len(strange) < len(others.classes):
+            inputs.notes.append(
+                f"The target has folders for products that the source lacks: {some(strange)}. Only "
+                "the method dcc can call an image unknown"
+            )
+
+    def items(photos: Sequence[Photo], synthesiser: Synthesiser | None = None) -> list[Item]:
+        return [Item(photo, ids[name_key(photo.sample.label or "")], synthesiser) for photo in photos]
+
+    bank = as_bank(hands) if any(levels) else None
+    mixed = []
+    for level in levels:
+        if level and (made := _from_disk(synth, level.name, originals, reader, inputs.notes)):
+            mixed += items(made)
+        else:
+            mixed += items(originals, Synthesiser(level, bank) if level else None)
+    inputs.source, inputs.target = Domain(mixed), Domain(items(crops) if target_labels else map(Item, crops))
+    inputs.problems += [*reader.problems, *(bank.problems if bank else ())]
+    return inputs
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+def _labelled_part(dataset: Dataset, problems: list[Problem]) -> Dataset:
+    labelled = tuple(sample for sample in dataset if sample.label is not None)
+    if not labelled:
+        raise FileError(dataset.root, "has no labels; put the images into one folder per product")
+    cause = "is in no product's folder, so it was left out"
+    problems += [Problem(str(dataset.path(sample)), cause) for sample in dataset if sample.label is None]
+    return Dataset(dataset.root, labelled, dataset.classes)
+
+
+def _from_disk(
+    synth: Path | None, level: str, originals: Sequence[Photo], reader: PhotoReader, notes: list[str]
+) -> list[Photo]:
+    """A level that `retailkit synth` made from these very photos; nothing where it is absent or outdated."""
+    if synth is None or not (synth / level).is_dir():
+        return []
+    dataset = Dataset.open(synth / level)
+    wanted = {(photo.sample.hash, name_key(photo.sample.label or "")) for photo in originals}
+    made = {(sample.fields.get("origin_hash"), name_key(sample.label or "")) for sample in dataset}
+    if made != wanted:
+        notes.append(f"{dataset.root} was not made from exactly these photos, so {level} is synthesised on the fly")
+        return []
+    notes.append(f"Level {level} is read from {dataset.root}")
+    return reader.read(dataset)

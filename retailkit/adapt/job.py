@@ -1,0 +1,243 @@
+"""`train_classifier`: from folders and a recipe to a run."""
+
+import itertools
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from retailkit import __version__
+from retailkit.adapt.choice import choose_recipe
+from retailkit.adapt.inputs import Inputs, read_inputs
+from retailkit.adapt.machine import Machine, choose_device, process_group
+from retailkit.adapt.methods import METHODS
+from retailkit.adapt.methods.method import Setup
+from retailkit.adapt.network import Network, build_network
+from retailkit.adapt.photos import PhotoReader
+from retailkit.adapt.recipe import TrainingRecipe
+from retailkit.adapt.run_folder import CHECKPOINT, MODEL, RUN, read_run, weights_file, write_record
+from retailkit.adapt.seen import write_seen
+from retailkit.adapt.tensor_file import read_tensors
+from retailkit.adapt.trainer import Trainer, Unhealthy
+from retailkit.data.files import StrPath, file_hash, relative_path
+from retailkit.data.lock import locked
+from retailkit.data.parallel import Progress
+from retailkit.data.settings import validate
+from retailkit.errors import FileError, Problem, RetailkitError
+
+_NO_BEARING = ("name", "checkpoint_s", "cache_mb", "network.weights")
+"""Settings that may change when a run goes on. A file of weights may move: its hash is what counts."""
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    """`trained` is False where the run was finished already. `data_share` is the part of `seconds` spent waiting for
+    images and views."""
+
+    run: Path
+    method: str
+    recipe: str
+    classes: tuple[str, ...]
+    trained: bool
+    seconds: float
+    data_share: float
+    notes: tuple[str, ...]
+    problems: tuple[Problem, ...]
+
+
+def train_classifier(
+    source: StrPath | Sequence[StrPath],
+    target: StrPath | None = None,
+    out: StrPath | None = None,
+    *,
+    method: str | None = None,
+    recipe: StrPath | None = None,
+    mix: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    synth: StrPath | None = None,
+    hands: StrPath | None = None,
+    classes: Sequence[str] = (),
+    start_from: StrPath | None = None,
+    runs: StrPath = "runs",
+    seed: int = 0,
+    device: str | None = None,
+    workers: int | None = None,
+    say: Callable[[str], None] = lambda _: None,
+    progress: Progress | None = None,
+) -> TrainResult:
+    """Train on labelled `source` folders or lists, adapt to `target`, and write the run `out`.
+
+    The same call goes on with an interrupted run. With no `out`, the run is `<runs>/<method>`, numbered where that
+    holds another. `settings` changes the recipe by dotted keys. Levels of the `mix` are read from `synth` where they
+    are up to date there. `classes` fixes the first ids. `start_from` is a run whose weights and ids are taken over.
+    """
+    sources = [Path(folder) for folder in ([source] if isinstance(source, str | os.PathLike) else source)]
+    if not sources or seed < 0:
+        raise RetailkitError("expected at least one source, and a seed from 0")
+    where, earlier = choose_device(device), Path(start_from) if start_from else None
+    given = {key: value for key, value in {"method": method, "mix": mix}.items() if value is not None}
+    chosen, notes = choose_recipe(recipe, {**(settings or {}), **given}, where, earlier)
+    kind = METHODS[chosen.method]
+    if kind.uses_target and target is None:
+        raise RetailkitError(f"{chosen.method} needs target images; give --target, or --method source-only")
+    target = Path(target) if target is not None and kind.uses_target else None
+    with ExitStack() as stack:
+        stack.enter_context(process_group(where))
+        stack.enter_context(torch.random.fork_rng([where] if where.type == "cuda" else []))
+        machine = Machine(str(where), chosen.precision)
+        if min(chosen.training.batch, chosen.warm_up.batch) < 2 * machine.processes:
+            raise RetailkitError(f"{machine.processes} processes need batches of {2 * machine.processes} or more")
+        if machine.rank:
+            say, progress = lambda _: None, None
+        side_px = round(chosen.images.size_px / chosen.images.centre_crop)
+        inputs = read_inputs(
+            sources,
+            target,
+            chosen.mix or "O",
+            PhotoReader(side_px, chosen.cache_mb, None if workers is None else max(workers, 1), progress),
+            target_labels=kind.uses_target_labels,
+            first_classes=[*(read_run(earlier)["classes"] if earlier else ()), *classes],
+            synth=Path(synth) if synth else None,
+            hands=hands,
+        )
+        record = _describe(chosen, inputs, seed, earlier)
+        run = machine.from_first(Path(out) if out else _free_run(Path(runs), record))
+        finished = _claim(run, record)
+        if finished is None:
+            torch.manual_seed(seed)
+            network = _first_network(chosen, len(inputs.classes), machine, run, earlier)
+            if machine.rank == 0:
+                stack.enter_context(locked(run))
+            record |= {"sources": [relative_path(folder, run) for folder in sources], "retailkit": __version__}
+            record |= {"target": target and relative_path(target, run), "device": f"{where.type} {machine.precision}"}
+            if not network.backbone.can_freeze and (chosen.warm_up.frozen or chosen.training.frozen):
+                notes.append(f"{chosen.network.backbone} cannot be cut into stages, so no layer is frozen")
+            for note in *notes, *inputs.notes:
+                say(f"{note}.")
+            say(f"Training {run} with the recipe {chosen.name}, on {where}: {_amounts(inputs)}")
+            loaders = _loaders(workers, machine)
+            setup = Setup(network, chosen, chosen.training, inputs.source, inputs.target, (seed,), loaders)
+            notes += _train(setup, run, record, earlier, say, progress)
+        if machine.rank == 0:
+            (run / CHECKPOINT).unlink(missing_ok=True)
+    timing = finished or record
+    seconds, data_s = timing.get("seconds", 0.0), timing.get("data_s", 0.0)
+    return TrainResult(
+        *(run, chosen.method, chosen.name, inputs.classes, finished is None, seconds, data_s / (seconds or 1)),
+        notes=(*inputs.notes, *notes),
+        problems=tuple(inputs.problems),
+    )
+
+
+def _train(
+    setup: Setup,
+    run: Path,
+    record: dict[str, Any],
+    earlier: Path | None,
+    say: Callable[[str], None],
+    progress: Progress | None,
+) -> list[str]:
+    """Train, and keep `run.json` true to how it stands. Returns the method's notes."""
+    first = setup.network.machine.rank == 0
+    if first:
+        write_record(run / RUN, record | {"state": "unfinished"})
+        items = [*setup.source.items, *setup.target.items]
+        labelled, unlabelled = ([i.photo.sample for i in items if (i.label >= 0) == known] for known in (True, False))
+        write_seen(run, labelled, unlabelled, earlier)
+    trainer = Trainer(setup, run, say, progress)
+    try:
+        trainer.train()
+    except Unhealthy as error:
+        if first:
+            write_record(run / RUN, record | {"state": "stopped", "cause": str(error)})
+        kept = "The last healthy checkpoint is kept" if (run / CHECKPOINT).is_file() else "No step was worth keeping"
+        remedy = "lower training.lr or nvc.weight, or raise nvc.temperature"
+        raise FileError(run, f"{error}. {kept}. For another run, {remedy}") from error
+    record |= {"seconds": round(trainer.position.seconds, 2), "data_s": round(trainer.position.data_s, 2)}
+    if first:
+        write_record(run / RUN, record | {"state": "finished"})
+    for note in trainer.notes:
+        say(f"{note}.")
+    return trainer.notes
+
+
+def _describe(recipe: TrainingRecipe, inputs: Inputs, seed: int, earlier: Path | None) -> dict[str, Any]:
+    """All that decides a run's result."""
+    start = weights_file(earlier) if earlier else recipe.network.weights
+    data = {"source": inputs.source.fingerprint(), "target": inputs.target.fingerprint()}
+    data["start"] = str(start if start in ("pretrained", "random", None) else file_hash(start or ""))
+    return {"recipe": recipe.model_dump(mode="json"), "seed": seed, "classes": list(inputs.classes), "data": data}
+
+
+def _difference(run: Path, record: Mapping[str, Any]) -> str | None:
+    """How the run in a folder differs from the one that is wanted."""
+    there = read_run(run)
+    # Through the model, so that a setting which a later version added has its default.
+    old = _dotted(validate(TrainingRecipe, there["recipe"], run / RUN).model_dump(mode="json"))
+    for key, value in _dotted(record["recipe"]).items():
+        if key not in _NO_BEARING and old[key] != value:
+            return f"another {key} ({old[key]})"
+    names = {"seed": "another seed", "classes": "other products", "data": "other images or first weights"}
+    return next((name for key, name in names.items() if there[key] != record[key]), None)
+
+
+def _dotted(recipe: Mapping[str, Any]) -> dict[str, Any]:
+    tables = {key: value for key, value in recipe.items() if isinstance(value, dict)}
+    inner = {f"{key}.{name}": value for key, table in tables.items() for name, value in table.items()}
+    return {key: value for key, value in recipe.items() if key not in tables} | inner
+
+
+def _in_the_way(run: Path, record: Mapping[str, Any]) -> str | None:
+    if (run / RUN).is_file():
+        difference = _difference(run, record)
+        return f"holds a run with {difference}" if difference and weights_file(run) else None
+    if run.is_file() or any(not path.name.startswith(".") for path in run.glob("*")):
+        return "is in use, and is no run"
+    return None
+
+
+def _free_run(runs: Path, record: Mapping[str, Any]) -> Path:
+    method = record["recipe"]["method"]
+    folders = (runs / (method if number == 1 else f"{method}-{number}") for number in itertools.count(1))
+    return next(folder for folder in folders if not _in_the_way(folder, record))
+
+
+def _claim(run: Path, record: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Refuse a folder that holds something else. Returns its record where this very run is finished there."""
+    if cause := _in_the_way(run, record):
+        raise FileError(run, f"{cause}; choose another folder with -o")
+    there = read_run(run) if (run / MODEL).is_file() else None
+    return there if there and there["state"] == "finished" else None
+
+
+def _first_network(recipe: TrainingRecipe, classes: int, machine: Machine, run: Path, earlier: Path | None) -> Network:
+    network = build_network(recipe, classes, machine, empty=bool(earlier) or (run / CHECKPOINT).is_file())
+    if earlier:
+        if (file := weights_file(earlier)) is None:
+            raise FileError(earlier, "has no weights yet; finish that run first")
+        old, new = read_tensors(file)[0]["network"], network.state_dict()
+        for key in "head.weight", "head.bias":  # new products get new rows
+            old[key] = torch.cat([old[key], new[key][len(old[key]) :].cpu()])
+        try:
+            network.load_state_dict(old)
+        except RuntimeError as error:
+            raise FileError(earlier, "has another network than this recipe; use the same [network] and size") from error
+    return network
+
+
+def _loaders(workers: int | None, machine: Machine) -> int:
+    """On a CPU, processes that load images would only take the cores from training."""
+    if sys.platform != "linux":
+        return 0
+    spare = min(12, len(os.sched_getaffinity(0)) // machine.processes - 1)
+    return workers if workers is not None else max(spare, 0) if machine.device.type == "cuda" else 0
+
+
+def _amounts(inputs: Inputs) -> str:
+    target = f" and {len(inputs.target):,} target" if len(inputs.target) else ""
+    return f"{len(inputs.classes):,} products, {len(inputs.source):,} source{target} images"

@@ -1,0 +1,128 @@
+"""Domain consensus clustering (Li et al., CVPR 2021), for a target that holds products which the source lacks."""
+
+import math
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from retailkit.adapt.batches import Batch, Plan, load_batches
+from retailkit.adapt.clustering import Array, k_means, match_clusters, search_clusters, unit
+from retailkit.adapt.domain import Domain, Item
+from retailkit.adapt.losses import cdd_loss, move_prototypes, prototype_loss
+from retailkit.adapt.methods.method import Method, Outcome, Setup
+from retailkit.data.images import Pixels
+from retailkit.predict.preprocessing import centre_view
+
+_FEATURE_BATCH = 64
+
+
+class Dcc(Method):
+    """`matches` has each cluster's class, or -1. `counts` has the count of clusters in the last two rounds."""
+
+    prototypes: Tensor
+    counts: Tensor
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.register_buffer("prototypes", torch.zeros(0, setup.network.head.in_features))
+        for name, size in ("clusters", len(setup.target)), ("matches", 0), ("counts", 2):
+            self.register_buffer(name, torch.zeros(size, dtype=torch.long))
+        self.register_buffer("consensus", torch.zeros(()))
+        self._clusters = np.zeros(0, int)
+        self._pairs: list[tuple[Array, Array]] = []
+
+    def prepare(self, step: int) -> int:
+        every = self.setup.recipe.dcc.cluster_every
+        if step % every == 0:
+            self._cluster(step)
+        self._clusters = self.clusters.cpu().numpy()
+        self._pairs = [
+            (np.flatnonzero(self.setup.source.labels == label), members)
+            for cluster, label in enumerate(self.matches.tolist())
+            if label >= 0 and len(members := np.flatnonzero(self._clusters == cluster)) >= self._smallest()
+        ]
+        if len(self._pairs) < 2:
+            self.notes.append(
+                "Fewer than two products were matched to a cluster, so CDD was left out for a while; "
+                "give more target images, or a longer warm-up"
+            )
+        return min(step - step % every + every, self.setup.phase.steps)
+
+    def plan(self, step: int) -> Plan:
+        source, target, settings = self.setup.source, self.setup.target, self.setup.recipe.dcc
+        (chosen, crops), (others, other_crops) = self.draw(source, step, 0), self.draw(target, step, 1)
+        if len(self._pairs) >= 2:
+            rng, count = self.rng(2, step), settings.cdd_images
+            pairs = [self._pairs[index] for index in rng.permutation(len(self._pairs))[: settings.cdd_classes]]
+            for side, domain in enumerate((source, target)):
+                members = np.concatenate([np.resize(rng.permutation(pair[side]), count) for pair in pairs])
+                other_crops += self.crops(domain, members, step, 2 + side)
+        numbers = {"labels": source.labels[chosen].tolist(), "clusters": self._clusters[others].tolist()}
+        return Plan({"images": crops + other_crops}, numbers)
+
+    def backward(self, batch: Batch, step: int) -> Outcome:
+        network, settings, size = self.setup.network, self.setup.recipe.dcc, len(batch["labels"])
+        features, logits = network(batch["images"])
+        target, paired = features[size : 2 * size], features[2 * size :]
+        self.prototypes = move_prototypes(self.prototypes, target, batch["clusters"])
+        ramp = settings.prototype_weight * math.exp(-3 * (1 - step / self.setup.phase.steps))
+        losses = {
+            "cross_entropy": cross_entropy(logits[:size], batch["labels"]),
+            "prototypes": ramp * prototype_loss(self.prototypes, target, batch["clusters"], settings.temperature),
+        }
+        if len(paired):
+            losses["cdd"] = settings.cdd_weight * cdd_loss(*paired.view(2, -1, settings.cdd_images, paired.shape[1]))
+        network.machine.backward(sum(losses.values()), network.parameters())
+        return Outcome(losses, logits[:size], logits[size : 2 * size])
+
+    def finish(self) -> None:
+        self._cluster(self.setup.phase.steps)
+
+    def figures(self) -> dict[str, float]:
+        matched = int((self.matches >= 0).sum())
+        return {"clusters": len(self.matches), "matched": matched, "consensus": float(self.consensus)}
+
+    def exported(self) -> dict[str, Tensor]:
+        return {"prototypes": self.prototypes, "matches": self.matches}
+
+    def _smallest(self) -> int:
+        return self.setup.recipe.dcc.smallest_cluster
+
+    def _cluster(self, step: int) -> None:
+        settings, labels = self.setup.recipe.dcc, self.setup.source.labels
+        source, target = self._features(self.setup.source), self._features(self.setup.target)
+        earlier, last = self.counts.tolist()
+        seed, classes = int(self.rng(3, step).integers(2**32)), len(set(labels.tolist()))
+        if last and earlier == last:
+            found = match_clusters(source, labels, target, k_means(target, self.prototypes.cpu().numpy(), seed))
+        else:
+            first = last - settings.cluster_step if last - settings.cluster_step >= classes else last or classes
+            counts = range(first, max(first, settings.clusters_per_class * classes) + 1, settings.cluster_step)
+            found = search_clusters(source, labels, target, counts, seed)
+        found = self.setup.network.machine.from_first(found)
+        on_device = partial(torch.as_tensor, device=self.counts.device)
+        self.prototypes, self.clusters, self.matches, self.consensus = map(on_device, found)
+        self.counts = on_device([last, len(found.centres)])
+
+    @torch.no_grad()
+    def _features(self, domain: Domain) -> Array:
+        """Of every item, as prediction would see it."""
+        network, machine, images = self.setup.network, self.setup.network.machine, self.setup.recipe.images
+        size = _FEATURE_BATCH * machine.processes
+
+        def view(number: int, item: Item) -> Pixels:
+            return centre_view(item.render(self.rng(4, number)), images.size_px, images.centre_crop)
+
+        def plan(step: int) -> Plan:
+            numbers = range(step * size, max(min((step + 1) * size, len(domain)), step * size + machine.processes))
+            return Plan({"images": [partial(view, n, domain.items[n % len(domain)]) for n in numbers]}, {})
+
+        machine.agree(network.buffers())
+        network.eval()
+        batches = load_batches(plan, range(-(-len(domain) // size)), machine, self.setup.workers)
+        features = torch.cat([network(batch["images"]).features for batch in batches])[: len(domain)]
+        network.train()
+        return unit(features.cpu().numpy())

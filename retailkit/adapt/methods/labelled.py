@@ -1,0 +1,32 @@
+"""The baselines: cross-entropy on labelled images."""
+
+from torch.nn.functional import cross_entropy
+
+from retailkit.adapt.batches import Batch, Plan
+from retailkit.adapt.methods.method import Method, Outcome
+
+
+class SourceOnly(Method):
+    uses_target = False
+
+    def plan(self, step: int) -> Plan:
+        chosen, crops = self.draw(self.setup.source, step, 0)
+        return Plan({"images": crops}, {"labels": self.setup.source.labels[chosen].tolist()})
+
+    def backward(self, batch: Batch, step: int) -> Outcome:
+        network = self.setup.network
+        logits = network(batch["images"]).logits
+        loss = cross_entropy(logits, batch["labels"])
+        network.machine.backward(loss, network.parameters())
+        return Outcome({"cross_entropy": loss}, logits)
+
+
+class Supervised(SourceOnly):
+    """Half of each batch is labelled target images."""
+
+    uses_target = uses_target_labels = True
+
+    def plan(self, step: int) -> Plan:
+        (source, labels), (chosen, crops) = super().plan(step), self.draw(self.setup.target, step, 1)
+        known = self.setup.target.labels[chosen].tolist()
+        return Plan({"images": [*source["images"], *crops]}, {"labels": [*labels["labels"], *known]})

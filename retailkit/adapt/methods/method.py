@@ -1,0 +1,87 @@
+"""What the trainer asks of a method."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+
+from retailkit.adapt.batches import Batch, Picture, Plan
+from retailkit.adapt.domain import Domain, Item
+from retailkit.adapt.network import Network
+from retailkit.adapt.recipe import Phase, TrainingRecipe
+from retailkit.adapt.views import random_crop
+from retailkit.data.images import Pixels
+
+
+@dataclass(frozen=True)
+class Setup:
+    """`seed` differs between phases. `workers` load images."""
+
+    network: Network
+    recipe: TrainingRecipe
+    phase: Phase
+    source: Domain
+    target: Domain
+    seed: tuple[int, ...]
+    workers: int
+
+
+class Outcome(NamedTuple):
+    """One step's losses by name, and the logits by which its health is judged."""
+
+    losses: dict[str, Tensor]
+    source_logits: Tensor
+    target_logits: Tensor | None = None
+
+
+class Method(nn.Module):
+    """A method's own parameters are trained beside the network's, and its buffers are kept in checkpoints."""
+
+    uses_target: ClassVar[bool] = True
+    uses_target_labels: ClassVar[bool] = False
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
+        self.setup = setup
+        self.notes: list[str] = []
+
+    def prepare(self, step: int) -> int:
+        """Get ready for the steps from this one on, and say at which step to be asked again."""
+        return self.setup.phase.steps
+
+    def plan(self, step: int) -> Plan:
+        """The images of one step. The source's labels go under "labels"."""
+        raise NotImplementedError
+
+    def backward(self, batch: Batch, step: int) -> Outcome:
+        """Leave in each parameter the gradient with which to update it."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Called after the last step."""
+
+    def figures(self) -> dict[str, float]:
+        """What to record beside the losses."""
+        return {}
+
+    def exported(self) -> dict[str, Tensor]:
+        """What prediction needs beside the network."""
+        return {}
+
+    def rng(self, *key: int) -> np.random.Generator:
+        return np.random.default_rng([*self.setup.seed, *key])
+
+    def draw(self, domain: Domain, step: int, stream: int) -> tuple[list[int], list[Picture]]:
+        """One batch of a domain: its items' numbers and their training crops. Each `stream` draws on its own."""
+        chosen = domain.batch(self.setup.phase.batch, step, (*self.setup.seed, stream))
+        return chosen, self.crops(domain, chosen, step, stream)
+
+    def crops(self, domain: Domain, chosen: Iterable[int], step: int, stream: int) -> list[Picture]:
+        return [cache(partial(self._crop, domain.items[item], stream, step, row)) for row, item in enumerate(chosen)]
+
+    def _crop(self, item: Item, *key: int) -> Pixels:
+        rng = self.rng(1, *key)
+        return random_crop(item.render(rng), self.setup.recipe.images, rng)

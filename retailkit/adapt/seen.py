@@ -1,0 +1,43 @@
+"""Which images a run has learnt from, so that a score can say how much of it is no test."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from retailkit.adapt.run_folder import SEEN, read_record, write_record
+from retailkit.data.manifest import Sample
+from retailkit.measure.groups import ties
+
+
+@dataclass(frozen=True)
+class Seen:
+    """Counts of scored images. Each counts once, under the first that holds. A synthetic image counts as its origin."""
+
+    with_labels: int = 0
+    without_labels: int = 0
+    same_take: int = 0
+
+
+def write_seen(run: Path, labelled: Iterable[Sample], unlabelled: Iterable[Sample], earlier: Path | None) -> None:
+    """`earlier` is the run from whose weights this one starts."""
+    before = _read(earlier) if earlier else {}
+    kinds = {"with_labels": labelled, "without_labels": unlabelled}
+    marks = {kind: {tie for sample in samples for tie in ties(sample)} for kind, samples in kinds.items()}
+    write_record(run / SEEN, {kind: sorted(marks[kind] | before.get(kind, set())) for kind in kinds})
+
+
+def count_seen(run: Path, samples: Sequence[Sample]) -> Seen:
+    marks = _read(run)
+    counts = dict.fromkeys((*marks, "same_take"), 0)
+    for sample in samples:
+        own = set(ties(sample))
+        images = {tie for tie in own if not tie.startswith("take ")}
+        found = [kind for kind, known in marks.items() if not images.isdisjoint(known)]
+        if found or any(not own.isdisjoint(known) for known in marks.values()):
+            counts[found[0] if found else "same_take"] += 1
+    return Seen(**counts)
+
+
+def _read(run: Path) -> Mapping[str, set[str]]:
+    record = read_record(run / SEEN, "with_labels", "without_labels")
+    return {kind: set(record[kind]) for kind in ("with_labels", "without_labels")}

@@ -1,0 +1,146 @@
+import tomllib
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from retailkit.cli.terminal import (
+    Command,
+    DebugOption,
+    DeviceOption,
+    JsonOption,
+    duration,
+    in_project,
+    project_seed,
+    say,
+)
+from retailkit.errors import RetailkitError
+
+if TYPE_CHECKING:
+    from retailkit.data import Project
+
+_PROJECT_MIX = "O+E+M"
+
+
+def adapt(
+    source: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DIR", help="Labelled folders or a list; may be repeated. [default: source/]"),
+    ] = None,
+    target: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="What the cameras see; needs no labels. [default: splits/train]")
+    ] = None,
+    mix: Annotated[
+        str | None,
+        typer.Option(
+            metavar="O+E+MP",
+            help=f"Levels of the source. [default: the recipe's; else {_PROJECT_MIX} in a project, O outside]",
+        ),
+    ] = None,
+    method: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="source-only, supervised, sdat, sdat-nvc or dcc. [default: sdat-nvc]"),
+    ] = None,
+    recipe: Annotated[
+        str | None, typer.Option(metavar="NAME|FILE", help="[default: cpu; with a GPU, retail71-vit-small]")
+    ] = None,
+    out: Annotated[Path | None, typer.Option("--out", "-o", metavar="RUN", help="[default: runs/<method>]")] = None,
+    backbone: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A timm model, or facebook/dinov2-small.")
+    ] = None,
+    weights: Annotated[
+        str | None, typer.Option(metavar="FILE|random", help="The backbone's first weights. [default: downloaded]")
+    ] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change the recipe, as training.steps=500; may be repeated."),
+    ] = None,
+    start_from: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Begin with another run's weights and ids.")
+    ] = None,
+    synth: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Levels made by `synth`. [default: synth/, else on the fly]")
+    ] = None,
+    hands: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For levels made on the fly. [default: built-in]")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="[default: the project's, or 0]")] = None,
+    device: DeviceOption = None,
+    workers: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Processes that load images. [default: 0 on a CPU]")
+    ] = None,
+    as_json: JsonOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """Train a classifier on photos, and adapt it to the cameras.
+
+    Running it again goes on from the last checkpoint. For several GPUs: torchrun --nproc-per-node N -m retailkit adapt
+    """
+    with Command(as_json, debug) as command:
+        from retailkit.data import Project
+
+        project = Project.find()
+        sources = source or [in_project(None, project, "source", "labelled photos with --source")]
+        settings = dict(map(_setting, changes or ()))
+        settings |= {f"network.{key}": value for key, value in (("backbone", backbone), ("weights", weights)) if value}
+        if synth is not None and not synth.is_dir():
+            raise RetailkitError(f"{synth}: no such folder; give the output folder of `retailkit synth`")
+        own_source = project is not None and (project.root / "source").resolve() in [s.resolve() for s in sources]
+
+        from retailkit.adapt import train_classifier
+        from retailkit.adapt.choice import choose_recipe
+        from retailkit.adapt.machine import choose_device, is_first_process
+
+        if project is not None:
+            named = settings | ({"method": method} if method else {})
+            chosen, _ = choose_recipe(recipe, named, choose_device(device), start_from)
+            mix = mix or chosen.mix or (_PROJECT_MIX if own_source else None)
+            target = target or (None if chosen.method == "source-only" else _training_crops(project))
+            hands = hands or (project.path(project.settings.hands) if project.settings.hands else None)
+        result = train_classifier(
+            sources,
+            target,
+            out,
+            method=method,
+            recipe=recipe,
+            mix=mix,
+            settings=settings,
+            synth=synth or (project.root / "synth" if project and own_source else None),
+            hands=hands,
+            classes=project.classes() if project and own_source else (),
+            start_from=start_from,
+            runs=project.root / "runs" if project else "runs",
+            seed=project_seed(seed, project),
+            device=device,
+            workers=workers,
+            say=say,
+            progress=command.progress,
+        )
+        if not is_first_process():
+            return
+        done = (
+            f"Trained {result.run} in {duration(result.seconds)}."
+            if result.trained
+            else f"{result.run} is finished already."
+        )
+        following = f"Score it with: retailkit evaluate {result.run}{'' if project else ' DIR'}"
+        command.finish(result, [done, following], result.problems)
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    """The value is TOML, or else plain text."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals):
+        raise RetailkitError(f"--set takes KEY=VALUE, such as training.steps=500, not {text!r}")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value
+
+
+def _training_crops(project: "Project") -> Path:
+    """Never target/, which also holds the test crops."""
+    folder = project.root / "splits" / "train"
+    if not folder.is_dir():
+        raise RetailkitError(f"{folder} is not there; run `retailkit split`, or give --target or --method source-only")
+    return folder

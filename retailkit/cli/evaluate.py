@@ -1,0 +1,129 @@
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from retailkit.cli.terminal import (
+    Command,
+    ConfidenceOption,
+    DebugOption,
+    DeviceOption,
+    JsonOption,
+    count,
+    in_project,
+    table,
+)
+from retailkit.errors import RetailkitError
+
+if TYPE_CHECKING:
+    from retailkit.adapt import Evaluation
+    from retailkit.adapt.metrics import Rate
+    from retailkit.adapt.seen import Seen
+
+_PRODUCTS_SHOWN, _PAIRS_SHOWN = 30, 5
+
+
+def evaluate(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="RUN... [DIR]", help="Runs, then labelled images. [default: splits/test]")
+    ],
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="OUT", help="Gets the report. [default: the run]")
+    ] = None,
+    min_confidence: ConfidenceOption = 0.0,
+    no_report: Annotated[bool, typer.Option("--no-report", help="Only print the figures.")] = False,
+    device: DeviceOption = None,
+    as_json: JsonOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """Score a run by difficulty and product, or compare several."""
+    with Command(as_json, debug) as command:
+        from retailkit.data import Project
+
+        given = len(paths) > 1 and not (paths[-1] / "run.json").is_file()
+        runs = paths[:-1] if given else paths
+        folder = (
+            paths[-1] if given else in_project(None, Project.find(), "splits/test", "labelled images after the run")
+        )
+        if out and not no_report and len({run.resolve().name for run in runs}) < len(runs):
+            raise RetailkitError("runs of one name would share one report; leave -o out, and each keeps its own")
+
+        from retailkit.adapt import evaluate_run
+        from retailkit.adapt.run_folder import read_run
+
+        for run in runs:
+            read_run(run)
+        found = [
+            evaluate_run(
+                run,
+                folder,
+                min_confidence=min_confidence,
+                report=not no_report,
+                out=out,
+                device=device,
+                progress=command.progress,
+            )
+            for run in runs
+        ]
+        lines = list(_one(found[0]) if len(found) == 1 else _compared(found))
+        lines += dict.fromkeys(f"{note}." for each in found for note in each.notes)
+        lines += [f"See {each.report}" for each in found if each.report]
+        command.finish(found[0] if len(found) == 1 else {"runs": found}, lines, found[0].problems)
+
+
+def seen_line(seen: "Seen", images: int) -> str:
+    takes = f"; {seen.same_take:,} more are from takes that it had seen" if seen.same_take else ""
+    return (
+        f"Of {count(images, 'image')}, the run had seen {seen.with_labels:,} with "
+        f"labels and {seen.without_labels:,} without{takes}."
+    )
+
+
+def _ranged(rate: "Rate | None") -> str:
+    return f"{100 * rate.accuracy:.1f} ({100 * rate.low:.0f}–{100 * rate.high:.0f})" if rate else ""
+
+
+def _one(found: "Evaluation") -> Iterator[str]:
+    weakest = sorted(found.products, key=lambda product: product.overall.accuracy)[:_PRODUCTS_SHOWN]
+    rows = [(p.name if p.known else f"{p.name} (unknown)", p.overall, p.difficulties) for p in weakest]
+    rows.append(
+        (
+            "All" if len(weakest) == len(found.products) else f"All {len(found.products)}",
+            found.overall,
+            found.difficulties,
+        )
+    )
+    yield from table(
+        ["Accuracy in % (95% interval)", "images", "all", *found.difficulties],
+        [
+            [name, f"{all_.images:,}", *map(_ranged, (all_, *map(parts.get, found.difficulties)))]
+            for name, all_, parts in rows
+        ],
+    )
+    if len(found.difficulties) > 1:
+        yield f"Average over the difficulties: {found.average:.1%}."
+    if scores := found.open_set:
+        parts = f"known {scores.known.accuracy:.1%}, unknown {scores.unknown.accuracy:.1%}"
+        yield f"H-score {scores.h_score:.1%} ({parts}), OS {scores.os:.1%}, OS* {scores.os_star:.1%}."
+    yield f"Negative accuracy {found.negative_accuracy:.1%}, negative confidence {found.negative_confidence:.1%}."
+    for pair in found.confused[:_PAIRS_SHOWN]:
+        yield f"  {pair.product} was taken for {pair.taken_for or 'unknown'} in {count(pair.images, 'image')}"
+    yield seen_line(found.seen, found.overall.images)
+
+
+def _compared(runs: Sequence["Evaluation"]) -> Iterator[str]:
+    difficulties, open_set = list(runs[0].difficulties), any(run.open_set for run in runs)
+    heads = ["Run", "method", "mix", "backbone", *difficulties, "average", "neg. acc.", "neg. conf."]
+    rows = []
+    for run in runs:
+        shares = [*(rate.accuracy for rate in run.difficulties.values()), run.average]
+        cells = [f"{100 * share:.1f}" for share in (*shares, run.negative_accuracy, run.negative_confidence)]
+        cells += [f"{100 * run.open_set.h_score:.1f}" if run.open_set else ""] * open_set
+        seen = f"{run.seen.with_labels:,}/{run.seen.without_labels:,}/{run.seen.same_take:,}"
+        rows.append([str(run.run), run.method, run.mix, run.backbone, *cells, seen])
+    yield from table([*heads, *["H-score"] * open_set, "seen"], rows, left=4)
+    yield (
+        f"In %, on {count(runs[0].overall.images, 'image')}. Seen: with labels "
+        "/ without / from a take that it had seen."
+    )

@@ -1,0 +1,55 @@
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from retailkit.cli.terminal import Command, ConfidenceOption, DebugOption, DeviceOption, JsonOption, count, printable
+
+
+class Vote(StrEnum):
+    track = "track"
+    cameras = "cameras"
+
+
+def predict(
+    model: Annotated[
+        Path, typer.Argument(metavar="RUN|MODEL", help="A run, or an exported model, which needs no torch.")
+    ],
+    images: Annotated[Path, typer.Argument(metavar="IMAGES", help="A folder, a list or one image.")],
+    min_confidence: ConfidenceOption = 0.0,
+    vote: Annotated[
+        Vote | None, typer.Option(case_sensitive=False, help="One answer per track, or across the cameras as well.")
+    ] = None,
+    device: DeviceOption = None,
+    as_json: JsonOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """Name the product in each image."""
+    with Command(as_json, debug) as command:
+        from retailkit.predict import open_model, predict_images
+
+        if model.is_dir():
+            from retailkit.adapt import open_run
+
+            classifier = open_run(model, device)
+        else:
+            classifier = open_model(model)
+        over: Literal["track", "cameras"] | None = (
+            None if vote is None else "track" if vote is Vote.track else "cameras"
+        )
+        result = predict_images(classifier, images, min_confidence=min_confidence, vote=over, progress=command.progress)
+        command.end_progress()
+        for image in () if as_json else result.images:
+            print(
+                *(
+                    printable(cell).replace("\n", "\\n")
+                    for cell in (image.file, image.label or "-", f"{image.confidence:.3f}")
+                ),
+                sep="\t",
+            )
+        named = sum(image.label is not None for image in result.images)
+        lines = [f"Named {named:,} of {count(len(result.images), 'image')}."]
+        if min_confidence and not result.calibrated:
+            lines.append("The confidences are not calibrated, and may be too high; see `retailkit calibrate`.")
+        command.finish(result, lines, result.problems)

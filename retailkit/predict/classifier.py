@@ -1,0 +1,105 @@
+"""A trained classifier, whether it runs in torch or in onnxruntime."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from retailkit.data.dataset import Dataset
+from retailkit.data.files import content_hash, read_bytes
+from retailkit.data.images import Pixels, as_rgb, decode_image
+from retailkit.data.manifest import Sample
+from retailkit.data.parallel import Progress
+from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.predict.preprocessing import centre_view
+
+Array = NDArray[Any]
+UNKNOWN = -1
+BATCH = 32
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """What travels with the weights. `temperature` divides the logits; it is None until the model is calibrated."""
+
+    classes: tuple[str, ...]
+    method: str
+    backbone: str
+    size_px: int
+    centre_crop: float
+    square_px: int
+    finds_unknown: bool = False
+    temperature: float | None = None
+
+
+class Scores(NamedTuple):
+    """One row per image. `strangeness` is above 0 where DCC's nearest prototype belongs to no product."""
+
+    probabilities: Array
+    features: Array
+    strangeness: Array
+
+    def choices(self, min_confidence: float = 0.0) -> Array:
+        """Each image's class id, or `UNKNOWN`."""
+        if not 0 <= min_confidence <= 1:
+            raise RetailkitError(f"the least confidence is a number from 0 to 1, not {min_confidence}")
+        answered = (self.strangeness <= 0) & (self.probabilities.max(1) >= min_confidence)
+        return np.where(answered, self.probabilities.argmax(1), UNKNOWN)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Scores"]) -> "Scores":
+        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`label` is None for an unknown product or an abstention. `confidence` is that of the likeliest product."""
+
+    label: str | None
+    confidence: float
+
+
+class Classifier:
+    """Made by `open_model`, or by `retailkit.adapt.open_run`."""
+
+    def __init__(self, card: ModelCard, forward: Callable[[Pixels], Scores]) -> None:
+        self.card, self._forward = card, forward
+
+    def __call__(self, image: ArrayLike, min_confidence: float = 0.0) -> Prediction:
+        """The product in an RGB array or Pillow image of any size."""
+        return self.predictions(self.score(self.view(as_rgb(image))[None]), min_confidence)[0]
+
+    def view(self, image: Pixels) -> Pixels:
+        return centre_view(image, self.card.size_px, self.card.centre_crop)
+
+    def score(self, views: Pixels) -> Scores:
+        """Of N×S×S×3 bytes, as from `view`."""
+        return self._forward(views)
+
+    def predictions(self, scores: Scores, min_confidence: float = 0.0) -> list[Prediction]:
+        rows = zip(scores.choices(min_confidence).tolist(), scores.probabilities.max(1).tolist(), strict=True)
+        return [Prediction(None if i == UNKNOWN else self.card.classes[i], round(chance, 5)) for i, chance in rows]
+
+    def views(
+        self, dataset: Dataset, problems: list[Problem], progress: Progress | None = None
+    ) -> Iterator[tuple[list[Sample], Pixels]]:
+        """Batches of the images that can be read, with their present hashes. The rest are added to `problems`."""
+        found = False
+        for start in range(0, len(dataset), BATCH):
+            samples, views = [], []
+            for sample in dataset.samples[start : start + BATCH]:
+                try:
+                    data = read_bytes(dataset.path(sample))
+                    views.append(self.view(decode_image(data, sample.file)))
+                    samples.append(replace(sample, hash=content_hash(data)))
+                except FileError as error:
+                    problems.append(error.problem(sample.file))
+            if samples:
+                found = True
+                yield samples, np.stack(views)
+            if progress:
+                progress(min(start + BATCH, len(dataset)), len(dataset))
+        if not found:
+            raise FileError(dataset.root, f"holds no image that can be read; for one, {problems[-1]}")

@@ -1,0 +1,65 @@
+"""Labels a folder of images."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from retailkit.data.dataset import Dataset, open_images
+from retailkit.data.files import StrPath
+from retailkit.data.lists import LIST_SUFFIXES
+from retailkit.data.manifest import Sample
+from retailkit.data.parallel import Progress
+from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.predict.classifier import Classifier, Scores
+from retailkit.predict.voting import Vote, pooled, voters
+
+
+@dataclass(frozen=True)
+class PredictedImage:
+    """`votes` counts the crops that decided it, itself included."""
+
+    file: str
+    label: str | None
+    confidence: float
+    votes: int
+
+
+@dataclass(frozen=True)
+class PredictResult:
+    images: tuple[PredictedImage, ...]
+    calibrated: bool
+    problems: tuple[Problem, ...]
+
+
+def predict_images(
+    classifier: Classifier,
+    images: StrPath,
+    *,
+    min_confidence: float = 0.0,
+    vote: Vote | None = None,
+    progress: Progress | None = None,
+) -> PredictResult:
+    """Name the product in each image of a folder or list, or in one image. Folder names play no part.
+
+    An image gets no label where its confidence is below `min_confidence`, or where a DCC model finds it unknown.
+    `vote` gives one answer to each "track", or to the tracks that the "cameras" saw at one time.
+    """
+    path = Path(images)
+    if vote not in (None, "track", "cameras"):
+        raise RetailkitError(f'the vote is over a "track" or across "cameras", not {vote!r}')
+    single = path.is_file() and path.suffix.lower() not in LIST_SUFFIXES
+    dataset = Dataset(path.parent, (Sample(path.name),), ()) if single else open_images(path)
+    if vote and not voters(dataset.samples, "track"):
+        raise FileError(path, "has no tracks to vote over; they come from the manifest that `retailkit capture` writes")
+    problems: list[Problem] = []
+    samples, parts = [], []
+    for batch, views in classifier.views(dataset, problems, progress):
+        samples += batch
+        parts.append(classifier.score(views))
+    groups = voters(samples, vote) if vote else []
+    votes = {number: len(group) for group in groups for number in group}
+    answers = classifier.predictions(pooled(Scores.joined(parts), groups), min_confidence)
+    predicted = (
+        PredictedImage(sample.file, answer.label, answer.confidence, votes.get(number, 1))
+        for number, (sample, answer) in enumerate(zip(samples, answers, strict=True))
+    )
+    return PredictResult(tuple(predicted), classifier.card.temperature is not None, tuple(problems))

@@ -1,0 +1,54 @@
+"""An exported model: one ONNX file whose metadata holds its card. See docs/formats.md."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from retailkit.data.files import StrPath
+from retailkit.data.images import Pixels
+from retailkit.data.onnx_session import open_session
+from retailkit.data.settings import require_version
+from retailkit.errors import FileError
+from retailkit.predict.classifier import Classifier, ModelCard, Scores
+
+KEY = "retailkit"
+FORMAT = "retailkit-classifier"
+VERSION = 1
+INPUT = "images"
+
+
+def card_text(card: ModelCard) -> str:
+    """The card, with its rules in words for those who run the file without retailkit."""
+    side = round(card.size_px / card.centre_crop)
+    preprocessing = (
+        f"Resize the upright RGB image to {side}x{side} (area mean when shrinking, else bilinear), cut out the middle "
+        f"{card.size_px}x{card.size_px}, divide by 255, and give it as float32 Nx3xHxW. Normalisation is in the model."
+    )
+    unknown = "An image is unknown where `strangeness` is above 0." if card.finds_unknown else None
+    about = {"format": FORMAT, "version": VERSION, **asdict(card)}
+    return json.dumps(about | {"preprocessing": preprocessing, "unknown": unknown})
+
+
+def open_model(file: StrPath) -> Classifier:
+    """Open what `retailkit export` wrote. It needs the `onnx` extra, and no torch."""
+    path = Path(file)
+    if not path.is_file():
+        raise FileError(path, "no such file; give the .onnx file that `retailkit export` wrote")
+    session = open_session(path, "running an exported model")
+    try:
+        about = json.loads(session.get_modelmeta().custom_metadata_map[KEY])
+        if about["format"] != FORMAT:
+            raise ValueError
+        require_version(path, about["version"], VERSION)
+        card = TypeAdapter(ModelCard).validate_python(about)
+    except (KeyError, TypeError, ValueError) as error:
+        raise FileError(path, "is not a classifier from `retailkit export`, or has lost its metadata") from error
+
+    def forward(views: Pixels) -> Scores:
+        images = np.ascontiguousarray(views.transpose(0, 3, 1, 2), np.float32) / 255
+        return Scores(*session.run(list(Scores._fields), {INPUT: images}))
+
+    return Classifier(card, forward)

@@ -1,0 +1,127 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+from retailkit import RetailkitError
+from retailkit.adapt.attention import attention_rollout
+from retailkit.adapt.backbone import Backbone
+from retailkit.adapt.choice import choose_recipe
+from retailkit.adapt.machine import Machine
+from retailkit.adapt.network import Network
+from retailkit.adapt.pretrained import architecture, create_model
+from retailkit.adapt.recipe import METHOD_NAMES, load_training_recipe, shipped_recipes
+from retailkit.adapt.tensor_file import read_tensors
+from retailkit.data import Dataset
+from retailkit.predict.preprocessing import centre_view
+from tests.adapt.samples import adapt
+
+
+def downloaded(name, size_px):
+    try:
+        return create_model(name, "pretrained", size_px)
+    except RetailkitError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs a model hub: {error}")
+
+
+@pytest.mark.parametrize("name", ["resnet18", "test_vit", "test_convnext", "test_efficientnet", "regnetx_002"])
+def test_the_stages_give_the_models_own_output_and_the_frozen_ones_are_early(name):
+    backbone, images = Backbone(create_model(name, "random", 64), 64), torch.rand(2, 3, 64, 64)
+    whole = backbone.model((images - backbone.mean) / backbone.std)
+    backbone.freeze(0.5)
+    early = backbone.early(images)
+    assert backbone.can_freeze and not early.requires_grad and early.shape != images.shape
+    torch.testing.assert_close(backbone.late(early), whole)
+    backbone.late(early).sum().backward()
+    trained = [parameter.grad is not None for parameter in backbone.parameters()]
+    assert trained == [parameter.requires_grad for parameter in backbone.parameters()]
+    assert trained[-1] and not trained[0]
+
+
+def test_frozen_layers_keep_their_weights_and_statistics(cli, trained):
+    cli(*adapt("--start-from", "run", "--set", "warm_up.steps=0", "--set", "training.frozen=0.5", out="later"))
+    before, after = (read_tensors(trained / run / "model.safetensors")[0]["network"] for run in ("run", "later"))
+    changed = {key for key in before if not torch.equal(before[key], after[key])}
+    assert not any("layer1" in key or "model.conv1" in key for key in changed)
+    assert "backbone.model.layer4.0.bn1.running_mean" in changed
+
+
+def test_views_leave_the_running_statistics_alone():
+    network = Network(Backbone(create_model("test_resnet", "random", 32), 32), 8, 2, True, Machine("cpu")).train()
+    with network.keeping_statistics():
+        network(torch.rand(4, 3, 32, 32))
+    assert not network.bottleneck[1].running_mean.any()
+    network(torch.rand(4, 3, 32, 32))
+    assert network.bottleneck[1].running_mean.any()
+
+
+@pytest.mark.parametrize(("file", "save"), [("w.safetensors", save_file), ("w.pth", torch.save)])
+def test_weights_come_from_a_file_and_must_fit(tmp_path, file, save):
+    original = timm.create_model("test_vit")
+    save(original.state_dict(), tmp_path / file)
+    assert torch.equal(create_model("test_vit", str(tmp_path / file), 48).cls_token, original.cls_token)
+    with pytest.raises(RetailkitError, match=f"{file}: does not fit test_resnet"):
+        create_model("test_resnet", str(tmp_path / file), 48)
+
+
+def test_weights_that_cannot_be_had_are_an_error(shop):
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(shop / "empty")}
+    command = [sys.executable, "-m", "retailkit", *adapt("--backbone", "resnet18", "--weights", "pretrained")]
+    done = subprocess.run(command, cwd=shop, env=offline, capture_output=True, text=True)
+    assert done.returncode == 2 and "weights of resnet18 could not be had" in done.stderr
+    assert not (shop / "run").exists()
+
+
+@pytest.mark.parametrize(("name", "size_px"), [("facebook/dinov2-small", 112), ("timm/resnet18.a1_in1k", 128)])
+def test_pretrained_features_tell_office_goods_apart(shared, name, size_px):
+    backbone, dataset = Backbone(downloaded(name, size_px), size_px), Dataset.open(shared / "office/amazon")
+    samples = dataset.samples[::12]
+    images = torch.stack([torch.tensor(centre_view(dataset.read(sample), size_px, 1)) for sample in samples])
+    with torch.no_grad():
+        features = torch.nn.functional.normalize(backbone.late(backbone.early(images.permute(0, 3, 1, 2) / 255)))
+    nearest = (features @ features.T).fill_diagonal_(-1).argmax(1)
+    assert sum(
+        samples[other].label == sample.label for sample, other in zip(samples, nearest, strict=True)
+    ) > 0.6 * len(samples)
+
+
+def test_rollout_finds_the_patch_that_a_vit_attends_to():
+    model = create_model("test_vit", "random", 48)
+    network = Network(Backbone(model, 48), 8, 2, True, Machine("cpu")).eval()
+    width = model.embed_dim
+    model.pos_embed.data[0, 1 + 5, 0] = 100  # the token of row 1, column 2 stands out in its first number
+    for block in model.blocks:
+        block.attn.qkv.weight.data[width : 2 * width, 0] = 1
+        block.attn.qkv.bias.data[:width] = 1
+    attention = attention_rollout(network, torch.full((1, 48, 48, 3), 128, dtype=torch.uint8).numpy())[0]
+    assert attention.shape == (3, 3) and attention[1, 2] > 0.5
+
+
+@pytest.mark.parametrize("name", shipped_recipes())
+def test_every_shipped_recipe_suits_every_method(name):
+    for method in METHOD_NAMES:
+        recipe = load_training_recipe(name, {"method": method})
+        assert recipe.method == method and timm.is_model(architecture(recipe.network.backbone))
+
+
+def test_the_default_recipe_follows_the_device_and_the_backbone():
+    def chosen(device, **changes):
+        return choose_recipe(None, changes, torch.device(device), None)[0]
+
+    assert [chosen("cpu").name, chosen("cuda").name, chosen("cuda", method="dcc").name] == [
+        "cpu",
+        "retail71-vit-small",
+        "dcc-office-home",
+    ]
+    vit = chosen("cpu", **{"network.backbone": "facebook/dinov2-small", "images.size_px": 100})
+    assert (vit.name, vit.images.size_px) == ("cpu-vit", 98)
+
+
+def test_a_users_recipe_overrides_all_that_it_extends(tmp_path):
+    (tmp_path / "mine.toml").write_text('extends = "cpu"\n[training]\nsteps = 7\n[for.dcc.training]\nsteps = 9\n')
+    steps = [load_training_recipe(tmp_path / "mine.toml", {"method": m}).training.steps for m in ("source-only", "dcc")]
+    assert steps == [7, 9]

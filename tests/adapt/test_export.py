@@ -1,0 +1,69 @@
+import json
+import subprocess
+import sys
+
+import onnx
+import pytest
+
+from retailkit.adapt import export
+from retailkit.data import read_image
+from retailkit.predict import open_model
+from tests.adapt.samples import adapt
+
+
+def answers(result):
+    return [(i["file"], i["label"], pytest.approx(i["confidence"], abs=1e-3)) for i in result["images"]]
+
+
+def test_an_exported_model_answers_as_its_run_does_with_no_torch(cli, trained):
+    cli("calibrate", "run", "crops")
+    assert cli("export", "run", "-o", "model.onnx", "--json").json["checked"] == 18
+    script = "import sys; sys.modules['torch'] = None; from retailkit.cli import main; main()"
+    command = [sys.executable, "-c", script, "predict"]
+    exported = json.loads(subprocess.check_output([*command, "model.onnx", "test", "--json"]))
+    assert exported["calibrated"]
+    assert [tuple(i.values())[:3] for i in exported["images"]] == answers(cli("predict", "run", "test", "--json").json)
+    assert 'pip install ".[adapt]"' in subprocess.run([*command, "run", "test"], capture_output=True, text=True).stderr
+    assert open_model("model.onnx")(read_image("test/easy/tea/0.png")).label == "tea"
+    assert b"site-packages" not in (trained / "model.onnx").read_bytes()
+
+    model = onnx.load("model.onnx")
+    model.metadata_props[0].value = model.metadata_props[0].value.replace('"version": 1', '"version": 2')
+    onnx.save(model, "newer.onnx")
+    assert "upgrade retailkit" in cli("predict", "newer.onnx", "test", code=2).stderr
+    del model.metadata_props[:]
+    onnx.save(model, "bare.onnx")
+    assert "lost its metadata" in cli("predict", "bare.onnx", "test", code=2).stderr
+
+
+def test_dccs_rule_for_unknown_travels_with_the_model(cli, trained):
+    cli("export", "dcc")
+    exported, direct = (cli("predict", model, "open", "--json").json for model in ("dcc/model.onnx", "dcc"))
+    assert [tuple(image.values())[:3] for image in exported["images"]] == answers(direct)
+    assert {None, "cola"} <= {image["label"] for image in exported["images"]}
+
+
+def test_a_vit_exports_and_a_model_that_differs_is_not_written(cli, shop, monkeypatch):
+    cli(*adapt("--backbone", "test_vit", "--set", "warm_up.steps=0"))
+    assert cli("export", "run", "--json").json["difference"] < 1e-4
+    cli(*adapt("--seed", 1, out="other"))
+    exported = (shop / "run/model.onnx").read_bytes()
+    monkeypatch.setattr(export, "_onnx_bytes", lambda _: exported)
+    assert "differs from torch" in cli("export", "other", code=2).stderr
+    assert not list((shop / "other").glob("*.onnx")) + list((shop / "other").glob("*.tmp"))
+
+
+def test_export_replaces_no_file_of_the_users(cli, trained):
+    assert "is no exported model" in cli("export", "run", "-o", "tiny.toml", code=2).stderr
+    assert "extends" in (trained / "tiny.toml").read_text()
+
+
+def test_predict_abstains_only_when_asked_and_lists_bad_images(cli, trained):
+    (trained / "test/easy/tea/cut.jpg").write_bytes(b"")
+    plain = cli("predict", "run", "test", "--json", code=1).json
+    assert all(image["label"] for image in plain["images"]) and plain["problems"][0]["file"] == "easy/tea/cut.jpg"
+    middle = sorted(image["confidence"] for image in plain["images"])[13] + 1e-5
+    wary = cli("predict", "run", "test", "--min-confidence", middle, "--json", code=1)
+    assert sum(image["label"] is None for image in wary.json["images"]) == 14 and "not calibrated" in wary.stderr
+    assert cli("predict", "run", "test/easy/milk/0.png").stdout.startswith("0.png\tmilk\t")
+    assert "no tracks" in cli("predict", "run", "test", "--vote", "track", code=2).stderr

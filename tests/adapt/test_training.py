@@ -1,0 +1,171 @@
+import json
+import shutil
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from retailkit.adapt import open_run, train_classifier
+from retailkit.adapt.metrics_log import read_metrics
+from retailkit.data import read_image
+from retailkit.data.lock import locked
+from tests.adapt.samples import adapt, weights, write_domain
+from tests.samples import contents
+
+LOSSES = {
+    "source-only": set(),
+    "supervised": set(),
+    "sdat": {"mcc", "cdan"},
+    "sdat-nvc": {"mcc", "cdan", "nvc"},
+    "dcc": {"cdd", "prototypes"},
+}
+
+
+@pytest.mark.parametrize("method", LOSSES)
+def test_every_method_learns_and_records_its_losses(cli, shop, method):
+    before = contents(shop / "photos"), contents(shop / "crops")
+    assert cli(*adapt("--method", method, "--json")).json["classes"] == ["cola", "milk", "tea"]
+    assert cli("evaluate", "run", "test", "--no-report", "--json").json["average"] > 0.85
+    rows = read_metrics(shop / "run")
+    assert [(row["step"], row["phase"]) for row in rows] == [(10, "warm-up"), (20, "warm-up"), (26, method)]
+    assert rows[-1].keys() & set().union(*LOSSES.values()) == LOSSES[method]
+    board = EventAccumulator(str(shop / "run/tensorboard")).Reload().Scalars("cross_entropy")
+    assert [event.value for event in board] == pytest.approx([row["cross_entropy"] for row in rows])
+    assert json.loads((shop / "run/run.json").read_text())["recipe"]["sdat"]["rho"] == 0.02
+    assert before == (contents(shop / "photos"), contents(shop / "crops"))
+
+
+@pytest.mark.parametrize(("method", "run", "target"), [("sdat-nvc", "run", "crops"), ("dcc", "dcc", "open")])
+def test_renaming_the_targets_folders_and_files_changes_nothing(cli, trained, method, run, target):
+    for number, path in enumerate(sorted((trained / target).rglob("*.png"), reverse=True)):
+        (trained / "renamed" / ("tea", "x")[number % 2]).mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, trained / "renamed" / ("tea", "x")[number % 2] / f"{number * 7 % 31}.png")
+    cli(*adapt("--method", method, out="again", target="renamed"))
+    assert weights(trained / "again") == weights(trained / run)
+
+
+def test_the_seed_and_the_targets_pixels_matter_and_workers_and_the_cache_do_not(cli, trained):
+    cli(*adapt("--workers", 1, "--set", "cache_mb=0", out="same"))
+    cli(*adapt("--seed", 1, out="seed"))
+    cli(*adapt(out="target", target="test"))
+    assert weights(trained / "same") == weights(trained / "run")
+    assert len({weights(trained / name) for name in ("run", "seed", "target")}) == 3
+
+
+def test_supervised_learns_a_product_that_only_the_target_has(cli, trained):
+    cli(*adapt("--method", "supervised", "--set", "training.steps=40", out="new", target="open"))
+    assert open_run(trained / "new")(read_image(trained / "open/soap/0.png")).label == "soap"
+    assert cli("evaluate", "new", "open", "--no-report", "--json").json["seen"]["with_labels"] == 24
+
+
+def test_a_finished_run_is_left_and_another_is_not_written_over_it(cli, trained):
+    before = contents(trained / "run")
+    assert not cli(*adapt("--json")).json["trained"]
+    assert "another training.steps (6)" in cli(*adapt("--set", "training.steps=7"), code=2).stderr
+    assert "other images" in cli(*adapt(target="test"), code=2).stderr
+    assert "is no run" in cli(*adapt(out="photos"), code=2).stderr
+    assert contents(trained / "run") == before
+
+
+def test_two_trainers_do_not_share_a_run(cli, shop):
+    with locked(shop / "run"):
+        assert "another retailkit is writing" in cli(*adapt(), code=2).stderr
+
+
+def test_a_project_needs_no_arguments_and_never_trains_on_its_test_crops(cli, shop):
+    cli("init")
+    shutil.copytree("photos", "source", dirs_exist_ok=True)
+    (shop / "products.csv").write_text("name\ntea\nmilk\ncola\n")
+    (shop / "tiny.toml").write_text((shop / "tiny.toml").read_text().replace('mix = "O"', ""))
+    assert "retailkit split" in cli("adapt", "--recipe", "tiny.toml", code=2).stderr
+    shutil.copytree("crops", "splits/train")
+    shutil.copytree("test", "splits/test")
+    shutil.copytree("test/easy", "target", dirs_exist_ok=True)
+    cli("synth", "--level", "E")
+    first = cli("adapt", "--recipe", "tiny.toml", "--json").json
+    assert first["run"] == "runs/sdat-nvc" and first["classes"] == ["tea", "milk", "cola"]
+    assert first["notes"] == ["Level E is read from synth/E"]
+    assert set(cli("evaluate", first["run"], "--no-report", "--json").json["seen"].values()) == {0}
+    (shop / "source/tea/0.png").unlink()
+    second = cli("adapt", "--recipe", "tiny.toml", "--json").json
+    assert second["run"] == "runs/sdat-nvc-2" and "on the fly" in second["notes"][0]
+
+
+def test_lists_and_several_sources_join_and_bad_images_are_listed(cli, shop):
+    write_domain(shop / "more", ("soap",), count=1)
+    (shop / "list.txt").write_text("more/soap/0.png 0\n")
+    (shop / "crops/cola/cut.jpg").write_bytes(b"\xff\xd8\xff")
+    result = cli(*adapt("--source", "list.txt", "--set", "training.batch=50", "--json"), code=1).json
+    assert result["classes"] == ["cola", "milk", "tea", "soap"] and "have one image" in result["notes"][0]
+    assert [problem["file"] for problem in result["problems"]] == ["crops/cola/cut.jpg"]
+
+
+def test_products_that_only_the_target_has_are_pointed_out(cli, trained):
+    assert "source lacks: soap" in cli(*adapt(out="new", target="open")).stderr
+
+
+def test_dcc_says_when_it_matches_too_little(cli, shop):
+    write_domain(shop / "few", ("soap",), count=2)
+    assert "CDD was left out" in cli(*adapt("--method", "dcc", target="few")).stderr
+
+
+def test_starting_from_a_run_keeps_its_ids_its_skill_and_what_it_saw(cli, trained):
+    write_domain(trained / "later", ("soap", "milk"), seed=5)
+    steps = "--set", "warm_up.steps=0", "--set", "training.steps=1", "--set", "training.lr=1e-6"
+    result = cli(
+        "adapt",
+        "--source",
+        "later",
+        "--method",
+        "source-only",
+        "--recipe",
+        "tiny.toml",
+        "--start-from",
+        "run",
+        *steps,
+        "--json",
+    ).json
+    assert result["classes"] == ["cola", "milk", "tea", "soap"]
+    scores = cli("evaluate", result["run"], "crops", "--no-report", "--json").json
+    assert scores["average"] > 0.85 and scores["seen"]["without_labels"] == 18
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_mixed_precision_trains_on(cli, trained, precision):
+    steps = "--set", "warm_up.steps=0", "--set", "training.steps=2"
+    cli(*adapt("--start-from", "run", "--set", f"precision={precision}", *steps, out="half"))
+    assert cli("evaluate", "half", "test", "--no-report", "--json").json["average"] > 0.85
+
+
+def test_the_callers_generator_is_left_alone(shop):
+    before = torch.get_rng_state()
+    open_run(train_classifier(shop / "photos", None, shop / "run", method="source-only", recipe=shop / "tiny.toml").run)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--method", "dann"], "allowed: source-only"),
+        (["--mix", "O+X"], "in the mix 'O+X'"),
+        (["--set", "training.step=3"], "did you mean steps"),
+        (["--set", "training.steps"], "KEY=VALUE"),
+        (["--set", "training.batch=1"], "a whole number from 2"),
+        (["--recipe", "gpu"], "neither a recipe nor a file"),
+        (["--backbone", "resnet81"], "not a timm model"),
+        (["--backbone", "resnet18.none"], "resnet18.a1_in1k"),
+        (["--weights", "gone.pt"], "gone.pt: no such file"),
+        (["--weights", "tiny.toml"], "is damaged"),
+        (["--device", "cuda:99"], "is not there"),
+        (["--source", "photos/cola"], "has no labels"),
+    ],
+)
+def test_bad_settings_are_explained_and_leave_no_run(cli, shop, flags, words):
+    assert words in cli(*adapt(*flags), code=2).stderr
+    assert not (shop / "run").exists()
+
+
+def test_one_product_or_no_target_is_refused(cli, shop):
+    write_domain(shop / "one", ("tea",))
+    assert "needs two" in cli("adapt", "--source", "one", "--method", "source-only", code=2).stderr
+    assert "give --target" in cli("adapt", "--source", "photos", code=2).stderr

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from retailkit.data.images import encode_image
+from retailkit.data.writer import DatasetWriter
+from retailkit.predict import Classifier, ModelCard, predict_images
+from retailkit.predict.classifier import Scores
+
+RED, BLUE = (230, 0, 25), (100, 0, 155)
+
+
+def by_colour(views):
+    chances = views.mean((1, 2))[:, [0, 2]] / 255
+    return Scores(chances, chances, np.full(len(views), -1.0))
+
+
+@pytest.fixture
+def labels(tmp_path):
+    """Labels crops given as (take, camera, track, time, colour), with a classifier that goes by colour."""
+
+    def predict(vote, *crops):
+        with DatasetWriter(tmp_path / "crops", "capture") as writer:
+            for number, (*known, colour) in enumerate(crops):
+                fields = dict(zip(("take", "camera", "track", "time"), known, strict=True))
+                writer.add(f"{number}.png", None, encode_image(np.full((8, 8, 3), colour, np.uint8), "png"), fields)
+        classifier = Classifier(ModelCard(("r", "b"), "source-only", "none", 8, 1, 4), by_colour)
+        return "".join(image.label for image in predict_images(classifier, tmp_path / "crops", vote=vote).images)
+
+    return predict
+
+
+def test_a_sure_crop_outvotes_doubtful_ones_of_its_track_only(labels):
+    crops = [("a", "left", 1, 0, RED), ("a", "left", 1, 1, BLUE), ("a", "left", 1, 2, BLUE)]
+    crops += [("a", "left", 2, 3, BLUE), ("b", "left", 1, 0, BLUE), ("a", "left", None, 1, BLUE)]
+    assert (labels(None, *crops), labels("track", *crops)) == ("rbbbbb", "rrrbbb")
+
+
+def test_cameras_vote_together_only_on_what_they_saw_at_one_time(labels):
+    crops = [("a", "left", 1, 0, RED), ("a", "left", 1, 2, RED), ("a", "right", 1, 1, BLUE), ("a", "right", 2, 5, BLUE)]
+    assert (labels("track", *crops), labels("cameras", *crops)) == ("rrbb", "rrrb")
+
+
+def test_two_products_in_one_view_are_not_mixed(labels):
+    crops = [("a", "left", 1, time, RED) for time in (0, 2)] + [("a", "left", 2, time, BLUE) for time in (0, 2)]
+    assert labels("cameras", *crops, ("a", "right", 1, 1, BLUE)) == "rrbbb"
