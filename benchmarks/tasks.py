@@ -1,14 +1,14 @@
-"""The adaptation tasks, and runs on them that are kept, so that a benchmark can be stopped and taken up again."""
+"""The adaptation tasks, and runs on them. Runs are kept, so that a benchmark can be stopped and taken up again."""
 
 import json
 import shutil
+import time
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.harness import DATA
-from retailkit.adapt import Evaluation, evaluate_run, train_classifier
 
 CARTONS = DATA / "cartons"
 PRODUCTS = sorted(path.name for path in (CARTONS / "store").iterdir())
@@ -20,13 +20,23 @@ class Task(NamedTuple):
     scored: Path
 
 
+class Job(NamedTuple):
+    """`options` go to `train_classifier`."""
+
+    run: Path
+    task: Task
+    options: dict
+
+
 class Result(NamedTuple):
-    scores: Evaluation
-    seconds: float
+    """`core_s` is processor time, which other work on the machine changes less than it does the clock's."""
+
+    scores: object
+    core_s: float
     data_share: float
 
     def percents(self, products: list[str] | None = None) -> list[float]:
-        """Accuracy by difficulty and their average, over some products or all."""
+        """Accuracy by difficulty, and their average, over some products or all."""
         chosen = [product for product in self.scores.products if products is None or product.name in products]
         shares = []
         for name in self.scores.difficulties:
@@ -35,29 +45,49 @@ class Result(NamedTuple):
         return [*shares, float(np.mean(shares))]
 
     def line(self) -> str:
-        easy, medium, hard, average = self.percents()
-        last_ten = self.percents(PRODUCTS[10:])[-1]
-        return f"{easy:.1f}/{medium:.1f}/{hard:.1f} = {average:.1f}; last ten {last_ten:.1f}; {self.seconds:.0f} s"
+        parts = "{:.1f}/{:.1f}/{:.1f} = {:.1f}".format(*self.percents())
+        if len(self.scores.products) == len(PRODUCTS):
+            parts += f", last ten {self.percents(PRODUCTS[10:])[-1]:.1f}"
+        return f"{parts}, {self.core_s:.0f} s"
 
 
 STORE = Task(CARTONS / "store", CARTONS / "shaken", CARTONS / "shaken")
 OFFICE = Task(DATA / "office" / "amazon", DATA / "office" / "webcam", DATA / "office" / "webcam")
 
 
+def some_of(folder: str, products: list[str], copy: Path) -> Path:
+    for name in products:
+        if not (copy / name).exists():
+            shutil.copytree(CARTONS / folder / name, copy / name)
+    return copy
+
+
 def open_task(work: Path) -> Task:
-    parts = {"source": ("store", PRODUCTS[:15]), "target": ("shaken/easy", PRODUCTS[:10] + PRODUCTS[15:])}
-    for part, (folder, names) in parts.items():
-        for name in names:
-            shutil.copytree(CARTONS / folder / name, work / "open" / part / name, dirs_exist_ok=True)
-    return Task(work / "open" / "source", work / "open" / "target", work / "open" / "target")
+    target = some_of("shaken/easy", PRODUCTS[:10] + PRODUCTS[15:], work / "open-target")
+    return Task(some_of("store", PRODUCTS[:15], work / "open-source"), target, target)
 
 
-def measure(run: Path, task: Task, **options) -> Result:
-    """Train, unless that very run is there already, and score."""
-    trained = train_classifier(task.source, task.target, run, **{"recipe": "cpu", "device": "cpu", **options})
-    return Result(evaluate_run(run, task.scored, report=False, device="cpu"), trained.seconds, trained.data_share)
+def first_ten(work: Path) -> Task:
+    """Store, on the products that are set aside for choosing settings."""
+    for difficulty in "easy", "medium", "hard":
+        some_of(f"shaken/{difficulty}", PRODUCTS[:10], work / "ten-shaken" / difficulty)
+    return Task(some_of("store", PRODUCTS[:10], work / "ten-store"), work / "ten-shaken", work / "ten-shaken")
 
 
-def steps_of(run: Path) -> int:
-    recipe = json.loads((run / "run.json").read_text())["recipe"]
-    return recipe["warm_up"]["steps"] + recipe["training"]["steps"]
+def measure(job: Job) -> Result:
+    """Train on one core, unless that very run is there already, and score it."""
+    import torch
+
+    from retailkit.adapt import evaluate_run, train_classifier
+
+    torch.set_num_threads(1)
+    clock = job.run.with_name(f"{job.run.name}.json")
+    if not clock.exists():  # half a run would be timed wrongly
+        shutil.rmtree(job.run, ignore_errors=True)
+    started = time.process_time()
+    options = {"recipe": "cpu", "device": "cpu", "workers": 0, **job.options}
+    trained = train_classifier(job.task.source, job.task.target, job.run, **options)
+    if trained.trained:
+        clock.write_text(json.dumps(time.process_time() - started))
+    scores = evaluate_run(job.run, job.task.scored, report=False, device="cpu")
+    return Result(scores, json.loads(clock.read_text()), trained.data_share)

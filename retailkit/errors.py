@@ -1,6 +1,7 @@
 """The two ways in which things go wrong: an error stops a job, a problem is listed while the job goes on."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 
@@ -14,6 +15,11 @@ def hide_passwords(text: str) -> str:
     text = re.sub(r"(?<=://).*@", "***@", text)
     text = re.sub(r"(?i)(://.*?(pass|pwd|token|key|auth|secret)\w*=).*", r"\1***", text)
     return re.sub(r"(://[^?]*\?).+", r"\1***", text)
+
+
+def some(names: Sequence[str]) -> str:
+    """The first few names, for a message."""
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
 def missing_extra(extra: str, job: str) -> RetailkitError:

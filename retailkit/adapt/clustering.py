@@ -46,8 +46,14 @@ def match_clusters(source: Array, labels: Array, target: Array, clusters: Array)
     return Clustering(centres, clusters, classes, float(np.mean(scores)))
 
 
-def search_clusters(source: Array, labels: Array, target: Array, counts: Iterable[int], seed: int) -> Clustering:
-    """The clustering with the best consensus, over rising counts of clusters, until it has stopped rising."""
+def search_clusters(
+    source: Array, labels: Array, target: Array, counts: Iterable[int], tolerance: float, seed: int
+) -> Clustering:
+    """The clustering with the best consensus, over rising counts of clusters, until it has stopped rising.
+
+    With a `tolerance`, the finest clustering that comes so near to the best is taken. The consensus hardly notices an
+    unknown product in a known one's cluster, which costs more than a product that is cut in two.
+    """
     tried: list[Clustering] = []
     failures = 0
     for count in counts:
@@ -55,7 +61,8 @@ def search_clusters(source: Array, labels: Array, target: Array, counts: Iterabl
         failures = failures + 1 if len(tried) > 1 and tried[-1].consensus <= tried[-2].consensus else 0
         if failures == _PATIENCE:
             break
-    return max(tried, key=lambda clustering: clustering.consensus)
+    best = max(tried, key=lambda clustering: clustering.consensus)
+    return next((near for near in reversed(tried) if near.consensus > best.consensus - tolerance), best)
 
 
 def k_means(features: Array, start: int | Array, seed: int) -> Array:

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from retailkit.adapt.evaluation import Confusion, Evaluation, ProductScore
-from retailkit.adapt.inputs import some
 from retailkit.adapt.metrics import Rate, open_set, rate
 from retailkit.adapt.report import write_report
 from retailkit.adapt.scoring import Scored, score_labelled
@@ -17,6 +16,7 @@ from retailkit.adapt.trained import TrainedRun
 from retailkit.data.files import StrPath
 from retailkit.data.manifest import Sample
 from retailkit.data.parallel import Progress
+from retailkit.errors import some
 from retailkit.measure.decisions import DIFFICULTIES
 from retailkit.measure.groups import take_of
 from retailkit.predict.classifier import UNKNOWN, Array

@@ -11,7 +11,7 @@ from retailkit.adapt.photos import Photo, PhotoReader
 from retailkit.data.classes import merge_classes, name_key
 from retailkit.data.dataset import Dataset, open_images
 from retailkit.data.files import StrPath
-from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.errors import FileError, Problem, RetailkitError, some
 from retailkit.synth import Recipe, Synthesiser, load_recipe
 from retailkit.synth.bank import as_bank
 
@@ -91,10 +91,6 @@ def read_inputs(
     inputs.source, inputs.target = Domain(mixed), Domain(items(crops) if target_labels else map(Item, crops))
     inputs.problems += [*reader.problems, *(bank.problems if bank else ())]
     return inputs
-
-
-def some(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
 def _labelled_part(dataset: Dataset, problems: list[Problem]) -> Dataset:

@@ -84,6 +84,7 @@ class DccSettings(Settings):
     cluster_every: int = _whole(200, 1)
     clusters_per_class: int = _whole(3, 1)
     cluster_step: int = _whole(2, 1)
+    tolerance: float = _share(0.0)
     smallest_cluster: int = _whole(3, 1)
     cdd_classes: int = _whole(6, 2)
     cdd_images: int = _whole(6, 2)

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from retailkit.adapt.inputs import some
 from retailkit.adapt.views import shuffle_squares
 from retailkit.data.classes import name_key
 from retailkit.data.dataset import Dataset, open_images
 from retailkit.data.manifest import Sample
 from retailkit.data.parallel import Progress
-from retailkit.errors import FileError, Problem
+from retailkit.errors import FileError, Problem, some
 from retailkit.predict.classifier import UNKNOWN, Array, Classifier, Scores
 
 

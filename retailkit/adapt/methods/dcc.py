@@ -100,8 +100,10 @@ class Dcc(Method):
             found = match_clusters(source, labels, target, k_means(target, self.prototypes.cpu().numpy(), seed))
         else:
             first = last - settings.cluster_step if last - settings.cluster_step >= classes else last or classes
-            counts = range(first, max(first, settings.clusters_per_class * classes) + 1, settings.cluster_step)
-            found = search_clusters(source, labels, target, counts, seed)
+            # Tiny clusters are pure by chance, so on a small target the consensus would rise with their count.
+            most = min(settings.clusters_per_class * classes, len(target) // (2 * settings.smallest_cluster))
+            counts = range(first, max(first, most) + 1, settings.cluster_step)
+            found = search_clusters(source, labels, target, counts, settings.tolerance, seed)
         found = self.setup.network.machine.from_first(found)
         on_device = partial(torch.as_tensor, device=self.counts.device)
         self.prototypes, self.clusters, self.matches, self.consensus = map(on_device, found)

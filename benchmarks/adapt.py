@@ -1,0 +1,160 @@
+"""What adaptation gains. Every run has one core, and runs share out the machine's cores.
+
+python -m benchmarks.adapt FOLDER [store] [seeds] [office] [open] [vit] [full-step] [mixes]
+"""
+
+import argparse
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import DATA, Table
+from benchmarks.tasks import OFFICE, PRODUCTS, STORE, Job, Result, first_ten, measure, open_task
+from retailkit.data.parallel import parallel_map
+
+MIX = "O+E+M"
+STORE_ROWS = {
+    "SDAT+NVC+synthesis": ("sdat-nvc", MIX),
+    "source-only+synthesis": ("source-only", MIX),
+    "SDAT+NVC": ("sdat-nvc", "O"),
+    "SDAT": ("sdat", "O"),
+    "source-only": ("source-only", "O"),
+}
+MIXES = ("O", "O+E", "O+M", "O+H", "O+E+M", "O+E+MP")
+# Eight passes an image through every layer, with no warm start. The optimiser is the cpu recipe's, which suits this
+# backbone better than the paper's.
+FULL_STEP = {"warm_up.steps": 0, "training.frozen": 0.0, "training.batch": 16, "training.steps": 250, "nvc.share": 1.0}
+
+
+def store_job(work: Path, row: str, seed: int = 0) -> Job:
+    method, mix = STORE_ROWS[row]
+    return Job(work / f"store-{method}-{mix}-{seed}", STORE, {"method": method, "mix": mix, "seed": seed})
+
+
+def same_time(table: Table, baseline: Result, method: Result) -> None:
+    table.at_least("  source-only's time over the method's", baseline.core_s / method.core_s, 0.9)
+    table.at_most("  minutes of the method, on one core", method.core_s / 60, 15)
+
+
+def store(work: Path, table: Table):
+    results = yield [store_job(work, row) for row in STORE_ROWS]
+    for row, result in zip(STORE_ROWS, results, strict=True):
+        table.figure(f"Store, {row}", result.line())
+    table.at_most("  largest share of time on data and views", max(result.data_share for result in results), 0.1)
+
+
+def seeds(work: Path, table: Table):
+    rows = list(STORE_ROWS)[:2]
+    results = yield [store_job(work, row, seed) for seed in range(3) for row in rows]
+    adapted, plain = results[::2], results[1::2]
+    for row, found in zip(rows, (adapted, plain), strict=True):
+        for seed, result in enumerate(found):
+            table.figure(f"Store, {row}, seed {seed}", result.line())
+    means = [np.mean([result.percents()[-1] for result in found]) for found in (adapted, plain)]
+    table.at_least("Store, SDAT+NVC+synthesis, mean of three seeds", means[0], 85)
+    table.figure("  the last ten products", np.mean([result.percents(PRODUCTS[10:])[-1] for result in adapted]))
+    table.at_least("  points above source-only+synthesis", means[0] - means[1], 0.01)
+    same_time(table, *(Result(None, np.mean([result.core_s for result in found]), 0) for found in (plain, adapted)))
+
+
+def office(work: Path, table: Table):
+    adapted, plain = yield [Job(work / f"office-{m}", OFFICE, {"method": m}) for m in ("sdat-nvc", "source-only")]
+    table.figure("Office, source-only", 100 * plain.scores.average)
+    table.at_least("Office, SDAT+NVC", 100 * adapted.scores.average, 88)
+    table.at_least("  share of errors removed", 1 - (1 - adapted.scores.average) / (1 - plain.scores.average), 0.25)
+    same_time(table, plain, adapted)
+
+
+def open_set(work: Path, table: Table):
+    from retailkit.adapt import open_run
+    from retailkit.adapt.metrics import open_set as scores_of
+    from retailkit.adapt.recipe import load_training_recipe
+    from retailkit.adapt.scoring import score_labelled
+
+    task, dcc = open_task(work), load_training_recipe("cpu", {"method": "dcc"})
+    # The baseline is DCC's own warm-up, at its image size, carried on for as long as DCC takes.
+    alike = {"images": dcc.images.model_dump(), "training": dcc.warm_up.model_dump() | {"steps": 420}}
+    jobs = [Job(work / "open-dcc", task, {"method": "dcc"})]
+    found, plain = yield [*jobs, Job(work / "open-source-only", task, {"method": "source-only", "settings": alike})]
+    scored = score_labelled(open_run(work / "open-source-only"), task.scored, progress=None)
+    h_scores = {t: 100 * scores_of(scored.truth, scored.plain.choices(t)).h_score for t in np.arange(1000) / 1000}
+    best, result = max(h_scores, key=h_scores.get), found.scores.open_set
+    table.at_least("Open, DCC's H-score", 100 * result.h_score, 70)
+    table.figure(
+        "  known, unknown, OS, OS*",
+        f"{result.known.accuracy:.1%} {result.unknown.accuracy:.1%} {result.os:.1%} {result.os_star:.1%}",
+    )
+    for threshold in 0.5, 0.9:
+        table.figure(f"  source-only, below {threshold} unknown", h_scores[threshold])
+    table.at_least(
+        f"  points above source-only at its best threshold, {best}", 100 * result.h_score - h_scores[best], 0.01
+    )
+    same_time(table, plain, found)
+
+
+def vit(work: Path, table: Table):
+    methods = "sdat-nvc", "sdat"
+    results = yield [Job(work / f"vit-{m}", STORE, {"method": m, "mix": MIX, "recipe": "cpu-vit"}) for m in methods]
+    for method, result in zip(methods, results, strict=True):
+        table.figure(f"Store, ViT, {method}", result.line())
+        table.figure(
+            "  negative accuracy, confidence",
+            f"{result.scores.negative_accuracy:.1%} {result.scores.negative_confidence:.1%}",
+        )
+        table.at_most("  minutes, on one core", result.core_s / 60, 30)
+
+
+def full_step(work: Path, table: Table):
+    full, ours = yield [
+        Job(work / "full-step", STORE, {"mix": MIX, "settings": FULL_STEP}),
+        store_job(work, "SDAT+NVC+synthesis"),
+    ]
+    table.figure("Store, the paper's full step", full.line())
+    table.at_least("  the cpu recipe's points above it", ours.percents()[-1] - full.percents()[-1], 0)
+    table.at_most("  the cpu recipe's share of its time", ours.core_s / full.core_s, 0.5)
+
+
+def mixes(work: Path, table: Table):
+    task, short = first_ten(work), {"method": "source-only", "settings": {"training.steps": 160}}
+    rows = {mix: {"mix": mix} for mix in MIXES} | {f"{MIX}-real-hands": {"mix": MIX, "hands": DATA / "hands" / "rgba"}}
+    results = yield [Job(work / f"mix-{row}", task, short | options) for row, options in rows.items()]
+    for row, result in zip(rows, results, strict=True):
+        table.figure(f"First ten, source-only, {row}", result.line())
+
+
+PARTS = {
+    "store": store,
+    "office": office,
+    "open": open_set,
+    "seeds": seeds,
+    "vit": vit,
+    "full-step": full_step,
+    "mixes": mixes,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("parts", nargs="*", default=list(PARTS))
+    parser.add_argument("--workers", type=int, default=2)
+    arguments = parser.parse_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    table = Table()
+    # A part yields the jobs that it needs, and is sent their results.
+    parts = [PARTS[name](arguments.folder.absolute(), table) for name in arguments.parts]
+    needs = [next(part) for part in parts]
+    jobs = {job.run: job for needed in needs for job in needed}
+    coming = zip(jobs, parallel_map(measure, list(jobs.values()), workers=arguments.workers), strict=True)
+    results = {}
+    for part, needed in zip(parts, needs, strict=True):
+        while any(job.run not in results for job in needed):
+            results.update([next(coming)])
+        with suppress(StopIteration):
+            part.send([results[job.run] for job in needed])
+    table.close()
+
+
+if __name__ == "__main__":
+    main()
