@@ -90,8 +90,9 @@ function draw() {
   const crop = current();
   $("large").hidden = !crop;
   if (crop) $("large").src = `/image/${crop.id}`;
+  const matched = crop?.match ? `; labelled by matching, ${Math.round(100 * crop.match)}% sure` : "";
   $("about").textContent = crop
-    ? `${(view.at + 1).toLocaleString()} of ${view.ids.length.toLocaleString()}: blur ${crop.blur_348.toFixed(1)} px\n${crop.file}`
+    ? `${(view.at + 1).toLocaleString()} of ${view.ids.length.toLocaleString()}: blur ${crop.blur_348.toFixed(1)} px${matched}\n${crop.file}`
     : "No crops here.";
 }
 

@@ -20,6 +20,7 @@ from retailkit.cli import (
     hands,
     init,
     labels,
+    match,
     predict,
     review,
     split,
@@ -37,6 +38,7 @@ app.command()(grade.grade)
 app.command()(review.review)
 app.command()(split.split)
 app.command()(check.check)
+app.command()(match.match)
 app.command()(adapt.adapt)
 app.command()(evaluate.evaluate)
 app.command()(calibrate.calibrate)

@@ -1,12 +1,12 @@
 """A folder of images, seen as labelled samples."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from retailkit.data.classes import CLASSES, clean_name, merge_classes, name_key, read_classes
-from retailkit.data.files import StrPath
+from retailkit.data.files import StrPath, folder_name
 from retailkit.data.folders import Folder, scan
 from retailkit.data.images import IMAGE_SUFFIXES, Pixels, read_image
 from retailkit.data.lists import LIST_SUFFIXES, read_categories, read_image_list
@@ -67,6 +67,13 @@ def open_images(folder: StrPath) -> Dataset:
         kinds = ", ".join(IMAGE_SUFFIXES[:1] + IMAGE_SUFFIXES[4:6])
         raise FileError(folder, f"holds no images; put photos ({kinds}, …) there, in one folder per product")
     return dataset
+
+
+def open_packshots(folder: StrPath) -> Dataset:
+    """A catalogue: a folder per product, or files that are each named for theirs."""
+    dataset = open_images(folder)
+    named = [replace(s, label=s.label or folder_name(clean_name(Path(s.file).stem)) or "_") for s in dataset]
+    return Dataset(dataset.root, tuple(named), merge_classes(dataset.classes, (s.label or "" for s in named)))
 
 
 def manifest_fields(root: Path) -> dict[str, Mapping[str, Any]]:

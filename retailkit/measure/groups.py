@@ -15,6 +15,13 @@ def take_of(sample: Sample) -> str | None:
     return match[1] if (match := _CAPTURED.search(sample.file)) else None
 
 
+def track_of(sample: Sample) -> tuple[str, str, str] | None:
+    """The take, the camera and the track's number there."""
+    if sample.fields.get("track") is None:
+        return None
+    return str(sample.fields.get("take")), str(sample.fields.get("camera")), str(sample.fields["track"])
+
+
 def ties(sample: Sample) -> Iterator[str]:
     """Images that share any of these belong together: their content, that of the image they were made from, their
     take."""

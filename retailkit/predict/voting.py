@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from retailkit.data.manifest import Sample
-from retailkit.measure.groups import Groups
+from retailkit.measure.groups import Groups, track_of
 from retailkit.predict.classifier import Scores
 
 Vote = Literal["track", "cameras"]
@@ -16,9 +16,8 @@ def voters(samples: Sequence[Sample], vote: Vote) -> list[list[int]]:
     """The samples' numbers, in groups that vote together. A sample with no track is in none."""
     tracks: dict[tuple[str, str, str], list[int]] = {}
     for number, sample in enumerate(samples):
-        if sample.fields.get("track") is not None:
-            take, camera, track = (str(sample.fields.get(key)) for key in ("take", "camera", "track"))
-            tracks.setdefault((take, camera, track), []).append(number)
+        if track := track_of(sample):
+            tracks.setdefault(track, []).append(number)
     members = list(tracks.values())
     if vote == "track":
         return members

@@ -15,6 +15,7 @@ from retailkit.measure.survey import Survey
 
 _PAGE = 60
 _IMAGE_PX = 640
+_SURE = 0.95
 
 
 class Session:
@@ -43,13 +44,14 @@ class Session:
         }
 
     def order(self, label: str | None, shelf: str) -> dict[str, Any]:
-        """The ids of one product (None: all) and one difficulty, or "all" or "rejected". Unreviewed crops come first,
-        and of those the nearest to a threshold."""
+        """The ids of one product (None: all) and one difficulty, or "all" or "rejected". Unreviewed crops come first:
+        those with a doubtful label from matching, then the nearest to a threshold of blur."""
         low, high = (math.log(value + 1) for value in self._thresholds())
 
-        def doubt(index: int) -> tuple[bool, float]:
+        def doubt(index: int) -> tuple[bool, float, float]:
             blur = math.log(self._grades[index].blur_348 + 1)
-            return self._grades[index].reviewed, min(abs(blur - low), abs(blur - high))
+            sureness = min(self._match_confidence(index) or 1, _SURE)
+            return self._grades[index].reviewed, sureness, min(abs(blur - low), abs(blur - high))
 
         shelves = DIFFICULTIES if shelf == "all" else (shelf,)
         ids = (
@@ -90,6 +92,13 @@ class Session:
         self._grades = grade(self._measured, self._decisions)
         return {"thresholds": self._thresholds()}
 
+    def _match_confidence(self, index: int) -> float | None:
+        """None unless the crop's label is from matching, and nobody has changed it."""
+        sample = self._measured.samples[index]
+        confidence = sample.fields.get("confidence") if sample.fields.get("labelled_by") else None
+        stands = "label" not in self._decisions.of(sample.hash)
+        return confidence if stands and isinstance(confidence, int | float) else None
+
     def _thresholds(self) -> tuple[float, float]:
         return self._decisions.thresholds() or THRESHOLDS
 
@@ -110,7 +119,12 @@ class Session:
     def _crop(self, index: int) -> dict[str, Any]:
         item = self._grades[index]
         shown = {key: getattr(item, key) for key in ("file", "label", "blur_348", "difficulty", "reviewed", "rejected")}
-        return {"id": index, "hash": self._measured.samples[index].hash, **shown}
+        return {
+            "id": index,
+            "hash": self._measured.samples[index].hash,
+            "match": self._match_confidence(index),
+            **shown,
+        }
 
 
 def _shelf(item: Grade) -> str:

@@ -1,0 +1,98 @@
+"""The first pass: which packshots fit an image, and where."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from retailkit.data.files import content_hash, read_bytes
+from retailkit.data.images import Pixels, decode_image, shrink
+from retailkit.errors import FileError, Problem
+from retailkit.match.catalogue import SIDE_PX, Reference
+from retailkit.match.features import find_features
+from retailkit.match.geometry import place
+from retailkit.match.index import Index
+from retailkit.match.likeness import Template
+
+WORKING_PX = 360
+_FEATURE_PX, _MOST_FEATURES = 250, 450
+_SHORTLIST, _COMPARED, _CLOSE = 4, 3, 0.7
+
+
+class Candidate(NamedTuple):
+    """`homography` leads from the reference into the image once shrunk to `WORKING_PX`, row by row."""
+
+    reference: int
+    score: float
+    homography: list[float]
+
+    def matrix(self) -> Pixels:
+        return np.reshape(self.homography, (3, 3))
+
+
+class Finding(NamedTuple):
+    """An image's candidates, the best first."""
+
+    hash: str
+    size_wh: tuple[int, int]
+    candidates: list[Candidate]
+
+
+class Searcher:
+    """The index is built in the process that uses it."""
+
+    def __init__(self, references: Sequence[Reference]) -> None:
+        self._references = references
+        self._templates: dict[int, Template] = {}
+
+    @cached_property
+    def _index(self) -> Index:
+        return Index([reference.features for reference in self._references])
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"_references": self._references, "_templates": {}}
+
+    def __call__(self, path: Path) -> Finding | Problem:
+        try:
+            data = read_bytes(path)
+            image = decode_image(data, path)
+        except FileError as error:
+            return error.problem(str(path))
+        return Finding(content_hash(data), (image.shape[1], image.shape[0]), self.search(shrink(image, WORKING_PX)))
+
+    def search(self, image: Pixels) -> list[Candidate]:
+        stretch = _FEATURE_PX / max(image.shape[:2])
+        features = find_features(image, (stretch, stretch), _MOST_FEATURES)
+        tried = (
+            (n, place(self._references[n].features, features, SIDE_PX))
+            for n in self._index.shortlist(features, _SHORTLIST)
+        )
+        placed = sorted(((n, found) for n, found in tried if found), key=lambda pair: -pair[1].inliers)
+        likely = [(n, found.homography) for n, found in placed[:_COMPARED] if found.inliers >= placed[0][1].inliers / 3]
+        fits = sorted((self._fit(image, *pair) for pair in likely), key=lambda fit: -fit.score)
+        if len(fits) > 1 and fits[1].score > _CLOSE * fits[0].score:
+            # Flavours share their layout, so the luckier alignment must not decide: each may start from the other's.
+            tries = [(own, self._fit(image, own.reference, other.homography)) for own, other in (fits[:2], fits[1::-1])]
+            fits[:2] = [max(pair, key=lambda fit: fit.score) for pair in tries]
+        hue = max((fit.hue for fit in fits if fit.score > _CLOSE * fits[0].score), default=1) or 1
+        scores = (round(fit.score * min(1, fit.hue / hue) ** 2, 4) for fit in fits)
+        candidates = [
+            Candidate(fit.reference, s, fit.homography.ravel().tolist()) for fit, s in zip(fits, scores, strict=True)
+        ]
+        return sorted(candidates, key=lambda candidate: -candidate.score)
+
+    def _fit(self, image: Pixels, number: int, homography: Pixels) -> "_Fit":
+        if number not in self._templates:
+            self._templates[number] = Template(self._references[number].cut_out)
+        template = self._templates[number]
+        homography = template.refined(image, homography)
+        return _Fit(number, homography, *template.score(template.laid_over(image, homography)))
+
+
+class _Fit(NamedTuple):
+    reference: int
+    homography: Pixels
+    score: float
+    hue: float

@@ -1,0 +1,181 @@
+import json
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from retailkit.data import Dataset
+from retailkit.data.cut_out import cut_out
+from retailkit.data.images import encode_image
+from retailkit.data.writer import DatasetWriter
+from retailkit.labels import read_labels
+from retailkit.labels.boxes import overlaps
+from retailkit.match import match_images
+from retailkit.match.spreading import spread_along
+from retailkit.match.verdicts import Verdict
+from retailkit.measure.survey import survey
+from retailkit.pipeline.demo_products import PRODUCTS, draw_front
+from retailkit.review.session import Session
+from tests.samples import contents, photo
+
+NAMES = [name for name, *_ in PRODUCTS]
+
+
+def packshot(front):
+    return np.pad(front, ((20, 20), (20, 20), (0, 0)), constant_values=255)
+
+
+def in_shop(front, seed, size=(400, 320)):
+    """The pack turned, tilted and dimmed on a coloured background, and its true box."""
+    rng = np.random.default_rng(seed)
+    height, width = front.shape[:2]
+    corners = np.array([0, width, width + 1j * height, 1j * height])
+    seen = (
+        (corners - corners.mean()) * 0.55 * min(size) / max(height, width) * 1.3 * np.exp(1j * rng.uniform(-0.5, 0.5))
+    )
+    seen = np.stack([seen.real, seen.imag], 1) + np.divide(size, 2) + rng.uniform(-8, 8, (4, 2))
+    matrix = cv2.getPerspectiveTransform(np.float32([corners.real, corners.imag]).T.copy(), np.float32(seen))
+    image = cv2.warpPerspective(front, matrix, size, photo(seed, *size), borderMode=cv2.BORDER_TRANSPARENT)
+    return (image * (0.85, 0.8, 0.7)).astype(np.uint8), (*seen.min(0), *seen.max(0))
+
+
+def save(image, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(image).save(path, quality=92)
+
+
+@pytest.fixture
+def boxes(tmp_path):
+    """A catalogue of five products, and a photo of each of six."""
+    found = {}
+    for number, name in enumerate(NAMES):
+        if number < 5:
+            save(packshot(draw_front(number)), tmp_path / "catalogue" / f"{name}.png")
+        image, found[f"{number}.jpg"] = in_shop(draw_front(number), number, (800, 640) if number == 1 else (400, 320))
+        save(image, tmp_path / "photos" / f"{number}.jpg")
+    return found
+
+
+def test_products_get_labels_and_boxes_and_a_stranger_gets_none(cli, tmp_path, boxes):
+    (tmp_path / "photos/cut.jpg").write_bytes(b"\xff\xd8")
+    save(np.zeros((1, 1, 3), np.uint8), tmp_path / "photos/dot.png")
+    result = cli("match", "catalogue", "photos", "-o", "out", "--labels", "boxes", "--json", code=1).json
+    assert [image["label"] for image in result["images"]] == [*NAMES[:5], None, None]
+    assert [problem["file"] for problem in result["problems"]] == ["cut.jpg"]
+    for image in result["images"][:5]:
+        assert overlaps([image["box"]], [boxes[image["file"]]]).item() > 0.9
+    first = Dataset.open("out").samples[0]
+    assert (
+        first.file == "apple-juice/0.jpg"
+        and first.fields["labelled_by"] == "match"
+        and first.fields["confidence"] > 0.9
+    )
+    assert [sample.file for sample in Dataset.open("out-unmatched")] == ["5.jpg", "dot.png"]
+    written = read_labels("boxes").images[0].boxes[0]
+    assert (written.label, list(written.corners)) == ("apple-juice", result["images"][0]["box"])
+    cli("check", "out")
+
+
+def test_workers_and_reruns_give_the_same_bytes_and_a_new_product_moves_its_images(cli, tmp_path, boxes):
+    cli("match", "catalogue", "photos", "-o", "out", "--workers", 1)
+    cli("match", "catalogue", "photos", "-o", "two", "--workers", 2)
+    before = contents(tmp_path / "out")
+    cli("match", "catalogue", "photos", "-o", "out")
+    assert before == contents(tmp_path / "out") == contents(tmp_path / "two")
+    save(packshot(draw_front(5)), tmp_path / "catalogue/a-jam/front.png")
+    cli("match", "catalogue", "photos", "-o", "out")
+    assert Dataset.open("out").classes == (*NAMES[:5], "a-jam") and not Dataset.open("out-unmatched").samples
+    shutil.copytree("photos", "others")
+    assert "another folder" in cli("match", "catalogue", "others", "-o", "out", code=2).stderr
+    assert "over the input" in cli("match", "catalogue", "photos", "-o", "photos", code=2).stderr
+
+
+def test_flavours_that_differ_only_in_colour_are_told_apart_and_a_second_packshot_counts(tmp_path):
+    red = draw_front(2)
+    blue = red.copy()
+    blue[120:200] = red[120:200, :, ::-1]
+    for file, front in ("red/front", red), ("blue/front", blue), ("blue/back", draw_front(4)):
+        save(packshot(front), tmp_path / "catalogue" / f"{file}.png")
+    for number, front in enumerate((red, blue, draw_front(4))):
+        save(in_shop(front, number)[0], tmp_path / "photos" / f"{number}" / "same.jpg")
+    result = match_images(tmp_path / "catalogue", tmp_path / "photos", tmp_path / "out")
+    assert [image.label for image in result.images] == ["red", "blue", "blue"]
+    assert [sample.file for sample in Dataset.open(tmp_path / "out")] == [
+        "blue/same.jpg",
+        "blue/same~2.jpg",
+        "red/same.jpg",
+    ]
+
+
+def test_confident_matches_teach_a_pack_that_differs_from_its_packshot(tmp_path):
+    redesigned = draw_front(0)
+    redesigned[120:] = draw_front(2)[::-1][20:170, :150]
+    save(packshot(draw_front(0)), tmp_path / "catalogue/juice.png")
+    for count in 1, 5:
+        for seed in range(count):
+            save(in_shop(redesigned, seed)[0], tmp_path / f"photos{count}/{seed}.jpg")
+    alone, taught = (
+        match_images(tmp_path / "catalogue", tmp_path / f"photos{n}", tmp_path / f"out{n}") for n in (1, 5)
+    )
+    assert taught.images[0].confidence > max(alone.images[0].confidence, 0.9)
+
+
+def test_a_label_reaches_the_blurred_crops_of_its_track_and_review_shows_the_doubtful_first(tmp_path, boxes):
+    sharp = in_shop(draw_front(0), 0)[0]
+    with DatasetWriter(tmp_path / "crops", "capture") as writer:
+        for number, (blur, track) in enumerate([(1, 1), (70, 1), (71, 2)]):
+            fields = {"take": "a", "camera": "left", "track": track, "box": [1, 2, 3, 4]}
+            writer.add(f"{number}.jpg", None, encode_image(cv2.blur(sharp, (blur, blur))), fields)
+    result = match_images(tmp_path / "catalogue", tmp_path / "crops", tmp_path / "out")
+    assert [(image.label, image.by) for image in result.images] == [
+        ("apple-juice", "match"),
+        ("apple-juice", "track"),
+        (None, None),
+    ]
+    assert Dataset.open(tmp_path / "out").samples[1].fields["frame_box"] == [1, 2, 3, 4]
+
+    manifest = tmp_path / "out/manifest.jsonl"
+    header, *lines = map(json.loads, manifest.read_text().splitlines())
+    for doubtful in 0, 1:
+        changed = [line | {"confidence": 0.6 if number == doubtful else 0.99} for number, line in enumerate(lines)]
+        manifest.write_text("".join(json.dumps(line) + "\n" for line in (header, *changed)))
+        dataset = Dataset.open(tmp_path / "out")
+        assert Session(dataset, survey(dataset)).order(None, "all")["ids"][0] == doubtful
+
+
+@pytest.mark.parametrize(
+    ("matches", "expected"),
+    [
+        ([("a", 0.95), (None, 0)], "aa"),
+        ([("a", 0.6), (None, 0)], "a-"),
+        ([("a", 0.99), ("b", 0.99), (None, 0)], "ab-"),
+        ([("a", 0.99)] * 3 + [("b", 0.55)], "aaaa"),
+    ],
+)
+def test_only_a_track_that_is_sure_and_agreed_spreads_its_label(matches, expected):
+    spread = spread_along([Verdict(*match) for match in matches], [1] * len(matches), 0.5)
+    assert "".join(verdict.product or "-" for verdict in spread) == expected
+
+
+def test_a_blank_packshot_is_reported(cli, tmp_path, boxes):
+    save(np.full((100, 100, 3), 255, np.uint8), tmp_path / "catalogue/blank.png")
+    result = cli("match", "catalogue", "photos", "-o", "out", code=1)
+    assert "blank.png: shows too little print" in result.stderr and "Found in no image: blank" in result.stderr
+
+
+def test_a_pack_is_cut_from_a_plain_background_or_by_its_alpha():
+    front = draw_front(0)
+    assert np.abs(np.subtract(cut_out(packshot(front)).shape[:2], front.shape[:2])).max() <= 2
+    clear = np.pad(np.dstack([front, np.full(front.shape[:2], 255, np.uint8)]), ((5, 9), (3, 1), (0, 0)))
+    assert np.array_equal(cut_out(clear)[..., :3], front)
+    assert cut_out(photo()) is None
+
+
+def test_real_cartons_are_matched_and_an_absent_flavour_does_not_take_them(shared, tmp_path):
+    for name in "Alpro-Vanilla-Soyghurt", "Arla-Sour-Milk":
+        shutil.copytree(shared / "cartons/store" / name, tmp_path / "photos" / name)
+    images = match_images(shared / "cartons/catalogue", tmp_path / "photos", tmp_path / "out").images
+    right = [image.file.startswith(f"{image.label}/") for image in images if image.label]
+    assert len(right) > 0.7 * len(images) and np.mean(right) > 0.95
