@@ -12,7 +12,6 @@ from torch.utils.data import DataLoader
 from retailkit.adapt.machine import Machine
 from retailkit.adapt.network import as_input
 from retailkit.data.images import Pixels
-from retailkit.data.opencv import single_threaded
 from retailkit.errors import RetailkitError
 
 Picture = Callable[[], Pixels]
@@ -28,7 +27,10 @@ class Plan(NamedTuple):
 
 
 def load_batches(plan: Callable[[int], Plan], steps: range, machine: Machine, workers: int) -> Iterator[Batch]:
-    """Each step's pictures and numbers by name, on the device. Pictures are this process's rows only."""
+    """Each step's pictures and numbers by name, on the device. Pictures are this process's rows only.
+
+    OpenCV must be single-threaded meanwhile: its threads do not survive the fork that makes a worker.
+    """
     with warnings.catch_warnings(action="ignore"):  # that there are more workers than cores
         loader = iter(
             DataLoader(
@@ -56,8 +58,7 @@ class _Steps:
         """An error is returned as its text, since a DataLoader would bury it in a traceback."""
         pictures, numbers = self._plan(step)
         try:
-            with single_threaded():
-                made = {key: np.stack([make() for make in rows[self._own]]) for key, rows in pictures.items()}
+            made = {key: np.stack([make() for make in rows[self._own]]) for key, rows in pictures.items()}
         except RetailkitError as error:
             return str(error)
         made |= {key: np.array(values, np.int64) for key, values in numbers.items()}

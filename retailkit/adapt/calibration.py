@@ -13,6 +13,7 @@ from retailkit.data.files import StrPath, relative_path
 from retailkit.data.parallel import Progress
 from retailkit.errors import FileError, Problem
 from retailkit.predict.classifier import UNKNOWN, Array
+from retailkit.split.state import part_of_split
 
 _TEMPERATURES = np.geomspace(0.25, 16, 145)
 _THRESHOLDS = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -44,7 +45,8 @@ def calibrate_run(
     trained = TrainedRun.open(run, device, calibrated=False)
     if not trained.finished:
         raise FileError(run, "is not finished; run the same `retailkit adapt` again, then calibrate it")
-    scored = score_labelled(trained.classifier(), Path(folder), progress=progress)
+    folder = part_of_split(Path(folder), "val")
+    scored = score_labelled(trained.classifier(), folder, progress=progress)
     seen = count_seen(trained.folder, scored.dataset.samples)
     if seen.with_labels > len(scored.truth) / 2:
         raise FileError(folder, "is what the run was trained on, so it would seem too sure; give other images")
@@ -57,7 +59,7 @@ def calibrate_run(
         answered = choices != UNKNOWN
         right = float((choices == scored.truth)[answered].mean()) if answered.any() else None
         thresholds.append(Threshold(least, float(answered.mean()), right))
-    about = {"folder": relative_path(Path(folder), trained.folder), "images": len(known)}
+    about = {"folder": relative_path(folder, trained.folder), "images": len(known)}
     write_record(trained.folder / CALIBRATION, {"temperature": temperature, **about})
     return Calibration(temperature, len(known), tuple(thresholds), seen, scored.problems)
 

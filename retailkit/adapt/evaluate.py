@@ -20,6 +20,7 @@ from retailkit.errors import some
 from retailkit.measure.decisions import DIFFICULTIES
 from retailkit.measure.groups import take_of
 from retailkit.predict.classifier import UNKNOWN, Array
+from retailkit.split.state import part_of_split
 
 _CONFUSIONS = 20
 
@@ -39,10 +40,8 @@ def evaluate_run(
     A product that the run lacks is *unknown*, and is right where the model gives no label: by DCC's rule, or below
     `min_confidence`. Given a whole split, only its test sets are scored.
     """
-    trained, folder = TrainedRun.open(run, device), Path(folder)
+    trained, folder = TrainedRun.open(run, device), part_of_split(Path(folder), "test")
     notes = [] if trained.finished else ["The run is not finished; this is its last healthy checkpoint"]
-    if (folder / "split.jsonl").is_file() and (folder / "test").is_dir():
-        folder /= "test"
     scored = score_labelled(trained.classifier(), folder, progress=progress)
     samples, truth, classes = scored.dataset.samples, scored.truth, trained.card.classes
     choices = scored.plain.choices(min_confidence)

@@ -14,6 +14,7 @@ class Health:
 
     classes: int
     best_accuracy: float = 0.0
+    last_accuracy: float | None = None
     least_crowding: float = 1.0
     right: list[bool] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
@@ -39,6 +40,6 @@ class Health:
             return f"training collapsed: accuracy on the source fell from {self.best_accuracy:.0%} to {accuracy:.0%}"
         if crowding is not None and crowding > 0.95 and self.least_crowding < 0.5:
             return f"training collapsed: {crowding:.0%} of the target images are taken for one product"
-        self.best_accuracy = max(self.best_accuracy, accuracy)
+        self.best_accuracy, self.last_accuracy = max(self.best_accuracy, accuracy), accuracy
         self.least_crowding = min(self.least_crowding, float(crowding or 1))
         return None

@@ -26,9 +26,11 @@ from retailkit.adapt.tensor_file import read_tensors
 from retailkit.adapt.trainer import Trainer, Unhealthy
 from retailkit.data.files import StrPath, file_hash, relative_path
 from retailkit.data.lock import locked
+from retailkit.data.opencv import single_threaded
 from retailkit.data.parallel import Progress
 from retailkit.data.settings import validate
 from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.split.state import part_of_split
 
 _NO_BEARING = ("name", "checkpoint_s", "cache_mb", "network.weights")
 """Settings that may change when a run goes on. A file of weights may move: its hash is what counts."""
@@ -86,8 +88,12 @@ def train_classifier(
     if kind.uses_target and target is None:
         raise RetailkitError(f"{chosen.method} needs target images; give --target, or --method source-only")
     target = Path(target) if target is not None and kind.uses_target else None
+    if target and (part := part_of_split(target, "train")) != target:
+        notes.append(f"{target} is a split, so only {part} is learnt from")
+        target = part
     with ExitStack() as stack:
         stack.enter_context(process_group(where))
+        stack.enter_context(single_threaded())
         stack.enter_context(torch.random.fork_rng([where] if where.type == "cuda" else []))
         machine = Machine(str(where), chosen.precision)
         if min(chosen.training.batch, chosen.warm_up.batch) < 2 * machine.processes:
@@ -110,7 +116,7 @@ def train_classifier(
         finished = _claim(run, record)
         if finished is None:
             torch.manual_seed(seed)
-            network = _first_network(chosen, len(inputs.classes), machine, run, earlier)
+            network = _first_network(chosen, inputs, machine, run, earlier)
             if machine.rank == 0:
                 stack.enter_context(locked(run))
             record |= {"sources": [relative_path(folder, run) for folder in sources], "retailkit": __version__}
@@ -215,16 +221,16 @@ def _claim(run: Path, record: Mapping[str, Any]) -> dict[str, Any] | None:
     return there if there and there["state"] == "finished" else None
 
 
-def _first_network(recipe: TrainingRecipe, classes: int, machine: Machine, run: Path, earlier: Path | None) -> Network:
-    network = build_network(recipe, classes, machine, empty=bool(earlier) or (run / CHECKPOINT).is_file())
+def _first_network(
+    recipe: TrainingRecipe, inputs: Inputs, machine: Machine, run: Path, earlier: Path | None
+) -> Network:
+    network = build_network(recipe, len(inputs.classes), machine, empty=bool(earlier) or (run / CHECKPOINT).is_file())
+    network.silence(set(range(len(inputs.classes))) - {*inputs.source.labels.tolist(), *inputs.target.labels.tolist()})
     if earlier:
         if (file := weights_file(earlier)) is None:
             raise FileError(earlier, "has no weights yet; finish that run first")
-        old, new = read_tensors(file)[0]["network"], network.state_dict()
-        for key in "head.weight", "head.bias":  # new products get new rows
-            old[key] = torch.cat([old[key], new[key][len(old[key]) :].cpu()])
         try:
-            network.load_state_dict(old)
+            network.take_over(read_tensors(file)[0]["network"])
         except RuntimeError as error:
             raise FileError(earlier, "has another network than this recipe; use the same [network] and size") from error
     return network

@@ -1,6 +1,6 @@
 """The classifier: a backbone, a bottleneck that gives the features, and a head that gives the logits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ from retailkit.adapt.backbone import Backbone
 from retailkit.adapt.machine import Machine
 from retailkit.adapt.pretrained import create_model
 from retailkit.adapt.recipe import TrainingRecipe
+
+_SILENT = -1e4
 
 
 class Output(NamedTuple):
@@ -42,6 +44,19 @@ class Network(nn.Module):
             pooled = self.backbone.late(early)
         features = self.bottleneck(self.machine.gather(pooled.to(self.head.weight.dtype)))
         return Output(features, self.head(features))
+
+    @torch.no_grad()
+    def silence(self, classes: Iterable[int]) -> None:
+        """Never choose these classes. They keep their ids but have no image, and MCC would hand them some."""
+        self.head.bias[list(classes)] = _SILENT
+
+    def take_over(self, old: Mapping[str, Tensor]) -> None:
+        """Load another run's weights. Classes that it lacked or had silenced keep the head that they have here."""
+        head = {key: tensor.cpu().clone() for key, tensor in self.head.state_dict(prefix="head.").items()}
+        learnt = (old["head.bias"] > _SILENT / 10).nonzero()[:, 0]
+        for key, tensor in head.items():
+            tensor[learnt] = old[key][learnt]
+        self.load_state_dict({**old, **head})
 
     @contextmanager
     def keeping_statistics(self) -> Iterator[None]:

@@ -21,6 +21,7 @@ from retailkit.data.parallel import Progress
 from retailkit.errors import RetailkitError
 
 _STEPS_PER_ROW = 10
+_LEARNT = 0.7
 
 
 class Unhealthy(RetailkitError):
@@ -63,6 +64,11 @@ class Trainer:
         finally:
             if self._log:
                 self._log.close()
+        if (accuracy := self.health.last_accuracy) is not None and accuracy < _LEARNT:
+            self.notes.append(
+                f"The run ends with only {accuracy:.0%} of its training images right; give it more steps, "
+                "as with --set warm_up.steps=N, and look for wrong labels"
+            )
         if self.machine.rank == 0:
             write_tensors(self.run / MODEL, {"network": self.network.state_dict(), "unknown": method.exported()}, {})
 

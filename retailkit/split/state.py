@@ -96,3 +96,8 @@ def write_state(folder: Path, state: State) -> None:
     write_whole(
         folder / FILE, json_line({"format": FORMAT, "version": VERSION, **about}) + b"".join(map(json_line, lines))
     )
+
+
+def part_of_split(folder: Path, part: str) -> Path:
+    """`folder/part` where the folder is a whole split; any other folder as it is."""
+    return folder / part if (folder / FILE).is_file() and (folder / part).is_dir() else folder

@@ -169,3 +169,28 @@ def test_one_product_or_no_target_is_refused(cli, shop):
     write_domain(shop / "one", ("tea",))
     assert "needs two" in cli("adapt", "--source", "one", "--method", "source-only", code=2).stderr
     assert "give --target" in cli("adapt", "--source", "photos", code=2).stderr
+
+
+def test_a_product_with_no_image_keeps_its_id_and_is_learnt_once_it_has_some(cli, shop):
+    (shop / "photos/classes.txt").write_text("soap\ncola\nmilk\ntea\n")
+    assert "have no image, and will not be recognised: soap" in cli(*adapt()).stderr
+    write_domain(shop / "photos", ("soap",))
+    soap = read_image(shop / "photos/soap/0.png")
+    classifier = open_run(shop / "run")
+    assert (
+        classifier.card.classes[0] == "soap" and classifier.score(classifier.view(soap)[None]).probabilities[0, 0] == 0
+    )
+    cli(*adapt("--start-from", "run", "--method", "source-only", out="later"))
+    assert open_run(shop / "later")(soap).label == "soap"
+
+
+def test_of_a_whole_split_only_train_is_learnt_from_and_only_test_is_scored(cli, trained):
+    shutil.copytree("crops", "splits/train")
+    shutil.copytree("test", "splits/test")
+    (trained / "splits/split.jsonl").touch()
+    assert not cli(*adapt("--json", target="splits")).json["trained"]
+    assert cli("evaluate", "run", "splits", "--no-report", "--json").json["overall"]["images"] == 27
+
+
+def test_a_run_that_has_not_learnt_its_source_says_so(cli, shop):
+    assert "give it more steps" in cli(*adapt("--method", "source-only", "--set", "warm_up.lr=1e-9")).stderr
