@@ -74,7 +74,7 @@ def open_set(work: Path, table: Table):
 
     task, dcc = open_task(work), load_training_recipe("cpu", {"method": "dcc"})
     # The baseline is DCC's own warm-up, at its image size, carried on for as long as DCC takes.
-    alike = {"images": dcc.images.model_dump(), "training": dcc.warm_up.model_dump() | {"steps": 420}}
+    alike = {"images": dcc.images.model_dump(), "training": dcc.warm_up.model_dump() | {"steps": 400}}
     jobs = [Job(work / "open-dcc", task, {"method": "dcc"})]
     found, plain = yield [*jobs, Job(work / "open-source-only", task, {"method": "source-only", "settings": alike})]
     scored = score_labelled(open_run(work / "open-source-only"), task.scored, progress=None)
@@ -116,7 +116,9 @@ def full_step(work: Path, table: Table):
 
 
 def mixes(work: Path, table: Table):
-    task, short = first_ten(work), {"method": "source-only", "settings": {"training.steps": 160}}
+    # Spelt out, so that O alone is trained as the others are.
+    training = {"steps": 160, "lr": 0.004, "frozen": 0.0}
+    task, short = first_ten(work), {"method": "source-only", "settings": {"images.size_px": 96, "training": training}}
     rows = {mix: {"mix": mix} for mix in MIXES} | {f"{MIX}-real-hands": {"mix": MIX, "hands": DATA / "hands" / "rgba"}}
     results = yield [Job(work / f"mix-{row}", task, short | options) for row, options in rows.items()]
     for row, result in zip(rows, results, strict=True):
@@ -124,8 +126,8 @@ def mixes(work: Path, table: Table):
 
 
 PARTS = {
-    "store": store,
     "office": office,
+    "store": store,
     "open": open_set,
     "seeds": seeds,
     "vit": vit,

@@ -30,6 +30,8 @@ class Item(NamedTuple):
         params = self.synthesiser.draw((image.shape[1], image.shape[0]), rng)
         if self.synthesiser.recipe.blur.unit == "px":
             params["blur"]["length_px"] = round(params["blur"]["length_px"] * scale)
+        if "size_px" in params:  # noise is added at that size
+            scale = max(scale, min(1, max(image.shape[:2]) / params["size_px"]))
         params["noise"]["sigma"] = round(params["noise"]["sigma"] * scale * 4) / 4
         return self.synthesiser.render(image, params)
 

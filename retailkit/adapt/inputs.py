@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from retailkit.adapt.domain import Domain, Item
@@ -12,6 +12,7 @@ from retailkit.data.classes import merge_classes, name_key
 from retailkit.data.dataset import Dataset, open_images
 from retailkit.data.files import StrPath
 from retailkit.errors import FileError, Problem, RetailkitError, some
+from retailkit.measure.decisions import Decisions
 from retailkit.synth import Recipe, Synthesiser, load_recipe
 from retailkit.synth.bank import as_bank
 
@@ -39,7 +40,7 @@ def parse_mix(mix: str) -> list[Recipe | None]:
 
 
 def read_inputs(
-    sources: Sequence[Path],
+    sources: Sequence[StrPath | Dataset],
     target: Path | None,
     mix: str,
     reader: PhotoReader,
@@ -50,20 +51,21 @@ def read_inputs(
     hands: StrPath | None,
 ) -> Inputs:
     levels = parse_mix(mix)
-    labelled = [open_images(folder) for folder in sources]
+    labelled = [each if isinstance(each, Dataset) else open_images(each) for each in sources]
     others = open_images(target) if target else None
     inputs = Inputs((), Domain(()), Domain(()))
-    originals = [photo for dataset in labelled for photo in reader.read(_labelled_part(dataset, inputs.problems))]
+    originals = [photo for each in labelled for photo in _read_labelled(each, reader, inputs.problems)]
     if others and target_labels:
         labelled.append(others)
-        crops = reader.read(_labelled_part(others, []))
+        crops = _read_labelled(others, reader, [])
     else:
         crops = reader.read(others) if others else []
-    counts = Counter(name_key(photo.sample.label or "") for photo in (*originals, *(crops if target_labels else ())))
-    inputs.classes = merge_classes(first_classes, *(dataset.classes for dataset in labelled))
+    labels = [photo.sample.label or "" for photo in (*originals, *(crops if target_labels else ()))]
+    counts = Counter(map(name_key, labels))
+    inputs.classes = merge_classes(first_classes, *(dataset.classes for dataset in labelled), sorted(set(labels)))
     ids = {name_key(name): number for number, name in enumerate(inputs.classes)}
     if len(counts) < 2:
-        raise FileError(sources[0], "holds one product, and a classifier needs two; use one folder per product")
+        raise FileError(labelled[0].root, "holds one product, and a classifier needs two; use one folder per product")
     for images, cause in (
         (0, "have no image, and will not be recognised"),
         (1, "have one image, and may be learnt badly"),
@@ -93,13 +95,18 @@ def read_inputs(
     return inputs
 
 
-def _labelled_part(dataset: Dataset, problems: list[Problem]) -> Dataset:
+def _read_labelled(dataset: Dataset, reader: PhotoReader, problems: list[Problem]) -> list[Photo]:
+    """With the labels and rejections of `retailkit review`."""
     labelled = tuple(sample for sample in dataset if sample.label is not None)
     if not labelled:
         raise FileError(dataset.root, "has no labels; put the images into one folder per product")
     cause = "is in no product's folder, so it was left out"
     problems += [Problem(str(dataset.path(sample)), cause) for sample in dataset if sample.label is None]
-    return Dataset(dataset.root, labelled, dataset.classes)
+    decisions, photos = Decisions(dataset.root), []
+    for photo in reader.read(Dataset(dataset.root, labelled, dataset.classes)):
+        if not (said := decisions.of(photo.sample.hash)).get("rejected"):
+            photos.append(replace(photo, sample=replace(photo.sample, label=said.get("label", photo.sample.label))))
+    return photos
 
 
 def _from_disk(

@@ -24,6 +24,7 @@ from retailkit.adapt.run_folder import CHECKPOINT, MODEL, RUN, read_run, weights
 from retailkit.adapt.seen import write_seen
 from retailkit.adapt.tensor_file import read_tensors
 from retailkit.adapt.trainer import Trainer, Unhealthy
+from retailkit.data.dataset import Dataset
 from retailkit.data.files import StrPath, file_hash, relative_path
 from retailkit.data.lock import locked
 from retailkit.data.opencv import single_threaded
@@ -53,7 +54,7 @@ class TrainResult:
 
 
 def train_classifier(
-    source: StrPath | Sequence[StrPath],
+    source: StrPath | Sequence[StrPath | Dataset],
     target: StrPath | None = None,
     out: StrPath | None = None,
     *,
@@ -78,12 +79,16 @@ def train_classifier(
     holds another. `settings` changes the recipe by dotted keys. Levels of the `mix` are read from `synth` where they
     are up to date there. `classes` fixes the first ids. `start_from` is a run whose weights and ids are taken over.
     """
-    sources = [Path(folder) for folder in ([source] if isinstance(source, str | os.PathLike) else source)]
+    sources = [source] if isinstance(source, str | os.PathLike) else list(source)
     if not sources or seed < 0:
         raise RetailkitError("expected at least one source, and a seed from 0")
     where, earlier = choose_device(device), Path(start_from) if start_from else None
     given = {key: value for key, value in {"method": method, "mix": mix}.items() if value is not None}
     chosen, notes = choose_recipe(recipe, {**(settings or {}), **given}, where, earlier)
+    if chosen.match:
+        raise RetailkitError(
+            f"the recipe {chosen.name} begins by matching; call retailkit.pipeline.train_from_catalogue"
+        )
     kind = METHODS[chosen.method]
     if kind.uses_target and target is None:
         raise RetailkitError(f"{chosen.method} needs target images; give --target, or --method source-only")
@@ -119,7 +124,8 @@ def train_classifier(
             network = _first_network(chosen, inputs, machine, run, earlier)
             if machine.rank == 0:
                 stack.enter_context(locked(run))
-            record |= {"sources": [relative_path(folder, run) for folder in sources], "retailkit": __version__}
+            folders = (each.root if isinstance(each, Dataset) else Path(each) for each in sources)
+            record |= {"sources": [relative_path(folder, run) for folder in folders], "retailkit": __version__}
             record |= {"target": target and relative_path(target, run), "device": f"{where.type} {machine.precision}"}
             if not network.backbone.can_freeze and (chosen.warm_up.frozen or chosen.training.frozen):
                 notes.append(f"{chosen.network.backbone} cannot be cut into stages, so no layer is frozen")

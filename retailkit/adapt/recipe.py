@@ -1,5 +1,6 @@
 """Training recipes: the network, the images' treatment, the two phases, and each method's settings."""
 
+from collections import ChainMap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
@@ -99,6 +100,7 @@ class TrainingRecipe(Settings):
     name: str = Field(description="text")
     method: MethodName = Field("sdat-nvc", description=", ".join(METHOD_NAMES))
     mix: str | None = Field(None, description='levels joined by +, such as "O+E+MP"')
+    match: bool = Field(False, strict=True, description="true or false")
     precision: Literal["auto", "float32", "bfloat16", "float16"] = Field(
         "auto", description='"auto", "float32", "bfloat16" or "float16"'
     )
@@ -126,7 +128,8 @@ def shipped_recipes() -> list[str]:
 def load_training_recipe(recipe: StrPath, changes: Mapping[str, Any] | None = None) -> TrainingRecipe:
     """A shipped recipe by name, or a TOML file. `changes` has dotted keys, such as `{"training.steps": 100}`.
 
-    What a file says overrides all that it extends; within a file, `[for.<method>]` overrides the rest.
+    What a file says overrides all that it extends; within a file, `[unmixed]` overrides the rest where
+    the mix is O alone, and `[for.<method>]` overrides both.
     """
     files = _lineage(recipe, Path(), ())
     given: dict[str, Any] = {}
@@ -134,17 +137,20 @@ def load_training_recipe(recipe: StrPath, changes: Mapping[str, Any] | None = No
         for part in reversed(key.split(".")):
             value = {part: value}
         given = _merged(given, value)
-    named = [table["method"] for table in (*(table for _, table in files), given) if "method" in table]
-    method = named[-1] if named else "sdat-nvc"
+    said = ChainMap(given, *(table for _, table in reversed(files)))
+    method, unmixed = said.get("method", "sdat-nvc"), str(said.get("mix", "O")).strip().upper() == "O"
     if "method" in given and method not in METHOD_NAMES:
         raise RetailkitError(f"{method!r} is not a method; allowed: {', '.join(METHOD_NAMES)}")
     path = files[-1][0]
     merged: dict[str, Any] = {"name": path.stem}
     for _, table in files:
-        special = table.pop("for", {})
-        merged = _merged(_merged(merged, table), special.get(str(method), {}))
+        parts = [table, table.get("unmixed", {})] if unmixed else [table]
+        for part in *parts, *(part.get("for", {}).get(str(method), {}) for part in parts):
+            merged = _merged(merged, {key: value for key, value in part.items() if key not in ("for", "unmixed")})
     try:
-        return validate(TrainingRecipe, _merged(merged, given), path, also_allowed=("extends", "for", "version"))
+        return validate(
+            TrainingRecipe, _merged(merged, given), path, also_allowed=("extends", "for", "unmixed", "version")
+        )
     except FileError as error:
         if path.parent == shipped("recipes") / "adapt":
             raise RetailkitError(f"a setting is wrong: {error.cause}") from error
@@ -163,18 +169,28 @@ def _lineage(name: StrPath, folder: Path, extending: tuple[Path, ...]) -> list[t
     if path.resolve() in (earlier.resolve() for earlier in extending):
         raise FileError(path, "extends itself, directly or through other recipes; break the circle")
     table = read_toml(path, VERSION)
-    special, parent = table.get("for", {}), table.pop("extends", None)
-    if not isinstance(special, dict) or any(
-        k not in METHOD_NAMES or not isinstance(v, dict) for k, v in special.items()
-    ):
-        raise FileError(path, f"`for` holds one table per method; allowed: {', '.join(METHOD_NAMES)}")
+    parent = table.pop("extends", None)
     if not isinstance(parent, str | None):
         raise FileError(path, f"extends cannot be {parent!r}; allowed: a recipe or a file, in quotes")
-    for part in table, *special.values():
+    for part in _parts(table, path):
         weights = part["network"].get("weights") if isinstance(part.get("network"), dict) else None
         if isinstance(weights, str) and weights not in ("", "pretrained", "random"):
             part["network"]["weights"] = str(path.parent / Path(weights).expanduser())
     return [*(_lineage(parent, path.parent, (*extending, path)) if parent else ()), (path, table)]
+
+
+def _parts(table: dict[str, Any], path: Path) -> list[dict[str, Any]]:
+    """A file's table, and those inside it that hold only in some cases."""
+    parts = [table, table.get("unmixed", {})]
+    if not isinstance(parts[1], dict):
+        raise FileError(path, "`unmixed` is a table of the settings for training with no synthesis")
+    for special in [part.get("for", {}) for part in parts]:
+        if not isinstance(special, dict) or any(
+            k not in METHOD_NAMES or not isinstance(v, dict) for k, v in special.items()
+        ):
+            raise FileError(path, f"`for` holds one table per method; allowed: {', '.join(METHOD_NAMES)}")
+        parts += special.values()
+    return parts
 
 
 def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

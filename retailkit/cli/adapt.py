@@ -1,3 +1,4 @@
+import os
 import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -91,31 +92,39 @@ def adapt(
         from retailkit.adapt.choice import choose_recipe
         from retailkit.adapt.machine import choose_device, is_first_process
 
-        if project is not None:
-            named = settings | ({"method": method} if method else {})
-            chosen, _ = choose_recipe(recipe, named, choose_device(device), start_from)
-            mix = mix or chosen.mix or (_PROJECT_MIX if own_source else None)
-            target = target or (None if chosen.method == "source-only" else _training_crops(project))
-            hands = hands or (project.path(project.settings.hands) if project.settings.hands else None)
-        result = train_classifier(
-            sources,
-            target,
-            out,
-            method=method,
-            recipe=recipe,
-            mix=mix,
-            settings=settings,
-            synth=synth or (project.root / "synth" if project and own_source else None),
-            hands=hands,
-            classes=project.classes() if project and own_source else (),
-            start_from=start_from,
-            runs=project.root / "runs" if project else "runs",
-            seed=project_seed(seed, project),
-            device=device,
-            workers=workers,
-            say=say,
-            progress=command.progress,
+        chosen, _ = choose_recipe(
+            recipe, settings | ({"method": method} if method else {}), choose_device(device), start_from
         )
+        if project is not None:
+            mix = mix or chosen.mix or (_PROJECT_MIX if own_source else None)
+            target = target or (_training_crops(project) if chosen.match or chosen.method != "source-only" else None)
+            hands = hands or (project.path(project.settings.hands) if project.settings.hands else None)
+        runs = project.root / "runs" if project else Path("runs")
+        options: dict[str, Any] = {
+            "method": method,
+            "recipe": recipe or chosen.name,
+            "mix": mix,
+            "settings": settings,
+            "synth": synth or (project.root / "synth" if project and own_source and not chosen.match else None),
+            "hands": hands,
+            "classes": project.classes() if project and own_source else (),
+            "start_from": start_from,
+            "seed": project_seed(seed, project),
+            "device": device,
+            "workers": workers,
+            "say": say,
+            "progress": command.progress,
+        }
+        if not chosen.match:
+            result = train_classifier(sources, target, out, runs=runs, **options)
+        elif target is None or len(sources) > 1 or "WORLD_SIZE" in os.environ:
+            raise RetailkitError(
+                f"the recipe {chosen.name} takes one catalogue as --source, a --target, and no torchrun"
+            )
+        else:
+            from retailkit.pipeline import train_from_catalogue
+
+            result = train_from_catalogue(sources[0], target, out or runs / chosen.name, **options).trained
         if not is_first_process():
             return
         done = (

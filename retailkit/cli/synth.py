@@ -1,10 +1,11 @@
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from retailkit.cli.terminal import Command, DebugOption, JsonOption, WorkersOption, count, in_project, project_seed
+from retailkit.errors import RetailkitError
 
 
 class Format(StrEnum):
@@ -20,7 +21,10 @@ def synth(
         Path | None, typer.Option("--out", "-o", metavar="OUT", help="Gets OUT/<level>/<class>/. [default: synth/]")
     ] = None,
     level: Annotated[
-        list[str] | None, typer.Option(metavar="E|M|MP|H", help="May be repeated. [default: all four]")
+        list[str] | None,
+        typer.Option(
+            metavar="E|M|MP|H", help="May be repeated. [default: all four; with --backgrounds, the recipe scene]"
+        ),
     ] = None,
     pad: Annotated[bool, typer.Option("--pad", help="Centre on a black square: M becomes MP.")] = False,
     recipe: Annotated[
@@ -28,6 +32,15 @@ def synth(
     ] = None,
     hands: Annotated[
         Path | None, typer.Option(metavar="DIR", help="RGBA cut-outs, as from `hands import`. [default: built-in]")
+    ] = None,
+    backgrounds: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Cut each packshot out, and set it on these photos, in a hand.")
+    ] = None,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Gets the scenes' boxes, for `detector train`.")
+    ] = None,
+    fit: Annotated[
+        Path | None, typer.Option(metavar="TARGET", help="Only write a recipe that imitates these crops, and a sheet.")
     ] = None,
     copies: Annotated[int, typer.Option(min=1, metavar="N", help="Images per photo and level.")] = 1,
     seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="[default: the project's, or 0]")] = None,
@@ -53,10 +66,17 @@ def synth(
         seed = project_seed(seed, project)
         if project is not None:
             hands = hands or (project.path(project.settings.hands) if project.settings.hands else None)
-        recipes = [*(level or ()), *(recipe or ())] or list(LEVELS)
+        named = [*(level or ()), *(recipe or ())]
+        recipes = named or (["scene"] if backgrounds else list(LEVELS))
+        if labels and not backgrounds:
+            raise RetailkitError("only scenes have boxes; give --backgrounds too, or leave --labels out")
+        if fit is not None:
+            if backgrounds or len(named) > 1:
+                raise RetailkitError("--fit takes at most one level, for its hands, and no --backgrounds")
+            _fit(command, source, fit, out or (project.root / "synth" if project else Path()), named, hands)
         if only_preview:
             out = out or (project.root / "synth" if project else Path())
-            sheet, problems = preview(source, out, recipes, pad=pad, hands=hands, seed=seed)
+            sheet, problems = preview(source, out, recipes, pad=pad, hands=hands, backgrounds=backgrounds, seed=seed)
             command.finish({"sheet": sheet}, [f"See {sheet}"], problems)
         own_source = project is not None and source.resolve() == (project.root / "source").resolve()
         result = synthesise_dataset(
@@ -65,6 +85,7 @@ def synth(
             recipes,
             pad=pad,
             hands=hands,
+            backgrounds=backgrounds,
             copies=copies,
             seed=seed,
             workers=workers,
@@ -76,4 +97,22 @@ def synth(
         done += f"; {result.kept:,} up to date" if result.kept else ""
         done += f"; removed {result.removed:,} outdated" if result.removed else ""
         made = [f"  {result.datasets[name]}  (see {sheet})" for name, sheet in result.sheets.items()]
-        command.finish(result, [f"{done}.", *made], result.problems)
+        problems = list(result.problems)
+        if labels:
+            from retailkit.labels.listed_boxes import write_listed_boxes
+
+            problems += write_listed_boxes(list(result.datasets.values()), labels, "voc")
+            made.append(f"  {labels}  (the boxes)")
+        command.finish(result, [f"{done}.", *made], problems)
+
+
+def _fit(command: Command, source: Path, target: Path, out: Path, level: list[str], hands: Path | None) -> NoReturn:
+    from retailkit.split.state import part_of_split
+    from retailkit.synth import fit_recipe
+
+    result = fit_recipe(source, part_of_split(target, "train"), out, level=level[0] if level else None, hands=hands)
+    lines = [
+        f"Wrote {result.recipe} from {count(result.images, 'crop')}; see {result.sheet}",
+        f"Use it with `retailkit synth --recipe {result.recipe}` or `retailkit adapt --mix O+{result.recipe}`.",
+    ]
+    command.finish(result, lines, result.problems)

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,12 +11,11 @@ from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset, open_images, open_packshots
 from retailkit.data.files import StrPath, file_hash, folder_name, relative_path
 from retailkit.data.manifest import Sample
-from retailkit.data.output import open_output
 from retailkit.data.parallel import Progress
 from retailkit.data.writer import DatasetWriter, beside, require_apart, stage_link
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.labels.boxes import Box, LabelFormat, LabelledImage, LabelSet
-from retailkit.labels.convert import write_labels
+from retailkit.labels.boxes import LabelFormat
+from retailkit.labels.listed_boxes import write_listed_boxes
 from retailkit.labels.reading import require_format
 from retailkit.match.catalogue import Catalogue
 from retailkit.match.findings import find_all
@@ -108,8 +107,7 @@ def match_images(
         for writer in writers:
             problems += _store(writer, dataset, [s for s in lines if (s.label is not None) == (writer.root == root)])
     if labels is not None:
-        sizes = {sample.file: image.finding.size_wh for sample, image in zip(samples, seen, strict=True)}
-        problems += _write_boxes(dataset.root, matched, sizes, writers[0].classes, Path(labels), to)
+        problems += write_listed_boxes([root], Path(labels), to)
     found_names = {image.label for image in matched}
     unseen = tuple(name for name in packshots.classes if name not in found_names)
     return MatchResult(
@@ -147,20 +145,3 @@ def _store(writer: DatasetWriter, dataset: Dataset, lines: Sequence[Sample]) -> 
         batch = stale[start : start + _BATCH]
         problems += writer.commit([stage_link(writer.root, s, dataset.root / s.fields["origin"]) for s in batch])
     return problems
-
-
-def _write_boxes(
-    root: Path,
-    matched: Sequence[MatchedImage],
-    sizes: Mapping[str, tuple[int, int]],
-    classes: tuple[str, ...],
-    folder: Path,
-    to: LabelFormat,
-) -> tuple[Problem, ...]:
-    boxed = (
-        LabelledImage(image.file, sizes[image.file], (Box(image.label, image.box),), label_file=image.file)
-        for image in matched
-        if image.label and image.box
-    )
-    with open_output(folder, "match", root) as output:
-        return write_labels(LabelSet(root, tuple(boxed), classes), output, to, True, None).problems

@@ -55,18 +55,33 @@ def relative_blur(image: Pixels) -> float | None:
     return length if length >= _UNSEEN_PX else 0
 
 
-def blur_terms(image: Pixels) -> Pixels | None:
-    grey, zoom = _working_copy(image)
+def blur_direction_deg(image: Pixels) -> float:
+    """The direction of a blurred image's smear, anticlockwise from horizontal, in steps of 15° below 180°."""
+    *_, strong, broad = _pooled_curvature(_working_copy(image)[0])
+    return round(-math.degrees(_ANGLES[_smeared_way(strong, broad)])) % 180
+
+
+def _smeared_way(strong: Pixels, broad: Pixels) -> int:
+    return int((strong[0] + strong[1] + 0.5 * (strong[2] - strong[3]) + broad[1]).argmin())
+
+
+def _pooled_curvature(grey: Pixels) -> tuple[Pixels, Pixels, Pixels, Pixels]:
+    """The noise's share and the rest of the curvature, and two logarithmic means of that by scale and direction."""
     noise, power = _noise_variance(grey), _curvature(grey)
     floor = noise * _noise_gain()
     power = np.maximum(power - floor, 0.1 * floor + 0.02)
     weights = _centre_weights(grey.shape[0] // _TILE_PX, grey.shape[1] // _TILE_PX)
     # Pooled by power, the strongest edges decide; by its fourth root, most of the area does, and a sharp background
     # less.
-    strong, broad = 0.5 * np.log(power @ weights), 2 * np.log(np.sqrt(np.sqrt(power)) @ weights)
+    return floor, power, 0.5 * np.log(power @ weights), 2 * np.log(np.sqrt(np.sqrt(power)) @ weights)
+
+
+def blur_terms(image: Pixels) -> Pixels | None:
+    grey, zoom = _working_copy(image)
+    floor, power, strong, broad = _pooled_curvature(grey)
     if strong[2].max() < math.log(_LEAST_CURVATURE + 2 * math.sqrt(floor[2].max())):
         return None
-    along = int((strong[0] + strong[1] + 0.5 * (strong[2] - strong[3]) + broad[1]).argmin())
+    along = _smeared_way(strong, broad)
     across = (along + len(_ANGLES) // 2) % len(_ANGLES)
     # The sharpest tile, wherever it lies, speaks for a plain pack, which has nothing but its outline.
     peak = 0.5 * np.log(power[:, along].max(axis=1))

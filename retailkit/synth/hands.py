@@ -86,7 +86,7 @@ def paste_hands(image: Pixels, hands: list[HandParams], bank: HandBank) -> Pixel
         layer: Pixels = np.zeros((math.ceil(height / enlarged), math.ceil(width / enlarged), 4), np.uint8)
         for number, hand in enumerate(hands):
             for area, warped in _strips(layer, hand, bank, (layer.shape[1] / width, layer.shape[0] / height)):
-                area[:] = _stacked(area, warped) if number else warped
+                area[:] = stacked(area, warped) if number else warped
         layer, rows = cv2.resize(layer, (width, height)), max(1, _STRIP_PIXELS // width)
         for top in range(0, height, rows):
             _cover_opaque(canvas[top : top + rows], layer[top : top + rows])
@@ -118,14 +118,14 @@ def _strips(
         matrix[1, 2] -= rows
 
 
-def _stacked(under: Pixels, over: Pixels) -> Pixels:
+def stacked(under: Pixels, over: Pixels) -> Pixels:
     """under × (1 - alpha) + over, both premultiplied."""
     through = cv2.merge([cv2.bitwise_not(cv2.extractChannel(over, 3))] * 4)
     return cv2.add(cv2.multiply(under, through, scale=1 / 255), over)
 
 
 def _cover_opaque(under: Pixels, over: Pixels) -> None:
-    """`_stacked`, in place and faster: an opaque background gets the alpha 255 - alpha, and is premultiplied."""
+    """`stacked`, in place and faster: an opaque background gets the alpha 255 - alpha, and is premultiplied."""
     words = over.view(np.uint32) & _ALPHA_BITS
     words ^= under.view(np.uint32)
     cv2.add(cv2.cvtColor(words.view(np.uint8), cv2.COLOR_RGBA2mRGBA), over, under)

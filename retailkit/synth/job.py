@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from retailkit.data.classes import CLASSES, merge_classes
-from retailkit.data.dataset import Dataset, open_images
+from retailkit.data.dataset import Dataset, open_images, open_packshots
 from retailkit.data.files import StrPath, relative_path
 from retailkit.data.images import ImageFormat
 from retailkit.data.manifest import Sample
@@ -15,6 +15,7 @@ from retailkit.data.parallel import Progress, map_batches
 from retailkit.data.writer import DatasetWriter, Staged, require_apart
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.report.sheet import save_dataset_sheet
+from retailkit.synth.backgrounds import as_backgrounds
 from retailkit.synth.bank import HandBank, as_bank
 from retailkit.synth.naming import output_file, output_stem
 from retailkit.synth.recipe import LEVELS, Recipe, load_recipe
@@ -42,6 +43,7 @@ def synthesise_dataset(
     *,
     pad: bool = False,
     hands: StrPath | HandBank | None = None,
+    backgrounds: StrPath | None = None,
     copies: int = 1,
     seed: int = 0,
     workers: int | None = None,
@@ -53,18 +55,28 @@ def synthesise_dataset(
 
     Only what is missing or outdated is made, so the same call finishes an interrupted one. Photos that cannot be read
     are returned as problems. `classes` fixes the first ids, as a project's product list does.
+
+    With `backgrounds`, the source is packshots, each is cut out and set in a scene, and the manifest has its `box`.
     """
     if copies < 1 or seed < 0 or format not in ("jpg", "png"):
         raise RetailkitError(f"expected copies from 1, a seed from 0 and jpg or png, got {copies}, {seed}, {format!r}")
-    chosen = resolve_recipes(recipes, pad)
+    chosen = [recipe.in_scene() if backgrounds else recipe for recipe in resolve_recipes(recipes, pad)]
     folders = [Path(out) / recipe.name for recipe in chosen]
     for folder in folders:
         require_apart(Path(source), folder)
-    dataset, bank = open_images(source), as_bank(hands)
+    dataset = open_packshots(source) if backgrounds else open_images(source)
+    bank, backdrops = as_bank(hands), as_backgrounds(backgrounds)
     stems, problems = _name_outputs(dataset, format)
-    problems += bank.problems
+    problems += [*bank.problems, *(backdrops.problems if backdrops else ())]
     worker = Worker(
-        str(dataset.root.absolute()), [str(f.absolute()) for f in folders], chosen, bank, copies, seed, format
+        str(dataset.root.absolute()),
+        [str(f.absolute()) for f in folders],
+        chosen,
+        bank,
+        backdrops,
+        copies,
+        seed,
+        format,
     )
     written = kept = removed = 0
     with ExitStack() as stack:
@@ -80,6 +92,8 @@ def synthesise_dataset(
                 "seed": seed,
                 "recipe": recipe.model_dump(),
             }
+            if backdrops:
+                about["backgrounds"] = relative_path(backdrops.folder, writer.root)
             writer.describe(about, merge_classes(classes, own_order, dataset.classes))
 
         tasks = [_task(sample, stem, writers, copies, format) for stem, sample in stems.items()]

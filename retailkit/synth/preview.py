@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from retailkit.data.dataset import open_images
-from retailkit.data.files import StrPath
-from retailkit.data.images import shrink
+from retailkit.data.files import StrPath, read_bytes
+from retailkit.data.images import decode_image, decode_with_alpha, shrink
 from retailkit.errors import FileError, Problem
 from retailkit.report.sheet import Tile, contact_sheet, save_sheet, spread
+from retailkit.synth.backgrounds import as_backgrounds
 from retailkit.synth.bank import HandBank, as_bank
 from retailkit.synth.job import Recipes, resolve_recipes
 from retailkit.synth.naming import image_rng
@@ -24,6 +25,7 @@ def preview(
     *,
     pad: bool = False,
     hands: StrPath | HandBank | None = None,
+    backgrounds: StrPath | None = None,
     seed: int = 0,
 ) -> tuple[Path, Sequence[Problem]]:
     """Write only `out/preview-sheet.jpg`, from the very images that `synthesise_dataset` would make.
@@ -31,17 +33,18 @@ def preview(
     Returns its path, and the photos and hands that could not be read.
     """
     chosen, dataset, bank = resolve_recipes(recipes, pad), open_images(source), as_bank(hands)
-    tiles, problems = [], list(bank.problems)
+    backdrops = as_backgrounds(backgrounds)
+    synthesisers = [Synthesiser(recipe, bank, backdrops) for recipe in chosen]
+    tiles, problems = [], [*bank.problems, *(backdrops.problems if backdrops else ())]
     for sample in spread(dataset.samples, _ROWS):
         try:
-            image = dataset.read(sample)
+            image = (decode_with_alpha if backdrops else decode_image)(read_bytes(dataset.path(sample)), sample.file)
+            made = [each(image, image_rng(seed, sample.file, draw_identity(each.recipe), 0)) for each in synthesisers]
         except FileError as error:
             problems.append(error.problem(sample.file))
             continue
         tiles.append(Tile(shrink(image, _TILE_PX), f"O  {sample.label or sample.file}"))
-        for recipe in chosen:
-            made = Synthesiser(recipe, bank)(image, image_rng(seed, sample.file, draw_identity(recipe), 0))
-            tiles.append(Tile(shrink(made, _TILE_PX), recipe.name))
+        tiles += [Tile(shrink(picture, _TILE_PX), recipe.name) for picture, recipe in zip(made, chosen, strict=True)]
     if not tiles:
         raise FileError(source, f"none of the photos tried could be read ({problems[-1]})")
     return save_sheet(contact_sheet(tiles, 1 + len(chosen), _TILE_PX), Path(out), "preview"), tuple(problems)

@@ -12,6 +12,7 @@ from retailkit.errors import FileError, RetailkitError
 
 VERSION = 1
 LEVELS = ("E", "M", "MP", "H")
+SHIPPED = (*LEVELS, "scene", "shake")
 MAX_BLUR_PX = 2000
 _DIRECTIONS = {"horizontal": (0, 0), "vertical": (90, 90), "any": (0, 180)}
 
@@ -43,10 +44,40 @@ _Angle = Annotated[float, Field(strict=True, ge=-360, le=360)]
 _Tone = Annotated[float, Field(strict=True, ge=-1, le=1)]
 _Length = Annotated[float, Field(strict=True, ge=0, le=MAX_BLUR_PX)]
 _Sigma = Annotated[float, Field(strict=True, ge=0, le=100)]
+_Factor = Annotated[float, Field(strict=True, ge=0.1, le=4)]
+_Span = Annotated[float, Field(strict=True, ge=0.05, le=1.5)]
+_Side = Annotated[int, Field(strict=True, ge=8, le=8000)]
+
+
+def _factor() -> Any:
+    return _ranged((1.0, 1.0), "a factor from 0.1 to 4")
 
 
 def _ranged(default: Any, what: str) -> Any:
     return Field(default, description=f"{what}, or a range [low, high] of such")
+
+
+class SceneSettings(Settings):
+    enabled: bool = Field(False, strict=True, description="true or false")
+    size_px: int = Field(348, strict=True, ge=32, le=2048, description="a whole number from 32 to 2048")
+    span: Annotated[tuple[_Span, _Span], *_RANGE] = _ranged((0.45, 0.9), "a number from 0.05 to 1.5")
+    turn_deg: Annotated[tuple[_Angle, _Angle], *_RANGE] = _ranged((-35.0, 35.0), "degrees from -360 to 360")
+    perspective: float = Field(0.1, strict=True, ge=0, le=0.2, description="a number from 0 to 0.2")
+    light: Annotated[tuple[_Factor, _Factor], *_RANGE] = _ranged((0.55, 1.0), "a factor from 0.1 to 4")
+    grip: float = Field(0.85, strict=True, ge=0, le=1, description="a probability from 0 to 1")
+    still_background: float = Field(0.5, strict=True, ge=0, le=1, description="a probability from 0 to 1")
+
+
+class ColourSettings(Settings):
+    brightness: Annotated[tuple[_Factor, _Factor], *_RANGE] = _factor()
+    contrast: Annotated[tuple[_Factor, _Factor], *_RANGE] = _factor()
+    saturation: Annotated[tuple[_Factor, _Factor], *_RANGE] = _factor()
+    warmth: Annotated[tuple[_Factor, _Factor], *_RANGE] = _factor()
+    tint: Annotated[tuple[_Factor, _Factor], *_RANGE] = _factor()
+
+
+class SizeSettings(Settings):
+    px: Annotated[tuple[_Side, _Side], *_RANGE] = _ranged((8000, 8000), "a whole number from 8 to 8000")
 
 
 class HandSettings(Settings):
@@ -98,6 +129,12 @@ class Recipe(Settings):
     blur: BlurSettings = Field(BlurSettings(), description="a [blur] table")
     noise: NoiseSettings = Field(NoiseSettings(), description="a [noise] table")
     padding: PaddingSettings = Field(PaddingSettings(), description="a [padding] table")
+    scene: SceneSettings = Field(SceneSettings(), description="a [scene] table")
+    colour: ColourSettings = Field(ColourSettings(), description="a [colour] table")
+    size: SizeSettings = Field(SizeSettings(), description="a [size] table")
+
+    def in_scene(self) -> "Recipe":
+        return self.model_copy(update={"scene": self.scene.model_copy(update={"enabled": True})})
 
     def padded(self) -> "Recipe":
         """This recipe with padding, and a P after its name; itself if it pads already."""
@@ -114,7 +151,8 @@ def draw_identity(recipe: Recipe) -> str:
 
 
 def load_recipe(recipe: StrPath | Recipe) -> Recipe:
-    """A level (E, M, MP, H, EP, HP), or a TOML file. The file's name is the recipe's unless it sets `name`."""
+    """A level (E, M, MP, H, EP, HP), "scene", "shake", or a TOML file. The file's name is the recipe's unless it sets
+    `name`."""
     return recipe if isinstance(recipe, Recipe) else _load(recipe, Path(), ())
 
 
@@ -122,9 +160,10 @@ def _load(name: StrPath, folder: Path, extending: tuple[Path, ...]) -> Recipe:
     level = name.upper() if isinstance(name, str) else None
     if level in ("EP", "HP"):
         return load_recipe(level[0]).padded()
-    path = shipped("recipes") / "synth" / f"{level}.toml" if level in LEVELS else folder / name
+    ours = [known for known in SHIPPED if known.upper() == level and (known in LEVELS or not (folder / name).is_file())]
+    path = shipped("recipes") / "synth" / f"{ours[0]}.toml" if ours else folder / name
     if not path.is_file():
-        cause = f"{str(name)!r} is neither a level nor a file; allowed: {', '.join(LEVELS)}, or a recipe's .toml file"
+        cause = f"{str(name)!r} is neither a level nor a file; allowed: {', '.join(SHIPPED)}, or a recipe's .toml file"
         raise FileError(extending[-1], f"extends: {cause}") if extending else RetailkitError(cause)
     if path.resolve() in (earlier.resolve() for earlier in extending):
         raise FileError(path, "extends itself, directly or through other recipes; break the circle")

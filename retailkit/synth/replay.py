@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from retailkit.data.files import StrPath, content_hash, read_bytes, stays_inside
-from retailkit.data.images import Pixels, decode_image
+from retailkit.data.images import Pixels, decode_image, decode_with_alpha
 from retailkit.data.manifest import MANIFEST, Sample, read_header
 from retailkit.errors import FileError
 from retailkit.synth.bank import HandBank
@@ -17,11 +17,12 @@ def replay(
     *,
     source: StrPath | None = None,
     hands: StrPath | HandBank | None = None,
+    backgrounds: StrPath | None = None,
 ) -> Pixels:
     """The pixels of a synthetic image, as they were before encoding. The image's own file is not read.
 
-    `line` is a line of the manifest in the folder `dataset`, or its `Sample`. `source` and `hands` default to the
-    folders that the manifest names; give them if those have moved. Another OpenCV version may round a hand differently.
+    `line` is a line of the manifest in the folder `dataset`, or its `Sample`. The three folders default to
+    those that the manifest names; give them if those have moved. Another OpenCV version may round a hand differently.
     """
     manifest = Path(dataset) / MANIFEST
     if not manifest.is_file():
@@ -40,4 +41,7 @@ def replay(
         raise FileError(path, f"has changed since {sample.file} was made from it")
     if hands is None and header.get("hands"):
         hands = Path(dataset) / header["hands"]
-    return Synthesiser(Recipe(name="replay"), hands).render(decode_image(data, path), sample.fields["params"])
+    if backgrounds is None and header.get("backgrounds"):
+        backgrounds = Path(dataset) / header["backgrounds"]
+    image = (decode_with_alpha if "scene" in sample.fields["params"] else decode_image)(data, path)
+    return Synthesiser(Recipe(name="replay"), hands, backgrounds).render(image, sample.fields["params"])

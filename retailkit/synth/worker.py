@@ -5,10 +5,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from retailkit.data.files import content_hash, file_hash, read_bytes
-from retailkit.data.images import ImageFormat, Pixels, decode_image, encode_image
+from retailkit.data.images import ImageFormat, Pixels, decode_image, decode_with_alpha, encode_image
 from retailkit.data.manifest import Sample
 from retailkit.data.writer import Staged, stage
 from retailkit.errors import FileError, Problem
+from retailkit.synth.backgrounds import Backgrounds
 from retailkit.synth.bank import HandBank
 from retailkit.synth.naming import image_rng, output_file
 from retailkit.synth.padding import pad
@@ -42,12 +43,14 @@ class Worker:
         folders: Sequence[str],
         recipes: Sequence[Recipe],
         hands: HandBank,
+        backgrounds: Backgrounds | None,
         copies: int,
         seed: int,
         format: ImageFormat,
     ) -> None:
         self.source, self.folders, self.copies, self.seed, self.format = source, folders, copies, seed, format
-        self.synthesisers = [Synthesiser(recipe, hands) for recipe in recipes]
+        self.synthesisers = [Synthesiser(recipe, hands, backgrounds) for recipe in recipes]
+        self.decode = decode_with_alpha if backgrounds else decode_image
         self.paddings = [padding_params(recipe) for recipe in recipes]
         # Recipes that differ only in padding share their drawing and rendering.
         self.alike: dict[str, list[int]] = {}
@@ -56,6 +59,7 @@ class Worker:
             identity = draw_identity(recipe)
             self.alike.setdefault(identity, []).append(index)
             used = hands.hash if recipe.hands.count[1] else None
+            used = f"{hands.hash} {backgrounds.hash}" if backgrounds else used
             self.settings.append(content_hash(f"{identity} {self.paddings[index]} {used} {seed}".encode())[:16])
 
     def __call__(self, task: Task) -> Outcome:
@@ -80,20 +84,24 @@ class Worker:
                     if self._is_current(task.lines.get((index, copy)), index, task.label, fields):
                         continue
                     if image is None:
-                        image = decode_image(data, task.file)
+                        image = self.decode(data, task.file)
                     if plain is None:
                         rng = image_rng(self.seed, task.file, identity, copy)
                         params = self.synthesisers[index].draw((image.shape[1], image.shape[0]), rng)
-                        plain = self.synthesisers[index].render(image, params | {"padding": None})
+                        plain, box = self.synthesisers[index].unpadded(image, params)
                     padding = self.paddings[index]
                     encoded = encode_image(pad(plain, **padding) if padding else plain, self.format)
                     fields["params"] = params | {"padding": padding}
+                    if box is not None:  # a scene is square, so padding only shrinks it about its middle
+                        middle, scale = len(plain) / 2, padding["scale"] if padding else 1
+                        fields["box"] = [round(middle + (edge - middle) * scale) for edge in box.tolist()]
                     staged.append((index, stage(self.folders[index], file, task.label, encoded, fields)))
 
     def _is_current(self, line: bytes | None, index: int, label: str | None, fields: dict[str, Any]) -> bool:
         if line is not None:
             with suppress(ValueError):
                 old = Sample.from_line(line)
-                same = old.label == label and old.fields == fields | {"params": old.fields.get("params")}
+                drawn = ("params", "box") if self.synthesisers[index].backgrounds else ("params",)
+                same = old.label == label and old.fields == fields | {key: old.fields.get(key) for key in drawn}
                 return same and file_hash(f"{self.folders[index]}/{old.file}") == old.hash
         return False

@@ -121,6 +121,14 @@ def test_the_default_recipe_follows_the_device_and_the_backbone():
     assert (vit.name, vit.images.size_px) == ("cpu-vit", 98)
 
 
+def test_settings_for_a_method_override_those_for_no_synthesis():
+    def chosen(method, mix):
+        recipe = load_training_recipe("cpu", {"method": method, "mix": mix})
+        return recipe.images.size_px, recipe.warm_up.frozen
+
+    assert [chosen("sdat", "O+M"), chosen("sdat", "o"), chosen("dcc", "O")] == [(96, 0), (160, 0.75), (160, 0.5)]
+
+
 def test_a_users_recipe_overrides_all_that_it_extends(tmp_path):
     (tmp_path / "mine.toml").write_text('extends = "cpu"\n[training]\nsteps = 7\n[for.dcc.training]\nsteps = 9\n')
     steps = [load_training_recipe(tmp_path / "mine.toml", {"method": m}).training.steps for m in ("source-only", "dcc")]

@@ -1,0 +1,60 @@
+"""From packshots and unlabelled images to a classifier."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from retailkit.data.dataset import Dataset, open_packshots
+from retailkit.data.files import StrPath
+from retailkit.data.parallel import Progress
+from retailkit.data.writer import beside
+from retailkit.errors import some
+from retailkit.match import MatchResult, match_images
+from retailkit.split.state import part_of_split
+
+if TYPE_CHECKING:
+    from retailkit.adapt import TrainResult
+
+
+@dataclass(frozen=True)
+class CatalogueResult:
+    matched: MatchResult
+    trained: "TrainResult"
+
+
+def train_from_catalogue(
+    catalogue: StrPath,
+    images: StrPath,
+    out: StrPath,
+    *,
+    recipe: StrPath = "catalogue",
+    say: Callable[[str], None] = lambda _: None,
+    progress: Progress | None = None,
+    **training: Any,
+) -> CatalogueResult:
+    """Match the images into `<out>-matched`, train on those and on the packshots, and adapt to all the images.
+
+    `training` takes the other options of `retailkit.adapt.train_classifier`.
+    """
+    from retailkit.adapt import train_classifier
+
+    images, packshots = part_of_split(Path(images), "train"), open_packshots(catalogue)
+    say(f"Matching {images} against {len(packshots.classes):,} products")
+    matched = match_images(
+        catalogue, images, beside(Path(out), "matched"), classes=training.get("classes", ()), progress=progress
+    )
+    named = sum(image.label is not None for image in matched.images)
+    say(f"Labelled {named:,} of {len(matched.images):,} images, in {matched.folder}")
+    notes = [f"Found in no image, and so learnt from packshots alone: {some(matched.unseen)}"] if matched.unseen else []
+    for note in notes:
+        say(f"{note}.")
+    sources = [packshots, *([Dataset.open(matched.folder)] if named else [])]
+    training["settings"] = {**(training.get("settings") or {}), "match": False}
+    trained = train_classifier(sources, images, out, recipe=recipe, say=say, progress=progress, **training)
+    # Training lists the unreadable images again; a packshot with too little print is known only to matching.
+    listed = {problem.file for problem in trained.problems}
+    more = (p for p in matched.problems if p.file not in listed and str(images / p.file) not in listed)
+    return CatalogueResult(
+        matched, replace(trained, notes=(*notes, *trained.notes), problems=(*trained.problems, *more))
+    )

@@ -1,0 +1,154 @@
+"""Fits a recipe to what the cameras see: their blur, noise, size and colour, measured on unlabelled crops."""
+
+import itertools
+import json
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from retailkit.data.dataset import open_images
+from retailkit.data.files import StrPath, content_hash, file_hash, write_whole
+from retailkit.data.images import Pixels, shrink
+from retailkit.errors import FileError, Problem
+from retailkit.measure.blur import REFERENCE_PX, blur_direction_deg, relative_blur
+from retailkit.measure.noise import estimate_noise
+from retailkit.report.sheet import Tile, contact_sheet, save_sheet, spread
+from retailkit.synth.bank import HandBank
+from retailkit.synth.colour import measure_colour
+from retailkit.synth.recipe import Recipe, load_recipe
+from retailkit.synth.transform import Synthesiser
+
+NAME = "fitted"
+_TARGET_IMAGES, _SOURCE_IMAGES, _LARGEST_PX = 400, 150, 1024
+_BLUR_RANGES, _CLEAR_DIRECTION_PX = 6, 8
+_SOME_HANDS = {"count": (0, 1), "size_rate": (0.5, 0.9)}
+_MARK = "# Written by `retailkit synth --fit`, which replaces it only while it is unchanged: "
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """`recipe` is the file written, and `settings` what it says. `images` of the target were measured."""
+
+    recipe: Path
+    settings: dict[str, Any]
+    sheet: Path
+    images: int
+    problems: tuple[Problem, ...]
+
+
+def fit_recipe(
+    source: StrPath,
+    target: StrPath,
+    out: StrPath,
+    *,
+    level: StrPath | None = None,
+    hands: StrPath | HandBank | None = None,
+) -> FitResult:
+    """Write `out/fitted.toml`, which adds to the source what the target has more of, and a sheet of synthetic images
+    beside real ones. Hands cannot be measured: they are those of `level`, or else one small hand in half the images."""
+    problems: list[Problem] = []
+    ours, theirs = _sample(source, _SOURCE_IMAGES, problems), _sample(target, _TARGET_IMAGES, problems)
+    settings: dict[str, Any] = {"hands": load_recipe(level).hands.model_dump() if level else _SOME_HANDS}
+
+    def synthetic() -> list[Pixels]:
+        synthesiser = Synthesiser(Recipe.model_validate({"name": NAME, **settings}), hands)
+        return [synthesiser(image, number) for number, image in enumerate(ours)]
+
+    settings["blur"] = _fit_blur(ours, theirs)
+    settings |= _fit_size(ours, theirs)
+    # Blur takes contrast and noise away, so those are compared after it.
+    blurred = synthetic()
+    settings["colour"] = _fit_colour(blurred, theirs)
+    own_noise = float(np.median([estimate_noise(image) for image in blurred]))
+    noise = np.quantile([estimate_noise(image) for image in theirs], [0.1, 0.9])
+    settings["noise"] = {"sigma": _beyond(noise, own_noise).clip(0, 100).round(1).tolist()}
+
+    made, real = (
+        spread(sorted(images, key=lambda image: relative_blur(image) or 0), 18) for images in (synthetic(), theirs)
+    )
+    tiles = [
+        Tile(image, kind)
+        for pair in zip(made, real, strict=False)
+        for image, kind in zip(pair, ("synthetic", "real"), strict=True)
+    ]
+    sheet = save_sheet(contact_sheet(tiles, 6, 200), Path(out), f"{NAME}-beside-real")
+    return FitResult(_save(settings, Path(out)), settings, sheet, len(theirs), tuple(problems))
+
+
+def _sample(folder: StrPath, count: int, problems: list[Problem]) -> list[Pixels]:
+    """Chosen by content, so that names play no part."""
+    dataset, images = open_images(folder), []
+    for sample in sorted(dataset, key=lambda sample: sample.hash or file_hash(dataset.path(sample)) or ""):
+        try:
+            images.append(shrink(dataset.read(sample), _LARGEST_PX))
+        except FileError as error:
+            problems.append(error.problem(error.file))
+        if len(images) == count:
+            break
+    if not images:
+        raise FileError(folder, f"holds no image that can be read; for one, {problems[-1]}")
+    return images
+
+
+def _beyond(wanted: Pixels, there: float) -> Pixels:
+    """What must be added to `there`, where the two add as squares."""
+    return np.sqrt(np.maximum(wanted**2 - there**2, 0))
+
+
+def _fit_blur(ours: Sequence[Pixels], theirs: Sequence[Pixels]) -> dict[str, Any]:
+    """Equally likely ranges between the target's quantiles; and a direction, where its blur has one."""
+    own, lengths = ([relative_blur(image) or 0 for image in images] for images in (ours, theirs))
+    ends = (
+        _beyond(np.quantile(lengths, np.linspace(0.01, 0.99, _BLUR_RANGES + 1)), float(np.median(own))) / REFERENCE_PX
+    )
+    blur: dict[str, Any] = {
+        "unit": "relative",
+        "length": [list(pair) for pair in itertools.pairwise(ends.round(3).tolist())],
+    }
+    angles = [
+        blur_direction_deg(image) for image, length in zip(theirs, lengths, strict=True) if length > _CLEAR_DIRECTION_PX
+    ]
+    mean = np.exp(2j * np.radians(angles)).mean() if len(angles) >= 8 else 0j
+    if abs(mean) < 0.5:
+        return blur | {"direction": "any", "bend_deg": [-45, 45]}
+    middle, reach = np.degrees(np.angle(mean)) / 2, math.degrees(math.sqrt(-1.5 * math.log(min(abs(mean), 1))))
+    return blur | {"direction": [round(middle - reach), round(middle + reach)]}
+
+
+def _fit_size(ours: Sequence[Pixels], theirs: Sequence[Pixels]) -> dict[str, Any]:
+    own, sides = ([max(image.shape[:2]) for image in images] for images in (ours, theirs))
+    low, high = np.quantile(sides, [0.05, 0.95]).clip(8).round().astype(int).tolist()
+    return {"size": {"px": [low, high]}} if low < 0.9 * np.median(own) else {}
+
+
+def _fit_colour(ours: Sequence[Pixels], theirs: Sequence[Pixels]) -> dict[str, list[float]]:
+    """Factors that move each figure's middle to the target's, and widen its spread to the target's."""
+    own, wanted = ([measure_colour(shrink(image, 64)) for image in images] for images in (ours, theirs))
+    ranges = {}
+    for name in own[0]:
+        here, there = (np.log([figures[name] for figures in measured]) for measured in (own, wanted))
+        reach = math.sqrt(3) * _beyond(there.std(), float(here.std()))
+        ranges[name] = np.exp(there.mean() - here.mean() + reach * np.array([-1, 1])).clip(0.2, 3).round(2).tolist()
+    return ranges
+
+
+def _save(settings: dict[str, Any], folder: Path) -> Path:
+    tables = (
+        "\n".join([f"\n[{step}]", *(f"{k} = {json.dumps(v)}" for k, v in table.items())])
+        for step, table in settings.items()
+    )
+    body = "\n".join(["version = 1", *tables, ""]).encode()
+
+    def is_untouched(path: Path) -> bool:
+        first, _, rest = path.read_bytes().partition(b"\n") if path.is_file() else (b"", b"", b"")
+        return first == (_MARK + content_hash(rest)[:8]).encode()
+
+    paths = (folder / f"{NAME}{'' if n == 1 else f'-{n}'}.toml" for n in itertools.count(1))
+    path = next(path for path in paths if not os.path.lexists(path) or is_untouched(path))
+    write_whole(path, f"{_MARK}{content_hash(body)[:8]}\n".encode() + body)
+    return path

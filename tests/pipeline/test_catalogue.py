@@ -1,0 +1,40 @@
+from retailkit.data import Dataset
+from retailkit.measure.decisions import Decisions
+from retailkit.pipeline.demo_products import draw_front
+from tests.adapt.samples import RECIPE
+from tests.match.samples import NAMES, in_shop, packshot, save
+
+
+def test_packshots_and_unlabelled_photos_give_a_classifier_that_heeds_the_review(cli, tmp_path):
+    for number, name in enumerate(NAMES[:4]):
+        save(packshot(draw_front(number)), tmp_path / "catalogue" / f"{name}.png")
+        for seed in range(6) if number < 3 else ():
+            folder = "photos" if seed < 4 else f"test/{name}"
+            save(in_shop(draw_front(number), 10 * number + seed)[0], tmp_path / folder / f"{number}{seed}.jpg")
+    (tmp_path / "tiny.toml").write_text("match = true\n" + RECIPE.replace("steps = 20", "steps = 60"))
+    command = "adapt", "--source", "catalogue", "--target", "photos", "--recipe", "tiny.toml", "--mix", "O+shake"
+    result = cli(*command, "--json").json
+    assert result["classes"] == NAMES[:4] and f"packshots alone: {NAMES[3]}" in result["notes"][0]
+    scores = cli("evaluate", result["run"], "test", "--no-report", "--json").json
+    assert scores["average"] > 0.8 and not any(scores["seen"].values())
+    assert not cli(*command, "--json").json["trained"]
+
+    matched = Dataset.open(tmp_path / "runs/tiny-matched")
+    assert len(matched) == 12
+    Decisions(matched.root).add({"hash": matched.samples[0].hash, "label": "new"})
+    Decisions(matched.root).add({"hash": matched.samples[1].hash, "rejected": True})
+    again = cli(
+        "adapt",
+        "--source",
+        matched.root,
+        "--method",
+        "source-only",
+        "--recipe",
+        "tiny.toml",
+        "--set",
+        "match=false",
+        "--set",
+        "warm_up.steps=0",
+        "--json",
+    )
+    assert again.json["classes"][-1] == "new" and "11 source" in again.stderr
