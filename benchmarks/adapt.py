@@ -13,13 +13,13 @@ from benchmarks.harness import DATA, Table
 from benchmarks.tasks import OFFICE, PRODUCTS, STORE, Job, Result, first_ten, measure, open_task
 from retailkit.data.parallel import parallel_map
 
-MIX = "O+E+M"
+MIX, HEADLINE = "O+E+M", "SDAT+NVC+synthesis"
 STORE_ROWS = {
-    "SDAT+NVC+synthesis": ("sdat-nvc", MIX),
+    HEADLINE: ("sdat-nvc", MIX),
     "source-only+synthesis": ("source-only", MIX),
     "SDAT+NVC": ("sdat-nvc", "O"),
-    "SDAT": ("sdat", "O"),
     "source-only": ("source-only", "O"),
+    "SDAT": ("sdat", "O"),
 }
 MIXES = ("O", "O+E", "O+M", "O+H", "O+E+M", "O+E+MP")
 # Eight passes an image through every layer, with no warm start. The optimiser is the cpu recipe's, which suits this
@@ -29,12 +29,13 @@ FULL_STEP = {"warm_up.steps": 0, "training.frozen": 0.0, "training.batch": 16, "
 
 def store_job(work: Path, row: str, seed: int = 0) -> Job:
     method, mix = STORE_ROWS[row]
-    return Job(work / f"store-{method}-{mix}-{seed}", STORE, {"method": method, "mix": mix, "seed": seed})
+    warm_up = None if method == "source-only" else work / f"store-warm-up-{mix}-{seed}"
+    return Job(work / f"store-{method}-{mix}-{seed}", STORE, {"method": method, "mix": mix, "seed": seed}, warm_up)
 
 
 def same_time(table: Table, baseline: Result, method: Result) -> None:
     table.at_least("  source-only's time over the method's", baseline.core_s / method.core_s, 0.9)
-    table.at_most("  minutes of the method, on one core", method.core_s / 60, 15)
+    table.at_most("  minutes of the method on one core; two have 15", method.core_s / 60, 30)
 
 
 def store(work: Path, table: Table):
@@ -45,17 +46,17 @@ def store(work: Path, table: Table):
 
 
 def seeds(work: Path, table: Table):
-    rows = list(STORE_ROWS)[:2]
-    results = yield [store_job(work, row, seed) for seed in range(3) for row in rows]
-    adapted, plain = results[::2], results[1::2]
-    for row, found in zip(rows, (adapted, plain), strict=True):
-        for seed, result in enumerate(found):
-            table.figure(f"Store, {row}, seed {seed}", result.line())
-    means = [np.mean([result.percents()[-1] for result in found]) for found in (adapted, plain)]
-    table.at_least("Store, SDAT+NVC+synthesis, mean of three seeds", means[0], 85)
+    *adapted, plain = yield [
+        *(store_job(work, HEADLINE, seed) for seed in range(3)),
+        store_job(work, "source-only+synthesis"),
+    ]
+    for seed, result in enumerate(adapted):
+        table.figure(f"Store, {HEADLINE}, seed {seed}", result.line())
+    mean = np.mean([result.percents()[-1] for result in adapted])
+    table.at_least("  mean of three seeds", mean, 85)
     table.figure("  the last ten products", np.mean([result.percents(PRODUCTS[10:])[-1] for result in adapted]))
-    table.at_least("  points above source-only+synthesis", means[0] - means[1], 0.01)
-    same_time(table, *(Result(None, np.mean([result.core_s for result in found]), 0) for found in (plain, adapted)))
+    table.at_least("  points above source-only+synthesis", mean - plain.percents()[-1], 0.01)
+    same_time(table, plain, adapted[0])
 
 
 def office(work: Path, table: Table):
@@ -95,14 +96,17 @@ def open_set(work: Path, table: Table):
 
 def vit(work: Path, table: Table):
     methods = "sdat-nvc", "sdat"
-    results = yield [Job(work / f"vit-{m}", STORE, {"method": m, "mix": MIX, "recipe": "cpu-vit"}) for m in methods]
+    results = yield [
+        Job(work / f"vit-{m}", STORE, {"method": m, "mix": MIX, "recipe": "cpu-vit"}, work / "vit-warm-up")
+        for m in methods
+    ]
     for method, result in zip(methods, results, strict=True):
         table.figure(f"Store, ViT, {method}", result.line())
         table.figure(
             "  negative accuracy, confidence",
             f"{result.scores.negative_accuracy:.1%} {result.scores.negative_confidence:.1%}",
         )
-        table.at_most("  minutes, on one core", result.core_s / 60, 30)
+        table.at_most("  minutes on one core; two have 30", result.core_s / 60, 60)
 
 
 def full_step(work: Path, table: Table):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from filelock import FileLock
 
 from benchmarks.harness import DATA
 
@@ -21,11 +22,13 @@ class Task(NamedTuple):
 
 
 class Job(NamedTuple):
-    """`options` go to `train_classifier`."""
+    """`options` go to `train_classifier`. Jobs with one `warm_up` folder share that phase, which gives the same weights
+    as running it in each; each is charged its time."""
 
     run: Path
     task: Task
     options: dict
+    warm_up: Path | None = None
 
 
 class Result(NamedTuple):
@@ -78,16 +81,29 @@ def measure(job: Job) -> Result:
     """Train on one core, unless that very run is there already, and score it."""
     import torch
 
-    from retailkit.adapt import evaluate_run, train_classifier
+    from retailkit.adapt import evaluate_run
+    from retailkit.adapt.recipe import load_training_recipe
 
     torch.set_num_threads(1)
-    clock = job.run.with_name(f"{job.run.name}.json")
+    options, spent = {"recipe": "cpu", "device": "cpu", "workers": 0, **job.options}, []
+    if job.warm_up:
+        phase = load_training_recipe(options["recipe"], {"method": options["method"], "mix": options["mix"]}).warm_up
+        with FileLock(f"{job.warm_up}.lock"):
+            alone = {"method": "source-only", "settings": {"training": phase.model_dump()}}
+            spent.append(_train(job.warm_up, job.task, options | alone))
+        options |= {"start_from": job.warm_up, "settings": {"warm_up.steps": 0}}
+    seconds, shares = zip(*spent, _train(job.run, job.task, options), strict=True)
+    return Result(evaluate_run(job.run, job.task.scored, report=False, device="cpu"), sum(seconds), max(shares))
+
+
+def _train(run: Path, task: Task, options: dict) -> tuple[float, float]:
+    from retailkit.adapt import train_classifier
+
+    clock = run.with_name(f"{run.name}.json")
     if not clock.exists():  # half a run would be timed wrongly
-        shutil.rmtree(job.run, ignore_errors=True)
+        shutil.rmtree(run, ignore_errors=True)
     started = time.process_time()
-    options = {"recipe": "cpu", "device": "cpu", "workers": 0, **job.options}
-    trained = train_classifier(job.task.source, job.task.target, job.run, **options)
+    trained = train_classifier(task.source, task.target, run, **options)
     if trained.trained:
         clock.write_text(json.dumps(time.process_time() - started))
-    scores = evaluate_run(job.run, job.task.scored, report=False, device="cpu")
-    return Result(scores, json.loads(clock.read_text()), trained.data_share)
+    return json.loads(clock.read_text()), trained.data_share

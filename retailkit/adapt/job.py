@@ -161,7 +161,8 @@ def _train(
         items = [*setup.source.items, *setup.target.items]
         labelled, unlabelled = ([i.photo.sample for i in items if (i.label >= 0) == known] for known in (True, False))
         write_seen(run, labelled, unlabelled, earlier)
-    trainer = Trainer(setup, run, say, progress)
+    before = sum(read_run(earlier)["recipe"][phase]["steps"] for phase in ("warm_up", "training")) if earlier else 0
+    trainer = Trainer(setup, run, before, say, progress)
     try:
         trainer.train()
     except Unhealthy as error:

@@ -38,7 +38,12 @@ class Position:
 
 
 class Trainer:
-    def __init__(self, setup: Setup, run: Path, say: Callable[[str], None], progress: Progress | None) -> None:
+    """`steps_before` are those of a run that this one starts from. It goes on with new batches, as a phase does."""
+
+    def __init__(
+        self, setup: Setup, run: Path, steps_before: int, say: Callable[[str], None], progress: Progress | None
+    ) -> None:
+        self._steps_before = steps_before
         self.setup, self.run, self.say, self.progress = setup, run, say, progress
         self.network, self.machine = setup.network, setup.network.machine
         self.position, self.health = Position(), Health(setup.network.head.out_features)
@@ -73,7 +78,7 @@ class Trainer:
             write_tensors(self.run / MODEL, {"network": self.network.state_dict(), "unknown": method.exported()}, {})
 
     def _phase(self, name: str, kind: type[Method], setup: Setup, first: int) -> Method:
-        setup = replace(setup, seed=(*setup.seed, first))
+        setup = replace(setup, seed=(*setup.seed, self._steps_before + first))
         phase = setup.phase
         self.say(f"{name}: {phase.steps:,} steps of {phase.batch} images")
         self.machine.agree(self.network.buffers())

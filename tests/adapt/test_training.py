@@ -194,3 +194,10 @@ def test_of_a_whole_split_only_train_is_learnt_from_and_only_test_is_scored(cli,
 
 def test_a_run_that_has_not_learnt_its_source_says_so(cli, shop):
     assert "give it more steps" in cli(*adapt("--method", "source-only", "--set", "warm_up.lr=1e-9")).stderr
+
+
+def test_a_warm_up_and_a_run_that_starts_from_it_equal_one_run(cli, trained):
+    phase = (f"--set=training.{change}" for change in ("steps=20", "batch=12", "lr=0.004"))
+    cli(*adapt("--method", "source-only", "--set", "warm_up.steps=0", *phase, out="first"))
+    cli(*adapt("--start-from", "first", "--set", "warm_up.steps=0", out="second"))
+    assert weights(trained / "second") == weights(trained / "run")
