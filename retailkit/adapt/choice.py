@@ -11,6 +11,8 @@ from retailkit.adapt.recipe import TrainingRecipe, load_training_recipe
 from retailkit.adapt.run_folder import read_run
 from retailkit.data.files import StrPath
 
+_HIGHEST_VIT_RATE = 5e-4
+
 
 def choose_recipe(
     name: StrPath | None, changes: Mapping[str, Any], device: torch.device, earlier: Path | None
@@ -28,8 +30,13 @@ def choose_recipe(
         name = "cpu-vit" if isinstance(backbone, str) and patch_px(backbone) > 1 else "cpu"
     recipe = load_training_recipe(name, changes)
     patch, wanted = patch_px(recipe.network.backbone), recipe.images.size_px
-    size_px = max(2, round(wanted / patch)) * patch
-    if size_px == wanted:
-        return recipe, []
-    note = f"Images are {size_px} px, not {wanted}, to hold a whole number of the backbone's patches"
-    return load_training_recipe(name, {**changes, "images.size_px": size_px}), [note]
+    size_px, notes = max(2, round(wanted / patch)) * patch, []
+    rates = [
+        p.lr * p.backbone_lr_share for p in (recipe.warm_up, recipe.training) if p.steps and p.optimiser == "adamw"
+    ]
+    if patch > 1 and recipe.network.weights != "random" and max(rates, default=0) > _HIGHEST_VIT_RATE:
+        notes.append(f"The rates of the recipe {recipe.name} may undo a ViT's pretraining; cpu-vit has lower ones")
+    if size_px != wanted:
+        notes.append(f"Images are {size_px} px, not {wanted}, to hold a whole number of the backbone's patches")
+        recipe = load_training_recipe(name, {**changes, "images.size_px": size_px})
+    return recipe, notes

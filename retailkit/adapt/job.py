@@ -1,6 +1,5 @@
 """`train_classifier`: from folders and a recipe to a run."""
 
-import itertools
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +12,7 @@ import torch
 
 from retailkit import __version__
 from retailkit.adapt.choice import choose_recipe
+from retailkit.adapt.identity import claim_run, describe_run, free_run
 from retailkit.adapt.inputs import Inputs, read_inputs
 from retailkit.adapt.machine import Machine, choose_device, process_group
 from retailkit.adapt.methods import METHODS
@@ -20,21 +20,17 @@ from retailkit.adapt.methods.method import Setup
 from retailkit.adapt.network import Network, build_network
 from retailkit.adapt.photos import PhotoReader
 from retailkit.adapt.recipe import TrainingRecipe
-from retailkit.adapt.run_folder import CHECKPOINT, MODEL, RUN, read_run, weights_file, write_record
+from retailkit.adapt.run_folder import CHECKPOINT, RUN, read_run, weights_file, write_record
 from retailkit.adapt.seen import write_seen
 from retailkit.adapt.tensor_file import read_tensors
 from retailkit.adapt.trainer import Trainer, Unhealthy
 from retailkit.data.dataset import Dataset
-from retailkit.data.files import StrPath, file_hash, relative_path
+from retailkit.data.files import StrPath, relative_path
 from retailkit.data.lock import locked
 from retailkit.data.opencv import single_threaded
 from retailkit.data.parallel import Progress
-from retailkit.data.settings import validate
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.split.state import part_of_split
-
-_NO_BEARING = ("name", "checkpoint_s", "cache_mb", "network.weights")
-"""Settings that may change when a run goes on. A file of weights may move: its hash is what counts."""
 
 
 @dataclass(frozen=True)
@@ -116,14 +112,15 @@ def train_classifier(
             synth=Path(synth) if synth else None,
             hands=hands,
         )
-        record = _describe(chosen, inputs, seed, earlier)
-        run = machine.from_first(Path(out) if out else _free_run(Path(runs), record))
-        finished = _claim(run, record)
+        record = describe_run(chosen, inputs, seed, earlier)
+        run = machine.from_first(Path(out) if out else free_run(Path(runs), record))
+        finished = claim_run(run, record)
         if finished is None:
             torch.manual_seed(seed)
             network = _first_network(chosen, inputs, machine, run, earlier)
             if machine.rank == 0:
                 stack.enter_context(locked(run))
+                claim_run(run, record)  # another may have been written while the weights were fetched
             folders = (each.root if isinstance(each, Dataset) else Path(each) for each in sources)
             record |= {"sources": [relative_path(folder, run) for folder in folders], "retailkit": __version__}
             record |= {"target": target and relative_path(target, run), "device": f"{where.type} {machine.precision}"}
@@ -140,7 +137,13 @@ def train_classifier(
     timing = finished or record
     seconds, data_s = timing.get("seconds", 0.0), timing.get("data_s", 0.0)
     return TrainResult(
-        *(run, chosen.method, chosen.name, inputs.classes, finished is None, seconds, data_s / (seconds or 1)),
+        run=run,
+        method=chosen.method,
+        recipe=chosen.name,
+        classes=inputs.classes,
+        trained=finished is None,
+        seconds=seconds,
+        data_share=data_s / (seconds or 1),
         notes=(*inputs.notes, *notes),
         problems=tuple(inputs.problems),
     )
@@ -177,55 +180,6 @@ def _train(
     for note in trainer.notes:
         say(f"{note}.")
     return trainer.notes
-
-
-def _describe(recipe: TrainingRecipe, inputs: Inputs, seed: int, earlier: Path | None) -> dict[str, Any]:
-    """All that decides a run's result."""
-    start = weights_file(earlier) if earlier else recipe.network.weights
-    data = {"source": inputs.source.fingerprint(), "target": inputs.target.fingerprint()}
-    data["start"] = str(start if start in ("pretrained", "random", None) else file_hash(start or ""))
-    return {"recipe": recipe.model_dump(mode="json"), "seed": seed, "classes": list(inputs.classes), "data": data}
-
-
-def _difference(run: Path, record: Mapping[str, Any]) -> str | None:
-    """How the run in a folder differs from the one that is wanted."""
-    there = read_run(run)
-    # Through the model, so that a setting which a later version added has its default.
-    old = _dotted(validate(TrainingRecipe, there["recipe"], run / RUN).model_dump(mode="json"))
-    for key, value in _dotted(record["recipe"]).items():
-        if key not in _NO_BEARING and old[key] != value:
-            return f"another {key} ({old[key]})"
-    names = {"seed": "another seed", "classes": "other products", "data": "other images or first weights"}
-    return next((name for key, name in names.items() if there[key] != record[key]), None)
-
-
-def _dotted(recipe: Mapping[str, Any]) -> dict[str, Any]:
-    tables = {key: value for key, value in recipe.items() if isinstance(value, dict)}
-    inner = {f"{key}.{name}": value for key, table in tables.items() for name, value in table.items()}
-    return {key: value for key, value in recipe.items() if key not in tables} | inner
-
-
-def _in_the_way(run: Path, record: Mapping[str, Any]) -> str | None:
-    if (run / RUN).is_file():
-        difference = _difference(run, record)
-        return f"holds a run with {difference}" if difference and weights_file(run) else None
-    if run.is_file() or any(not path.name.startswith(".") for path in run.glob("*")):
-        return "is in use, and is no run"
-    return None
-
-
-def _free_run(runs: Path, record: Mapping[str, Any]) -> Path:
-    method = record["recipe"]["method"]
-    folders = (runs / (method if number == 1 else f"{method}-{number}") for number in itertools.count(1))
-    return next(folder for folder in folders if not _in_the_way(folder, record))
-
-
-def _claim(run: Path, record: Mapping[str, Any]) -> dict[str, Any] | None:
-    """Refuse a folder that holds something else. Returns its record where this very run is finished there."""
-    if cause := _in_the_way(run, record):
-        raise FileError(run, f"{cause}; choose another folder with -o")
-    there = read_run(run) if (run / MODEL).is_file() else None
-    return there if there and there["state"] == "finished" else None
 
 
 def _first_network(

@@ -67,7 +67,11 @@ class TrainedRun:
             temperature = float(read_record(folder / CALIBRATION, "temperature")["temperature"])
         images, backbone, unknown = recipe.images, recipe.network.backbone, tensors.get("unknown", {})
         card = ModelCard(
-            *(tuple(record["classes"]), recipe.method, backbone, images.size_px, images.centre_crop),
+            classes=tuple(record["classes"]),
+            method=recipe.method,
+            backbone=backbone,
+            size_px=images.size_px,
+            centre_crop=images.centre_crop,
             square_px=square_px(images.size_px, patch_px(backbone)),
             finds_unknown=bool(unknown),
             temperature=temperature,

@@ -119,6 +119,10 @@ def test_the_default_recipe_follows_the_device_and_the_backbone():
     ]
     vit = chosen("cpu", **{"network.backbone": "facebook/dinov2-small", "images.size_px": 100})
     assert (vit.name, vit.images.size_px) == ("cpu-vit", 98)
+    assert (
+        "cpu-vit"
+        in choose_recipe("cpu", {"network.backbone": "facebook/dinov2-small"}, torch.device("cpu"), None)[1][0]
+    )
 
 
 def test_settings_for_a_method_override_those_for_no_synthesis():
