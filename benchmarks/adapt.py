@@ -22,9 +22,8 @@ STORE_ROWS = {
     "SDAT": ("sdat", "O"),
 }
 MIXES = ("O", "O+E", "O+M", "O+H", "O+E+M", "O+E+MP")
-# Eight passes an image through every layer, with no warm start. The optimiser is the cpu recipe's, which suits this
-# backbone better than the paper's.
-FULL_STEP = {"warm_up.steps": 0, "training.frozen": 0.0, "training.batch": 16, "training.steps": 250, "nvc.share": 1.0}
+# Eight passes an image through every layer, with no warm start. The optimiser and its rates are the cpu recipe's.
+FULL_STEP = {"warm_up.steps": 0, "training.frozen": 0.0, "training.batch": 16, "training.steps": 105, "nvc.share": 1.0}
 
 
 def store_job(work: Path, row: str, seed: int = 0) -> Job:
@@ -110,11 +109,8 @@ def vit(work: Path, table: Table):
 
 
 def full_step(work: Path, table: Table):
-    full, ours = yield [
-        Job(work / "full-step", STORE, {"mix": MIX, "settings": FULL_STEP}),
-        store_job(work, "SDAT+NVC+synthesis"),
-    ]
-    table.figure("Store, the paper's full step", full.line())
+    full, ours = yield [Job(work / "full-step", STORE, {"settings": FULL_STEP}), store_job(work, "SDAT+NVC")]
+    table.figure("Store, SDAT+NVC with the paper's full step", full.line())
     table.at_least("  the cpu recipe's points above it", ours.percents()[-1] - full.percents()[-1], 0)
     table.at_most("  the cpu recipe's share of its time", ours.core_s / full.core_s, 0.5)
 

@@ -57,8 +57,8 @@ def test_images_and_takes_that_the_run_saw_are_counted(cli, shop):
 
 def test_dcc_finds_the_unknown_product_and_shows_its_cluster(cli, trained):
     found = cli("evaluate", "dcc", "open", "--json").json
-    assert found["open_set"]["known"]["accuracy"] > 0.7
-    assert "Clusters" in (trained / found["report"]).read_text()
+    assert found["open_set"]["h_score"] > 0.8
+    assert "Unmatched" in (trained / found["report"]).read_text()
     plain = cli("evaluate", "run", "open", "--no-report", "--json").json
     assert plain["open_set"]["h_score"] == 0 and "lacks soap" in plain["notes"][0]
 
