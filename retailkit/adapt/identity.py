@@ -1,6 +1,5 @@
 """What makes a run that run, and which folder it may have."""
 
-import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from retailkit.adapt.inputs import Inputs
 from retailkit.adapt.recipe import TrainingRecipe
 from retailkit.adapt.run_folder import MODEL, RUN, read_run, weights_file
-from retailkit.data.files import file_hash
+from retailkit.data.files import file_hash, free_name
 from retailkit.data.settings import validate
 from retailkit.errors import FileError
 
@@ -52,9 +51,7 @@ def _in_the_way(run: Path, record: Mapping[str, Any]) -> str | None:
 
 
 def free_run(runs: Path, record: Mapping[str, Any]) -> Path:
-    method = record["recipe"]["method"]
-    folders = (runs / (method if number == 1 else f"{method}-{number}") for number in itertools.count(1))
-    return next(folder for folder in folders if not _in_the_way(folder, record))
+    return free_name(runs, record["recipe"]["method"], "", lambda run: not _in_the_way(run, record))
 
 
 def claim_run(run: Path, record: Mapping[str, Any]) -> dict[str, Any] | None:

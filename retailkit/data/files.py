@@ -1,7 +1,9 @@
 """Bytes on disk: content hashes, whole-or-nothing writes, and names that stay inside their folder."""
 
+import itertools
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -75,6 +77,12 @@ def write_new(path: Path, data: bytes) -> bool:
         return False
     write_whole(path, data)
     return True
+
+
+def free_name(folder: Path, stem: str, suffix: str, may_replace: Callable[[Path], bool]) -> Path:
+    """`<stem><suffix>`, or `<stem>-2<suffix>` and so on where that is taken by something that must stay."""
+    paths = (folder / f"{stem}{'' if number == 1 else f'-{number}'}{suffix}" for number in itertools.count(1))
+    return next(path for path in paths if not os.path.lexists(path) or may_replace(path))
 
 
 def stays_inside(file: str) -> bool:

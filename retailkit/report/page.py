@@ -1,14 +1,12 @@
 """HTML pages from the templates in assets/pages. Every value is escaped."""
 
 import base64
-import itertools
-import os
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from retailkit.data.files import write_whole
+from retailkit.data.files import free_name, write_whole
 from retailkit.data.images import Pixels, encode_image, read_image, shrink
 from retailkit.data.shipped import shipped
 from retailkit.errors import FileError
@@ -38,7 +36,6 @@ def embedded_pixels(image: Pixels) -> str:
 def save_page(page: bytes, folder: Path, name: str) -> Path:
     """Write `<name>.html` over our earlier one; where somebody else's file has that name, number ours."""
     folder.mkdir(parents=True, exist_ok=True)
-    paths = (folder / f"{name}{'' if n == 1 else f'-{n}'}.html" for n in itertools.count(1))
-    path = next(p for p in paths if not os.path.lexists(p) or (p.is_file() and _OURS in p.read_bytes()[:512]))
+    path = free_name(folder, name, ".html", lambda old: old.is_file() and _OURS in old.read_bytes()[:512])
     write_whole(path, page)
     return path

@@ -1,7 +1,5 @@
 """Contact sheets."""
 
-import itertools
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from retailkit.data.files import write_whole
+from retailkit.data.files import free_name, write_whole
 from retailkit.data.folders import SHEET_MARK, is_sheet
 from retailkit.data.images import Pixels, encode_image, read_image, shrink
 from retailkit.data.opencv import cv2
@@ -56,8 +54,7 @@ def write_text(image: Pixels, text: str, corner: tuple[int, int], colour: tuple[
 def save_sheet(sheet: Pixels, folder: Path, name: str) -> Path:
     """Write `<name>-sheet.jpg` over our earlier one; where somebody else's file has that name, number ours."""
     folder.mkdir(parents=True, exist_ok=True)
-    paths = (folder / f"{name}-sheet{'' if n == 1 else f'-{n}'}.jpg" for n in itertools.count(1))
-    path = next(path for path in paths if not os.path.lexists(path) or is_sheet(path))
+    path = free_name(folder, f"{name}-sheet", ".jpg", is_sheet)
     data = encode_image(sheet)
     after_header = 4 + int.from_bytes(data[4:6])
     comment = b"\xff\xfe" + (len(SHEET_MARK) + 2).to_bytes(2) + SHEET_MARK

@@ -3,7 +3,6 @@
 import itertools
 import json
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from retailkit.data.dataset import open_images
-from retailkit.data.files import StrPath, content_hash, file_hash, write_whole
+from retailkit.data.files import StrPath, content_hash, file_hash, free_name, write_whole
 from retailkit.data.images import Pixels, shrink
 from retailkit.errors import FileError, Problem
 from retailkit.measure.blur import REFERENCE_PX, blur_direction_deg, relative_blur
@@ -148,7 +147,6 @@ def _save(settings: dict[str, Any], folder: Path) -> Path:
         first, _, rest = path.read_bytes().partition(b"\n") if path.is_file() else (b"", b"", b"")
         return first == (_MARK + content_hash(rest)[:8]).encode()
 
-    paths = (folder / f"{NAME}{'' if n == 1 else f'-{n}'}.toml" for n in itertools.count(1))
-    path = next(path for path in paths if not os.path.lexists(path) or is_untouched(path))
+    path = free_name(folder, NAME, ".toml", is_untouched)
     write_whole(path, f"{_MARK}{content_hash(body)[:8]}\n".encode() + body)
     return path
