@@ -65,6 +65,15 @@ def search_clusters(
     return next((near for near in reversed(tried) if near.consensus > best.consensus - tolerance), best)
 
 
+def without_loose_matches(found: Clustering, source: Array, labels: Array, closeness: float) -> Clustering:
+    """Unmatch the pairs whose cosine is below this share of the median pair's. A product that the target lacks is
+    still some cluster's nearest, and would claim an unknown product."""
+    matched = found.classes >= 0
+    cosines = (centres_of(source, labels)[found.classes] * found.centres).sum(1)
+    loose = cosines < closeness * np.median(cosines[matched])
+    return found._replace(classes=np.where(loose, -1, found.classes)) if closeness else found
+
+
 def k_means(features: Array, start: int | Array, seed: int) -> Array:
     """Each row's cluster. `start` is the count of clusters, or their first centres."""
     from sklearn.cluster import KMeans

@@ -86,6 +86,7 @@ class DccSettings(Settings):
     clusters_per_class: int = _whole(3, 1)
     cluster_step: int = _whole(2, 1)
     tolerance: float = _share(0.0)
+    closeness: float = _share(0.0)
     smallest_cluster: int = _whole(3, 1)
     cdd_classes: int = _whole(6, 2)
     cdd_images: int = _whole(6, 2)

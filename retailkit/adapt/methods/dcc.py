@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from retailkit.adapt.batches import Batch, Plan, load_batches
-from retailkit.adapt.clustering import Array, k_means, match_clusters, search_clusters, unit
+from retailkit.adapt.clustering import Array, k_means, match_clusters, search_clusters, unit, without_loose_matches
 from retailkit.adapt.domain import Domain, Item
 from retailkit.adapt.losses import cdd_loss, move_prototypes, prototype_loss
 from retailkit.adapt.methods.method import Method, Outcome, Setup
@@ -104,7 +104,7 @@ class Dcc(Method):
             most = min(settings.clusters_per_class * classes, len(target) // (2 * settings.smallest_cluster))
             counts = range(first, max(first, most) + 1, settings.cluster_step)
             found = search_clusters(source, labels, target, counts, settings.tolerance, seed)
-        found = self.setup.network.machine.from_first(found)
+        found = self.setup.network.machine.from_first(without_loose_matches(found, source, labels, settings.closeness))
         on_device = partial(torch.as_tensor, device=self.counts.device)
         self.prototypes, self.clusters, self.matches, self.consensus = map(on_device, found)
         self.counts = on_device([last, len(found.centres)])
