@@ -117,7 +117,7 @@ def full_step(work: Path, table: Table):
 
 def mixes(work: Path, table: Table):
     # Spelt out, so that O alone is trained as the others are.
-    training = {"steps": 160, "lr": 0.004, "frozen": 0.0}
+    training = {"steps": 130, "lr": 0.004, "frozen": 0.0}
     task, short = first_ten(work), {"method": "source-only", "settings": {"images.size_px": 96, "training": training}}
     rows = {mix: {"mix": mix} for mix in MIXES} | {f"{MIX}-real-hands": {"mix": MIX, "hands": DATA / "hands" / "rgba"}}
     results = yield [Job(work / f"mix-{row}", task, short | options) for row, options in rows.items()]

@@ -73,11 +73,11 @@ def _learn(project: Project, say: Callable[[str], None], problems: list[Problem]
     trained = adapt.train_classifier(
         root / "source", root / "splits" / "train", recipe="demo", runs=root / "runs", seed=project.settings.seed
     )
+    adapt.calibrate_run(trained.run, root / "splits" / "val")
     scores = adapt.evaluate_run(trained.run, root / "splits" / "test")
     say("  Accuracy: " + ", ".join(f"{name} {rate.accuracy:.0%}" for name, rate in scores.difficulties.items()))
 
-    say("Calibrating and exporting it, and naming the test crops with the exported model")
-    adapt.calibrate_run(trained.run, root / "splits" / "val")
+    say("Exporting it, and naming the test crops with the exported model")
     model = adapt.export_run(trained.run, trained.run / "model.onnx").model
     named = predict_images(open_model(model), root / "splits" / "test", vote="cameras")
     say(f"  {named.images[0].file} is {named.images[0].label}, with a confidence of {named.images[0].confidence:.2f}")

@@ -20,7 +20,8 @@ from tests.samples import wait_for
 
 def test_a_killed_run_goes_on_to_the_same_weights(cli, spawn, shop):
     flags = "--mix", "O+M", "--set", "checkpoint_s=0", "--set", "training.steps=45", "--set", "training.frozen=0.5"
-    process = spawn(*adapt(*flags))
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(torch.get_num_threads()))
+    process = spawn(*adapt(*flags), env=os.environ | threads)
     wait_for(lambda: len(read_metrics(shop / "run")) >= 4, 120)
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
