@@ -3,15 +3,12 @@
 python -m benchmarks.adapt FOLDER [store] [seeds] [office] [open] [vit] [full-step] [mixes]
 """
 
-import argparse
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.harness import DATA, Table
-from benchmarks.tasks import OFFICE, PRODUCTS, STORE, Job, Result, first_ten, measure, open_task
-from retailkit.data.parallel import parallel_map
+from benchmarks.tasks import OFFICE, PRODUCTS, STORE, Job, Result, first_ten, open_task, run_parts
 
 MIX, HEADLINE = "O+E+M", "SDAT+NVC+synthesis"
 STORE_ROWS = {
@@ -136,27 +133,5 @@ PARTS = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("parts", nargs="*", default=list(PARTS))
-    parser.add_argument("--workers", type=int, default=2)
-    arguments = parser.parse_args()
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    table = Table()
-    # A part yields the jobs that it needs, and is sent their results.
-    parts = [PARTS[name](arguments.folder.absolute(), table) for name in arguments.parts]
-    needs = [next(part) for part in parts]
-    jobs = {job.run: job for needed in needs for job in needed}
-    coming = zip(jobs, parallel_map(measure, list(jobs.values()), workers=arguments.workers), strict=True)
-    results = {}
-    for part, needed in zip(parts, needs, strict=True):
-        while any(job.run not in results for job in needed):
-            results.update([next(coming)])
-        with suppress(StopIteration):
-            part.send([results[job.run] for job in needed])
-    table.close()
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(PARTS, __doc__)

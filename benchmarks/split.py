@@ -73,7 +73,7 @@ def duplicates(table: Table, crowd: list) -> None:
     for name, change in (
         changes | {"shifted, blurred, recompressed": lambda image: recompress(blur(shift(image)))}
     ).items():
-        search = DuplicateSearch(np.array([*known, *(thumbnail(change(photos[index])) for index in chosen)]))
+        search = DuplicateSearch([*known, *(thumbnail(change(photos[index])) for index in chosen)].__getitem__)
         found = set(
             search.pairs(list(range(len(known), len(known) + len(chosen))), list(range(len(known))), lambda *_: False)
         )

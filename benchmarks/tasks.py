@@ -1,22 +1,25 @@
 """The adaptation tasks, and runs on them. Runs are kept, so that a benchmark can be stopped and taken up again."""
 
+import argparse
 import json
 import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from filelock import FileLock
 
-from benchmarks.harness import DATA
+from benchmarks.harness import DATA, Table
+from retailkit.data.parallel import parallel_map
 
 CARTONS = DATA / "cartons"
 PRODUCTS = sorted(path.name for path in (CARTONS / "store").iterdir())
 
 
 class Task(NamedTuple):
-    source: Path
+    source: Path | list[Path]
     target: Path
     scored: Path
 
@@ -70,11 +73,17 @@ def open_task(work: Path) -> Task:
     return Task(some_of("store", PRODUCTS[:15], work / "open-source"), target, target)
 
 
-def first_ten(work: Path) -> Task:
-    """Store, on the products that are set aside for choosing settings."""
+def store_of(products: list[str], work: Path, name: str) -> Task:
+    """Store, with only some products."""
+    shaken = work / f"{name}-shaken"
     for difficulty in "easy", "medium", "hard":
-        some_of(f"shaken/{difficulty}", PRODUCTS[:10], work / "ten-shaken" / difficulty)
-    return Task(some_of("store", PRODUCTS[:10], work / "ten-store"), work / "ten-shaken", work / "ten-shaken")
+        some_of(f"shaken/{difficulty}", products, shaken / difficulty)
+    return Task(some_of("store", products, work / f"{name}-store"), shaken, shaken)
+
+
+def first_ten(work: Path) -> Task:
+    """The products that are set aside for choosing settings."""
+    return store_of(PRODUCTS[:10], work, "ten")
 
 
 def measure(job: Job) -> Result:
@@ -107,3 +116,27 @@ def _train(run: Path, task: Task, options: dict) -> tuple[float, float]:
     if trained.trained:
         clock.write_text(json.dumps(time.process_time() - started))
     return json.loads(clock.read_text()), trained.data_share
+
+
+def run_parts(known: dict, description: str) -> None:
+    """A benchmark's main function. A part yields the jobs that it needs, and is sent their results; it may then yield
+    more."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("parts", nargs="*", default=list(known))
+    parser.add_argument("--workers", type=int, default=2)
+    arguments = parser.parse_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    table, results = Table(), {}
+    parts = [known[name](arguments.folder.absolute(), table) for name in arguments.parts]
+    needs = {part: next(part) for part in parts}
+    while needs:
+        jobs = {job.run: job for needed in needs.values() for job in needed if job.run not in results}
+        coming = zip(jobs, parallel_map(measure, list(jobs.values()), workers=arguments.workers), strict=True)
+        for part in list(needs):
+            needed = needs.pop(part)
+            while any(job.run not in results for job in needed):
+                results.update([next(coming)])
+            with suppress(StopIteration):
+                needs[part] = part.send([results[job.run] for job in needed])
+    table.close()

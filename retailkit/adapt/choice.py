@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from retailkit.adapt.pretrained import patch_px
-from retailkit.adapt.recipe import TrainingRecipe, load_training_recipe
+from retailkit.adapt.recipe import TrainingRecipe, load_training_recipe, shipped_recipes
 from retailkit.adapt.run_folder import read_run
 from retailkit.data.files import StrPath
 
@@ -18,11 +18,15 @@ def choose_recipe(
     name: StrPath | None, changes: Mapping[str, Any], device: torch.device, earlier: Path | None
 ) -> tuple[TrainingRecipe, list[str]]:
     """The recipe, and notes on what was changed in it. A run that starts from an `earlier` one has that one's
-    network."""
+    network; and where no recipe is named, its recipe, method and mix."""
     if earlier:
         old = read_run(earlier)["recipe"]
         network = {f"network.{key}": old["network"][key] for key in ("backbone", "bottleneck")}
         changes = {**network, "images.size_px": old["images"]["size_px"], **changes}
+        if name is None:
+            name = old["name"] if old["name"] in shipped_recipes() else None
+            changes = {key: old[key] for key in ("method", "mix") if old[key]} | changes
+            changes = {f"images.{key}": value for key, value in old["images"].items()} | changes
     if name is None and device.type == "cuda":
         name = "dcc-office-home" if changes.get("method") == "dcc" else "retail71-vit-small"
     elif name is None:

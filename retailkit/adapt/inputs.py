@@ -102,24 +102,22 @@ def _read_labelled(dataset: Dataset, reader: PhotoReader, problems: list[Problem
         raise FileError(dataset.root, "has no labels; put the images into one folder per product")
     cause = "is in no product's folder, so it was left out"
     problems += [Problem(str(dataset.path(sample)), cause) for sample in dataset if sample.label is None]
-    decisions, photos = Decisions(dataset.root), []
-    for photo in reader.read(Dataset(dataset.root, labelled, dataset.classes)):
-        if not (said := decisions.of(photo.sample.hash)).get("rejected"):
-            photos.append(replace(photo, sample=replace(photo.sample, label=said.get("label", photo.sample.label))))
-    return photos
+    decisions = Decisions(dataset.root)
+    photos = reader.read(replace(dataset, samples=labelled))
+    return [replace(photo, sample=sample) for photo in photos if (sample := decisions.corrected(photo.sample))]
 
 
 def _from_disk(
     synth: Path | None, level: str, originals: Sequence[Photo], reader: PhotoReader, notes: list[str]
 ) -> list[Photo]:
-    """A level that `retailkit synth` made from these very photos; nothing where it is absent or outdated."""
+    """A level that `retailkit synth` made from these very photos, under their labels; nothing where it lacks any."""
     if synth is None or not (synth / level).is_dir():
         return []
     dataset = Dataset.open(synth / level)
-    wanted = {(photo.sample.hash, name_key(photo.sample.label or "")) for photo in originals}
-    made = {(sample.fields.get("origin_hash"), name_key(sample.label or "")) for sample in dataset}
-    if made != wanted:
-        notes.append(f"{dataset.root} was not made from exactly these photos, so {level} is synthesised on the fly")
+    labels = {photo.sample.hash: photo.sample.label for photo in originals}
+    made = [replace(s, label=labels[origin]) for s in dataset if (origin := s.fields.get("origin_hash")) in labels]
+    if {sample.fields["origin_hash"] for sample in made} != labels.keys():
+        notes.append(f"{dataset.root} lacks some of these photos, so {level} is synthesised on the fly")
         return []
     notes.append(f"Level {level} is read from {dataset.root}")
-    return reader.read(dataset)
+    return reader.read(replace(dataset, samples=tuple(made)))

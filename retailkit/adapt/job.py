@@ -11,13 +11,14 @@ from typing import Any
 import torch
 
 from retailkit import __version__
+from retailkit.adapt.adding import favouring, shortened
 from retailkit.adapt.choice import choose_recipe
 from retailkit.adapt.identity import claim_run, describe_run, free_run
 from retailkit.adapt.inputs import Inputs, read_inputs
 from retailkit.adapt.machine import Machine, choose_device, process_group
 from retailkit.adapt.methods import METHODS
 from retailkit.adapt.methods.method import Setup
-from retailkit.adapt.network import Network, build_network
+from retailkit.adapt.network import Network, build_network, learnt_classes
 from retailkit.adapt.photos import PhotoReader
 from retailkit.adapt.recipe import TrainingRecipe
 from retailkit.adapt.run_folder import CHECKPOINT, RUN, read_run, weights_file, write_record
@@ -29,14 +30,14 @@ from retailkit.data.files import StrPath, relative_path
 from retailkit.data.lock import locked
 from retailkit.data.opencv import single_threaded
 from retailkit.data.parallel import Progress
-from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.errors import FileError, Problem, RetailkitError, some
 from retailkit.split.state import part_of_split
 
 
 @dataclass(frozen=True)
 class TrainResult:
     """`trained` is False where the run was finished already. `data_share` is the part of `seconds` spent waiting for
-    images and views."""
+    images and views. `added` are the products that the run which it started from lacked."""
 
     run: Path
     method: str
@@ -47,6 +48,7 @@ class TrainResult:
     data_share: float
     notes: tuple[str, ...]
     problems: tuple[Problem, ...]
+    added: tuple[str, ...]
 
 
 def train_classifier(
@@ -73,7 +75,8 @@ def train_classifier(
 
     The same call goes on with an interrupted run. With no `out`, the run is `<runs>/<method>`, numbered where that
     holds another. `settings` changes the recipe by dotted keys. Levels of the `mix` are read from `synth` where they
-    are up to date there. `classes` fixes the first ids. `start_from` is a run whose weights and ids are taken over.
+    are up to date there. `classes` fixes the first ids. `start_from` is a run whose weights and ids are taken over;
+    where the source has products that it lacks, the schedule is the recipe's shorter one for adding them.
     """
     sources = [source] if isinstance(source, str | os.PathLike) else list(source)
     if not sources or seed < 0:
@@ -112,12 +115,18 @@ def train_classifier(
             synth=Path(synth) if synth else None,
             hands=hands,
         )
+        first_weights = _weights_of(earlier) if earlier else None
+        new = sorted(set(inputs.source.labels.tolist()) - set(learnt_classes(first_weights))) if first_weights else []
+        added = tuple(inputs.classes[number] for number in new)
+        if new:
+            chosen, inputs = shortened(chosen, settings or {}), favouring(inputs, new, chosen.adding.new)
+            notes.append(f"Adding {some(added)} to {earlier}, on a shorter schedule")
         record = describe_run(chosen, inputs, seed, earlier)
         run = machine.from_first(Path(out) if out else free_run(Path(runs), record))
         finished = claim_run(run, record)
         if finished is None:
             torch.manual_seed(seed)
-            network = _first_network(chosen, inputs, machine, run, earlier)
+            network = _first_network(chosen, inputs, machine, run, earlier, first_weights)
             if machine.rank == 0:
                 stack.enter_context(locked(run))
                 claim_run(run, record)  # another may have been written while the weights were fetched
@@ -146,6 +155,7 @@ def train_classifier(
         data_share=data_s / (seconds or 1),
         notes=(*inputs.notes, *notes),
         problems=tuple(inputs.problems),
+        added=added,
     )
 
 
@@ -182,16 +192,25 @@ def _train(
     return trainer.notes
 
 
+def _weights_of(run: Path) -> dict[str, torch.Tensor]:
+    if (file := weights_file(run)) is None:
+        raise FileError(run, "has no weights yet; finish that run first")
+    return read_tensors(file)[0]["network"]
+
+
 def _first_network(
-    recipe: TrainingRecipe, inputs: Inputs, machine: Machine, run: Path, earlier: Path | None
+    recipe: TrainingRecipe,
+    inputs: Inputs,
+    machine: Machine,
+    run: Path,
+    earlier: Path | None,
+    weights: Mapping[str, torch.Tensor] | None,
 ) -> Network:
     network = build_network(recipe, len(inputs.classes), machine, empty=bool(earlier) or (run / CHECKPOINT).is_file())
     network.silence(set(range(len(inputs.classes))) - {*inputs.source.labels.tolist(), *inputs.target.labels.tolist()})
-    if earlier:
-        if (file := weights_file(earlier)) is None:
-            raise FileError(earlier, "has no weights yet; finish that run first")
+    if earlier and weights:
         try:
-            network.take_over(read_tensors(file)[0]["network"])
+            network.take_over(weights)
         except RuntimeError as error:
             raise FileError(earlier, "has another network than this recipe; use the same [network] and size") from error
     return network

@@ -53,7 +53,7 @@ class Network(nn.Module):
     def take_over(self, old: Mapping[str, Tensor]) -> None:
         """Load another run's weights. Classes that it lacked or had silenced keep the head that they have here."""
         head = {key: tensor.cpu().clone() for key, tensor in self.head.state_dict(prefix="head.").items()}
-        learnt = (old["head.bias"] > _SILENT / 10).nonzero()[:, 0]
+        learnt = learnt_classes(old)
         for key, tensor in head.items():
             tensor[learnt] = old[key][learnt]
         self.load_state_dict({**old, **head})
@@ -70,6 +70,11 @@ class Network(nn.Module):
         finally:
             for norm, momentum in norms.items():
                 norm.momentum = momentum
+
+
+def learnt_classes(weights: Mapping[str, Tensor]) -> list[int]:
+    """The ids that a network's weights can choose."""
+    return (weights["head.bias"] > _SILENT / 10).nonzero()[:, 0].tolist()
 
 
 def build_network(recipe: TrainingRecipe, classes: int, machine: Machine, *, empty: bool = False) -> Network:

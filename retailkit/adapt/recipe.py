@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, get_args
 from pydantic import Field, model_validator
 
 from retailkit.data.files import StrPath
-from retailkit.data.settings import Settings, read_toml, validate
+from retailkit.data.settings import Settings, read_recipe, validate
 from retailkit.data.shipped import shipped
 from retailkit.errors import FileError, RetailkitError
 
@@ -95,6 +95,16 @@ class DccSettings(Settings):
     temperature: float = _positive(0.1)
 
 
+class AddingSettings(Settings):
+    """For a run that adds products to another: shares of each phase's steps and of the rates, and the share of the
+    source images that show `new` products."""
+
+    warm_up: float = _share(0.3)
+    training: float = _share(0.3)
+    lr: float = _positive(0.5)
+    new: float = Field(0.4, strict=True, gt=0, lt=1, description="a number between 0 and 1")
+
+
 class TrainingRecipe(Settings):
     """A checked recipe for one method; get one from `load_training_recipe`. Defaults are the papers' settings."""
 
@@ -114,6 +124,7 @@ class TrainingRecipe(Settings):
     sdat: SdatSettings = Field(SdatSettings(), description="an [sdat] table")
     nvc: NvcSettings = Field(NvcSettings(), description="an [nvc] table")
     dcc: DccSettings = Field(DccSettings(), description="a [dcc] table")
+    adding: AddingSettings = Field(AddingSettings(), description="an [adding] table")
 
     @model_validator(mode="after")
     def _trains(self) -> Self:
@@ -162,17 +173,8 @@ def _lineage(name: StrPath, folder: Path, extending: tuple[Path, ...]) -> list[t
     """The recipe's file and those that it extends, the most distant first."""
     ours = isinstance(name, str) and name.lower() in shipped_recipes()
     path = shipped("recipes") / "adapt" / f"{str(name).lower()}.toml" if ours else folder / name
-    if not path.is_file():
-        cause = (
-            f"{str(name)!r} is neither a recipe nor a file; allowed: {', '.join(shipped_recipes())}, or a .toml file"
-        )
-        raise FileError(extending[-1], f"extends: {cause}") if extending else RetailkitError(cause)
-    if path.resolve() in (earlier.resolve() for earlier in extending):
-        raise FileError(path, "extends itself, directly or through other recipes; break the circle")
-    table = read_toml(path, VERSION)
-    parent = table.pop("extends", None)
-    if not isinstance(parent, str | None):
-        raise FileError(path, f"extends cannot be {parent!r}; allowed: a recipe or a file, in quotes")
+    unknown = f"{str(name)!r} is neither a recipe nor a file; allowed: {', '.join(shipped_recipes())}, or a .toml file"
+    table, parent = read_recipe(path, VERSION, extending, unknown)
     for part in _parts(table, path):
         weights = part["network"].get("weights") if isinstance(part.get("network"), dict) else None
         if isinstance(weights, str) and weights not in ("", "pretrained", "random"):

@@ -1,6 +1,6 @@
 """Runs a classifier over labelled images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +8,11 @@ import numpy as np
 from retailkit.adapt.views import shuffle_squares
 from retailkit.data.classes import name_key
 from retailkit.data.dataset import Dataset, open_images
+from retailkit.data.files import file_hash
 from retailkit.data.manifest import Sample
 from retailkit.data.parallel import Progress
 from retailkit.errors import FileError, Problem, some
+from retailkit.measure.decisions import Decisions
 from retailkit.predict.classifier import UNKNOWN, Array, Classifier, Scores
 
 
@@ -27,7 +29,11 @@ class Scored:
 
 
 def score_labelled(classifier: Classifier, folder: Path, *, progress: Progress | None) -> Scored:
+    """With the labels and rejections of `retailkit review`."""
     dataset = open_images(folder)
+    if (decisions := Decisions(dataset.root)).path.exists():
+        hashed = (replace(sample, hash=file_hash(dataset.path(sample))) for sample in dataset)
+        dataset = replace(dataset, samples=tuple(filter(None, map(decisions.corrected, hashed))))
     ids = {name_key(name): number for number, name in enumerate(classifier.card.classes)}
     labelled = tuple(sample for sample in dataset if sample.label is not None)
     if not labelled:

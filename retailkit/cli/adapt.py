@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from retailkit.cli.evaluate import by_product
 from retailkit.cli.terminal import (
     Command,
     DebugOption,
@@ -57,7 +58,13 @@ def adapt(
         typer.Option("--set", metavar="KEY=VALUE", help="Change the recipe, as training.steps=500; may be repeated."),
     ] = None,
     start_from: Annotated[
-        Path | None, typer.Option(metavar="RUN", help="Begin with another run's weights and ids.")
+        Path | None, typer.Option(metavar="RUN", help="Begin with another run's weights and ids, as to add products.")
+    ] = None,
+    test: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Compare with --start-from on these. [default: splits/test, if products are added]"
+        ),
     ] = None,
     synth: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Levels made by `synth`. [default: synth/, else on the fly]")
@@ -86,9 +93,11 @@ def adapt(
         settings |= {f"network.{key}": value for key, value in (("backbone", backbone), ("weights", weights)) if value}
         if synth is not None and not synth.is_dir():
             raise RetailkitError(f"{synth}: no such folder; give the output folder of `retailkit synth`")
+        if test is not None and not (start_from and test.exists()):
+            raise RetailkitError(f"{test}: --test takes labelled images that are there, and goes with --start-from")
         own_source = project is not None and (project.root / "source").resolve() in [s.resolve() for s in sources]
 
-        from retailkit.adapt import train_classifier
+        from retailkit.adapt import evaluate_run, train_classifier
         from retailkit.adapt.choice import choose_recipe
         from retailkit.adapt.machine import choose_device, is_first_process
 
@@ -102,7 +111,7 @@ def adapt(
         runs = project.root / "runs" if project else Path("runs")
         options: dict[str, Any] = {
             "method": method,
-            "recipe": recipe or chosen.name,
+            "recipe": recipe or (None if start_from and not chosen.match else chosen.name),
             "mix": mix,
             "settings": settings,
             "synth": synth or (project.root / "synth" if project and own_source and not chosen.match else None),
@@ -132,8 +141,17 @@ def adapt(
             if result.trained
             else f"{result.run} is finished already."
         )
-        following = f"Score it with: retailkit evaluate {result.run}{'' if project else ' DIR'}"
-        command.finish(result, [done, following], result.problems)
+        if test is None and result.added and project and (project.root / "splits" / "test").is_dir():
+            test = project.root / "splits" / "test"
+        if start_from and test:
+            old, new = (
+                evaluate_run(run, test, report=False, device=device, progress=command.progress)
+                for run in (start_from, result.run)
+            )
+            fields = {**vars(result), "before": old, "after": new}
+            command.finish(fields, [done, *by_product([old, new])], (*result.problems, *new.problems))
+        scored = f"{start_from} {result.run}" if result.added else result.run
+        command.finish(result, [done, f"Next: retailkit evaluate {scored}{'' if project else ' DIR'}"], result.problems)
 
 
 def _setting(text: str) -> tuple[str, Any]:

@@ -1,5 +1,6 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -66,7 +67,7 @@ def evaluate(
             )
             for run in runs
         ]
-        lines = list(_one(found[0]) if len(found) == 1 else _compared(found))
+        lines = list(_one(found[0]) if len(found) == 1 else (*by_product(found), "", *_compared(found)))
         lines += dict.fromkeys(f"{note}." for each in found for note in each.notes)
         lines += [f"See {each.report}" for each in found if each.report]
         command.finish(found[0] if len(found) == 1 else {"runs": found}, lines, found[0].problems)
@@ -78,6 +79,22 @@ def seen_line(seen: "Seen", images: int) -> str:
         f"Of {count(images, 'image')}, the run had seen {seen.with_labels:,} with "
         f"labels and {seen.without_labels:,} without{takes}."
     )
+
+
+def by_product(runs: Sequence["Evaluation"]) -> Iterator[str]:
+    """Each product's accuracy in each run, and the mean over those that all the runs know."""
+    scores = [{p.name: 100 * p.overall.accuracy for p in run.products if p.known} for run in runs]
+    common = [name for name in scores[0] if all(name in own for own in scores)]
+    rows = [(product.name, [own.get(product.name) for own in scores]) for product in runs[-1].products]
+    if common:
+        rows.append((f"Mean of the {len(common)} in all runs", [fmean(own[n] for n in common) for own in scores]))
+
+    def cells(values: Sequence[float | None]) -> list[str]:
+        change = "" if values[0] is None or values[-1] is None else f"{values[-1] - values[0]:+.1f}"
+        return [*("-" if value is None else f"{value:.1f}" for value in values), change]
+
+    heads = ["Accuracy in %", *(run.run.resolve().name for run in runs), "change"]
+    yield from table(heads, [[name, *cells(values)] for name, values in rows])
 
 
 def _ranged(rate: "Rate | None") -> str:

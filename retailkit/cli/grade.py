@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, WorkersOption, count, in_project
+from retailkit.cli.terminal import Command, DebugOption, JsonOption, SchedulerOption, WorkersOption, count, in_project
 
 CropsArgument = Annotated[Path | None, typer.Argument(metavar="[DIR]", help="A dataset of crops. [default: target/]")]
 ThirdsOption = Annotated[bool, typer.Option("--thirds", help="Equal thirds of each product, however sharp it is.")]
@@ -13,6 +13,7 @@ def grade(
     folder: CropsArgument = None,
     thirds: ThirdsOption = False,
     workers: WorkersOption = None,
+    scheduler: SchedulerOption = None,
     as_json: JsonOption = False,
     debug: DebugOption = False,
 ) -> None:
@@ -27,7 +28,7 @@ def grade(
         from retailkit.measure import grade_dataset
 
         folder = in_project(folder, None if folder else Project.find(), "target", "a folder to grade")
-        result = grade_dataset(folder, thirds=thirds, workers=workers, progress=command.progress)
+        result = grade_dataset(folder, thirds=thirds, workers=workers, scheduler=scheduler, progress=command.progress)
         counted = Counter[tuple[str, str]](
             (item.label or "(unlabelled)", item.difficulty) for item in result.images if not item.rejected
         )

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from retailkit.cli.labels import Format
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, WorkersOption, count
+from retailkit.cli.terminal import Command, DebugOption, JsonOption, SchedulerOption, WorkersOption, count
 
 
 def match(
@@ -19,6 +19,7 @@ def match(
     labels: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write the boxes here, for labelImg.")] = None,
     to: Annotated[Format, typer.Option(case_sensitive=False, help="The format of those boxes.")] = Format.voc,
     workers: WorkersOption = None,
+    scheduler: SchedulerOption = None,
     as_json: JsonOption = False,
     debug: DebugOption = False,
 ) -> None:
@@ -39,6 +40,7 @@ def match(
             to=to.value,
             classes=project.classes() if project and own else (),
             workers=workers,
+            scheduler=scheduler,
             progress=command.progress,
         )
         named, spread = (

@@ -4,7 +4,16 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, WorkersOption, count, in_project, project_seed
+from retailkit.cli.terminal import (
+    Command,
+    DebugOption,
+    JsonOption,
+    SchedulerOption,
+    WorkersOption,
+    count,
+    in_project,
+    project_seed,
+)
 from retailkit.errors import RetailkitError
 
 
@@ -45,6 +54,7 @@ def synth(
     copies: Annotated[int, typer.Option(min=1, metavar="N", help="Images per photo and level.")] = 1,
     seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="[default: the project's, or 0]")] = None,
     workers: WorkersOption = None,
+    scheduler: SchedulerOption = None,
     format: Annotated[Format, typer.Option(case_sensitive=False, help="JPEG has quality 95.")] = Format.jpg,
     only_preview: Annotated[
         bool, typer.Option("--preview", help="Only draw a sheet of photos beside each level.")
@@ -89,6 +99,7 @@ def synth(
             copies=copies,
             seed=seed,
             workers=workers,
+            scheduler=scheduler,
             format="png" if format is Format.png else "jpg",
             classes=project.classes() if project and own_source else (),
             progress=command.progress,

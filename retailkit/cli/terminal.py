@@ -25,6 +25,9 @@ DEBUG_VARIABLE = "RETAILKIT_DEBUG"
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 DebugOption = Annotated[bool, typer.Option("--debug", help="Show a traceback with an error.")]
 WorkersOption = Annotated[int | None, typer.Option(min=1, metavar="N", help="Processes to use. [default: every core]")]
+SchedulerOption = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Work on this Dask cluster, whose machines share the folders.")
+]
 SheetOption = Annotated[Path | None, typer.Option("--out", "-o", metavar="OUT", help="Gets the sheet. [default: here]")]
 DeviceOption = Annotated[str | None, typer.Option(metavar="cpu|cuda:N", help="[default: a GPU if there is one]")]
 ConfidenceOption = Annotated[

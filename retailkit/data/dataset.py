@@ -10,7 +10,7 @@ from retailkit.data.files import StrPath, folder_name
 from retailkit.data.folders import Folder, scan
 from retailkit.data.images import IMAGE_SUFFIXES, Pixels, read_image
 from retailkit.data.lists import LIST_SUFFIXES, read_categories, read_image_list
-from retailkit.data.manifest import MANIFEST, Sample, read_lines
+from retailkit.data.manifest import MANIFEST, PackedFields, Sample, read_lines
 from retailkit.errors import FileError
 
 
@@ -33,19 +33,7 @@ class Dataset:
         `classes.txt` or manifest at the top settles it the other way: every subfolder is a class, however deep.
         `folder` may also be a text file of `path label` lines.
         """
-        root = Path(folder)
-        listed: list[str] = []
-        if root.is_file() and root.suffix.lower() in LIST_SUFFIXES:
-            root, found, listed = read_image_list(root)
-        else:
-            found = list(_dataset(scan(root), "", listed))
-        found.sort(key=lambda sample: sample.file)
-        labels = sorted({sample.label for sample in found if sample.label is not None})
-        classes = merge_classes(listed, labels)
-        spelling = {name_key(name): name for name in classes}
-        respell = {label: spelling[name_key(label)] for label in labels if label not in classes}
-        samples = (Sample(s.file, respell[s.label], s.hash, s.fields) if s.label in respell else s for s in found)
-        return cls(root, tuple(samples), classes)
+        return _open(Path(folder), packed=False)
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -60,9 +48,14 @@ class Dataset:
         return read_image(self.path(sample))
 
 
-def open_images(folder: StrPath) -> Dataset:
+def open_packed(folder: StrPath) -> Dataset:
+    """`Dataset.open` for a job that must bear a very large one: the samples' fields are small, and slower to read."""
+    return _open(Path(folder), packed=True)
+
+
+def open_images(folder: StrPath, *, packed: bool = False) -> Dataset:
     """`Dataset.open` for a job that has nothing to do without images."""
-    dataset = Dataset.open(folder)
+    dataset = _open(Path(folder), packed)
     if not dataset.samples:
         kinds = ", ".join(IMAGE_SUFFIXES[:1] + IMAGE_SUFFIXES[4:6])
         raise FileError(folder, f"holds no images; put photos ({kinds}, …) there, in one folder per product")
@@ -86,32 +79,46 @@ def manifest_fields(root: Path) -> dict[str, Mapping[str, Any]]:
     }
 
 
+def _open(root: Path, packed: bool) -> Dataset:
+    listed: list[str] = []
+    if root.is_file() and root.suffix.lower() in LIST_SUFFIXES:
+        root, found, listed = read_image_list(root)
+    else:
+        found = list(_dataset(scan(root), "", listed, packed))
+    found.sort(key=lambda sample: sample.file)
+    labels = sorted({sample.label for sample in found if sample.label is not None})
+    classes = merge_classes(listed, labels)
+    spelling = {name_key(name): name for name in classes}
+    respell = {label: spelling[name_key(label)] for label in set(labels) - set(classes)}
+    samples = (Sample(s.file, respell[s.label], s.hash, s.fields) if s.label in respell else s for s in found)
+    return Dataset(root, tuple(samples), classes)
+
+
 def _declares_itself(folder: Folder) -> bool:
     return MANIFEST in folder.others or CLASSES in folder.others
 
 
-def _dataset(folder: Folder, prefix: str, classes: list[str]) -> Iterator[Sample]:
+def _dataset(folder: Folder, prefix: str, classes: list[str], packed: bool) -> Iterator[Sample]:
     if CLASSES in folder.others:
         classes.extend(read_classes(folder.path / CLASSES))
     categories = read_categories(folder.path.absolute().parent, [child.path.name for child in folder.folders])
     classes.extend(categories.values())
-    known = {s.file: s for s, _ in read_lines(folder.path / MANIFEST)} if MANIFEST in folder.others else {}
+    lines = (line for line, _ in read_lines(folder.path / MANIFEST)) if MANIFEST in folder.others else ()
+    known = {
+        (file := prefix + s.file): Sample(file, s.label, s.hash, PackedFields(s.fields) if packed else s.fields)
+        for s in lines
+    }
 
     def sample(file: str, label: str | None) -> Sample:
-        line = known.get(file)
-        if line is None:
-            return Sample(prefix + file, label)
-        return Sample(prefix + file, line.label, line.hash, line.fields) if prefix else line
+        return known.get(prefix + file) or Sample(prefix + file, label)
 
     yield from (sample(name, None) for name in folder.images)
     for child in folder.folders:
         if not _declares_itself(folder) and _is_dataset(child):
-            yield from _dataset(child, f"{prefix}{child.path.name}/", classes)
+            yield from _dataset(child, f"{prefix}{child.path.name}/", classes, packed)
             continue
         label = categories.get(child.path.name, clean_name(child.path.name) or None)
-        for inner in child.walk():
-            below = inner.path.relative_to(folder.path).as_posix()
-            yield from (sample(f"{below}/{name}", label) for name in inner.images)
+        yield from (sample(f"{child.path.name}/{file}", label) for file in child.files())
 
 
 def _is_dataset(folder: Folder) -> bool:

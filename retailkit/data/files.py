@@ -1,9 +1,10 @@
 """Bytes on disk: content hashes, whole-or-nothing writes, and names that stay inside their folder."""
 
+import filecmp
 import itertools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,11 +46,11 @@ def temporary_name(folder: StrPath) -> str:
     return f"{os.fspath(folder)}{os.sep}{TEMPORARY_PREFIX}{os.urandom(8).hex()}{TEMPORARY_SUFFIX}"
 
 
-def write_temporary(folder: StrPath, data: bytes) -> str:
+def write_temporary(folder: StrPath, data: bytes | Iterable[bytes]) -> str:
     path = temporary_name(folder)
     try:
         with open(path, "xb") as stream:
-            stream.write(data)
+            stream.writelines([data] if isinstance(data, bytes) else data)
     except BaseException as error:
         with suppress(OSError):
             os.unlink(path)
@@ -65,10 +66,16 @@ def remove_temporaries(folder: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    """Write under a temporary name and rename. A file that already has these bytes is left alone."""
-    if not (path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data):
-        os.replace(write_temporary(path.parent, data), path)
+def write_whole(path: Path, data: bytes | Iterable[bytes]) -> None:
+    """Write under a temporary name and rename. A file that already has these bytes is left alone. Give a large file
+    in pieces."""
+    if isinstance(data, bytes) and path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data:
+        return
+    temporary = write_temporary(path.parent, data)
+    if not isinstance(data, bytes) and path.is_file() and filecmp.cmp(temporary, path, shallow=False):
+        os.unlink(temporary)
+    else:
+        os.replace(temporary, path)
 
 
 def write_new(path: Path, data: bytes) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from retailkit.data.images import IMAGE_SUFFIXES, looks_like_image
+from retailkit.data.limits import require_few_enough
 from retailkit.data.manifest import LEDGER, MANIFEST, read_header
 from retailkit.errors import FileError
 
@@ -30,6 +31,16 @@ class Folder:
         for folder in self.folders:
             yield from folder.walk()
 
+    def prefix(self, root: Path) -> str:
+        """What comes before the names in this folder, in paths that start at `root`."""
+        return "".join(f"{part}/" for part in self.path.relative_to(root).parts)
+
+    def files(self) -> Iterator[str]:
+        """The images at any depth, relative to this folder."""
+        for inner in self.walk():
+            prefix = inner.prefix(self.path)
+            yield from (prefix + name for name in inner.images)
+
 
 def scan(root: Path) -> Folder:
     """The tree below `root`. Links are followed, except in circles. A dataset lying inside the folder that it was made
@@ -37,7 +48,7 @@ def scan(root: Path) -> Folder:
     if not root.is_dir():
         cause = "is a file; give the folder that holds it" if root.exists() else "no such folder; check the path"
         raise FileError(root, cause)
-    return _scan(root, (root.resolve(),))
+    return _scan(root, (root.resolve(),), [0])
 
 
 def is_sheet(path: Path) -> bool:
@@ -48,7 +59,8 @@ def is_sheet(path: Path) -> bool:
         return False
 
 
-def _scan(path: Path, above: tuple[Path, ...]) -> Folder:
+def _scan(path: Path, above: tuple[Path, ...], found: list[int]) -> Folder:
+    """`found` holds the count of images so far."""
     try:
         with os.scandir(path) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
@@ -62,7 +74,7 @@ def _scan(path: Path, above: tuple[Path, ...]) -> Folder:
         if entry.is_dir():
             real = Path(entry.path).resolve()
             if not any(seen.is_relative_to(real) for seen in above) and not _made_from(real, above):
-                folder.folders.append(_scan(path / entry.name, (*above, real)))
+                folder.folders.append(_scan(path / entry.name, (*above, real), found))
         elif not (entry.is_file() or entry.is_symlink()):  # a pipe or device would block its reader
             continue
         elif lower.endswith(IMAGE_SUFFIXES):
@@ -72,6 +84,8 @@ def _scan(path: Path, above: tuple[Path, ...]) -> Folder:
             folder.images.append(entry.name)
         else:
             folder.others.append(entry.name)
+    found[0] += len(folder.images)
+    require_few_enough(found[0], above[0])
     return folder
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from retailkit.data.classes import CLASSES, clean_name, read_classes
 from retailkit.data.files import stays_inside
 from retailkit.data.images import IMAGE_SUFFIXES
+from retailkit.data.limits import require_few_enough
 from retailkit.data.manifest import Sample
 from retailkit.data.text import read_text
 from retailkit.errors import FileError
@@ -41,6 +42,7 @@ def read_image_list(path: Path) -> tuple[Path, list[Sample], list[str]]:
             raise FileError(path, f"the image has another label on line {first[0]}; keep one", number)
     if not rows:
         raise FileError(path, "lists no images")
+    require_few_enough(len(rows), path, "lists")
     root, skipped = _find_root(path, list(rows))
     labels: dict[str, str | None] = {}
     for written, (number, label) in rows.items():

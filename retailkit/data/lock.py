@@ -9,6 +9,8 @@ from filelock import FileLock, Timeout
 from retailkit.data.files import remove_temporaries
 from retailkit.errors import FileError
 
+LOCK = ".retailkit.lock"
+
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
@@ -16,7 +18,7 @@ def locked(folder: Path) -> Iterator[None]:
     if folder.exists() and not folder.is_dir():
         raise FileError(folder, "is a file; give a folder to write into")
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".retailkit.lock", thread_local=False)
+    lock = FileLock(folder / LOCK, thread_local=False)
     try:
         lock.acquire(timeout=0)
     except Timeout:

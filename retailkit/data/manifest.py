@@ -1,8 +1,10 @@
 """`manifest.jsonl`: a header line, then one line per image. See docs/formats.md."""
 
 import json
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ FORMAT = "retailkit-manifest"
 VERSION = 1
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False).encode
+_pack = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +48,33 @@ class Sample:
             raise ValueError(f"{file!r} leads outside the dataset")
         if not isinstance(label, str | None) or not isinstance(digest, str | None):
             raise ValueError('"label" and "hash" must be text or null')
-        return cls(file, label, digest, fields)
+        return cls(file, label and sys.intern(label), digest, fields)
+
+
+class PackedFields(Mapping[str, Any]):
+    """A sample's fields, kept as JSON in a fifth of a dict's memory."""
+
+    __slots__ = ("_json",)
+
+    def __init__(self, fields: Mapping[str, Any]) -> None:
+        self._json = _pack(fields).encode("utf-8", "backslashreplace")
+
+    def __getitem__(self, key: str) -> Any:
+        return _unpacked(self._json)[key]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return _unpacked(self._json).get(key, default) if key.encode() in self._json else default
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_unpacked(self._json))
+
+    def __len__(self) -> int:
+        return len(_unpacked(self._json))
+
+
+@lru_cache(4)
+def _unpacked(packed: bytes) -> dict[str, Any]:
+    return json.loads(packed.decode())
 
 
 def json_line(value: Mapping[str, Any]) -> bytes:

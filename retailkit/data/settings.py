@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from retailkit.data.text import read_text
-from retailkit.errors import FileError, hide_passwords
+from retailkit.errors import FileError, RetailkitError, hide_passwords
 
 
 class Settings(BaseModel):
@@ -30,6 +30,19 @@ def read_toml(path: Path, version: int) -> dict[str, Any]:
         raise FileError(path, f"is not valid TOML: {error}{hint}") from error
     require_version(path, table.pop("version", 1), version)
     return table
+
+
+def read_recipe(path: Path, version: int, extending: Sequence[Path], unknown: str) -> tuple[dict[str, Any], str | None]:
+    """A recipe's table, and the name of what it extends. `extending` are the files that led to it, and `unknown` is
+    what to say where there is no such file."""
+    if not path.is_file():
+        raise FileError(extending[-1], f"extends: {unknown}") if extending else RetailkitError(unknown)
+    if any(map(path.samefile, extending)):
+        raise FileError(path, "extends itself, directly or through other recipes; break the circle")
+    table = read_toml(path, version)
+    if not isinstance(parent := table.pop("extends", None), str | None):
+        raise FileError(path, f"extends cannot be {parent!r}; allowed: a recipe or a file, in quotes")
+    return table, parent
 
 
 def require_version(path: Path, found: object, known: int) -> None:

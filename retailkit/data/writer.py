@@ -6,6 +6,7 @@ which unlisted images are ours.
 """
 
 import errno
+import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -223,4 +224,4 @@ class DatasetWriter:
 
     def _rewrite(self) -> None:
         lines = (self._lines[file] for file in sorted(self._lines))
-        write_whole(self.root / MANIFEST, header_line(self.about) + b"".join(lines))
+        write_whole(self.root / MANIFEST, itertools.chain([header_line(self.about)], lines))

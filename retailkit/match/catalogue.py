@@ -1,6 +1,7 @@
 """The catalogue's packshots, made ready for matching."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from retailkit.data.dataset import Dataset
 from retailkit.data.files import content_hash, read_bytes
 from retailkit.data.images import Pixels, decode_with_alpha, shrink
 from retailkit.data.opencv import cv2
-from retailkit.data.parallel import Progress, parallel_map
+from retailkit.data.parallel import Progress, Workers, parallel_map
 from retailkit.errors import FileError, Problem
 from retailkit.match.features import Features, find_features
 
@@ -38,9 +39,9 @@ class Catalogue:
     problems: list[Problem]
 
     @classmethod
-    def read(cls, dataset: Dataset, workers: int | None, progress: Progress | None) -> "Catalogue":
-        paths = [dataset.path(sample) for sample in dataset]
-        prepared = list(parallel_map(_prepare, paths, workers=workers, progress=progress))
+    def read(cls, dataset: Dataset, workers: Workers, progress: Progress | None) -> "Catalogue":
+        prepare, paths = partial(_prepare, Path.cwd()), [dataset.path(sample) for sample in dataset]
+        prepared = list(parallel_map(prepare, paths, workers=workers, progress=progress))
         problems = [item for item in prepared if isinstance(item, Problem)]
         usable = [
             (s.label or "", item) for s, item in zip(dataset, prepared, strict=True) if isinstance(item, Reference)
@@ -51,9 +52,9 @@ class Catalogue:
         return cls([reference for _, reference in usable], [name for name, _ in usable], digest, problems)
 
 
-def _prepare(path: Path) -> Reference | Problem:
+def _prepare(start: Path, path: Path) -> Reference | Problem:
     try:
-        image = shrink(decode_with_alpha(read_bytes(path), path), 4 * _FEATURE_PX)
+        image = shrink(decode_with_alpha(read_bytes(start / path), path), 4 * _FEATURE_PX)
     except FileError as error:
         return error.problem(str(path))
     pack = cut_out(image)

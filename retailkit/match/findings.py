@@ -7,7 +7,7 @@ from pathlib import Path
 
 from retailkit.data.files import file_hash, write_whole
 from retailkit.data.manifest import json_line
-from retailkit.data.parallel import Progress, map_batches
+from retailkit.data.parallel import Progress, Workers, map_batches
 from retailkit.errors import Problem
 from retailkit.match.catalogue import Catalogue
 from retailkit.match.search import Candidate, Finding, Searcher
@@ -18,7 +18,7 @@ _VERSION = 1
 
 
 def find_all(
-    catalogue: Catalogue, paths: Sequence[Path], folder: Path, workers: int | None, progress: Progress | None
+    catalogue: Catalogue, paths: Sequence[Path], folder: Path, workers: Workers, progress: Progress | None
 ) -> list[Finding | Problem]:
     """`folder` holds the cache, and the caller holds its lock."""
     cache = folder / _CACHE

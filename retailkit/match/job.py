@@ -11,7 +11,7 @@ from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset, open_images, open_packshots
 from retailkit.data.files import StrPath, file_hash, folder_name, relative_path
 from retailkit.data.manifest import Sample
-from retailkit.data.parallel import Progress
+from retailkit.data.parallel import Progress, choose_workers
 from retailkit.data.writer import DatasetWriter, beside, require_apart, stage_link
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.labels.boxes import LabelFormat
@@ -20,7 +20,7 @@ from retailkit.labels.reading import require_format
 from retailkit.match.catalogue import Catalogue
 from retailkit.match.findings import find_all
 from retailkit.match.spreading import spread_along
-from retailkit.match.verdicts import Seen, judge_all
+from retailkit.match.verdicts import Searched, judge_all
 from retailkit.measure.groups import track_of
 from retailkit.report.sheet import save_dataset_sheet
 
@@ -63,16 +63,19 @@ def match_images(
     to: LabelFormat = "voc",
     classes: Sequence[str] = (),
     workers: int | None = None,
+    scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> MatchResult:
     """Write the images that show a catalogue product to `out/<product>/`, and the rest to `<out>-unmatched/`.
 
     `catalogue` has a folder of packshots per product, or one file named for each. The images' own folder names play no
     part. `labels` is a folder that gets the boxes as labelImg files, in the format `to`. `classes` fixes the first ids.
+    `scheduler` is the address of a Dask cluster to work on.
     """
     if not 0 < min_confidence <= 1:
         raise RetailkitError(f"the least confidence is a number above 0, up to 1, not {min_confidence}")
     require_format(to)
+    pool = choose_workers(workers, scheduler, catalogue, images)
     root, rest = Path(out), beside(Path(out), "unmatched")
     for given in catalogue, images:
         require_apart(Path(given), root)
@@ -87,16 +90,16 @@ def match_images(
             known = merge_classes(classes, writer.classes, packshots.classes) if writer.root == root else ()
             writer.describe({"source": source, "catalogue": relative_path(packshots.root, writer.root)}, known)
 
-        prepared = Catalogue.read(packshots, workers, progress)
+        prepared = Catalogue.read(packshots, pool, progress)
         problems, samples, seen = list(prepared.problems), [], []
         paths = [dataset.path(sample).absolute() for sample in dataset]
-        for sample, path, found in zip(dataset, paths, find_all(prepared, paths, root, workers, progress), strict=True):
+        for sample, path, found in zip(dataset, paths, find_all(prepared, paths, root, pool, progress), strict=True):
             if isinstance(found, Problem):
                 problems.append(replace(found, file=sample.file))
             else:
                 samples.append(replace(sample, hash=found.hash))
-                seen.append(Seen(path, found, track_of(sample)))
-        verdicts = spread_along(judge_all(prepared, seen, workers, progress), [s.track for s in seen], min_confidence)
+                seen.append(Searched(path, found, track_of(sample)))
+        verdicts = spread_along(judge_all(prepared, seen, pool, progress), [s.track for s in seen], min_confidence)
         matched = [
             MatchedImage(sample.file, *verdict)
             if verdict.confidence >= min_confidence
@@ -117,14 +120,14 @@ def match_images(
 
 def _lines(samples: Sequence[Sample], matched: Sequence[MatchedImage]) -> list[Sample]:
     """Each image as the output lists it. Files keep their names; those that share one get a number."""
-    lines, taken = [], Counter[str]()
+    lines, taken, numbers = [], set(), Counter[str]()
     for sample, image in zip(samples, matched, strict=True):
         file = posixpath.join(folder_name(image.label) if image.label else "", posixpath.basename(sample.file))
         stem, suffix = posixpath.splitext(file)
-        while taken[file.casefold()]:
-            taken[stem] += 1
-            file = f"{stem}~{taken[stem] + 1}{suffix}"
-        taken[file.casefold()] = 1
+        while file.casefold() in taken:
+            numbers[stem] += 1
+            file = f"{stem}~{numbers[stem] + 1}{suffix}"
+        taken.add(file.casefold())
         renamed = {} if "labelled_by" in sample.fields else _RENAMED
         fields = {renamed.get(key, key): value for key, value in sample.fields.items()}
         # A synthetic image stays tied to the photo that it was made from.

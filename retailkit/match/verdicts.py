@@ -10,7 +10,7 @@ import numpy as np
 
 from retailkit.data.images import Pixels, read_image, shrink
 from retailkit.data.opencv import cv2
-from retailkit.data.parallel import Progress, parallel_map
+from retailkit.data.parallel import Progress, Workers, parallel_map
 from retailkit.labels.boxes import whole_pixels
 from retailkit.match.catalogue import Catalogue
 from retailkit.match.learning import LEAST_EXAMPLES, MOST_EXAMPLES, Learnt
@@ -34,7 +34,7 @@ class Verdict(NamedTuple):
     by: Literal["match", "track"] = "match"
 
 
-class Seen(NamedTuple):
+class Searched(NamedTuple):
     """An image and its finding. Images with one `track` count as one example."""
 
     path: Path
@@ -43,7 +43,7 @@ class Seen(NamedTuple):
 
 
 def judge_all(
-    catalogue: Catalogue, images: Sequence[Seen], workers: int | None, progress: Progress | None
+    catalogue: Catalogue, images: Sequence[Searched], workers: Workers, progress: Progress | None
 ) -> list[Verdict]:
     examples = _examples(images)
     tasks = [(catalogue.references[number].cut_out, chosen) for number, chosen in examples.items()]
@@ -51,24 +51,22 @@ def judge_all(
     outlines = [
         cv2.convexHull(cv2.findNonZero(r.cut_out[..., 3] // 128)).astype(np.float32) for r in catalogue.references
     ]
-    judge = partial(_judge, catalogue.products, outlines, learnt)
-    verdicts = list(parallel_map(judge, images, workers=workers, progress=progress))
-    if misled := _misled(catalogue.products, images, verdicts):
-        for number in [number for number in learnt if catalogue.products[number] in misled]:
-            del learnt[number]
-        again = [
-            n
-            for n, seen in enumerate(images)
-            if any(catalogue.products[c.reference] in misled for c in seen.finding.candidates)
-        ]
-        for number, verdict in zip(
-            again, parallel_map(judge, [images[n] for n in again], workers=workers), strict=True
-        ):
-            verdicts[number] = verdict
+
+    def judge(chosen: Sequence[Searched], trusted: dict[int, Learnt]) -> list[Verdict]:
+        one = partial(_judge, catalogue.products, outlines, trusted)
+        return list(parallel_map(one, chosen, workers=workers, progress=progress))
+
+    verdicts = judge(images, learnt)
+    misled = _misled(catalogue.products, images, verdicts)
+    doubted = {number for number, product in enumerate(catalogue.products) if product in misled}
+    again = [n for n, image in enumerate(images) if any(c.reference in doubted for c in image.finding.candidates)]
+    sound = {number: known for number, known in learnt.items() if number not in doubted}
+    for number, verdict in zip(again, judge([images[n] for n in again], sound), strict=True):
+        verdicts[number] = verdict
     return verdicts
 
 
-def _misled(products: Sequence[str], images: Sequence[Seen], verdicts: Sequence[Verdict]) -> set[str]:
+def _misled(products: Sequence[str], images: Sequence[Searched], verdicts: Sequence[Verdict]) -> set[str]:
     """Products that have learnt another flavour's look from a few wrong matches. They then claim many images in which
     the packshots alone favour another product."""
     agreed: dict[str, list[bool]] = {}
@@ -79,7 +77,7 @@ def _misled(products: Sequence[str], images: Sequence[Seen], verdicts: Sequence[
     return {product for product, votes in agreed.items() if np.mean(votes) < _LEAST_AGREEMENT}
 
 
-def _examples(images: Sequence[Seen]) -> dict[int, list[tuple[Path, Candidate]]]:
+def _examples(images: Sequence[Searched]) -> dict[int, list[tuple[Path, Candidate]]]:
     """For each reference with enough of them, its best matches. Names play no part in the choice."""
     matched = (image for image in images if image.finding.candidates)
     best: dict[int, dict[object, tuple[Path, Candidate]]] = {}
@@ -101,7 +99,7 @@ def _learn(task: tuple[Pixels, list[tuple[Path, Candidate]]]) -> Learnt:
     return Learnt.of(packshot, laid)
 
 
-def _judge(products: Sequence[str], outlines: Sequence[Pixels], learnt: dict[int, Learnt], seen: Seen) -> Verdict:
+def _judge(products: Sequence[str], outlines: Sequence[Pixels], learnt: dict[int, Learnt], seen: Searched) -> Verdict:
     candidates = [candidate for candidate in seen.finding.candidates if candidate.score > _LEAST_SCORE]
     if not candidates:
         return Verdict()

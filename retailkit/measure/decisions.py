@@ -2,10 +2,11 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from retailkit.data.manifest import json_line
+from retailkit.data.manifest import Sample, json_line
 from retailkit.data.settings import require_version
 from retailkit.data.writer import beside
 from retailkit.errors import FileError
@@ -13,13 +14,19 @@ from retailkit.errors import FileError
 Difficulty = Literal["easy", "medium", "hard"]
 DIFFICULTIES: tuple[Difficulty, ...] = get_args(Difficulty)
 FORMAT, VERSION = "retailkit-review", 1
+THRESHOLDS = (6.0, 22.0)
+"""Where medium and hard begin, at the reference size: in the gaps between up to 4 px, 8 to 18, and 26 or more."""
+
+
+def review_log(dataset: Path) -> Path:
+    return beside(dataset, "review.jsonl")
 
 
 class Decisions:
     """Crops are known by their content hash, so a decision outlives regrading, renaming, and withdrawing a take."""
 
     def __init__(self, dataset: Path) -> None:
-        self.path = beside(dataset, "review.jsonl")
+        self.path = review_log(dataset)
         self._standing: list[dict[str, Any]] = []
         self._by_hash: dict[str, list[dict[str, Any]]] = {}
         *lines, last = self.path.read_bytes().split(b"\n") if self.path.exists() else [b""]
@@ -38,8 +45,14 @@ class Decisions:
         entries = self._by_hash.get(digest or "", ())
         return {key: value for entry in entries for key, value in entry.items() if key not in ("hash", "file")}
 
-    def thresholds(self) -> tuple[float, float] | None:
-        return next((tuple(entry["thresholds"]) for entry in reversed(self._standing) if "thresholds" in entry), None)
+    def corrected(self, sample: Sample) -> Sample | None:
+        """With the label that it was given, or None where it was rejected. The sample must have its hash."""
+        said = self.of(sample.hash)
+        return None if said.get("rejected") else replace(sample, label=said.get("label", sample.label))
+
+    def thresholds(self) -> tuple[float, float]:
+        set_here = (tuple(entry["thresholds"]) for entry in reversed(self._standing) if "thresholds" in entry)
+        return next(set_here, THRESHOLDS)
 
     def add(self, entry: dict[str, Any]) -> None:
         """Raises ValueError for what is no decision. It is on the disk when this returns."""

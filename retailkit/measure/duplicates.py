@@ -22,6 +22,7 @@ _NEAR = 0.35
 _ALIKE = 0.93
 _UNEXPLAINED = 0.022
 _KD_TREE = 1
+_TREE_IMAGES, _CHUNK, _REMEMBERED = 150_000, 1024, 600_000  # these bound the memory
 
 
 def thumbnail(image: Pixels) -> Pixels:
@@ -71,44 +72,49 @@ def unexplained(original: Pixels, copy: Pixels) -> float:
 
 
 class DuplicateSearch:
-    """Searches among thumbnails, which are known by their place in the array. It remembers the pairs that it has
-    tried."""
+    """Searches among thumbnails, which `thumbnail_of` gives by number. It remembers the pairs that it has tried."""
 
-    def __init__(self, thumbnails: Pixels) -> None:
-        self._thumbnails = thumbnails
-        self._tried: dict[tuple[int, int], bool] = {}
+    def __init__(self, thumbnail_of: Callable[[int], Pixels]) -> None:
+        self._thumbnail = thumbnail_of
+        self._tried: dict[int, bool] = {}
 
     def pairs(
         self, queries: Sequence[int], among: Sequence[int], skip: Callable[[int, int], bool]
     ) -> Iterator[tuple[int, int]]:
-        """(query, other) for near-duplicates, in n log n time. Only a query's nearest few are tried, less those to
+        """(query, other) for near-duplicates. Only a query's nearest few in each tree are tried, less those to
         `skip`."""
-        if not queries or not among:
-            return
         with single_threaded():
-            cv2.setRNGSeed(0)
-            shapes = self._shapes(among, _SHIFTS)  # the index does not keep its own copy
-            index = cv2.flann.Index(shapes, {"algorithm": _KD_TREE, "trees": _TREES})
-            found, distances = index.knnSearch(
-                self._shapes(queries, (0,)), min(_NEIGHBOURS, len(shapes)), params={"checks": _CHECKS}
-            )
-            for query, rows, near in zip(queries, found // len(_SHIFTS) ** 2, distances < _NEAR**2, strict=True):
-                for other in [among[row] for row in dict.fromkeys(rows[near].tolist()) if among[row] != query][:_TRIED]:
-                    if not skip(query, other) and self._same_view(min(query, other), max(query, other)):
-                        yield query, other
+            for start in range(0, len(among) if queries else 0, _TREE_IMAGES):
+                for query, others in self._nearest(queries, among[start : start + _TREE_IMAGES]):
+                    yield from ((query, o) for o in others if not skip(query, o) and self._same_view(query, o))
 
-    def _same_view(self, first: int, second: int) -> bool:
-        if (first, second) not in self._tried:
-            self._tried[first, second] = same_view(self._thumbnails[first], self._thumbnails[second])
-        return self._tried[first, second]
+    def _nearest(self, queries: Sequence[int], among: Sequence[int]) -> Iterator[tuple[int, list[int]]]:
+        cv2.setRNGSeed(0)
+        shapes = self._shapes(among, _SHIFTS)  # the index does not keep its own copy
+        index = cv2.flann.Index(shapes, {"algorithm": _KD_TREE, "trees": _TREES})
+        for start in range(0, len(queries), _CHUNK):
+            chunk = queries[start : start + _CHUNK]
+            found, distances = index.knnSearch(
+                self._shapes(chunk, (0,)), min(_NEIGHBOURS, len(shapes)), params={"checks": _CHECKS}
+            )
+            for query, rows, near in zip(chunk, found // len(_SHIFTS) ** 2, distances < _NEAR**2, strict=True):
+                yield query, [among[row] for row in dict.fromkeys(rows[near].tolist()) if among[row] != query][:_TRIED]
+
+    def _same_view(self, one: int, other: int) -> bool:
+        first, second = sorted((one, other))
+        if (key := first << 32 | second) not in self._tried:
+            if len(self._tried) == _REMEMBERED:
+                self._tried.clear()
+            self._tried[key] = same_view(self._thumbnail(first), self._thumbnail(second))
+        return self._tried[key]
 
     def _shapes(self, places: Sequence[int], shifts: tuple[float, ...]) -> Pixels:
         """For each thumbnail at each shift, a unit vector of its lowest frequencies of brightness and colour."""
         basis = _basis(shifts)
         shapes = np.empty((len(places), basis.shape[1]), np.float32)
-        for start in range(0, len(places), 1024):
-            chunk = self._thumbnails[places[start : start + 1024]]
-            np.matmul(chunk.reshape(len(chunk), -1).astype(np.float32), basis, out=shapes[start : start + 1024])
+        for start in range(0, len(places), _CHUNK):
+            chunk = np.array([self._thumbnail(place) for place in places[start : start + _CHUNK]])
+            np.matmul(chunk.reshape(len(chunk), -1).astype(np.float32), basis, out=shapes[start : start + _CHUNK])
         shapes = shapes.reshape(len(places) * len(shifts) ** 2, -1)
         shapes /= np.sqrt(np.einsum("ij,ij->i", shapes, shapes))[:, None] + 1
         return shapes

@@ -3,20 +3,21 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from retailkit.data.dataset import open_images
 from retailkit.data.files import StrPath
 from retailkit.data.images import Pixels
-from retailkit.data.parallel import Progress
+from retailkit.data.parallel import Progress, Workers, choose_workers
+from retailkit.data.receipts import unless_done
 from retailkit.errors import Problem, RetailkitError
 from retailkit.measure.blur import REFERENCE_PX
-from retailkit.measure.decisions import DIFFICULTIES, Decisions, Difficulty
+from retailkit.measure.decisions import DIFFICULTIES, THRESHOLDS, Decisions, Difficulty, review_log
 from retailkit.measure.survey import Survey, survey
-
-THRESHOLDS = (6.0, 22.0)
-"""Where medium and hard begin, at `REFERENCE_PX`: in the gaps between up to 4 px, 8 to 18, and 26 or more."""
 
 _LEAST_IN_GROUP = 12
 _SPEED_WEIGHT = 0.35
@@ -49,24 +50,33 @@ class GradeResult:
 
 
 def grade_dataset(
-    folder: StrPath, *, thirds: bool = False, workers: int | None = None, progress: Progress | None = None
+    folder: StrPath,
+    *,
+    thirds: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
 ) -> GradeResult:
     """Grade every image. `thirds` makes a third of each product's images easy, medium and hard, however sharp they
-    are."""
-    dataset = open_images(folder)
+    are. `scheduler` is the address of a Dask cluster to work on."""
+    job = partial(_grade_dataset, folder, thirds, choose_workers(workers, scheduler, folder), progress)
+    return unless_done(job, GradeResult, thirds, [folder, review_log(Path(folder))])
+
+
+def _grade_dataset(folder: StrPath, thirds: bool, workers: Workers, progress: Progress | None) -> GradeResult:
+    dataset = open_images(folder, packed=True)
     measured, decisions = survey(dataset, workers=workers, progress=progress), Decisions(dataset.root)
     grades = grade(measured, decisions, thirds)
     counted = Counter(item.difficulty for item in grades if not item.rejected)
     counts: dict[str, int] = {name: counted[name] for name in DIFFICULTIES}
-    return GradeResult(
-        tuple(grades), counts, decisions.thresholds() or THRESHOLDS, notes(grades), tuple(measured.problems)
-    )
+    return GradeResult(tuple(grades), counts, decisions.thresholds(), notes(grades), tuple(measured.problems))
 
 
 def grade(measured: Survey, decisions: Decisions, thirds: bool = False) -> list[Grade]:
-    blurs, decided = _with_context(measured), [decisions.of(sample.hash) for sample in measured.samples]
+    blurs, nothing = _with_context(measured), dict[str, Any]()
+    decided = [decisions.of(sample.hash) or nothing for sample in measured.samples]
     labels = [said.get("label", sample.label) for sample, said in zip(measured.samples, decided, strict=True)]
-    levels = np.searchsorted(decisions.thresholds() or THRESHOLDS, blurs, side="right")
+    levels = np.searchsorted(decisions.thresholds(), blurs, side="right")
     for members in _groups(labels) if thirds else ():
         levels[members[np.argsort(blurs[members], kind="stable")]] = np.arange(len(members)) * 3 // len(members)
     rows = zip(

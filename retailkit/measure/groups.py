@@ -1,6 +1,7 @@
 """Which images must stay on one side of a split."""
 
 import re
+import sys
 from collections.abc import Iterator
 
 from retailkit.data.manifest import Sample
@@ -10,8 +11,8 @@ _CAPTURED = re.compile(r"(?:^|/)(\d{8}-\d{6}-[0-9a-f]{4}|f[0-9a-f]{11})_[\w-]+_\
 
 def take_of(sample: Sample) -> str | None:
     """From its manifest line or, for a crop that was copied without one, from the name that capture gave it."""
-    if sample.fields.get("take") is not None:
-        return str(sample.fields["take"])
+    if (take := sample.fields.get("take")) is not None:
+        return str(take)
     return match[1] if (match := _CAPTURED.search(sample.file)) else None
 
 
@@ -27,7 +28,7 @@ def ties(sample: Sample) -> Iterator[str]:
     take."""
     yield from (digest for digest in (sample.hash, sample.fields.get("origin_hash")) if isinstance(digest, str))
     if (take := take_of(sample)) is not None:
-        yield f"take {take}"
+        yield sys.intern(f"take {take}")
 
 
 class Groups:

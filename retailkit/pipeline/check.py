@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from retailkit.data.classes import CLASSES, clean_name, name_key, read_classes
@@ -12,10 +13,13 @@ from retailkit.data.folders import Folder, scan
 from retailkit.data.manifest import MANIFEST, Sample, read_lines
 from retailkit.data.parallel import Progress
 from retailkit.data.project import PROJECT_FILE, Project
+from retailkit.data.receipts import forget_receipts, unless_done
 from retailkit.errors import FileError, Problem
 from retailkit.measure.survey import Survey, survey
 from retailkit.report.sheet import save_sheet
 from retailkit.split.audit import Leak, find_leaks, is_split, leaks_sheet, open_split
+
+_PARTS = ("source", "target", "synth", "splits")
 
 
 @dataclass(frozen=True)
@@ -42,12 +46,22 @@ def check_dataset(
 
     A folder with two of train, val and test is audited for leaks, which are drawn in `sheet_folder`.
     """
-    root = Path(folder)
+    job = partial(_check, Path(folder), sheet_folder, workers, progress)
+    # A project's other folders, such as its recordings, are not checked.
+    is_project = (Path(folder) / PROJECT_FILE).is_file()
+    reads = [Path(folder) / name for name in (*_PARTS, PROJECT_FILE, "products.csv")] if is_project else [folder]
+    result = unless_done(job, CheckResult, None, reads, by_content=True)
+    if result.problems:  # the damage may not show in a file's size or time
+        forget_receipts()
+    return result
+
+
+def _check(root: Path, sheet_folder: StrPath | None, workers: int | None, progress: Progress | None) -> CheckResult:
     audited, leaks = False, list[Leak]()
     parts = [root]
     if (root / PROJECT_FILE).is_file():
         Project.open(root).products()
-        parts = [root / name for name in ("source", "target", "synth", "splits") if (root / name).is_dir()]
+        parts = [root / name for name in _PARTS if (root / name).is_dir()]
     images, problems = 0, []
     classes: set[str] = set()
     for part in parts:
@@ -89,11 +103,11 @@ def _check_images(dataset: Dataset, measured: Survey) -> Iterator[Problem]:
 
 def _check_folders(top: Folder, root: Path) -> Iterator[Problem]:
     for folder in top.walk():
-        prefix = "".join(f"{part}/" for part in folder.path.relative_to(root).parts)
+        prefix = folder.prefix(root)
         listed = set()
         if MANIFEST in folder.others:
             listed = {sample.file for sample, _ in read_lines(folder.path / MANIFEST)}
-            there = {(f.path / n).relative_to(folder.path).as_posix() for f in folder.walk() for n in f.images}
+            there = set(folder.files())
             for file in sorted(listed - there):
                 yield Problem(prefix + file, "is in the manifest but missing; run the command that made it again")
             for file in sorted(there - listed):

@@ -11,6 +11,7 @@ from retailkit.data.files import free_name, write_whole
 from retailkit.data.folders import SHEET_MARK, is_sheet
 from retailkit.data.images import Pixels, encode_image, read_image, shrink
 from retailkit.data.opencv import cv2
+from retailkit.data.writer import beside
 from retailkit.errors import FileError
 
 T = TypeVar("T")
@@ -64,8 +65,8 @@ def save_sheet(sheet: Pixels, folder: Path, name: str) -> Path:
 
 def save_sheet_beside(sheet: Pixels, dataset: Path) -> Path:
     """Never inside the dataset, where another tool would take it for a sample."""
-    named = dataset if dataset.name not in ("", "..") else dataset.resolve()
-    return save_sheet(sheet, named.parent, named.name)
+    place = beside(dataset, "sheet")
+    return save_sheet(sheet, place.parent, place.name.removesuffix("-sheet"))
 
 
 def save_dataset_sheet(root: Path, files: Sequence[str]) -> Path | None:

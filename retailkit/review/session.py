@@ -10,7 +10,7 @@ from retailkit.data.dataset import Dataset
 from retailkit.data.files import folder_name
 from retailkit.data.images import encode_image, shrink
 from retailkit.measure.decisions import DIFFICULTIES, Decisions
-from retailkit.measure.grade import THRESHOLDS, Grade, grade, recalibrated
+from retailkit.measure.grade import Grade, grade, recalibrated
 from retailkit.measure.survey import Survey
 
 _PAGE = 60
@@ -100,7 +100,7 @@ class Session:
         return confidence if stands and isinstance(confidence, int | float) else None
 
     def _thresholds(self) -> tuple[float, float]:
-        return self._decisions.thresholds() or THRESHOLDS
+        return self._decisions.thresholds()
 
     def _changed(self, digest: str | None) -> dict[str, Any]:
         """Bring one crop's grade, and that of any identical file, up to date without grading all again."""

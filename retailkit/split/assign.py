@@ -31,7 +31,7 @@ class Assignment:
 
 def assign(state: State, measured: Survey, grades: Sequence[Grade], asked: Asked, seed: int) -> Assignment:
     """Bring `state` up to date. Nothing in it changes side."""
-    result = Assignment(_catch_up(state, measured, grades), DuplicateSearch(measured.thumbnails))
+    result = Assignment(_catch_up(state, measured, grades), DuplicateSearch(measured.thumbnail))
     careful = state.protocol != "paper"
     by_class: dict[str, list[list[Entry]]] = defaultdict(list)
     for group in _groups(state, result, measured) if careful else ([entry] for entry in state.entries):

@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
-from retailkit.data.dataset import Dataset
+from retailkit.data.dataset import Dataset, open_packed
 from retailkit.data.files import StrPath
 from retailkit.data.images import Pixels, read_image, shrink
 from retailkit.data.lists import LIST_SUFFIXES
@@ -19,7 +20,7 @@ from retailkit.measure.duplicates import DuplicateSearch
 from retailkit.measure.survey import Survey, survey
 from retailkit.report.sheet import TILE_PX, Tile, contact_sheet, spread
 from retailkit.split.leaks import leaks_across
-from retailkit.split.state import Side
+from retailkit.split.state import SIDES, Side
 
 _SIDE_NAMES: dict[Side, re.Pattern[str]] = {
     "train": re.compile(r"retail71$|train(ing)?(?![a-z])"),
@@ -51,11 +52,14 @@ def audit_split(folder: StrPath, *, workers: int | None = None, progress: Progre
 
 def open_split(root: Path) -> tuple[Dataset, dict[str, list[Side]]]:
     """The dataset, and the sides of those of its files that have any. A list can put a file on several."""
-    dataset = Dataset.open(root)
+    dataset = open_packed(root)
     sides: dict[str, list[Side]] = {}
+    # Among other products' folders, "Train set" and "Test strips" are products too.
+    products = set(dataset.classes) if not all(map(_side, dataset.classes)) else set()
     for sample in dataset:
         # The first such folder counts: Retail-71 has test/1 easy/validation, and both its halves are trained on.
-        if side := next(filter(None, map(_side, sample.file.split("/")[:-1][:2])), None):
+        folders = (name for name in sample.file.split("/")[:-1][:2] if name not in products or name.lower() in SIDES)
+        if side := next(filter(None, map(_side, folders)), None):
             sides[sample.file] = [side]
     lists = [path for path in sorted(root.glob("*")) if path.suffix.lower() in LIST_SUFFIXES and _side(path.stem)]
     if is_split(sides) or len(lists) < 2:
@@ -81,7 +85,7 @@ def find_leaks(measured: Survey, sides: dict[str, list[Side]]) -> list[Leak]:
         for side in sides.get(sample.file, ()):
             members[side].append(index)
     cut = {index for index, sample in enumerate(measured.samples) if sample.fields.get("cut")}
-    leaks = leaks_across(measured.samples, DuplicateSearch(measured.thumbnails), members, cut)
+    leaks = leaks_across(measured.samples, DuplicateSearch(measured.thumbnail), members, cut)
     return [
         Leak(measured.samples[index].file, measured.samples[other].file, cause)
         for index, (other, cause) in sorted(leaks.items())
@@ -96,5 +100,6 @@ def leaks_sheet(root: Path, leaks: Sequence[Leak]) -> Pixels:
     return contact_sheet(tiles, 6, 220)
 
 
+@lru_cache(4096)
 def _side(name: str) -> Side | None:
     return next((side for side, pattern in _SIDE_NAMES.items() if pattern.match(name.lower())), None)

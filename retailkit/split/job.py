@@ -2,19 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset, open_images
 from retailkit.data.files import StrPath
-from retailkit.data.manifest import Sample
 from retailkit.data.output import open_output
 from retailkit.data.parallel import Progress
+from retailkit.data.receipts import unless_done
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.measure.decisions import Decisions
-from retailkit.measure.grade import THRESHOLDS, Grade, grade, notes
+from retailkit.measure.decisions import Decisions, review_log
+from retailkit.measure.grade import Grade, grade, notes
 from retailkit.measure.survey import Survey, survey
 from retailkit.split import retail71
 from retailkit.split.assign import Assignment, assign
@@ -61,22 +62,46 @@ def split_dataset(
     as they were in `out`. The Retail-71 layout also needs the clean photos, `source`, and the folder of levels,
     `synth`.
     """
-    asked, root, dataset = Asked(train, val, test), Path(out), open_images(folder)
+    asked, root = Asked(train, val, test), Path(out)
     if min(count or 0 for count in asked) < 0:
         raise RetailkitError("the counts must be 0 or more")
     if protocol not in (None, "takes", "paper") or layout not in (None, "plain", "retail71"):
         raise RetailkitError("the protocol is takes or paper, and the layout plain or retail71")
+    photos = tuple(None if path is None else Path(path) for path in (source, synth))
+    options = _Options(asked, thirds, protocol, layout, tuple(mixes), photos[0], photos[1], seed)
+    reads = [folder, review_log(Path(folder))]
+    if layout == "retail71" or (root / "retail71").is_dir():
+        reads += filter(None, photos)
+    job = partial(_split, folder, root, options, workers, progress)
+    return unless_done(job, SplitResult, options, reads, [root], again=partial(replace, removed=()))
+
+
+class _Options(NamedTuple):
+    asked: Asked
+    thirds: bool
+    protocol: str | None
+    layout: str | None
+    mixes: tuple[str, ...]
+    source: Path | None
+    synth: Path | None
+    seed: int
+
+
+def _split(
+    folder: StrPath, root: Path, options: _Options, workers: int | None, progress: Progress | None
+) -> SplitResult:
+    dataset, asked = open_images(folder, packed=True), options.asked
     with open_output(root, "split", dataset.root, keep_outdated=True) as output:
-        state = _open_state(root, protocol, layout, mixes)
-        levels = retail71.open_levels(state.mixes, *(None if path is None else Path(path) for path in (source, synth)))
+        state = _open_state(root, options.protocol, options.layout, options.mixes)
+        levels = retail71.open_levels(state.mixes, options.source, options.synth)
         measured, decisions = survey(dataset, workers=workers, progress=progress), Decisions(dataset.root)
-        grades = grade(measured, decisions, thirds)
+        grades = grade(measured, decisions, options.thirds)
         if not any(item.label for item in grades):
             raise FileError(
                 folder, "has no labelled image that can be read; put each product's images in a folder of its own"
             )
         before = [entry for entry in state.entries if entry.placed]
-        result = assign(state, measured, grades, asked, seed)
+        result = assign(state, measured, grades, asked, options.seed)
         named = (*dataset.classes, *state.quotas, *(name for level in levels.values() for name in level.classes))
         state.classes = classes = list(merge_classes(state.classes, map(class_folder, named)))
         write_state(root, state)  # first, so that an interrupted run is finished to the same plan
@@ -88,18 +113,16 @@ def split_dataset(
             problems += write_part(root / part, parts[part], folders, keep, root)
         if state.layout == "retail71":
             held = [index for index, entry in result.present.items() if entry.placed and entry.side != "train"]
-            sources, barred = retail71.clear_sources(
-                levels, [measured.samples[i] for i in held], measured.thumbnails[held], workers
-            )
+            sources, barred = retail71.clear_sources(levels, measured, held, workers)
             problems += [*barred, *retail71.write_layout(output, parts, sources, state.mixes, classes, keep)]
 
         counted = Counter((entry.label, entry.part) for entry in state.entries if entry.placed)
         table = {name: {part: counted[name, part] for part in PARTS} for name in classes if name in result.quotas}
-        warnings = [*_warnings(state, result, grades, asked, problems)]
+        missed, short = _shortfalls(result, grades, asked)
+        problems += missed
+        warnings = [*_warnings(state, result, grades, asked), *short, *result.warnings]
         shown = [*warnings, *map(str, problems)]
-        output.write(
-            REPORT, draw_report(dataset.root, table, parts, grades, decisions.thresholds() or THRESHOLDS, state, shown)
-        )
+        output.write(REPORT, draw_report(dataset.root, table, parts, grades, decisions.thresholds(), state, shown))
     removed = tuple(Problem(entry.file, entry.removed) for entry in before if entry.removed)
     counts = {part: len(parts[part]) for part in PARTS}
     return SplitResult(root, counts, table, removed, tuple(warnings), root / REPORT, tuple(problems))
@@ -131,18 +154,12 @@ def _parts(dataset: Dataset, measured: Survey, grades: Sequence[Grade], result: 
     parts: dict[str, list[Placed]] = {part: [] for part in PARTS}
     for index, entry in result.present.items():
         if entry.placed:
-            sample = measured.samples[index]
-            fields = {**sample.fields, "blur_px": grades[index].blur_px, "difficulty": entry.difficulty}
-            fields |= {"cut": True} if entry.cut else {}
-            placed = Sample(sample.file.rpartition("/")[2], entry.label, sample.hash, fields)
-            parts[entry.part].append(Placed(placed, dataset.path(sample)))
+            graded = grades[index].blur_px, entry.difficulty, entry.cut
+            parts[entry.part].append(Placed(dataset.root, measured.samples[index], entry.label, "", *graded))
     return parts
 
 
-def _warnings(
-    state: State, result: Assignment, grades: Sequence[Grade], asked: Asked, problems: list[Problem]
-) -> Iterator[str]:
-    """Shortfalls against a count that was asked for go to `problems` instead."""
+def _warnings(state: State, result: Assignment, grades: Sequence[Grade], asked: Asked) -> Iterator[str]:
     if state.protocol == "paper":
         yield "drawn at random, as in the paper: frames of one take are on both sides, so test figures will flatter"
     if unlabelled := sum(item.label is None and not item.rejected for item in grades):
@@ -158,16 +175,21 @@ def _warnings(
             f"{DEFAULT.train}:{DEFAULT.val}:3×{DEFAULT.test}. Test sets then stay that size until you give --test"
         )
     yield from notes(grades)
+
+
+def _shortfalls(result: Assignment, grades: Sequence[Grade], asked: Asked) -> tuple[list[Problem], list[str]]:
+    """Each class's problems, where a count was asked for and not met; and its warnings."""
+    problems, warnings = [], []
     present = {item.difficulty for item in grades}
     members: dict[str, list[Entry]] = {label: [] for label in result.quotas}
     for entry in result.present.values():
         members.get(entry.label, []).append(entry)
     for label, entries in members.items():
         if any(entry.cut for entry in entries) and not any(text.startswith(f"{label}: ") for text in result.warnings):
-            yield f"{label}: one of its takes is cut by time, and lies on several sides"
+            warnings.append(f"{label}: one of its takes is cut by time, and lies on several sides")
         for part, text, given in shortfalls(entries, result.quotas[label], asked):
             if given:
                 problems.append(Problem(label, text))
             elif "/" not in part or part.partition("/")[2] in present:
-                yield f"{label}: {text}"
-    yield from result.warnings
+                warnings.append(f"{label}: {text}")
+    return problems, warnings

@@ -3,8 +3,8 @@
 import itertools
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from retailkit.data.files import file_hash, folder_name, stays_inside
 from retailkit.data.manifest import MANIFEST, Sample
@@ -14,11 +14,27 @@ from retailkit.errors import Problem
 _STAGE = "split"
 
 
-class Placed(NamedTuple):
-    """An image to link. `sample.file` is the name to give it, and `original` where it is now."""
+@dataclass(frozen=True, slots=True)
+class Placed:
+    """An image to link: the `sample` of the dataset at `root`, as one of the class `label`. Its name gets the `prefix`,
+    and its manifest line any grade."""
 
+    root: Path
     sample: Sample
-    original: Path
+    label: str
+    prefix: str = ""
+    blur_px: float | None = None
+    difficulty: str | None = None
+    cut: bool = False
+
+    @property
+    def original(self) -> Path:
+        return self.root / self.sample.file
+
+    def listed_as(self, file: str) -> Sample:
+        graded = {"blur_px": self.blur_px, "difficulty": self.difficulty} if self.difficulty else {}
+        fields = {**self.sample.fields, **graded, **({"cut": True} if self.cut else {})}
+        return Sample(file, self.label, self.sample.hash, fields)
 
 
 def class_folder(label: str) -> str:
@@ -37,9 +53,8 @@ def write_part(
     with DatasetWriter(folder, _STAGE) as writer:
         plain = all(name == own for name, own in class_folders.items())
         writer.describe({}, class_folders.values() if plain else ())
-        leaving = [
-            old for old in writer.samples() if old.file not in wanted or wanted[old.file].sample.hash != old.hash
-        ]
+        listed = (old for file in writer.files() for old in writer.samples([file]))
+        leaving = [old for old in listed if old.file not in wanted or wanted[old.file].sample.hash != old.hash]
         last_copies = [old for old in leaving if old.hash not in keep and file_hash(folder / old.file) == old.hash]
         if last_copies:
             with DatasetWriter(beside(root, "removed"), _STAGE) as aside:
@@ -51,10 +66,11 @@ def write_part(
             edited_through_link = old.file in wanted and file_hash(folder / old.file) == wanted[old.file].sample.hash
             if not edited_through_link and not writer.remove(old.file):
                 yield Problem(str(folder / old.file), "must leave the split, but was edited, so it stays; remove it")
+        lines = ((image.listed_as(file), image.original) for file, image in wanted.items())
         new = (
-            image
-            for file, image in wanted.items()
-            if writer.line(file) != image.sample.to_line() or not (folder / file).exists()
+            (s, original)
+            for s, original in lines
+            if writer.line(s.file) != s.to_line() or not (folder / s.file).exists()
         )
         while batch := list(itertools.islice(new, 500)):
             yield from writer.commit([stage_link(folder, *image) for image in batch])
@@ -63,10 +79,9 @@ def write_part(
 def _named(images: Sequence[Placed], class_folders: Mapping[str, str]) -> Iterator[tuple[str, Placed]]:
     """Files keep their names. Where two in a class share one, the later goes into a folder named by its hash."""
     taken = set()
-    for sample, original in images:
-        folder = class_folders[str(sample.label)]
-        file = f"{folder}/{sample.file}"
+    for image in images:
+        file = f"{class_folders[image.label]}/{image.prefix}{posixpath.basename(image.sample.file)}"
         while file.lower() in taken:
-            file = f"{posixpath.dirname(file)}/{str(sample.hash)[:8]}/{posixpath.basename(file)}"
+            file = f"{posixpath.dirname(file)}/{str(image.sample.hash)[:8]}/{posixpath.basename(file)}"
         taken.add(file.lower())
-        yield file, Placed(Sample(file, sample.label, sample.hash, sample.fields), original)
+        yield file, image

@@ -31,7 +31,7 @@ def draw_report(
         bins = [min(int(blur[e.file] / _BIN_PX), _BINS - 1) for e in state.entries if e.placed and e.side == side]
         histograms[side] = np.bincount(np.array(bins, int), minlength=_BINS).tolist()
     samples = {
-        name: [(embedded_image(original), sample) for sample, original in spread(parts[f"test/{name}"], _SAMPLES)]
+        name: [(embedded_image(crop.original), crop) for crop in spread(parts[f"test/{name}"], _SAMPLES)]
         for name in DIFFICULTIES
     }
     removed = [entry for entry in state.entries if entry.used and entry.removed]

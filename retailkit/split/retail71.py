@@ -1,16 +1,12 @@
 """The layout in which Retail-71 was published."""
 
-import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from retailkit.data.classes import class_list, name_key
 from retailkit.data.dataset import Dataset, open_images
 from retailkit.data.files import file_hash
-from retailkit.data.images import Pixels
 from retailkit.data.lists import CATEGORIES
 from retailkit.data.manifest import Sample
 from retailkit.data.output import Output
@@ -18,7 +14,7 @@ from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.measure.decisions import DIFFICULTIES
 from retailkit.measure.duplicates import DuplicateSearch
 from retailkit.measure.groups import ties
-from retailkit.measure.survey import survey
+from retailkit.measure.survey import Survey, survey
 from retailkit.split.layouts import Placed, class_folder, write_part
 
 _LEVELS = ("O", "E", "M", "MP", "H")
@@ -50,18 +46,17 @@ def open_levels(mixes: Sequence[str], source: Path | None, synth: Path | None) -
 
 
 def clear_sources(
-    levels: Mapping[str, Dataset], held_out: Sequence[Sample], thumbnails: Pixels, workers: int | None
+    levels: Mapping[str, Dataset], crops: Survey, held_out: Sequence[int], workers: int | None
 ) -> tuple[dict[str, list[Placed]], list[Problem]]:
-    """Each level's labelled images, less those that are, or were made from, a held-out view."""
-    barred, problems, placed = {tie for sample in held_out for tie in ties(sample)}, [], {}
+    """Each level's labelled images, less those that are, or were made from, a held-out view. `held_out` are places
+    in `crops`."""
+    barred, problems, placed = {tie for index in held_out for tie in ties(crops.samples[index])}, [], {}
     for digit, dataset in levels.items():
         samples = list(dataset.samples)
         if digit == "0":
             measured = survey(dataset, workers=workers, blur=False)
             samples, problems = measured.samples, list(measured.problems)
-            search, count = DuplicateSearch(np.concatenate([measured.thumbnails, thumbnails])), len(samples)
-            pairs = search.pairs(list(range(count)), list(range(count, count + len(thumbnails))), lambda *_: False)
-            barred |= {str(samples[index].hash) for index, _ in pairs}
+            barred |= _showing(measured, crops, held_out)
         placed[digit] = list[Placed]()
         for sample in samples:
             sample = Sample(sample.file, sample.label, sample.hash or file_hash(dataset.path(sample)), sample.fields)
@@ -70,11 +65,17 @@ def clear_sources(
                     Problem(str(dataset.path(sample)), "shows a held-out view, so it is left out of train/")
                 )
             elif sample.label is not None:
-                name = ("" if digit == "0" else f"{_LEVELS[int(digit)]}_") + posixpath.basename(sample.file)
-                placed[digit].append(
-                    Placed(Sample(name, class_folder(sample.label), sample.hash, sample.fields), dataset.path(sample))
-                )
+                prefix = "" if digit == "0" else f"{_LEVELS[int(digit)]}_"
+                placed[digit].append(Placed(dataset.root, sample, class_folder(sample.label), prefix))
     return placed, problems
+
+
+def _showing(photos: Survey, crops: Survey, held_out: Sequence[int]) -> set[str]:
+    """The hashes of the photos that repeat a held-out view."""
+    count = len(photos.samples)
+    search = DuplicateSearch(lambda n: photos.thumbnail(n) if n < count else crops.thumbnail(n - count))
+    pairs = search.pairs(range(count), [count + index for index in held_out], lambda *_: False)
+    return {str(photos.samples[index].hash) for index, _ in pairs}
 
 
 def write_layout(
@@ -87,7 +88,7 @@ def write_layout(
 ) -> Iterator[Problem]:
     """Our training crops become each mix's `validation/`, and the source its `train/`."""
     by_key = {name_key(name): index for index, name in enumerate(classes)}
-    used = {str(image.sample.label) for images in (*parts.values(), *sources.values()) for image in images}
+    used = {image.label for images in (*parts.values(), *sources.values()) for image in images}
     numbers = {name: f"{by_key[name_key(name)] + 1:03}" for name in (*classes, *used)}
     keep = keep | {str(image.sample.hash) for images in sources.values() for image in images}
     layout = {

@@ -1,6 +1,8 @@
 """`split.jsonl`: the side of every image that a split has ever seen. It is what keeps test sets frozen."""
 
+import itertools
 import json
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -74,7 +76,7 @@ def read_state(folder: Path) -> State | None:
                     require_version(path, fields.pop("version", None), VERSION)
                     state = State(**fields)
                 else:
-                    state.entries.append(entry := Entry(**fields))
+                    state.entries.append(entry := Entry(**{key: _shared(key, value) for key, value in fields.items()}))
                     if entry.side not in (None, *SIDES) or entry.difficulty not in DIFFICULTIES:
                         raise ValueError("no such side or difficulty")
             except (ValueError, TypeError) as error:
@@ -86,6 +88,13 @@ def read_state(folder: Path) -> State | None:
     return state
 
 
+def _shared(key: str, value: Any) -> Any:
+    """One copy of a text that many entries have."""
+    if key == "ties":
+        return list(map(sys.intern, value))
+    return sys.intern(value) if isinstance(value, str) and key not in ("file", "hash") else value
+
+
 def write_state(folder: Path, state: State) -> None:
     about = {key: getattr(state, key) for key in ("protocol", "layout", "classes", "quotas", "mixes")}
     ordered = sorted(state.entries, key=lambda entry: (entry.file, entry.hash))
@@ -94,7 +103,7 @@ def write_state(folder: Path, state: State) -> None:
         for e in ordered
     )
     write_whole(
-        folder / FILE, json_line({"format": FORMAT, "version": VERSION, **about}) + b"".join(map(json_line, lines))
+        folder / FILE, map(json_line, itertools.chain([{"format": FORMAT, "version": VERSION, **about}], lines))
     )
 
 

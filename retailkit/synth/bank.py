@@ -73,6 +73,11 @@ class HandBank:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_sprites": OrderedDict(), "_bytes": 0}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if self.folder is None:  # another machine has its own copy of the built-in hands
+            self._root = (shipped("assets") / "hands").absolute()
+
     def sprite(self, digest: str, halvings: int = 0) -> Sprite:
         key = (digest, halvings)
         if (sprite := self._sprites.get(key)) is not None:

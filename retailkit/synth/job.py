@@ -3,16 +3,20 @@
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from retailkit.data.classes import CLASSES, merge_classes
 from retailkit.data.dataset import Dataset, open_images, open_packshots
 from retailkit.data.files import StrPath, relative_path
 from retailkit.data.images import ImageFormat
+from retailkit.data.limits import require_few_enough
 from retailkit.data.manifest import Sample
-from retailkit.data.parallel import Progress, map_batches
-from retailkit.data.writer import DatasetWriter, Staged, require_apart
+from retailkit.data.parallel import Progress, Workers, choose_workers, map_batches
+from retailkit.data.receipts import unless_done
+from retailkit.data.writer import DatasetWriter, Staged, beside, require_apart
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.report.sheet import save_dataset_sheet
 from retailkit.synth.backgrounds import as_backgrounds
@@ -47,6 +51,7 @@ def synthesise_dataset(
     copies: int = 1,
     seed: int = 0,
     workers: int | None = None,
+    scheduler: str | None = None,
     format: ImageFormat = "jpg",
     classes: Sequence[str] = (),
     progress: Progress | None = None,
@@ -57,6 +62,7 @@ def synthesise_dataset(
     are returned as problems. `classes` fixes the first ids, as a project's product list does.
 
     With `backgrounds`, the source is packshots, each is cut out and set in a scene, and the manifest has its `box`.
+    `scheduler` is the address of a Dask cluster to work on.
     """
     if copies < 1 or seed < 0 or format not in ("jpg", "png"):
         raise RetailkitError(f"expected copies from 1, a seed from 0 and jpg or png, got {copies}, {seed}, {format!r}")
@@ -64,20 +70,44 @@ def synthesise_dataset(
     folders = [Path(out) / recipe.name for recipe in chosen]
     for folder in folders:
         require_apart(Path(source), folder)
+    pool = choose_workers(workers, scheduler, source, out, *filter(None, [backgrounds]))
+    options = _Options(chosen, backgrounds, copies, seed, format, tuple(classes))
+    job = partial(_synthesise, source, folders, options, hands, pool, progress)
+    bank_hash, bank_folder = (hands.hash, hands.folder) if isinstance(hands, HandBank) else (None, hands)
+    reads = [source, *filter(None, [bank_folder, backgrounds])]
+    writes = [*folders, *(beside(folder, "sheet.jpg") for folder in folders)]
+    return unless_done(job, SynthResult, (options, bank_hash), reads, writes, again=_all_kept)
+
+
+class _Options(NamedTuple):
+    recipes: list[Recipe]
+    backgrounds: StrPath | None
+    copies: int
+    seed: int
+    format: ImageFormat
+    classes: tuple[str, ...]
+
+
+def _all_kept(result: SynthResult) -> SynthResult:
+    return replace(result, written=0, kept=result.written + result.kept, removed=0)
+
+
+def _synthesise(
+    source: StrPath,
+    folders: Sequence[Path],
+    options: _Options,
+    hands: StrPath | HandBank | None,
+    workers: Workers,
+    progress: Progress | None,
+) -> SynthResult:
+    chosen, backgrounds, copies, seed, format, classes = options
     dataset = open_packshots(source) if backgrounds else open_images(source)
+    require_few_enough(len(dataset) * copies, folders[0], "would hold")
     bank, backdrops = as_bank(hands), as_backgrounds(backgrounds)
     stems, problems = _name_outputs(dataset, format)
     problems += [*bank.problems, *(backdrops.problems if backdrops else ())]
-    worker = Worker(
-        str(dataset.root.absolute()),
-        [str(f.absolute()) for f in folders],
-        chosen,
-        bank,
-        backdrops,
-        copies,
-        seed,
-        format,
-    )
+    places = [str(folder.absolute()) for folder in folders]
+    worker = Worker(str(dataset.root.absolute()), places, chosen, bank, backdrops, copies, seed, format)
     written = kept = removed = 0
     with ExitStack() as stack:
         writers = [stack.enter_context(DatasetWriter(folder, "synth")) for folder in folders]

@@ -6,9 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from retailkit.data.files import StrPath, content_hash
-from retailkit.data.settings import Settings, read_toml, validate
+from retailkit.data.settings import Settings, read_recipe, validate
 from retailkit.data.shipped import shipped
-from retailkit.errors import FileError, RetailkitError
 
 VERSION = 1
 LEVELS = ("E", "M", "MP", "H")
@@ -162,15 +161,10 @@ def _load(name: StrPath, folder: Path, extending: tuple[Path, ...]) -> Recipe:
         return load_recipe(level[0]).padded()
     ours = [known for known in SHIPPED if known.upper() == level and (known in LEVELS or not (folder / name).is_file())]
     path = shipped("recipes") / "synth" / f"{ours[0]}.toml" if ours else folder / name
-    if not path.is_file():
-        cause = f"{str(name)!r} is neither a level nor a file; allowed: {', '.join(SHIPPED)}, or a recipe's .toml file"
-        raise FileError(extending[-1], f"extends: {cause}") if extending else RetailkitError(cause)
-    if path.resolve() in (earlier.resolve() for earlier in extending):
-        raise FileError(path, "extends itself, directly or through other recipes; break the circle")
-    table = {"name": path.stem} | read_toml(path, VERSION)
-    if (parent := table.pop("extends", None)) is not None:
-        if not isinstance(parent, str):
-            raise FileError(path, f"extends cannot be {parent!r}; allowed: a level or a file, in quotes")
+    unknown = f"{str(name)!r} is neither a level nor a file; allowed: {', '.join(SHIPPED)}, or a recipe's .toml file"
+    table, parent = read_recipe(path, VERSION, extending, unknown)
+    table = {"name": path.stem} | table
+    if parent is not None:
         for step, inherited in _load(parent, path.parent, (*extending, path)).model_dump(exclude={"name"}).items():
             own = table.get(step, {})
             table[step] = inherited | own if isinstance(own, dict) else own

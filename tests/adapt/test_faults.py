@@ -81,8 +81,9 @@ def test_collapse_is_told_from_slow_learning_and_from_a_target_of_one_product():
 
 @pytest.mark.parametrize("method", ["sdat-nvc", "dcc"])
 def test_two_processes_under_torchrun_train_what_one_does(cli, shop, method):
-    """With a ViT, since a CNN's BatchNorm sees only its own process's images. The batch of 9 splits unevenly."""
-    changes = "warm_up.steps=0", "training.steps=4", "training.batch=9", "training.optimiser=sgd", "training.lr=0.05"
+    """With a ViT, since a CNN's BatchNorm sees only its own process's images. The batch of 9 splits unevenly.
+    The steps are few and small: large ones multiply rounding errors a hundredfold each."""
+    changes = "warm_up.steps=0", "training.steps=4", "training.batch=9", "training.optimiser=sgd", "training.lr=0.002"
     flags = "--method", method, "--backbone", "test_vit", *(f"--set={change}" for change in changes), "--json"
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -1,0 +1,126 @@
+"""From packshots and unlabelled photos to a classifier: what each part adds, and adding products to a trained run.
+
+python -m benchmarks.catalogue FOLDER [parts] [whole] [new-products]
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import RETAILKIT, Table, run
+from benchmarks.tasks import CARTONS, PRODUCTS, STORE, Job, Result, Task, first_ten, run_parts, some_of, store_of
+from retailkit.data import Dataset
+from retailkit.data.images import encode_image
+from retailkit.match import match_images
+from retailkit.predict import predict_images
+
+SHORT = {"images.size_px": 96, "training.steps": 400, "training.lr": 0.004, "training.frozen": 0.0}
+FURTHER = {"warm_up.steps": 0, "training.steps": 100, "training.lr": 0.001, "training.frozen": 0.0}
+
+
+def crop_to_boxes(matched: Path, out: Path) -> Path:
+    """A square about each box, with a margin."""
+    dataset = Dataset.open(matched)
+    for sample in dataset:
+        left, top, right, bottom = sample.fields["box"]
+        reach, x, y = max(right - left, bottom - top) * 1.15 / 2, (left + right) / 2, (top + bottom) / 2
+        crop = dataset.read(sample)[max(0, int(y - reach)) : int(y + reach), max(0, int(x - reach)) : int(x + reach)]
+        (out / sample.file).parent.mkdir(parents=True, exist_ok=True)
+        (out / sample.file).write_bytes(encode_image(crop))
+    return out
+
+
+def label_again(trained: Path, unmatched: Path, out: Path) -> Path:
+    """The unmatched images of which a run is sure, under its labels."""
+    from retailkit.adapt import open_run
+
+    for image in predict_images(open_run(trained), unmatched, min_confidence=0.9).images:
+        if image.label:
+            (out / image.label).mkdir(parents=True, exist_ok=True)
+            shutil.copy(unmatched / image.file, out / image.label)
+    return out
+
+
+def averaged(runs: list[Path], out: Path, scored: Path) -> Result:
+    from retailkit.adapt import evaluate_run
+    from retailkit.adapt.tensor_file import read_tensors, write_tensors
+
+    weights = [read_tensors(folder / "model.safetensors")[0]["network"] for folder in runs]
+    mean = {key: (sum(each[key] for each in weights) / len(runs)).to(last.dtype) for key, last in weights[-1].items()}
+    write_tensors(shutil.copytree(runs[-1], out, dirs_exist_ok=True) / "model.safetensors", {"network": mean}, {})
+    return Result(evaluate_run(out, scored, report=False, device="cpu"), 0, 0)
+
+
+def parts(work: Path, table: Table):
+    ten, packshots = first_ten(work), some_of("catalogue", PRODUCTS[:10], work / "ten-catalogue")
+    matched = match_images(packshots, ten.source, work / "ten-matched", workers=1)
+    both = [packshots, matched.folder]
+
+    def job(name: str, sources: list[Path], settings: dict, **options) -> Job:
+        options = {"method": "source-only", "mix": "O+shake", "settings": settings} | options
+        return Job(work / f"part-{name}", Task(sources, ten.source, ten.scored), options)
+
+    boxes = crop_to_boxes(matched.folder, work / "ten-boxes")
+    large = {"images.size_px": 160, "training.frozen": 0.25, "training.lr": 0.003}
+    rows = {
+        "Packshots and shake, 96 px": job("packshots", [packshots], SHORT),
+        "Packshots and matches, no shake": job("sharp", both, SHORT, mix="O"),
+        "Packshots, matches and shake": job("96", both, SHORT),
+        "  and crops to the matched box": job("boxes", [*both, boxes], SHORT),
+        "  at 160 px, a quarter frozen": job("160", both, SHORT | large),
+        "  at 128 px": job("128", both, SHORT | {"images.size_px": 128}),
+    }
+    for name, result in zip(rows, (yield list(rows.values())), strict=True):
+        table.figure(name, result.line())
+
+    first = work / "part-128"
+    again = label_again(first, matched.unmatched, work / "ten-second-round")
+    adapting = {"warm_up.steps": 0, "training.steps": 30, "training.lr": 0.001}
+    rows = {
+        "    then 100 more steps": job("further", both, FURTHER, start_from=first),
+        "    then 100 with a second round of labels": job("second-round", [*both, again], FURTHER, start_from=first),
+        "    then 30 of SDAT+NVC": job("adapted", both, adapting, start_from=first, method="sdat-nvc"),
+    }
+    for name, result in zip(rows, (yield list(rows.values())), strict=True):
+        table.figure(name, result.line())
+    mean = averaged([first, work / "part-further"], work / "part-averaged", ten.scored)
+    table.figure("    the mean of the weights before and after 100 steps", mean.line())
+
+
+def whole(work: Path, table: Table):
+    """The one command, on every core, by the clock."""
+    from retailkit.adapt import evaluate_run
+
+    yield []
+    out, clock = work / "catalogue", work / "catalogue.json"
+    if not clock.exists():
+        for folder in work.glob("catalogue*"):
+            shutil.rmtree(folder)
+        folders = "--source", CARTONS / "catalogue", "--target", CARTONS / "store", "-o", out
+        clock.write_text(json.dumps(run([*RETAILKIT, "adapt", *folders, "--recipe", "catalogue"], cores=2).seconds))
+    result = Result(evaluate_run(out, STORE.scored, report=False), json.loads(clock.read_text()), 0)
+    table.figure("Catalogue", result.line())
+    table.at_least("  average", result.percents()[-1], 85)
+    table.at_most("  minutes on two cores", result.core_s / 60, 20)
+
+
+def new_products(work: Path, table: Table):
+    """Store with the first fifteen products, and then all twenty."""
+    options = {"method": "sdat-nvc", "mix": "O+E+M", "seed": 0}
+    afresh = Job(work / "store-sdat-nvc-O+E+M-0", STORE, options, work / "store-warm-up-O+E+M-0")
+    old, fresh = yield [Job(work / "fifteen", store_of(PRODUCTS[:15], work, "fifteen"), options), afresh]
+    [new] = yield [Job(work / "added", STORE, options | {"start_from": work / "fifteen"})]
+    before, after, anew = ({p.name: 100 * p.overall.accuracy for p in r.scores.products} for r in (old, new, fresh))
+    for name, accuracy in after.items():
+        table.figure(f"{name}: before, after", f"{before.get(name, np.nan):.0f} {accuracy:.0f}")
+    for group, names in ("old", PRODUCTS[:15]), ("new", PRODUCTS[15:]):
+        means = (np.mean([scores.get(name, np.nan) for name in names]) for scores in (before, after, anew))
+        table.figure(f"The {group} products: before, after, trained afresh", "{:.1f} {:.1f} {:.1f}".format(*means))
+    table.at_most("Points that the old products lose", np.mean([before[name] - after[name] for name in before]), 1)
+    table.at_most("Share of the time of training afresh", new.core_s / fresh.core_s, 1 / 3)
+
+
+if __name__ == "__main__":
+    run_parts({"parts": parts, "whole": whole, "new-products": new_products}, __doc__)
