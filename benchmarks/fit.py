@@ -64,7 +64,9 @@ def second_target(work: Path, table: Table):
     table.figure("The dim camera: O+E+M", 100 * paper.scores.average)
     table.figure("  fitted to the shaken photos", 100 * other.scores.average)
     table.figure("  fitted to the dim camera", 100 * own.scores.average)
-    table.at_least("  points above the others", 100 * (own.scores.average - max(r.scores.average for r in (other, paper))), 3)
+    table.at_least(
+        "  points above the others", 100 * (own.scores.average - max(r.scores.average for r in (other, paper))), 3
+    )
 
 
 if __name__ == "__main__":

@@ -9,5 +9,5 @@ The public names are those in the ``__all__`` of this package and of its subpack
 
 from retailkit.errors import Problem, RetailkitError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Problem", "RetailkitError", "__version__"]

@@ -22,6 +22,10 @@ def some(names: Sequence[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith(('s', 'x')) else 's'}"
+
+
 def missing_extra(extra: str, job: str) -> RetailkitError:
     return RetailkitError(f'{job} needs the {extra} extra; in retailkit\'s folder, run: pip install ".[{extra}]"')
 

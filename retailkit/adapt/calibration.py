@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from retailkit.adapt.run_folder import CALIBRATION, write_record
 from retailkit.adapt.scoring import score_labelled
 from retailkit.adapt.seen import Seen, count_seen
 from retailkit.adapt.trained import TrainedRun
 from retailkit.data.files import StrPath, relative_path
 from retailkit.data.parallel import Progress
+from retailkit.data.run_folder import CALIBRATION, write_record
 from retailkit.errors import FileError, Problem
 from retailkit.predict.classifier import UNKNOWN, Array
 from retailkit.split.state import part_of_split

@@ -8,8 +8,8 @@ import torch
 
 from retailkit.adapt.pretrained import patch_px
 from retailkit.adapt.recipe import TrainingRecipe, load_training_recipe, shipped_recipes
-from retailkit.adapt.run_folder import read_run
 from retailkit.data.files import StrPath
+from retailkit.data.run_folder import read_run
 
 _HIGHEST_VIT_RATE = 5e-4
 

@@ -14,7 +14,7 @@ import torch
 
 from retailkit.adapt.trained import TrainedRun
 from retailkit.data.dataset import Dataset
-from retailkit.data.files import StrPath, write_temporary
+from retailkit.data.files import StrPath, write_draft
 from retailkit.data.images import Pixels
 from retailkit.errors import FileError, RetailkitError, missing_extra
 from retailkit.predict.classifier import Classifier, Scores
@@ -57,7 +57,7 @@ def export_run(run: StrPath, out: StrPath) -> ExportResult:
     trained = TrainedRun.open(run, "cpu")
     views, data = _check_views(trained), _onnx_bytes(trained)
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = write_temporary(path.parent, data)
+    temporary = write_draft(path, data)
     try:
         difference = _difference(trained.classifier(), open_model(temporary), views)
         if not difference <= TOLERANCE:

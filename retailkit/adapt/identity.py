@@ -6,8 +6,8 @@ from typing import Any
 
 from retailkit.adapt.inputs import Inputs
 from retailkit.adapt.recipe import TrainingRecipe
-from retailkit.adapt.run_folder import MODEL, RUN, read_run, weights_file
 from retailkit.data.files import file_hash, free_name
+from retailkit.data.run_folder import MODEL, RUN, read_run, weights_file
 from retailkit.data.settings import validate
 from retailkit.errors import FileError
 

@@ -21,7 +21,6 @@ from retailkit.adapt.methods.method import Setup
 from retailkit.adapt.network import Network, build_network, learnt_classes
 from retailkit.adapt.photos import PhotoReader
 from retailkit.adapt.recipe import TrainingRecipe
-from retailkit.adapt.run_folder import CHECKPOINT, RUN, read_run, weights_file, write_record
 from retailkit.adapt.seen import write_seen
 from retailkit.adapt.tensor_file import read_tensors
 from retailkit.adapt.trainer import Trainer, Unhealthy
@@ -30,6 +29,7 @@ from retailkit.data.files import StrPath, relative_path
 from retailkit.data.lock import locked
 from retailkit.data.opencv import single_threaded
 from retailkit.data.parallel import Progress
+from retailkit.data.run_folder import CHECKPOINT, RUN, read_run, weights_file, write_record
 from retailkit.errors import FileError, Problem, RetailkitError, some
 from retailkit.split.state import part_of_split
 

@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from retailkit.adapt.run_folder import METRICS, TENSORBOARD, VERSION
 from retailkit.data.files import write_whole
 from retailkit.data.manifest import json_line
+from retailkit.data.run_folder import METRICS, TENSORBOARD, VERSION
 from retailkit.data.settings import require_version
 
 

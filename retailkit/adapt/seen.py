@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from retailkit.adapt.run_folder import SEEN, read_record, write_record
 from retailkit.data.manifest import Sample
+from retailkit.data.run_folder import SEEN, read_record, write_record
 from retailkit.measure.groups import ties
 
 

@@ -12,11 +12,11 @@ from retailkit.adapt.machine import Machine
 from retailkit.adapt.network import Network, as_input, build_network
 from retailkit.adapt.pretrained import patch_px
 from retailkit.adapt.recipe import TrainingRecipe
-from retailkit.adapt.run_folder import CALIBRATION, MODEL, RUN, read_record, read_run, weights_file
 from retailkit.adapt.tensor_file import read_tensors
 from retailkit.adapt.views import square_px
 from retailkit.data.files import StrPath
 from retailkit.data.images import Pixels
+from retailkit.data.run_folder import CALIBRATION, MODEL, RUN, read_record, read_run, weights_file
 from retailkit.data.settings import validate
 from retailkit.errors import FileError
 from retailkit.predict.classifier import Classifier, ModelCard, Scores

@@ -15,9 +15,9 @@ from retailkit.adapt.methods import METHODS
 from retailkit.adapt.methods.method import Method, Setup
 from retailkit.adapt.metrics_log import MetricsLog
 from retailkit.adapt.optimiser import build_optimiser, set_rate
-from retailkit.adapt.run_folder import CHECKPOINT, MODEL
 from retailkit.adapt.tensor_file import read_tensors, write_tensors
 from retailkit.data.parallel import Progress
+from retailkit.data.run_folder import CHECKPOINT, MODEL
 from retailkit.errors import RetailkitError
 
 _STEPS_PER_ROW = 10

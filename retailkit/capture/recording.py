@@ -58,6 +58,8 @@ class Recorder:
         self._last = listed[-1][0] if listed else -1
         write_whole(_times_path(stream), _HEADER + b"".join(_line(*fields) for fields in listed))
         self._path, self._stream, self._times = stream, stream.open("ab"), _times_path(stream).open("ab")
+        if self._stream.tell() > (end := sum(listed[-1][2:]) if listed else 0):  # a frame that got no line
+            self._stream.seek(self._stream.truncate(end))
 
     def add(self, frame: Frame) -> None:
         if frame.index <= self._last:

@@ -24,6 +24,7 @@ from retailkit.cli import (
     predict,
     review,
     split,
+    status,
     synth,
 )
 from retailkit.cli.terminal import DEBUG_VARIABLE, DebugOption, group
@@ -31,6 +32,7 @@ from retailkit.cli.terminal import DEBUG_VARIABLE, DebugOption, group
 app = group("Build product-recognition datasets. Start with `retailkit demo`.")
 app.command()(demo.demo)
 app.command()(init.init)
+app.command()(status.status)
 app.command()(cameras.cameras)
 app.command()(capture.capture)
 app.command()(synth.synth)

@@ -6,8 +6,8 @@ import typer
 
 from retailkit.cli.cameras import CameraOption, chosen_cameras
 from retailkit.cli.detector import ConfidenceOption
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, count, in_project, say
-from retailkit.errors import RetailkitError
+from retailkit.cli.terminal import Command, DebugOption, JsonOption, in_project, say
+from retailkit.errors import RetailkitError, count
 
 
 def capture(

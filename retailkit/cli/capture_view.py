@@ -15,7 +15,8 @@ from rich.text import Text
 
 from retailkit.capture import TakeResult, window
 from retailkit.capture.take import Take
-from retailkit.cli.terminal import count, say
+from retailkit.cli.terminal import say
+from retailkit.errors import count
 
 _REDRAW_S, _TELL_S = 0.1, 10
 

@@ -9,10 +9,10 @@ from retailkit.cli.terminal import (
     JsonOption,
     SheetOption,
     WorkersOption,
-    count,
     in_project,
     sheet_folder,
 )
+from retailkit.errors import count
 
 
 def check(

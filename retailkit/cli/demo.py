@@ -17,5 +17,4 @@ def demo(
         from retailkit.pipeline import run_demo
 
         result = run_demo(folder, train=not no_training, say=say)
-        pictures = [f"  {what}: {path}" for what, path in result.pictures.items()]
-        command.finish(result, [f"The demo project is in {folder}. Open:", *pictures], result.problems)
+        command.finish(result, [f"The demo project is in {folder}. See {result.report}"], result.problems)

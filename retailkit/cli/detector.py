@@ -13,7 +13,8 @@ from retailkit.cli.labels import (
     OutOption,
     read,
 )
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, count, group, in_project, project_seed, say
+from retailkit.cli.terminal import Command, DebugOption, JsonOption, group, in_project, project_seed, say
+from retailkit.errors import count
 
 app = group("Train, score and use a YOLOv5 product detector.")
 

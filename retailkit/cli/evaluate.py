@@ -11,11 +11,10 @@ from retailkit.cli.terminal import (
     DebugOption,
     DeviceOption,
     JsonOption,
-    count,
     in_project,
     table,
 )
-from retailkit.errors import RetailkitError
+from retailkit.errors import RetailkitError, count
 
 if TYPE_CHECKING:
     from retailkit.adapt import Evaluation
@@ -51,7 +50,7 @@ def evaluate(
             raise RetailkitError("runs of one name would share one report; leave -o out, and each keeps its own")
 
         from retailkit.adapt import evaluate_run
-        from retailkit.adapt.run_folder import read_run
+        from retailkit.data.run_folder import read_run
 
         for run in runs:
             read_run(run)

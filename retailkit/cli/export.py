@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, count
+from retailkit.cli.terminal import Command, DebugOption, JsonOption
+from retailkit.errors import count
 
 
 def export(

@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, SchedulerOption, WorkersOption, count, in_project
+from retailkit.cli.terminal import Command, DebugOption, JsonOption, SchedulerOption, WorkersOption, in_project
+from retailkit.errors import count
 
 CropsArgument = Annotated[Path | None, typer.Argument(metavar="[DIR]", help="A dataset of crops. [default: target/]")]
 ThirdsOption = Annotated[bool, typer.Option("--thirds", help="Equal thirds of each product, however sharp it is.")]

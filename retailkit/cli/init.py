@@ -17,7 +17,7 @@ def init(
 
         root = Project.create(folder).root
         summary = [
-            f"The project is in {root.resolve()}.",
-            f"Put clean photos in {root / 'source'}/<product>/, then run there: retailkit synth --level M --pad",
+            f"The project is in {root.resolve()}. There, `retailkit status` always names the next command.",
+            f"Next: put clean photos in {root / 'source'}/<product>/, and list your cameras in retailkit.toml",
         ]
         command.finish({"folder": root}, summary)

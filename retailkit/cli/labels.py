@@ -10,11 +10,10 @@ from retailkit.cli.terminal import (
     JsonOption,
     SheetOption,
     WorkersOption,
-    count,
     group,
     sheet_folder,
 )
-from retailkit.errors import RetailkitError
+from retailkit.errors import RetailkitError, count
 
 if TYPE_CHECKING:
     from retailkit.labels import LabelSet

@@ -4,7 +4,8 @@ from typing import Annotated
 import typer
 
 from retailkit.cli.labels import Format
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, SchedulerOption, WorkersOption, count
+from retailkit.cli.terminal import Command, DebugOption, JsonOption, SchedulerOption, WorkersOption
+from retailkit.errors import count
 
 
 def match(

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from retailkit.cli.grade import CropsArgument, ThirdsOption
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, WorkersOption, count, in_project, project_seed
+from retailkit.cli.terminal import Command, DebugOption, JsonOption, WorkersOption, in_project, project_seed
+from retailkit.errors import count
 
 
 class Protocol(StrEnum):

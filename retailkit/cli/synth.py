@@ -10,11 +10,10 @@ from retailkit.cli.terminal import (
     JsonOption,
     SchedulerOption,
     WorkersOption,
-    count,
     in_project,
     project_seed,
 )
-from retailkit.errors import RetailkitError
+from retailkit.errors import RetailkitError, count
 
 
 class Format(StrEnum):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn, Self
 
 import typer
 
-from retailkit.errors import Problem, RetailkitError
+from retailkit.errors import Problem, RetailkitError, count
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -81,10 +81,6 @@ def duration(seconds: float) -> str:
         if seconds < 6000
         else f"{seconds / 3600:.1f} h"
     )
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith(('s', 'x')) else 's'}"
 
 
 def in_project(given: Path | None, project: "Project | None", folder: str, what: str) -> Path:

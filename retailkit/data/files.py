@@ -41,13 +41,13 @@ def file_hash(path: StrPath) -> str | None:
         return None
 
 
-def temporary_name(folder: StrPath) -> str:
+def temporary_name(folder: StrPath, tag: str = "") -> str:
     """A fresh hidden name with no image suffix, so that no loader takes a half-written file for an image."""
-    return f"{os.fspath(folder)}{os.sep}{TEMPORARY_PREFIX}{os.urandom(8).hex()}{TEMPORARY_SUFFIX}"
+    return f"{os.fspath(folder)}{os.sep}{TEMPORARY_PREFIX}{tag}{os.urandom(8).hex()}{TEMPORARY_SUFFIX}"
 
 
-def write_temporary(folder: StrPath, data: bytes | Iterable[bytes]) -> str:
-    path = temporary_name(folder)
+def write_temporary(folder: StrPath, data: bytes | Iterable[bytes], tag: str = "") -> str:
+    path = temporary_name(folder, tag)
     try:
         with open(path, "xb") as stream:
             stream.writelines([data] if isinstance(data, bytes) else data)
@@ -60,10 +60,16 @@ def write_temporary(folder: StrPath, data: bytes | Iterable[bytes]) -> str:
     return path
 
 
-def remove_temporaries(folder: Path) -> None:
-    """Clear what a killed run left. Only the holder of the folder's lock may call this."""
-    for path in folder.glob(f"{TEMPORARY_PREFIX}*{TEMPORARY_SUFFIX}"):
+def remove_temporaries(folder: Path, tag: str = "") -> None:
+    """Clear what a killed run left. With no tag, only the holder of the folder's lock may call this."""
+    for path in folder.glob(f"{TEMPORARY_PREFIX}{tag}*{TEMPORARY_SUFFIX}"):
         path.unlink(missing_ok=True)
+
+
+def write_draft(path: Path, data: bytes | Iterable[bytes]) -> str:
+    """A temporary file that is to become `path`. It takes the place of any that a killed run left."""
+    remove_temporaries(path.parent, tag := f"{content_hash(os.fsencode(path.name))[:8]}-")
+    return write_temporary(path.parent, data, tag)
 
 
 def write_whole(path: Path, data: bytes | Iterable[bytes]) -> None:
@@ -71,7 +77,7 @@ def write_whole(path: Path, data: bytes | Iterable[bytes]) -> None:
     in pieces."""
     if isinstance(data, bytes) and path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data:
         return
-    temporary = write_temporary(path.parent, data)
+    temporary = write_draft(path, data)
     if not isinstance(data, bytes) and path.is_file() and filecmp.cmp(temporary, path, shallow=False):
         os.unlink(temporary)
     else:
@@ -112,6 +118,11 @@ def folder_name(name: str) -> str:
 
     safe = re.sub(r"^\.|[. ]$", escape, _UNPORTABLE.sub(escape, name))
     return f"%{ord(safe[0]):02X}{safe[1:]}" if _WINDOWS_DEVICE.match(safe) else safe
+
+
+def class_folder(label: str) -> str:
+    """The label itself, unless it came from a manifest or a list and would not do as a visible folder."""
+    return label if stays_inside(label) and "/" not in label and not label.startswith(".") else folder_name(label)
 
 
 def relative_path(path: Path, start: Path) -> str:

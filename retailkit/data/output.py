@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from retailkit.data.files import (
     content_hash,
@@ -24,7 +25,7 @@ from retailkit.errors import FileError
 class Output:
     """Made by `open_output`. A file's hash is noted before the file is written, so a kill leaves none unaccounted."""
 
-    def __init__(self, root: Path, earlier: dict[str, set[str]], ledger: int) -> None:
+    def __init__(self, root: Path, earlier: dict[str, set[str]], ledger: BinaryIO) -> None:
         self.root = root
         self.written: dict[str, str] = {}
         self._earlier, self._ledger = earlier, ledger
@@ -50,7 +51,12 @@ class Output:
             if there == digest:
                 self.written[file] = digest
                 return
-        os.write(self._ledger, b"\n" + json_line({"file": file, "hash": digest}))
+        try:
+            self._ledger.write(b"\n" + json_line({"file": file, "hash": digest}))
+            self._ledger.flush()
+        except OSError as error:
+            error.filename = self._ledger.name
+            raise
         os.replace(write_temporary(self.root, data), path)
         self.written[file] = digest
 
@@ -80,10 +86,12 @@ def open_output(root: Path, stage: str, source: Path, *, keep_outdated: bool = F
                     earlier.setdefault(entry["file"], set()).add(entry["hash"])
         else:
             write_whole(path, header_line(about))
-        with open(path, "ab", buffering=0) as ledger:
-            output = Output(root, earlier, ledger.fileno())
+        with open(path, "ab") as ledger:
+            output = Output(root, earlier, ledger)
             yield output
+        kept = earlier if keep_outdated else {}
         if not keep_outdated:
             output.remove_outdated()
-            lines = (json_line({"file": file, "hash": digest}) for file, digest in sorted(output.written.items()))
-            write_whole(path, header_line(about) + b"".join(lines))
+        kept |= {file: {digest} for file, digest in output.written.items()}
+        lines = (json_line({"file": file, "hash": digest}) for file in sorted(kept) for digest in sorted(kept[file]))
+        write_whole(path, header_line(about) + b"".join(lines))

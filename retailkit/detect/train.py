@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from retailkit.data.dataset import manifest_fields
-from retailkit.data.files import StrPath, content_hash, file_hash, read_bytes, write_whole
+from retailkit.data.files import StrPath, content_hash, file_hash, read_bytes
 from retailkit.data.images import decode_image, encode_image, shrink
 from retailkit.data.output import Output, open_output
 from retailkit.data.parallel import Progress, parallel_map
@@ -166,8 +166,8 @@ def _copy_frame(
         pixels = decode_image(read_bytes(source / image.file), image.file)
     except FileError as error:
         return error.problem(image.file)
-    write_whole(folder / "images" / f"{name}.jpg", encode_image(shrink(pixels, 2 * size_px)))
-    write_whole(folder / "labels" / f"{name}.txt", yolo.write(image, ids))
+    (folder / "images" / f"{name}.jpg").write_bytes(encode_image(shrink(pixels, 2 * size_px)))
+    (folder / "labels" / f"{name}.txt").write_bytes(yolo.write(image, ids))
     return None
 
 

@@ -69,7 +69,7 @@ def _check(root: Path, sheet_folder: StrPath | None, workers: int | None, progre
         try:
             dataset, sides = open_split(part)
         except FileError as error:
-            if not part.is_dir():
+            if not part.is_dir() or Path(error.file).resolve() == part.resolve():
                 raise
             problems.append(error.problem(Path(os.path.relpath(error.file, root)).as_posix()))
             continue

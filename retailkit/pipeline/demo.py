@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 import numpy as np
 
-from retailkit.data.files import TEMPORARY_PREFIX, StrPath, write_new
+from retailkit.data.files import TEMPORARY_PREFIX, StrPath, relative_path, write_new
 from retailkit.data.images import encode_image
 from retailkit.data.manifest import MANIFEST, read_header
 from retailkit.data.products import HEADER
@@ -16,19 +18,24 @@ from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.pipeline.demo_capture import capture_demo
 from retailkit.pipeline.demo_products import PRODUCTS, draw_front, photograph
 from retailkit.predict import open_model, predict_images
+from retailkit.report.page import embedded_image, render, save_page
 from retailkit.split import split_dataset
 from retailkit.synth import preview, synthesise_dataset
 
-_PHOTOS = 8
+if TYPE_CHECKING:
+    from retailkit.adapt import Evaluation
+
+_PHOTOS, _SHEET_PX = 8, 1400
 
 
 @dataclass(frozen=True)
 class DemoResult:
-    """`pictures` are the files worth opening, by what they show."""
+    """`report` is the one page to open. It shows or links to the `pictures`, which are by what they show."""
 
     folder: Path
     pictures: dict[str, Path]
     problems: tuple[Problem, ...]
+    report: Path | None = None
 
 
 def run_demo(
@@ -57,17 +64,25 @@ def run_demo(
     split = split_dataset(root / "target", root / "splits", seed=seed)
     pictures = {"every level": sheet, **({"captured crops": crops} if crops else {}), "the split": split.report}
     problems = [*made.problems, *problems, *split.problems]
-    if train:
-        pictures |= _learn(project, say, problems)
-    return DemoResult(root, pictures, tuple(problems))
+    scores = _learn(project, say, problems) if train else None
+    pictures |= {"the classifier": scores.report} if scores and scores.report else {}
+    page = render(
+        "demo.html",
+        levels=embedded_image(sheet, _SHEET_PX),
+        crops=crops and embedded_image(crops, _SHEET_PX),
+        split=split,
+        scores=scores,
+        links={what: quote(relative_path(path, root)) for what, path in pictures.items()},
+    )
+    return DemoResult(root, pictures, tuple(problems), save_page(page, root, "report"))
 
 
-def _learn(project: Project, say: Callable[[str], None], problems: list[Problem]) -> dict[str, Path]:
+def _learn(project: Project, say: Callable[[str], None], problems: list[Problem]) -> "Evaluation | None":
     try:
         from retailkit import adapt
     except RetailkitError as error:
         say(f"No classifier is trained: {error}")
-        return {}
+        return None
     root = project.root
     say("Training a small classifier on the photos, and adapting it to the unlabelled crops")
     trained = adapt.train_classifier(
@@ -82,7 +97,7 @@ def _learn(project: Project, say: Callable[[str], None], problems: list[Problem]
     named = predict_images(open_model(model), root / "splits" / "test", vote="cameras")
     say(f"  {named.images[0].file} is {named.images[0].label}, with a confidence of {named.images[0].confidence:.2f}")
     problems += [*trained.problems, *scores.problems, *named.problems]
-    return {"the classifier": scores.report} if scores.report else {}
+    return scores
 
 
 def _require_free(root: Path) -> None:

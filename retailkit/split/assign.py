@@ -4,12 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from retailkit.data.files import content_hash
+from retailkit.data.files import class_folder, content_hash
 from retailkit.measure.duplicates import DuplicateSearch
 from retailkit.measure.grade import Grade
 from retailkit.measure.groups import Groups, take_of, ties
 from retailkit.measure.survey import Survey
-from retailkit.split.layouts import class_folder
 from retailkit.split.leaks import leaks_across
 from retailkit.split.quotas import Asked, Quota, class_quota
 from retailkit.split.sides import assign_class, follow_earlier
@@ -26,7 +25,6 @@ class Assignment:
     present: dict[int, Entry]
     search: DuplicateSearch
     quotas: dict[str, Quota] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
 
 
 def assign(state: State, measured: Survey, grades: Sequence[Grade], asked: Asked, seed: int) -> Assignment:
@@ -42,7 +40,7 @@ def assign(state: State, measured: Survey, grades: Sequence[Grade], asked: Asked
     for label in sorted(sizes):
         quota = result.quotas[label] = class_quota(sizes[label], asked, state.quotas.get(label))
         state.quotas[label] = list(quota)
-        result.warnings += assign_class(label, by_class[label], quota, seed)
+        assign_class(label, by_class[label], quota, seed)
     _select(state, result, measured, asked, seed, careful)
     return result
 

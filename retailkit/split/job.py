@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset, open_images
-from retailkit.data.files import StrPath
+from retailkit.data.files import StrPath, class_folder
 from retailkit.data.output import open_output
 from retailkit.data.parallel import Progress
 from retailkit.data.receipts import unless_done
@@ -19,7 +19,7 @@ from retailkit.measure.grade import Grade, grade, notes
 from retailkit.measure.survey import Survey, survey
 from retailkit.split import retail71
 from retailkit.split.assign import Assignment, assign
-from retailkit.split.layouts import Placed, class_folder, write_part
+from retailkit.split.layouts import Placed, write_part
 from retailkit.split.quotas import DEFAULT, FULL_CLASS, PARTS, Asked, shortfalls
 from retailkit.split.report import REPORT, draw_report
 from retailkit.split.state import Entry, State, read_state, write_state
@@ -120,7 +120,7 @@ def _split(
         table = {name: {part: counted[name, part] for part in PARTS} for name in classes if name in result.quotas}
         missed, short = _shortfalls(result, grades, asked)
         problems += missed
-        warnings = [*_warnings(state, result, grades, asked), *short, *result.warnings]
+        warnings = [*_warnings(state, result, grades, asked), *short]
         shown = [*warnings, *map(str, problems)]
         output.write(REPORT, draw_report(dataset.root, table, parts, grades, decisions.thresholds(), state, shown))
     removed = tuple(Problem(entry.file, entry.removed) for entry in before if entry.removed)
@@ -185,8 +185,10 @@ def _shortfalls(result: Assignment, grades: Sequence[Grade], asked: Asked) -> tu
     for entry in result.present.values():
         members.get(entry.label, []).append(entry)
     for label, entries in members.items():
-        if any(entry.cut for entry in entries) and not any(text.startswith(f"{label}: ") for text in result.warnings):
-            warnings.append(f"{label}: one of its takes is cut by time, and lies on several sides")
+        if cut := [entry for entry in entries if entry.cut]:
+            how = "in the order of its names" if all(entry.time is None for entry in cut) else "by time"
+            cause = f"one take is cut {how}, with gaps, and lies on several sides"
+            warnings.append(f"{label}: {cause}. Its test figures will flatter; record more takes")
         for part, text, given in shortfalls(entries, result.quotas[label], asked):
             if given:
                 problems.append(Problem(label, text))

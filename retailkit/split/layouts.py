@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from retailkit.data.files import file_hash, folder_name, stays_inside
+from retailkit.data.files import file_hash
 from retailkit.data.manifest import MANIFEST, Sample
 from retailkit.data.writer import DatasetWriter, beside, stage_link
 from retailkit.errors import Problem
@@ -35,11 +35,6 @@ class Placed:
         graded = {"blur_px": self.blur_px, "difficulty": self.difficulty} if self.difficulty else {}
         fields = {**self.sample.fields, **graded, **({"cut": True} if self.cut else {})}
         return Sample(file, self.label, self.sample.hash, fields)
-
-
-def class_folder(label: str) -> str:
-    """The label itself, unless it came from a manifest or a list and would not do as a visible folder."""
-    return label if stays_inside(label) and "/" not in label and not label.startswith(".") else folder_name(label)
 
 
 def write_part(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from retailkit.data.classes import class_list, name_key
 from retailkit.data.dataset import Dataset, open_images
-from retailkit.data.files import file_hash
+from retailkit.data.files import class_folder, file_hash
 from retailkit.data.lists import CATEGORIES
 from retailkit.data.manifest import Sample
 from retailkit.data.output import Output
@@ -15,7 +15,7 @@ from retailkit.measure.decisions import DIFFICULTIES
 from retailkit.measure.duplicates import DuplicateSearch
 from retailkit.measure.groups import ties
 from retailkit.measure.survey import Survey, survey
-from retailkit.split.layouts import Placed, class_folder, write_part
+from retailkit.split.layouts import Placed, write_part
 
 _LEVELS = ("O", "E", "M", "MP", "H")
 _LISTS = {"train": "train_image_list.txt", "validation": "valid_image_list.txt"}

@@ -3,7 +3,7 @@
 import bisect
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -40,9 +40,8 @@ def follow_earlier(group: Group) -> None:
             entry.removed = "leak: it belongs with images on both sides"
 
 
-def assign_class(label: str, groups: Sequence[Group], quota: Quota, seed: int) -> Iterator[str]:
-    """Give sides to those of a class's groups that have none, and yield warnings. A group may reach into other
-    classes."""
+def assign_class(label: str, groups: Sequence[Group], quota: Quota, seed: int) -> None:
+    """Give sides to those of a class's groups that have none. A group may reach into other classes."""
     own = [[e for e in group if e.label == label and not e.removed] for group in groups]
     free = [index for index, members in enumerate(own) if members and not members[0].side]
     total = sum(map(len, own))
@@ -56,11 +55,7 @@ def assign_class(label: str, groups: Sequence[Group], quota: Quota, seed: int) -
             quota,
             random.Random(f"{seed} {label}"),
         )
-        gap = _open_gaps([entry for block in blocks for entry in block])
-        yield (
-            f"{label}: nearly all its images are of one take, which was cut {gap}. Its "
-            "test figures will flatter; record more takes"
-        )
+        _open_gaps([entry for block in blocks for entry in block])
     else:
         _choose(own, groups, quota, random.Random(f"{seed} {label}"))
 
@@ -130,9 +125,8 @@ def _blocks(members: Group) -> list[Group]:
     return list(blocks.values())
 
 
-def _open_gaps(ordered: Group) -> str:
-    """Leave out what lies near a more protected side, and say how near. With no times, the order of the names
-    serves."""
+def _open_gaps(ordered: Group) -> None:
+    """Leave out what lies near a more protected side. With no times, the order of the names serves."""
     timed = all(entry.time is not None for entry in ordered) and _time(ordered[-1]) > _time(ordered[0])
     places = np.array([_time(entry) for entry in ordered]) if timed else np.arange(len(ordered))
     gap = min(_GAP_S, 2 * _GAP_SHARE * np.ptp(places)) if timed else max(1, round(_GAP_SHARE * len(ordered)))
@@ -141,7 +135,6 @@ def _open_gaps(ordered: Group) -> str:
         near = np.searchsorted(guarded, places + gap, "right") > np.searchsorted(guarded, places - gap)
         for entry in (ordered[index] for index in np.flatnonzero(near)):
             entry.removed = GAP if entry.side == side else entry.removed
-    return f"by time, with gaps of {gap:.2g} s" if timed else f"in the order of its names, with gaps of {gap}"
 
 
 def _time(entry: Entry) -> float:

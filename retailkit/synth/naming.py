@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random.bit_generator import ISeedSequence
 
 from retailkit.data.classes import name_key
+from retailkit.data.files import class_folder
 from retailkit.data.images import IMAGE_SUFFIXES
 from retailkit.data.manifest import Sample
 
@@ -34,7 +35,7 @@ def output_stem(sample: Sample, format: str) -> str:
     own = next((folder for folder in folders if name_key(folder) == name_key(sample.label or "")), None)
     if own is not None:
         folders.remove(own)
-    return "/".join([sample.label, *folders, name])
+    return "/".join([class_folder(sample.label), *folders, name])
 
 
 def output_file(stem: str, copy: int, format: str) -> str:

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,8 +9,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from retailkit.adapt import open_run, train_classifier
 from retailkit.adapt.metrics_log import read_metrics
 from retailkit.data import read_image
+from retailkit.data.files import file_hash
 from retailkit.data.lock import locked
-from tests.adapt.samples import adapt, weights, write_domain
+from retailkit.measure.decisions import Decisions
+from tests.adapt.samples import RECIPE, adapt, weights, write_domain
 from tests.samples import contents
 
 LOSSES = {
@@ -86,7 +89,7 @@ def test_a_project_needs_no_arguments_and_never_trains_on_its_test_crops(cli, sh
     assert first["run"] == "runs/sdat-nvc" and first["classes"] == ["tea", "milk", "cola"]
     assert first["notes"] == ["Level E is read from synth/E"]
     assert set(cli("evaluate", first["run"], "--no-report", "--json").json["seen"].values()) == {0}
-    (shop / "source/tea/0.png").unlink()
+    shutil.copy("crops/tea/0.png", "source/tea/new.png")
     second = cli("adapt", "--recipe", "tiny.toml", "--json").json
     assert second["run"] == "runs/sdat-nvc-2" and "on the fly" in second["notes"][0]
 
@@ -180,7 +183,7 @@ def test_a_product_with_no_image_keeps_its_id_and_is_learnt_once_it_has_some(cli
     assert (
         classifier.card.classes[0] == "soap" and classifier.score(classifier.view(soap)[None]).probabilities[0, 0] == 0
     )
-    cli(*adapt("--start-from", "run", "--method", "source-only", out="later"))
+    cli(*adapt("--start-from", "run", "--method", "source-only", "--set", "adding.warm_up=1", "--set", "adding.lr=1", out="later"))
     assert open_run(shop / "later")(soap).label == "soap"
 
 
@@ -201,3 +204,23 @@ def test_a_warm_up_and_a_run_that_starts_from_it_equal_one_run(cli, trained):
     cli(*adapt("--method", "source-only", "--set", "warm_up.steps=0", *phase, out="first"))
     cli(*adapt("--start-from", "first", "--set", "warm_up.steps=0", out="second"))
     assert weights(trained / "second") == weights(trained / "run")
+
+
+def test_adding_a_product_is_shorter_keeps_the_ids_and_compares_old_with_new(cli, trained):
+    for folder, seed in ("photos", 0), ("crops", 1), ("test/easy", 2):
+        write_domain(trained / folder, ("soap",), seed=seed)
+    (trained / "tiny.toml").write_text(RECIPE.replace("steps = 20", "steps = 100"))
+    done = cli(*adapt("--start-from", "run", "--test", "test", "--json", out="more"))
+    assert done.json["classes"] == ["cola", "milk", "tea", "soap"] and done.json["added"] == ["soap"]
+    assert "warm-up: 30 steps" in done.stderr and done.json["after"]["average"] > 0.9
+    rows = {line.split()[0]: line.split()[1:] for line in done.stderr.splitlines()}
+    assert rows["soap"] == ["-", "100.0"] and rows["cola"] == ["100.0", "100.0", "+0.0"]
+    assert "Mean of the 3 in all runs" in cli("evaluate", "run", "more", "test", "--no-report").stderr
+
+
+def test_review_decisions_reach_levels_on_disk_and_scores(cli, trained):
+    cli("synth", "photos", "-o", "synth", "--level", "E")
+    Decisions(Path("photos")).add({"hash": file_hash("photos/cola/0.png"), "rejected": True})
+    done = cli(*adapt("--mix", "O+E", "--synth", "synth", "--method", "source-only", out="again"))
+    assert "Level E is read from" in done.stderr and "34 source" in done.stderr
+    assert cli("evaluate", "run", "photos", "--no-report", "--json").json["overall"]["images"] == 17

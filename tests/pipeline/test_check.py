@@ -1,5 +1,7 @@
 import shutil
 
+from PIL import Image
+
 from retailkit.data.images import encode_image
 from retailkit.pipeline import check_dataset
 from retailkit.synth import synthesise_dataset
@@ -32,3 +34,10 @@ def test_each_kind_of_damage_is_listed_and_nothing_changed(source, tmp_path):
     ]
     assert [line[: len(start)] for line, start in zip(found, expected, strict=True)] == expected
     assert contents(tmp_path) == before
+
+
+def test_products_named_like_the_sides_of_a_split_are_products(cli, source):
+    for name in "Train set", "Test strips":
+        (source / name).mkdir()
+        Image.fromarray(photo(20 + len(name))).save(source / name / "a.jpg")
+    assert not cli("check", source, "--json", code=0).json["audited"]

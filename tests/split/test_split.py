@@ -77,7 +77,7 @@ def test_a_count_that_cannot_be_met_is_reported_and_not_filled(cli, tmp_path):
 
 def test_one_take_is_cut_by_time_with_a_gap_and_a_warning(cli, tmp_path):
     add_take(tmp_path / "t", "cola", "a", 40)
-    assert "cut by time, with gaps of 1 s" in cli("split", "t", "-o", "s").stderr
+    assert "cut by time, with gaps" in cli("split", "t", "-o", "s").stderr
     times = [[sample.fields["time"] for sample in Dataset.open(f"s/{side}")] for side in ("train", "val", "test")]
     assert all(np.abs(np.subtract.outer(times[a], times[a - 1])).min() > 1 for a in range(3))
     assert set(places("s").values()) == {"train", "val", "test/easy", "test/medium", "test/hard"}

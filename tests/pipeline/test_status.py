@@ -1,0 +1,53 @@
+import shlex
+import shutil
+from pathlib import Path
+
+from retailkit.data.files import file_hash
+from retailkit.measure.decisions import Decisions
+from tests.adapt.samples import RECIPE, write_domain
+from tests.samples import contents
+
+
+def test_following_the_status_leads_to_a_model_and_back_after_each_change(cli, tmp_path):
+    def status():
+        found = cli("status", "--json").json
+        return found["next"], [part["name"] for part in found["parts"] if part["outdated"]]
+
+    def follow(wanted, *more, outdated=()):
+        assert status() == (f"retailkit {wanted}", list(outdated))
+        cli(*shlex.split(wanted), *more)
+
+    assert "retailkit init" in cli("status", code=2).stderr
+    cli("init")
+    assert "put clean photos" in status()[0]
+    write_domain(tmp_path / "source")
+    assert status()[0] == "retailkit capture --product cola --camera SRC"
+    write_domain(tmp_path / "target", count=30, seed=1)
+    cli("synth", "--level", "E")
+    (tmp_path / "tiny.toml").write_text(RECIPE)
+    follow("split", "--protocol", "paper")
+    follow("adapt", "--recipe", "tiny.toml")
+    follow("evaluate runs/sdat-nvc")
+    assert status() == ("retailkit export runs/sdat-nvc", [])
+
+    write_domain(tmp_path / "source", ["soap"])
+    follow("synth --level E", outdated=["synth/E/", "runs/sdat-nvc/"])
+    write_domain(tmp_path / "target", ["soap"], count=30, seed=1)
+    tests_before = contents(tmp_path / "splits/test/easy/cola")
+    follow("split", outdated=["splits/", "runs/sdat-nvc/"])
+    assert tests_before and contents(tmp_path / "splits/test/easy/cola") == tests_before
+    follow("adapt --start-from runs/sdat-nvc", "--recipe", "tiny.toml", outdated=["runs/sdat-nvc/"])
+    assert status()[0] == "retailkit evaluate runs/sdat-nvc-2"
+
+    Decisions(Path("target")).add({"hash": file_hash(next(Path("splits/val").glob("*/*"))), "rejected": True})
+    follow("split", outdated=["splits/", "runs/sdat-nvc/"])
+    before = contents(tmp_path)
+    assert status()[1] == ["runs/sdat-nvc/"] and contents(tmp_path) == before
+
+
+def test_a_damaged_part_is_listed_and_the_rest_is_shown(cli, source, tmp_path):
+    cli("init")
+    shutil.copytree(source, "target", dirs_exist_ok=True)
+    (tmp_path / "splits/split.jsonl").write_text("?\n")
+    shown = cli("status", "target", code=1).stderr
+    assert "splits/split.jsonl:1: damaged" in shown and "6 photos of 2 products" in shown
