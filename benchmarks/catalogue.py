@@ -12,6 +12,7 @@ import numpy as np
 from benchmarks.harness import RETAILKIT, Table, run
 from benchmarks.tasks import CARTONS, PRODUCTS, STORE, Job, Result, Task, first_ten, run_parts, some_of, store_of
 from retailkit.data import Dataset
+from retailkit.data.files import file_hash
 from retailkit.data.images import encode_image
 from retailkit.match import match_images
 from retailkit.predict import predict_images
@@ -106,20 +107,41 @@ def whole(work: Path, table: Table):
     table.at_most("  minutes on two cores", result.core_s / 60, 20)
 
 
+def halved(task: Task, out: Path) -> tuple[Task, Path]:
+    """The task with half its images as its target; and the rest, which no run then sees."""
+    dataset = Dataset.open(task.target)
+    for sample in dataset:
+        copy = out / ("target", "unseen")[int(file_hash(dataset.path(sample)), 16) % 2] / sample.file
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(dataset.path(sample), copy)
+    return Task(task.source, out / "target", task.scored), out / "unseen"
+
+
 def new_products(work: Path, table: Table):
-    """Store with the first fifteen products, and then all twenty."""
+    """Store with the first fifteen products, and then all twenty. Adding learns the old run's answers for its target,
+    which would flatter it there, so half the scored images are kept out of the target."""
+    from retailkit.adapt import evaluate_run
+
     options = {"method": "sdat-nvc", "mix": "O+E+M", "seed": 0}
     afresh = Job(work / "store-sdat-nvc-O+E+M-0", STORE, options, work / "store-warm-up-O+E+M-0")
-    old, fresh = yield [Job(work / "fifteen", store_of(PRODUCTS[:15], work, "fifteen"), options), afresh]
-    [new] = yield [Job(work / "added", STORE, options | {"start_from": work / "fifteen"})]
-    before, after, anew = ({p.name: 100 * p.overall.accuracy for p in r.scores.products} for r in (old, new, fresh))
+    fifteen, _ = halved(store_of(PRODUCTS[:15], work, "fifteen"), work / "fifteen-halves")
+    twenty, unseen = halved(STORE, work / "twenty-halves")
+    old, fresh = yield [Job(work / "fifteen", fifteen, options), afresh]
+    [new] = yield [Job(work / "added", twenty, options | {"start_from": work / "fifteen"})]
+
+    def by_product(scores) -> dict[str, float]:
+        return {product.name: 100 * product.overall.accuracy for product in scores.products if product.known}
+
+    before, after, anew = (by_product(result.scores) for result in (old, new, fresh))
     for name, accuracy in after.items():
         table.figure(f"{name}: before, after", f"{before.get(name, np.nan):.0f} {accuracy:.0f}")
     for group, names in ("old", PRODUCTS[:15]), ("new", PRODUCTS[15:]):
         means = (np.mean([scores.get(name, np.nan) for name in names]) for scores in (before, after, anew))
         table.figure(f"The {group} products: before, after, trained afresh", "{:.1f} {:.1f} {:.1f}".format(*means))
     table.at_most("Points that the old products lose", np.mean([before[name] - after[name] for name in before]), 1)
-    table.at_most("Share of the time of training afresh", new.core_s / fresh.core_s, 1 / 3)
+    before, after = (by_product(evaluate_run(work / name, unseen, report=False)) for name in ("fifteen", "added"))
+    table.at_most("  on the half that is in no target", np.mean([before[name] - after[name] for name in before]), 1)
+    table.at_most("Share of the time of training afresh", new.core_s / min(fresh.core_s, old.core_s), 1 / 3)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,17 @@
-"""Adds products to a trained run, on a shorter schedule."""
+"""Adds products to a trained run: on a shorter schedule, and without forgetting how the cameras see the old ones."""
 
 from collections.abc import Collection
 from dataclasses import replace
+from pathlib import Path
 
-from retailkit.adapt.domain import Domain
+import numpy as np
+
+from retailkit.adapt.domain import Domain, Item
 from retailkit.adapt.inputs import Inputs
-from retailkit.adapt.recipe import TrainingRecipe
+from retailkit.adapt.recipe import AddingSettings, TrainingRecipe
+from retailkit.adapt.seen import read_seen
+from retailkit.adapt.trained import open_run
+from retailkit.predict.classifier import BATCH, UNKNOWN
 
 
 def shortened(recipe: TrainingRecipe, given: Collection[str]) -> TrainingRecipe:
@@ -19,8 +25,23 @@ def shortened(recipe: TrainingRecipe, given: Collection[str]) -> TrainingRecipe:
     return recipe.model_copy(update=phases)
 
 
-def favouring(inputs: Inputs, new: Collection[int], share: float) -> Inputs:
-    """With the new products' source images repeated until they are about this share of all."""
-    items = [item for item in inputs.source.items if item.label in new]
-    repeats = round(share / (1 - share) * (len(inputs.source) - len(items)) / len(items))
-    return replace(inputs, source=Domain([*inputs.source.items, *items * (repeats - 1)]))
+def for_adding(inputs: Inputs, new: Collection[int], settings: AddingSettings, earlier: Path, device: str) -> Inputs:
+    """With what the earlier run remembers, and the new products' images repeated until they have their share."""
+    items = [*inputs.source.items, *(_remembered(inputs, earlier, device) if settings.remember else ())]
+    fresh = [item for item in items if item.label in new]
+    repeats = round(settings.new / (1 - settings.new) * (len(items) - len(fresh)) / len(fresh))
+    return replace(inputs, source=Domain([*items, *fresh * (repeats - 1)]))
+
+
+def _remembered(inputs: Inputs, earlier: Path, device: str) -> list[Item]:
+    """The target images that the earlier run adapted to, under its own answers, at each level that is made on the fly.
+    Learning from the source alone would undo that adaptation, and there are too few steps to do it again."""
+    adapted_to = read_seen(earlier)["without_labels"] - {item.photo.sample.hash for item in inputs.source.items}
+    photos = [item.photo for item in inputs.target.items if item.label < 0 and item.photo.sample.hash in adapted_to]
+    levels, classifier = dict.fromkeys(item.synthesiser for item in inputs.source.items), open_run(earlier, device)
+    items = []
+    for batch in (photos[start : start + BATCH] for start in range(0, len(photos), BATCH)):
+        answers = classifier.score(np.stack([classifier.view(photo.read()) for photo in batch])).choices().tolist()
+        known = [(photo, label) for photo, label in zip(batch, answers, strict=True) if label != UNKNOWN]
+        items += [Item(photo, label, level, guessed=True) for photo, label in known for level in levels]
+    return items

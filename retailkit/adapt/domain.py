@@ -16,11 +16,13 @@ UNLABELLED = -1
 
 
 class Item(NamedTuple):
-    """A photo as it is or, with a `synthesiser`, as a level that is made afresh at each use."""
+    """A photo as it is or, with a `synthesiser`, as a level that is made afresh at each use. A `guessed` label is
+    another run's answer."""
 
     photo: Photo
     label: int = UNLABELLED
     synthesiser: Synthesiser | None = None
+    guessed: bool = False
 
     def render(self, rng: np.random.Generator) -> Pixels:
         image, scale = self.photo.read(), self.photo.scale

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from retailkit import __version__
-from retailkit.adapt.adding import favouring, shortened
+from retailkit.adapt.adding import for_adding, shortened
 from retailkit.adapt.choice import choose_recipe
 from retailkit.adapt.identity import claim_run, describe_run, free_run
 from retailkit.adapt.inputs import Inputs, read_inputs
@@ -119,7 +119,7 @@ def train_classifier(
         new = sorted(set(inputs.source.labels.tolist()) - set(learnt_classes(first_weights))) if first_weights else []
         added = tuple(inputs.classes[number] for number in new)
         if new:
-            chosen, inputs = shortened(chosen, settings or {}), favouring(inputs, new, chosen.adding.new)
+            chosen = shortened(chosen, settings or {})
             notes.append(f"Adding {some(added)} to {earlier}, on a shorter schedule")
         record = describe_run(chosen, inputs, seed, earlier)
         run = machine.from_first(Path(out) if out else free_run(Path(runs), record))
@@ -138,6 +138,8 @@ def train_classifier(
             for note in *notes, *inputs.notes:
                 say(f"{note}.")
             say(f"Training {run} with the recipe {chosen.name}, on {where}: {_amounts(inputs)}")
+            if earlier and new:
+                inputs = for_adding(inputs, new, chosen.adding, earlier, str(where))
             loaders = _loaders(workers, machine)
             setup = Setup(network, chosen, chosen.training, inputs.source, inputs.target, (seed,), loaders)
             notes += _train(setup, run, record, earlier, say, progress)
@@ -171,7 +173,7 @@ def _train(
     first = setup.network.machine.rank == 0
     if first:
         write_record(run / RUN, record | {"state": "unfinished"})
-        items = [*setup.source.items, *setup.target.items]
+        items = [item for item in (*setup.source.items, *setup.target.items) if not item.guessed]
         labelled, unlabelled = ([i.photo.sample for i in items if (i.label >= 0) == known] for known in (True, False))
         write_seen(run, labelled, unlabelled, earlier)
     before = sum(read_run(earlier)["recipe"][phase]["steps"] for phase in ("warm_up", "training")) if earlier else 0

@@ -97,12 +97,13 @@ class DccSettings(Settings):
 
 class AddingSettings(Settings):
     """For a run that adds products to another: shares of each phase's steps and of the rates, and the share of the
-    source images that show `new` products."""
+    source images that show `new` products. `remember` keeps that run's answers for the target images that it saw."""
 
     warm_up: float = _share(0.3)
     training: float = _share(0.3)
     lr: float = _positive(0.5)
     new: float = Field(0.4, strict=True, gt=0, lt=1, description="a number between 0 and 1")
+    remember: bool = Field(True, strict=True, description="true or false")
 
 
 class TrainingRecipe(Settings):

@@ -20,14 +20,14 @@ class Seen:
 
 def write_seen(run: Path, labelled: Iterable[Sample], unlabelled: Iterable[Sample], earlier: Path | None) -> None:
     """`earlier` is the run from whose weights this one starts."""
-    before = _read(earlier) if earlier else {}
+    before = read_seen(earlier) if earlier else {}
     kinds = {"with_labels": labelled, "without_labels": unlabelled}
     marks = {kind: {tie for sample in samples for tie in ties(sample)} for kind, samples in kinds.items()}
     write_record(run / SEEN, {kind: sorted(marks[kind] | before.get(kind, set())) for kind in kinds})
 
 
 def count_seen(run: Path, samples: Sequence[Sample]) -> Seen:
-    marks = _read(run)
+    marks = read_seen(run)
     counts = dict.fromkeys((*marks, "same_take"), 0)
     for sample in samples:
         own = set(ties(sample))
@@ -38,6 +38,6 @@ def count_seen(run: Path, samples: Sequence[Sample]) -> Seen:
     return Seen(**counts)
 
 
-def _read(run: Path) -> Mapping[str, set[str]]:
+def read_seen(run: Path) -> Mapping[str, set[str]]:
     record = read_record(run / SEEN, "with_labels", "without_labels")
     return {kind: set(record[kind]) for kind in ("with_labels", "without_labels")}

@@ -36,6 +36,9 @@ def read_image_list(path: Path) -> tuple[Path, list[Sample], list[str]]:
         if not line or line.startswith("#"):
             continue
         if not (match := _LINE.fullmatch(line)):
+            # Empty cells; or, before any image, a title or a header, which holds nothing like a path.
+            if not line.strip(',;" \t') or not (rows or re.search(r"[/\\]|\.\w", line)):
+                continue
             raise FileError(path, "expected an image's path, and then its label", number)
         label = re.sub(r"^0*(\d+)(\.0)?$", r"\1", clean_name(match[2] or "").strip('"')) or None
         if (first := rows.setdefault(match[1].replace("\\", "/"), (number, label)))[1] != label:

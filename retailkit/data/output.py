@@ -83,7 +83,8 @@ def open_output(root: Path, stage: str, source: Path, *, keep_outdated: bool = F
             for line in path.read_bytes().splitlines()[1:]:
                 with suppress(ValueError, KeyError, TypeError):
                     entry = json.loads(line)
-                    earlier.setdefault(entry["file"], set()).add(entry["hash"])
+                    if stays_inside(str(entry["file"])):
+                        earlier.setdefault(str(entry["file"]), set()).add(str(entry["hash"]))
         else:
             write_whole(path, header_line(about))
         with open(path, "ab") as ledger:

@@ -183,7 +183,19 @@ def test_a_product_with_no_image_keeps_its_id_and_is_learnt_once_it_has_some(cli
     assert (
         classifier.card.classes[0] == "soap" and classifier.score(classifier.view(soap)[None]).probabilities[0, 0] == 0
     )
-    cli(*adapt("--start-from", "run", "--method", "source-only", "--set", "adding.warm_up=1", "--set", "adding.lr=1", out="later"))
+    cli(
+        *adapt(
+            "--start-from",
+            "run",
+            "--method",
+            "source-only",
+            "--set",
+            "adding.warm_up=1",
+            "--set",
+            "adding.lr=1",
+            out="later",
+        )
+    )
     assert open_run(shop / "later")(soap).label == "soap"
 
 
@@ -213,6 +225,10 @@ def test_adding_a_product_is_shorter_keeps_the_ids_and_compares_old_with_new(cli
     done = cli(*adapt("--start-from", "run", "--test", "test", "--json", out="more"))
     assert done.json["classes"] == ["cola", "milk", "tea", "soap"] and done.json["added"] == ["soap"]
     assert "warm-up: 30 steps" in done.stderr and done.json["after"]["average"] > 0.9
+    assert done.json["after"]["seen"] == {"with_labels": 0, "without_labels": 0, "same_take": 0}
+    assert cli("evaluate", "more", "crops", "--no-report", "--json").json["seen"]["with_labels"] == 0
+    cli(*adapt("--start-from", "run", "--set", "adding.remember=false", out="forgetful"))
+    assert weights(trained / "forgetful") != weights(trained / "more")
     rows = {line.split()[0]: line.split()[1:] for line in done.stderr.splitlines()}
     assert rows["soap"] == ["-", "100.0"] and rows["cola"] == ["100.0", "100.0", "+0.0"]
     assert "Mean of the 3 in all runs" in cli("evaluate", "run", "more", "test", "--no-report").stderr

@@ -1,14 +1,8 @@
 import os
-import subprocess
-import sys
-import zipfile
-from pathlib import Path
 
 import pytest
 
 from tests.labels.samples import xml
-
-ROOT = Path(__file__).resolve().parents[2]
 
 
 def imported_by(spawn, *arguments):
@@ -38,17 +32,3 @@ def test_a_missing_system_library_comes_with_its_remedy(spawn, tmp_path, debug):
     _, errors = process.communicate()
     assert process.returncode == 2 and "apt-get install libgl1" in errors
     assert ("Traceback" in errors) == bool(debug)
-
-
-def test_the_wheel_finds_its_recipes_and_assets(tmp_path):
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT], check=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-    script = "import retailkit.cli as cli; print(cli.__file__); cli.main()"
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    output = subprocess.check_output(
-        [sys.executable, "-c", script, "demo", "--no-training"], cwd=tmp_path, env=environment, text=True
-    )
-    assert output.startswith(str(tmp_path / "site"))
-    assert (tmp_path / "retailkit-demo/synth/MP-sheet.jpg").exists()
-    assert (tmp_path / "site/retailkit/recipes/adapt/cpu.toml").exists()

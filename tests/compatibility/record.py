@@ -1,0 +1,107 @@
+"""Records what a release offers and stores. Run it for each release, and never change what an earlier one recorded.
+
+python -m tests.compatibility.record
+
+The archive holds no learnt weights: the classifier's are a short repeating pattern, and the detector's are left out.
+"""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from retailkit import __version__
+from retailkit.data import Dataset
+from retailkit.measure.decisions import Decisions
+from tests.capture.samples import shots
+from tests.compatibility.surface import surface
+from tests.labels.samples import make, xml
+from tests.samples import photo
+
+HERE = Path(__file__).resolve().parent
+DETECTOR = "detector train frames --model yolov5n --scratch --size 64 --epochs 1"
+
+
+def retailkit(line):
+    return json.loads(
+        subprocess.check_output(
+            [sys.executable, "-m", "retailkit", *shlex.split(line), "--json"], stderr=subprocess.DEVNULL
+        )
+    )
+
+
+def datasets():
+    retailkit("init")
+    Path("products.csv").write_text("name,barcode\nmilk,007\ncola,\n")
+    Path("mine.toml").write_text('version = 1\nextends = "MP"\n[blur]\nlength = [2, 4]\n')
+    for number in range(4):
+        (folder := Path("source", ("cola", "milk")[number % 2])).mkdir(exist_ok=True)
+        Image.fromarray(photo(number, 16, 20)).save(folder / f"{number}.png")
+        make(Path("frames"), {f"{'abcd'[number]}.xml": xml(("cola", (2, 2, 12, 16)), size=(16, 20))})
+        shutil.copy(folder / f"{number}.png", f"frames/{'abcd'[number]}.png")
+    retailkit("synth --recipe mine.toml --format png")
+    retailkit("labels convert frames -o converted --to yolo")
+    for take, flag in enumerate(["--record", "", ""]):
+        Path("footage").mkdir()
+        for number, shot in enumerate(shots(take, take, (128, 72), 10)):
+            Image.fromarray(np.roll(shot.image, take, 2)).save(f"footage/{number}.png")
+        retailkit(f"capture --camera footage --product cola {flag}")
+        shutil.rmtree("footage")
+    first, second, *_ = Dataset.open("target")
+    Decisions(Path("target")).add({"hash": first.hash, "file": first.file, "rejected": True})
+    Decisions(Path("target")).add({"hash": second.hash, "file": second.file, "label": "milk", "difficulty": "hard"})
+    Decisions(Path("target")).add({"thresholds": [7, 23]})
+    split = retailkit("split")
+    retailkit(DETECTOR)
+    for name in "detector.pt", "detector.onnx", "train.log":
+        Path("runs/detector", name).write_bytes(b"")
+    return {"counts": split["counts"], "crops": len(Dataset.open("target"))}
+
+
+def classifier():
+    import torch
+
+    from retailkit.adapt.tensor_file import read_tensors, write_tensors
+    from tests.adapt.samples import RECIPE
+
+    Path("tiny.toml").write_text(f"version = 1{RECIPE}")
+    run = Path(retailkit("adapt --recipe tiny.toml --target target")["run"])
+    weights = read_tensors(run / "model.safetensors")[0]["network"]
+    for key, tensor in weights.items():
+        pattern = torch.tensor([3.0, -1, 2, -4, 1, -2, 2]).repeat(tensor.numel())[: tensor.numel()].view(tensor.shape)
+        if tensor.ndim in (2, 4) and key not in ("backbone.mean", "backbone.std"):
+            weights[key] = pattern / (4 * tensor[0].numel() ** 0.5)
+        elif tensor.ndim == 1:
+            weights[key] = torch.full_like(tensor, key.endswith(("weight", "running_var")))
+    write_tensors(run / "model.safetensors", {"network": weights}, {})
+    shutil.rmtree(run / "tensorboard")
+    retailkit(f"calibrate {run} target")
+    retailkit(f"export {run}")
+    return {"predicted": retailkit(f"predict {run} source")["images"]}
+
+
+def main():
+    (HERE / f"{__version__}.txt").write_text("".join(f"{line}\n" for line in surface()), "utf-8")
+    with tempfile.TemporaryDirectory() as scratch:
+        (shop := Path(scratch, "shop")).mkdir()
+        os.chdir(shop)
+        expected = datasets() | (classifier() if find_spec("retailkit.adapt") else {})
+        Path("expected.json").write_text(json.dumps(expected))
+        for pattern in "*-sheet.jpg", "*.html", ".retailkit.lock", ".*-measures.*":
+            for path in list(shop.rglob(pattern)):
+                path.unlink()
+        with tarfile.open(HERE / f"{__version__}.tar.xz", "w:xz") as archive:
+            archive.add(shop, "shop")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,108 @@
+"""The two promises: what a release offered still works, and what it stored still opens."""
+
+import json
+import re
+import shlex
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from retailkit import __version__
+from retailkit.data import Dataset, Project
+from retailkit.synth import replay
+from tests.compatibility.record import DETECTOR
+from tests.compatibility.surface import public_objects, surface
+from tests.samples import contents, difference
+
+HERE = Path(__file__).resolve().parent
+RELEASES = sorted(path.stem for path in HERE.glob("*.txt"))
+
+
+@pytest.fixture(params=RELEASES)
+def stored(request, cli, tmp_path, monkeypatch):
+    """Goes into a project that a release wrote, and gives what that release read from it."""
+    with tarfile.open(HERE / f"{request.param}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path / "shop")
+    return json.loads(Path("expected.json").read_text())
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_every_released_name_argument_and_flag_is_still_there(release):
+    assert set((HERE / f"{release}.txt").read_text("utf-8").splitlines()) - set(surface()) == set()
+
+
+def test_all_that_is_public_is_recorded_and_in_the_reference():
+    assert surface() == (HERE / f"{__version__}.txt").read_text("utf-8").splitlines()
+    reference = (HERE.parents[1] / "docs/library.md").read_text()
+    assert [name for name, _ in public_objects() if f"`{name.rpartition('.')[2]}" not in reference] == []
+
+
+def test_the_project_its_recipe_and_its_manifests_open(cli, stored):
+    assert [(product.name, product.barcode) for product in Project.open(".").products()] == [
+        ("milk", "007"),
+        ("cola", ""),
+    ]
+    assert cli("check", "--json").json["audited"]
+    assert not [part for part in cli("status", "--json").json["parts"] if part["outdated"]]
+    level = Dataset.open("synth/mine")
+    assert level.classes == ("milk", "cola") and len(level) == 4
+    assert all(difference(replay("synth/mine", sample), level.read(sample)).mean() < 1 for sample in level)
+    assert cli("synth", "--recipe", "mine.toml", "--format", "png", "--json").json["kept"] == 4
+
+
+def test_the_review_and_the_split_hold(cli, stored):
+    graded = cli("grade", "--json").json
+    assert len(graded["images"]) == stored["crops"] and graded["thresholds"] == [7, 23]
+    first, second = graded["images"][:2]
+    assert first["rejected"] and (second["label"], second["difficulty"]) == ("milk", "hard")
+    before = sorted(contents(Path("splits")))
+    assert cli("split", "--json").json["counts"] == stored["counts"]
+    assert sorted(set(contents(Path("splits"))) & set(before)) == before
+
+
+def test_the_recording_the_ledger_and_the_detectors_run_open(cli, stored):
+    [recording] = Path("target-recordings").iterdir()
+    again = cli("capture", "--camera", recording, "-o", "again", "--json").json
+    assert (again["take"], again["product"]) == (recording.name, "cola") and again["crops"]
+    cli("labels", "convert", "frames", "-o", "converted", "--to", "coco")
+    assert not list(Path("converted").glob("*.txt"))  # the ledger showed that they were ours
+    assert cli(*shlex.split(DETECTOR), "--json").json["train_images"] == 3
+
+
+@pytest.mark.parametrize("stored", RELEASES[1:], indirect=True)
+def test_the_run_and_its_exported_model_answer_as_they_did(cli, stored):
+    wanted = stored["predicted"]
+    assert np.ptp([image["confidence"] for image in wanted]) > 0.003
+    for model in "runs/sdat-nvc", "runs/sdat-nvc/model.onnx":
+        answers = cli("predict", model, "source", "--json").json
+        assert answers["calibrated"]
+        assert answers["images"] == [
+            image | {"confidence": pytest.approx(image["confidence"], abs=3e-4)} for image in wanted
+        ]
+    assert not cli("adapt", "--recipe", "tiny.toml", "--target", "target", "--json").json["trained"]
+
+
+@pytest.mark.parametrize("stored", RELEASES[-1:], indirect=True)
+@pytest.mark.parametrize(
+    ("file", "command"),
+    [
+        ("retailkit.toml", "status"),
+        ("mine.toml", "synth --recipe mine.toml"),
+        ("tiny.toml", "adapt --recipe tiny.toml"),
+        ("target/manifest.jsonl", "grade"),
+        ("target-review.jsonl", "grade"),
+        ("splits/split.jsonl", "split"),
+        ("converted/.retailkit-ledger.jsonl", "labels convert frames -o converted --to voc"),
+        ("runs/detector/run.json", DETECTOR),
+        ("runs/sdat-nvc/run.json", "predict runs/sdat-nvc source"),
+        ("runs/sdat-nvc/model.safetensors", "predict runs/sdat-nvc source"),
+        ("runs/sdat-nvc/model.onnx", "predict runs/sdat-nvc/model.onnx source"),
+    ],
+)
+def test_a_file_from_a_newer_version_is_refused_by_name(cli, stored, file, command):
+    Path(file).write_bytes(re.sub(rb'(version\\?"?\s?[:=]\s?)1', rb"\g<1>2", Path(file).read_bytes()))
+    message = cli(*shlex.split(command), code=2).stderr
+    assert Path(file).name in message and "upgrade retailkit" in message
