@@ -8,10 +8,16 @@ import numpy as np
 
 from retailkit.adapt.domain import Domain, Item
 from retailkit.adapt.inputs import Inputs
+from retailkit.adapt.network import learnt_classes
 from retailkit.adapt.recipe import AddingSettings, TrainingRecipe
 from retailkit.adapt.seen import read_seen
-from retailkit.adapt.trained import open_run
+from retailkit.adapt.trained import open_run, read_weights
 from retailkit.predict.classifier import BATCH, UNKNOWN
+
+
+def new_products(inputs: Inputs, earlier: Path) -> list[int]:
+    """The ids of those that the source shows and the earlier run has not learnt."""
+    return sorted(set(inputs.source.labels.tolist()) - set(learnt_classes(read_weights(earlier))))
 
 
 def shortened(recipe: TrainingRecipe, given: Collection[str]) -> TrainingRecipe:

@@ -11,25 +11,25 @@ from typing import Any
 import torch
 
 from retailkit import __version__
-from retailkit.adapt.adding import for_adding, shortened
+from retailkit.adapt.adding import for_adding, new_products, shortened
 from retailkit.adapt.choice import choose_recipe
 from retailkit.adapt.identity import claim_run, describe_run, free_run
 from retailkit.adapt.inputs import Inputs, read_inputs
 from retailkit.adapt.machine import Machine, choose_device, process_group
 from retailkit.adapt.methods import METHODS
 from retailkit.adapt.methods.method import Setup
-from retailkit.adapt.network import Network, build_network, learnt_classes
+from retailkit.adapt.network import Network, build_network
 from retailkit.adapt.photos import PhotoReader
 from retailkit.adapt.recipe import TrainingRecipe
 from retailkit.adapt.seen import write_seen
-from retailkit.adapt.tensor_file import read_tensors
+from retailkit.adapt.trained import read_weights
 from retailkit.adapt.trainer import Trainer, Unhealthy
 from retailkit.data.dataset import Dataset
 from retailkit.data.files import StrPath, relative_path
 from retailkit.data.lock import locked
 from retailkit.data.opencv import single_threaded
 from retailkit.data.parallel import Progress
-from retailkit.data.run_folder import CHECKPOINT, RUN, read_run, weights_file, write_record
+from retailkit.data.run_folder import CHECKPOINT, RUN, read_run, write_record
 from retailkit.errors import FileError, Problem, RetailkitError, some
 from retailkit.split.state import part_of_split
 
@@ -115,8 +115,7 @@ def train_classifier(
             synth=Path(synth) if synth else None,
             hands=hands,
         )
-        first_weights = _weights_of(earlier) if earlier else None
-        new = sorted(set(inputs.source.labels.tolist()) - set(learnt_classes(first_weights))) if first_weights else []
+        new = new_products(inputs, earlier) if earlier else []
         added = tuple(inputs.classes[number] for number in new)
         if new:
             chosen = shortened(chosen, settings or {})
@@ -126,7 +125,7 @@ def train_classifier(
         finished = claim_run(run, record)
         if finished is None:
             torch.manual_seed(seed)
-            network = _first_network(chosen, inputs, machine, run, earlier, first_weights)
+            network = _first_network(chosen, inputs, machine, run, earlier)
             if machine.rank == 0:
                 stack.enter_context(locked(run))
                 claim_run(run, record)  # another may have been written while the weights were fetched
@@ -194,25 +193,14 @@ def _train(
     return trainer.notes
 
 
-def _weights_of(run: Path) -> dict[str, torch.Tensor]:
-    if (file := weights_file(run)) is None:
-        raise FileError(run, "has no weights yet; finish that run first")
-    return read_tensors(file)[0]["network"]
-
-
 def _first_network(
-    recipe: TrainingRecipe,
-    inputs: Inputs,
-    machine: Machine,
-    run: Path,
-    earlier: Path | None,
-    weights: Mapping[str, torch.Tensor] | None,
+    recipe: TrainingRecipe, inputs: Inputs, machine: Machine, run: Path, earlier: Path | None
 ) -> Network:
     network = build_network(recipe, len(inputs.classes), machine, empty=bool(earlier) or (run / CHECKPOINT).is_file())
     network.silence(set(range(len(inputs.classes))) - {*inputs.source.labels.tolist(), *inputs.target.labels.tolist()})
-    if earlier and weights:
+    if earlier:
         try:
-            network.take_over(weights)
+            network.take_over(read_weights(earlier))
         except RuntimeError as error:
             raise FileError(earlier, "has another network than this recipe; use the same [network] and size") from error
     return network

@@ -91,6 +91,12 @@ class TrainedRun:
         return Classifier(self.card, forward)
 
 
+def read_weights(run: Path) -> dict[str, Tensor]:
+    if (file := weights_file(run)) is None:
+        raise FileError(run, "has no weights yet; finish that run first")
+    return read_tensors(file)[0]["network"]
+
+
 def open_run(run: StrPath, device: str | None = None) -> Classifier:
     """A run's model; or its last healthy checkpoint, where it was stopped."""
     return TrainedRun.open(run, device).classifier()

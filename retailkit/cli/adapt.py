@@ -5,17 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from retailkit.cli.defaults import in_project, owner, project_hands, project_seed
 from retailkit.cli.evaluate import by_product
-from retailkit.cli.terminal import (
-    Command,
-    DebugOption,
-    DeviceOption,
-    JsonOption,
-    duration,
-    in_project,
-    project_seed,
-    say,
-)
+from retailkit.cli.options import DebugOption, DeviceOption, JsonOption
+from retailkit.cli.terminal import Command, duration, say
 from retailkit.errors import RetailkitError
 
 if TYPE_CHECKING:
@@ -95,7 +88,7 @@ def adapt(
             raise RetailkitError(f"{synth}: no such folder; give the output folder of `retailkit synth`")
         if test is not None and not (start_from and test.exists()):
             raise RetailkitError(f"{test}: --test takes labelled images that are there, and goes with --start-from")
-        own_source = project is not None and (project.root / "source").resolve() in [s.resolve() for s in sources]
+        own = owner(project, *sources)
 
         from retailkit.adapt import evaluate_run, train_classifier
         from retailkit.adapt.choice import choose_recipe
@@ -105,18 +98,17 @@ def adapt(
             recipe, settings | ({"method": method} if method else {}), choose_device(device), start_from
         )
         if project is not None:
-            mix = mix or chosen.mix or (_PROJECT_MIX if own_source else None)
+            mix = mix or chosen.mix or (_PROJECT_MIX if own else None)
             target = target or (_training_crops(project) if chosen.match or chosen.method != "source-only" else None)
-            hands = hands or (project.path(project.settings.hands) if project.settings.hands else None)
         runs = project.root / "runs" if project else Path("runs")
         options: dict[str, Any] = {
             "method": method,
             "recipe": recipe or (None if start_from and not chosen.match else chosen.name),
             "mix": mix,
             "settings": settings,
-            "synth": synth or (project.root / "synth" if project and own_source and not chosen.match else None),
-            "hands": hands,
-            "classes": project.classes() if project and own_source else (),
+            "synth": synth or (own.root / "synth" if own and not chosen.match else None),
+            "hands": project_hands(hands, project),
+            "classes": own.classes() if own else (),
             "start_from": start_from,
             "seed": project_seed(seed, project),
             "device": device,
@@ -133,7 +125,9 @@ def adapt(
         else:
             from retailkit.pipeline import train_from_catalogue
 
-            result = train_from_catalogue(sources[0], target, out or runs / chosen.name, **options).trained
+            result = train_from_catalogue(
+                sources[0], target, out or _catalogue_run(runs, chosen.name, start_from), **options
+            ).trained
         if not is_first_process():
             return
         done = (
@@ -152,6 +146,11 @@ def adapt(
             command.finish(fields, [done, *by_product([old, new])], (*result.problems, *new.problems))
         scored = f"{start_from} {result.run}" if result.added else result.run
         command.finish(result, [done, f"Next: retailkit evaluate {scored}{'' if project else ' DIR'}"], result.problems)
+
+
+def _catalogue_run(runs: Path, recipe: str, earlier: Path | None) -> Path:
+    """Its matches lie beside it and are made first, so it cannot be numbered by its images as other runs are."""
+    return runs / (f"{earlier.resolve().name}-more" if earlier else recipe)
 
 
 def _setting(text: str) -> tuple[str, Any]:

@@ -27,7 +27,8 @@ from retailkit.cli import (
     status,
     synth,
 )
-from retailkit.cli.terminal import DEBUG_VARIABLE, DebugOption, group
+from retailkit.cli.options import DebugOption, group
+from retailkit.cli.terminal import DEBUG_VARIABLE
 
 app = group("Build product-recognition datasets. Start with `retailkit demo`.")
 app.command()(demo.demo)

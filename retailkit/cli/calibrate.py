@@ -3,8 +3,10 @@ from typing import Annotated
 
 import typer
 
+from retailkit.cli.defaults import in_project
 from retailkit.cli.evaluate import seen_line
-from retailkit.cli.terminal import Command, DebugOption, DeviceOption, JsonOption, in_project, table
+from retailkit.cli.options import DebugOption, DeviceOption, JsonOption
+from retailkit.cli.terminal import Command, table
 
 
 def calibrate(

@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retailkit.cli.terminal import Command, DebugOption, JsonOption
+from retailkit.cli.options import DebugOption, JsonOption
+from retailkit.cli.terminal import Command
 from retailkit.errors import Problem
 
 if TYPE_CHECKING:

@@ -5,8 +5,10 @@ from typing import Annotated
 import typer
 
 from retailkit.cli.cameras import CameraOption, chosen_cameras
+from retailkit.cli.defaults import in_project
 from retailkit.cli.detector import ConfidenceOption
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, in_project, say
+from retailkit.cli.options import DebugOption, JsonOption
+from retailkit.cli.terminal import Command, say
 from retailkit.errors import RetailkitError, count
 
 

@@ -3,15 +3,9 @@ from typing import Annotated
 
 import typer
 
-from retailkit.cli.terminal import (
-    Command,
-    DebugOption,
-    JsonOption,
-    SheetOption,
-    WorkersOption,
-    in_project,
-    sheet_folder,
-)
+from retailkit.cli.defaults import in_project, sheet_folder
+from retailkit.cli.options import DebugOption, JsonOption, SheetOption, WorkersOption
+from retailkit.cli.terminal import Command
 from retailkit.errors import count
 
 

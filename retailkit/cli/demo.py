@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, say
+from retailkit.cli.options import DebugOption, JsonOption
+from retailkit.cli.terminal import Command, say
 
 
 def demo(

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from retailkit.cli.defaults import in_project, project_seed
 from retailkit.cli.labels import (
     ClassesOption,
     EncodingOption,
@@ -13,14 +14,18 @@ from retailkit.cli.labels import (
     OutOption,
     read,
 )
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, group, in_project, project_seed, say
+from retailkit.cli.options import DebugOption, JsonOption, group
+from retailkit.cli.terminal import Command, say
 from retailkit.errors import count
 
 app = group("Train, score and use a YOLOv5 product detector.")
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx or .pt file, or a training's folder.")]
 ConfidenceOption = Annotated[
-    float, typer.Option(min=0, max=1, metavar="C", help="A model's boxes below this are dropped.")
+    float,
+    typer.Option(
+        "--min-confidence", "--confidence", min=0, max=1, metavar="P", help="A model's boxes below this are dropped."
+    ),
 ]
 
 

@@ -5,15 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retailkit.cli.terminal import (
-    Command,
-    ConfidenceOption,
-    DebugOption,
-    DeviceOption,
-    JsonOption,
-    in_project,
-    table,
-)
+from retailkit.cli.defaults import in_project
+from retailkit.cli.options import ConfidenceOption, DebugOption, DeviceOption, JsonOption
+from retailkit.cli.terminal import Command, table
 from retailkit.errors import RetailkitError, count
 
 if TYPE_CHECKING:

@@ -3,7 +3,9 @@ from typing import Annotated
 
 import typer
 
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, SchedulerOption, WorkersOption, in_project
+from retailkit.cli.defaults import in_project
+from retailkit.cli.options import DebugOption, JsonOption, SchedulerOption, WorkersOption
+from retailkit.cli.terminal import Command
 from retailkit.errors import count
 
 CropsArgument = Annotated[Path | None, typer.Argument(metavar="[DIR]", help="A dataset of crops. [default: target/]")]

@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, WorkersOption, group
+from retailkit.cli.options import DebugOption, JsonOption, WorkersOption, group
+from retailkit.cli.terminal import Command
 from retailkit.errors import count
 
 app = group("Prepare your own hands for synthesis.")

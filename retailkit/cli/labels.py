@@ -4,15 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retailkit.cli.terminal import (
-    Command,
-    DebugOption,
-    JsonOption,
-    SheetOption,
-    WorkersOption,
-    group,
-    sheet_folder,
-)
+from retailkit.cli.defaults import sheet_folder
+from retailkit.cli.options import DebugOption, JsonOption, SheetOption, WorkersOption, group
+from retailkit.cli.terminal import Command
 from retailkit.errors import RetailkitError, count
 
 if TYPE_CHECKING:

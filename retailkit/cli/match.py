@@ -3,8 +3,10 @@ from typing import Annotated
 
 import typer
 
+from retailkit.cli.defaults import owner
 from retailkit.cli.labels import Format
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, SchedulerOption, WorkersOption
+from retailkit.cli.options import DebugOption, JsonOption, SchedulerOption, WorkersOption
+from retailkit.cli.terminal import Command
 from retailkit.errors import count
 
 
@@ -30,8 +32,7 @@ def match(
         from retailkit.errors import some
         from retailkit.match import match_images
 
-        project = Project.find()
-        own = project is not None and catalogue.resolve() == (project.root / "source").resolve()
+        own = owner(Project.find(), catalogue)
         result = match_images(
             catalogue,
             images,
@@ -39,7 +40,7 @@ def match(
             min_confidence=min_confidence,
             labels=labels,
             to=to.value,
-            classes=project.classes() if project and own else (),
+            classes=own.classes() if own else (),
             workers=workers,
             scheduler=scheduler,
             progress=command.progress,

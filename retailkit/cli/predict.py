@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from retailkit.cli.terminal import Command, ConfidenceOption, DebugOption, DeviceOption, JsonOption, printable
+from retailkit.cli.options import ConfidenceOption, DebugOption, DeviceOption, JsonOption
+from retailkit.cli.terminal import Command, printable
 from retailkit.errors import count
 
 

@@ -7,8 +7,10 @@ from typing import Annotated
 
 import typer
 
+from retailkit.cli.defaults import in_project
 from retailkit.cli.grade import CropsArgument
-from retailkit.cli.terminal import Command, DebugOption, WorkersOption, in_project, say
+from retailkit.cli.options import DebugOption, WorkersOption
+from retailkit.cli.terminal import Command, say
 
 
 def review(

@@ -4,8 +4,10 @@ from typing import Annotated
 
 import typer
 
+from retailkit.cli.defaults import in_project, project_seed
 from retailkit.cli.grade import CropsArgument, ThirdsOption
-from retailkit.cli.terminal import Command, DebugOption, JsonOption, WorkersOption, in_project, project_seed
+from retailkit.cli.options import DebugOption, JsonOption, WorkersOption
+from retailkit.cli.terminal import Command
 from retailkit.errors import count
 
 

@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from retailkit.cli.terminal import Command, DebugOption, JsonOption
+from retailkit.cli.options import DebugOption, JsonOption
+from retailkit.cli.terminal import Command
 
 
 def status(

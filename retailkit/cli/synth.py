@@ -4,15 +4,9 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from retailkit.cli.terminal import (
-    Command,
-    DebugOption,
-    JsonOption,
-    SchedulerOption,
-    WorkersOption,
-    in_project,
-    project_seed,
-)
+from retailkit.cli.defaults import in_project, owner, project_hands, project_seed
+from retailkit.cli.options import DebugOption, JsonOption, SchedulerOption, WorkersOption
+from retailkit.cli.terminal import Command
 from retailkit.errors import RetailkitError, count
 
 
@@ -73,8 +67,7 @@ def synth(
         project = Project.find()
         source = in_project(source, project, "source", "a folder of photos")
         seed = project_seed(seed, project)
-        if project is not None:
-            hands = hands or (project.path(project.settings.hands) if project.settings.hands else None)
+        hands, own = project_hands(hands, project), owner(project, source)
         named = [*(level or ()), *(recipe or ())]
         recipes = named or (["scene"] if backgrounds else list(LEVELS))
         if labels and not backgrounds:
@@ -87,7 +80,6 @@ def synth(
             out = out or (project.root / "synth" if project else Path())
             sheet, problems = preview(source, out, recipes, pad=pad, hands=hands, backgrounds=backgrounds, seed=seed)
             command.finish({"sheet": sheet}, [f"See {sheet}"], problems)
-        own_source = project is not None and source.resolve() == (project.root / "source").resolve()
         result = synthesise_dataset(
             source,
             in_project(out, project, "synth", "an output folder with -o"),
@@ -100,7 +92,7 @@ def synth(
             workers=workers,
             scheduler=scheduler,
             format="png" if format is Format.png else "jpg",
-            classes=project.classes() if project and own_source else (),
+            classes=own.classes() if own else (),
             progress=command.progress,
         )
         done = f"Wrote {count(result.written, 'image')}"

@@ -1,4 +1,4 @@
-"""What all commands share: options, messages, progress, JSON and exit codes."""
+"""How every command speaks: messages, progress, JSON and exit codes."""
 
 import dataclasses
 import errno
@@ -8,8 +8,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import typer
 
@@ -18,21 +17,8 @@ from retailkit.errors import Problem, RetailkitError, count
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from retailkit.data import Project
 
 DEBUG_VARIABLE = "RETAILKIT_DEBUG"
-
-JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
-DebugOption = Annotated[bool, typer.Option("--debug", help="Show a traceback with an error.")]
-WorkersOption = Annotated[int | None, typer.Option(min=1, metavar="N", help="Processes to use. [default: every core]")]
-SchedulerOption = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Work on this Dask cluster, whose machines share the folders.")
-]
-SheetOption = Annotated[Path | None, typer.Option("--out", "-o", metavar="OUT", help="Gets the sheet. [default: here]")]
-DeviceOption = Annotated[str | None, typer.Option(metavar="cpu|cuda:N", help="[default: a GPU if there is one]")]
-ConfidenceOption = Annotated[
-    float, typer.Option(min=0, max=1, metavar="P", help="Give no label below this confidence.", show_default=False)
-]
 
 _REMEDIES = {
     errno.ENOSPC: "free some space and run the same command again",
@@ -42,18 +28,6 @@ _REMEDIES = {
     errno.EPERM: "choose a folder that you may write to",
     errno.EROFS: "choose a folder that you may write to",
 }
-
-
-def group(help: str) -> typer.Typer:
-    # Plain help: importing rich to draw it would double the time to answer.
-    return typer.Typer(
-        help=help,
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
 
 
 def printable(text: str) -> str:
@@ -81,26 +55,6 @@ def duration(seconds: float) -> str:
         if seconds < 6000
         else f"{seconds / 3600:.1f} h"
     )
-
-
-def in_project(given: Path | None, project: "Project | None", folder: str, what: str) -> Path:
-    """The path that the user gave, or else the project's."""
-    if given is not None:
-        return given
-    if project is None:
-        raise RetailkitError(f"give {what}, or run this inside a project (see `retailkit init`)")
-    return project.root / folder
-
-
-def project_seed(given: int | None, project: "Project | None") -> int:
-    """The seed that the user gave, or else the project's, or else 0."""
-    return given if given is not None else project.settings.seed if project else 0
-
-
-def sheet_folder(given: Path | None, folder: Path) -> Path:
-    """Where the user said, or here; but never inside the folder that the sheet is about, where it would pass for
-    data."""
-    return given or (folder.resolve().parent if Path.cwd().is_relative_to(folder.resolve()) else Path())
 
 
 class Command:

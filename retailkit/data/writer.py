@@ -72,6 +72,13 @@ def require_apart(source: Path, dataset: Path) -> None:
         raise FileError(dataset, f"holds images of the input {source}; choose another output folder")
 
 
+def require_same_source(writer: "DatasetWriter", source: Path) -> None:
+    """A source may have moved; but while the earlier one is there, another must not wipe out its images."""
+    before = (writer.root / str(writer.about.get("source"))).resolve()
+    if writer.files() and before.is_dir() and before != source.resolve():
+        raise FileError(writer.root, f"was made from another folder, {before}; choose another output folder")
+
+
 class DatasetWriter:
     """Adds images to the dataset at `root`, inside a `with` block. Leaving it sorts the manifest.
 

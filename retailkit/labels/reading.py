@@ -33,7 +33,7 @@ def read_labels(
         require_format(format)
     root, images, others = Path(folder), [], []
     for inner in scan(root).walk():
-        prefix = "".join(f"{part}/" for part in inner.path.relative_to(root).parts)
+        prefix = inner.prefix(root)
         images += [prefix + name for name in inner.images]
         others += [prefix + name for name in inner.others]
     files = LabelFiles(root, ImageIndex(images), encoding, None if classes is None else Path(classes))

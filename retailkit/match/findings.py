@@ -13,7 +13,7 @@ from retailkit.match.catalogue import Catalogue
 from retailkit.match.search import Candidate, Finding, Searcher
 
 _CACHE = ".retailkit-findings.jsonl"
-_VERSION = 1
+_VERSION = 2
 """To be raised when the first pass finds other things; an older cache is then dropped."""
 
 

@@ -12,8 +12,8 @@ from retailkit.data.dataset import Dataset, open_images, open_packshots
 from retailkit.data.files import StrPath, file_hash, folder_name, relative_path
 from retailkit.data.manifest import Sample
 from retailkit.data.parallel import Progress, choose_workers
-from retailkit.data.writer import DatasetWriter, beside, require_apart, stage_link
-from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.data.writer import DatasetWriter, beside, require_apart, require_same_source, stage_link
+from retailkit.errors import Problem, RetailkitError
 from retailkit.labels.boxes import LabelFormat
 from retailkit.labels.listed_boxes import write_listed_boxes
 from retailkit.labels.reading import require_format
@@ -84,9 +84,8 @@ def match_images(
     with ExitStack() as stack:
         writers = [stack.enter_context(DatasetWriter(folder, "match")) for folder in (root, rest)]
         for writer in writers:
-            before, source = writer.about.get("source"), relative_path(dataset.root, writer.root)
-            if writer.files() and before != source and (writer.root / str(before)).is_dir():
-                raise FileError(writer.root, "holds the matches of another folder; choose another output folder")
+            require_same_source(writer, dataset.root)
+            source = relative_path(dataset.root, writer.root)
             known = merge_classes(classes, writer.classes, packshots.classes) if writer.root == root else ()
             writer.describe({"source": source, "catalogue": relative_path(packshots.root, writer.root)}, known)
 

@@ -17,7 +17,8 @@ from retailkit.match.index import Index
 from retailkit.match.likeness import Template
 
 WORKING_PX = 360
-_FEATURE_PX, _MOST_FEATURES = 250, 450
+_FIRST_LOOK, _SECOND_LOOK = (250, 450), (180, 300)  # the size at which features are found, and how many
+_DOUBTFUL = 0.1, 0.3
 _SHORTLIST, _COMPARED, _CLOSE = 4, 3, 0.7
 
 
@@ -63,8 +64,18 @@ class Searcher:
         return Finding(content_hash(data), (image.shape[1], image.shape[0]), self.search(shrink(image, WORKING_PX)))
 
     def search(self, image: Pixels) -> list[Candidate]:
-        stretch = _FEATURE_PX / max(image.shape[:2])
-        features = find_features(image, (stretch, stretch), _MOST_FEATURES)
+        """A doubtful score often comes of a poor alignment, so other features get a try."""
+        candidates = self._look(image, *_FIRST_LOOK)
+        if candidates and _DOUBTFUL[0] < candidates[0].score < _DOUBTFUL[1]:
+            candidates += self._look(image, *_SECOND_LOOK)
+        best: dict[int, Candidate] = {}
+        for candidate in sorted(candidates, key=lambda candidate: -candidate.score):
+            best.setdefault(candidate.reference, candidate)
+        return list(best.values())
+
+    def _look(self, image: Pixels, side_px: int, most_features: int) -> list[Candidate]:
+        stretch = side_px / max(image.shape[:2])
+        features = find_features(image, (stretch, stretch), most_features)
         tried = (
             (n, place(self._references[n].features, features, SIDE_PX))
             for n in self._index.shortlist(features, _SHORTLIST)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from retailkit.data.classes import merge_classes, name_key
 from retailkit.data.dataset import Dataset, open_packed
-from retailkit.data.files import StrPath, class_folder, file_hash
+from retailkit.data.files import StrPath, class_folder, file_hash, free_name, relative_path
 from retailkit.data.manifest import MANIFEST, read_header
 from retailkit.data.project import Project
 from retailkit.data.run_folder import CALIBRATION, MODEL, RUN, SEEN, read_record, read_run
@@ -184,7 +184,13 @@ def _run(root: Path, run: Path, latest: bool) -> StatusPart:
         command = f"repeat the `retailkit adapt` that began {name}"
     elif unseen := sum(_unseen(run, record)):
         outdated, command = f"it has not seen {count(unseen, 'image')} of its folders", "retailkit adapt"
-        if {name_key(s.label or "") for s in _open(root / "source")} - {"", *map(name_key, record["classes"])}:
+        if record["recipe"]["name"] == "catalogue":
+            target, free = (
+                relative_path(run / record["target"], root),
+                free_name(run.parent, "catalogue", "", lambda _: False),
+            )
+            command += f" --target {shlex.quote(target)} --recipe catalogue -o runs/{free.name}"
+        elif {name_key(s.label or "") for s in _open(root / "source")} - {"", *map(name_key, record["classes"])}:
             command += f" --start-from {shlex.quote(name)}"
     elif not done["scored"] and (root / "splits" / "test").is_dir():
         command = f"retailkit evaluate {shlex.quote(name)}"

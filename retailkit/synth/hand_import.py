@@ -10,7 +10,7 @@ from retailkit.data.files import StrPath, content_hash, relative_path
 from retailkit.data.images import Pixels, encode_image, shrink
 from retailkit.data.opencv import cv2
 from retailkit.data.parallel import Progress, parallel_map
-from retailkit.data.writer import DatasetWriter, require_apart
+from retailkit.data.writer import DatasetWriter, require_apart, require_same_source
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.report.sheet import Tile, contact_sheet, save_sheet_beside
 from retailkit.synth.hand_sources import HandFile, cut_out, find_hands
@@ -66,11 +66,8 @@ def import_hands(
 
     chosen = [usable[index] for index in most_unlike(descriptors[: len(usable)], count)]
     with DatasetWriter(folder, "hands") as writer:
-        before, here = writer.about.get("source"), relative_path(root, folder)
-        if writer.files() and before != here and (folder / str(before)).is_dir():
-            advice = "import into another folder; --hands takes a folder of such folders"
-            raise FileError(folder, f"holds hands from {(folder / str(before)).resolve()}; {advice}")
-        writer.describe({"source": here})
+        require_same_source(writer, root)
+        writer.describe({"source": relative_path(root, folder)})
         names = set()
         tiles: list[Tile] = []
         for hand in chosen:

@@ -16,7 +16,7 @@ from retailkit.data.limits import require_few_enough
 from retailkit.data.manifest import Sample
 from retailkit.data.parallel import Progress, Workers, choose_workers, map_batches
 from retailkit.data.receipts import unless_done
-from retailkit.data.writer import DatasetWriter, Staged, beside, require_apart
+from retailkit.data.writer import DatasetWriter, Staged, beside, require_apart, require_same_source
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.report.sheet import save_dataset_sheet
 from retailkit.synth.backgrounds import as_backgrounds
@@ -113,7 +113,7 @@ def _synthesise(
         writers = [stack.enter_context(DatasetWriter(folder, "synth")) for folder in folders]
         wanted = {output_file(stem, copy, format) for stem in stems for copy in range(copies)}
         for writer in writers:
-            _require_same_source(writer, dataset, wanted)
+            _require_same_photos(writer, dataset, wanted)
         for writer, recipe in zip(writers, chosen, strict=True):
             own_order = dataset.classes if (dataset.root / CLASSES).exists() else writer.classes
             about = {
@@ -176,16 +176,13 @@ def _task(sample: Sample, stem: str, writers: list[DatasetWriter], copies: int, 
     return Task(sample.file, sample.label, dict(sample.fields), stem, lines)
 
 
-def _require_same_source(writer: DatasetWriter, dataset: Dataset, wanted: set[str]) -> None:
-    """A source may have moved; but another source must not wipe out this one's images."""
-    before = writer.about.get("source")
-    if not isinstance(before, str) or (writer.root / before).resolve() == dataset.root.resolve():
-        return
-    files = {sample.file for sample in dataset}
-    if (writer.files() and (writer.root / before).is_dir()) or any(
-        sample.fields.get("origin") not in files for sample in writer.samples() if sample.file not in wanted
-    ):
-        raise FileError(writer.root, f"was made from {(writer.root / before).resolve()}; choose another output folder")
+def _require_same_photos(writer: DatasetWriter, dataset: Dataset, wanted: set[str]) -> None:
+    """Where the earlier source is gone, these images may be all that is left of it."""
+    require_same_source(writer, dataset.root)
+    if (before := (writer.root / str(writer.about.get("source"))).resolve()) != dataset.root.resolve():
+        files, leaving = {sample.file for sample in dataset}, writer.samples(set(writer.files()) - wanted)
+        if any(sample.fields.get("origin") not in files for sample in leaving):
+            raise FileError(writer.root, f"was made from {before}; choose another output folder")
 
 
 def _remove_outdated(writer: DatasetWriter, wanted: set[str], unread: set[str], problems: list[Problem]) -> int:
