@@ -4,10 +4,11 @@ python -m benchmarks.scale [--products 71] [--times 10] [--scratch FOLDER]
 """
 
 import argparse
+import multiprocessing
 import os
 import shutil
 import tempfile
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -19,19 +20,13 @@ from retailkit.data.images import encode_image
 from retailkit.data.writer import stage
 
 PHOTOS, TAKES, FRAMES, SIDE = 150, 5, 200, 64
-
-
-@cache
-def store_photos() -> list[Path]:
-    return sorted(DATA.glob("cartons/store/*/*.jpg"))
+STORE = sorted(map(str, DATA.glob("cartons/store/*/*.jpg")))
 
 
 def frames(number: int, count: int):
     """A camera's wandering over a scene that no other take has: two store photos, mixed and recoloured."""
     rng = np.random.default_rng(number)
-    one, other = (
-        cv2.resize(read_image(path), (96, 96), interpolation=cv2.INTER_AREA) for path in rng.choice(store_photos(), 2)
-    )
+    one, other = (cv2.resize(read_image(path), (96, 96), interpolation=cv2.INTER_AREA) for path in rng.choice(STORE, 2))
     scene = cv2.addWeighted(one, 0.6, np.rot90(other, rng.integers(4)).copy(), 0.6, -25)[..., rng.permutation(3)].copy()
     for frame in range(count):
         matrix = cv2.getRotationMatrix2D((48, 48), 1.5 * frame, 0.9 + 0.1 * np.sin(frame / 17))
@@ -60,14 +55,20 @@ def film(root: Path, number: int) -> list:
     return staged
 
 
-def measure(work: Path, products: int, table: Table) -> dict[str, float]:
-    """Seconds an image, by command."""
-    source, target, each = work / "source", work / "target", {}
+def generate(source: Path, target: Path, products: int) -> None:
     list(parallel_map(partial(photograph, source), range(products)))
     with DatasetWriter(target, "capture") as writer:
         for staged in parallel_map(partial(film, target), range(products * TAKES)):
             writer.commit(staged)
-    del writer  # a command's peak memory begins at that of the process which starts it
+
+
+def measure(work: Path, products: int, table: Table) -> dict[str, float]:
+    """Seconds an image, by command."""
+    source, target, each = work / "source", work / "target", {}
+    # Apart, since a command's peak memory begins at that of the process which starts it.
+    (maker := multiprocessing.Process(target=generate, args=(source, target, products))).start()
+    maker.join()
+    assert maker.exitcode == 0
     commands = {
         "synth": (products * PHOTOS, [source, "-o", work / "synth"]),
         "grade": (products * TAKES * FRAMES, [target]),

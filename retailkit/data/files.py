@@ -35,10 +35,17 @@ def read_bytes(path: StrPath) -> bytes:
 
 def file_hash(path: StrPath) -> str | None:
     """The content hash of a file, or None where there is none to read."""
+    digest = xxhash.xxh3_128()
     try:
-        return content_hash(read_bytes(path))
-    except FileError:
+        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))  # `open` would double a small file's time
+        try:
+            while piece := os.read(descriptor, 2**16):
+                digest.update(piece)
+        finally:
+            os.close(descriptor)
+    except OSError:
         return None
+    return digest.hexdigest()
 
 
 def temporary_name(folder: StrPath, tag: str = "") -> str:
