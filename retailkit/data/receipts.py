@@ -7,8 +7,8 @@ lie in the user's cache folder, so that outputs stay the same bytes. Losing one 
 import os
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -98,31 +98,45 @@ def _folder() -> Path:
 
 
 def _state(paths: Sequence[StrPath], skipped: Sequence[StrPath], by_content: bool) -> _State:
-    loose, strict, visited = xxhash.xxh3_128(), xxhash.xxh3_128(), {os.path.realpath(path) for path in skipped}
-    for top in (os.fspath(path) for path in paths):
-        for path in _below(top, visited) if os.path.isdir(top) else [top]:
-            try:
-                if by_content:
-                    loose.update(f"{path!a} {file_hash(path)}".encode())
-                else:
-                    status = os.stat(path)
-                    loose.update(f"{path!a} {status.st_size} {status.st_mtime_ns}".encode())
-                    strict.update(status.st_ctime_ns.to_bytes(16, signed=True))
-            except OSError:
-                loose.update(ascii(path).encode())
+    loose, strict = xxhash.xxh3_128(), xxhash.xxh3_128()
+    for folder, names in _listings(paths, {os.path.realpath(path) for path in skipped}):
+        loose.update(ascii((folder, names)).encode())
+        try:
+            with _within(folder) if names else nullcontext((None, "")) as (descriptor, prefix):
+                for name in names:
+                    if by_content:
+                        loose.update(f"{file_hash(prefix + name, descriptor)}".encode())
+                    else:
+                        status = os.stat(prefix + name, dir_fd=descriptor)
+                        loose.update(b"%d %d " % (status.st_size, status.st_mtime_ns))
+                        strict.update(b"%d " % status.st_ctime_ns)
+        except OSError:  # a state that cannot be read is like no other
+            loose.update(os.urandom(16))
     return _State(loose.hexdigest(), loose.hexdigest() + strict.hexdigest())
 
 
-def _below(folder: str, visited: set[str]) -> Iterator[str]:
-    """Files; and for each folder, a name that no file has."""
-    if (real := os.path.realpath(folder)) in visited:
+def _listings(paths: Iterable[StrPath], visited: set[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each folder at or below these paths, with its files; and each path that is a file, with its folder."""
+    for path in paths:
+        if not os.path.isdir(path):
+            yield str(Path(path).parent), [Path(path).name] * os.path.isfile(path)
+        elif (real := os.path.realpath(path)) not in visited:
+            visited.add(real)
+            with suppress(OSError), os.scandir(path) as listing:
+                entries = [entry for entry in listing if entry.name != LOCK]
+                files, others = sorted(e.name for e in entries if e.is_file()), [e for e in entries if not e.is_file()]
+                yield os.fspath(path), files
+                yield from _listings(sorted(e.path for e in others if not e.name.startswith(".")), visited)
+
+
+@contextmanager
+def _within(folder: str) -> Iterator[tuple[int | None, str]]:
+    """How to name a folder's files: by its descriptor, which spares the system the path to it, or else by a prefix."""
+    if os.stat not in os.supports_dir_fd:
+        yield None, folder + os.sep
         return
-    visited.add(real)
-    yield f"{folder}//?"
-    with suppress(OSError), os.scandir(folder) as listing:
-        for entry in sorted(listing, key=lambda entry: entry.name):
-            if not entry.is_dir():
-                if entry.name != LOCK and (entry.is_file() or not os.path.exists(entry)):  # a pipe would block
-                    yield entry.path
-            elif not entry.name.startswith("."):
-                yield from _below(entry.path, visited)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield descriptor, ""
+    finally:
+        os.close(descriptor)
