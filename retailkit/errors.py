@@ -1,6 +1,8 @@
 """The two ways in which things go wrong: an error stops a job, a problem is listed while the job goes on."""
 
 import re
+import shlex
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -27,7 +29,9 @@ def count(number: int, noun: str) -> str:
 
 
 def missing_extra(extra: str, job: str) -> RetailkitError:
-    return RetailkitError(f'{job} needs the {extra} extra; in retailkit\'s folder, run: pip install ".[{extra}]"')
+    """In this very environment, pip keeps the retailkit that is there, wherever it came from, and adds the rest."""
+    command = f'{shlex.quote(sys.executable)} -m pip install "retailkit[{extra}]"'
+    return RetailkitError(f"{job} needs the {extra} extra; run: {command}")
 
 
 class FileError(RetailkitError):

@@ -33,12 +33,11 @@ def read_bytes(path: StrPath) -> bytes:
         raise FileError(path, f"cannot be read: {error.strerror}") from error
 
 
-def file_hash(path: StrPath, folder: int | None = None) -> str | None:
-    """The content hash of a file, or None where there is none to read. `folder` is a descriptor to start from."""
+def file_hash(path: StrPath) -> str | None:
+    """The content hash of a file, or None where there is none to read."""
     digest = xxhash.xxh3_128()
     try:
-        # `open` would double a small file's time.
-        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0), dir_fd=folder)
+        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))  # `open` would double a small file's time
         try:
             while piece := os.read(descriptor, 2**16):
                 digest.update(piece)

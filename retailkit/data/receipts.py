@@ -8,22 +8,23 @@ import os
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import platformdirs
-import xxhash
 from pydantic import TypeAdapter
 
 from retailkit.data.files import StrPath, content_hash, file_hash, write_whole
 from retailkit.data.lists import CATEGORIES
 from retailkit.data.lock import LOCK
+from retailkit.data.parallel import parallel_map
 from retailkit.errors import Problem
 
 LEAST_S = 2.0
 """Shorter jobs get no receipt."""
-_KEPT = 100
+_KEPT, _LOT = 100, 500
 _BOOT = "/proc/sys/kernel/random/boot_id"  # after a power cut, a file may be damaged and look the same
 
 
@@ -33,13 +34,6 @@ class _Result(Protocol):
 
 
 R = TypeVar("R", bound=_Result)
-
-
-class _State(NamedTuple):
-    """Digests. `strict` also changes when a file is linked to, or is edited and given its old time back."""
-
-    loose: str
-    strict: str
 
 
 def unless_done(
@@ -65,24 +59,25 @@ def unless_done(
     call = ascii((arguments, reads, writes, os.getcwd(), code, file_hash(_BOOT)))
     reads = [*reads, dataset.parent / CATEGORIES]
 
-    def stamp(read: _State) -> bytes:
-        return content_hash(f"{call} {read.strict} {_state(writes, (), False).strict}".encode()).encode()
+    def stamp() -> bytes:
+        states = _state(reads, writes, file_hash if by_content else _times_of), _state(writes, (), _times_of)
+        return content_hash(f"{call} {states}".encode()).encode()
 
-    before = _state(reads, writes, by_content)
     with suppress(OSError, ValueError, zlib.error):
         written_stamp, _, stored = receipt.read_bytes().partition(b"\n")
-        if written_stamp == stamp(before):
+        if written_stamp == stamp():
             return TypeAdapter(kind).validate_json(zlib.decompress(stored))
-    started = time.monotonic()
+    # The job itself may link to what it reads, which is no change to that.
+    unchanged = partial(_state, reads, writes, partial(_times_of, with_links=False))
+    before, started = unchanged(), time.monotonic()
     result = job()
-    if result.problems or time.monotonic() - started < LEAST_S:
-        return result
-    after = _state(reads, writes, by_content)
-    with suppress(OSError, ValueError):
-        if after.loose == before.loose:
-            receipt.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            write_whole(receipt, stamp(after) + b"\n" + zlib.compress(TypeAdapter(kind).dump_json(again(result)), 1))
-            forget_receipts(keep=_KEPT)
+    if not result.problems and time.monotonic() - started >= LEAST_S:
+        with suppress(OSError, ValueError):
+            data = stamp() + b"\n" + zlib.compress(TypeAdapter(kind).dump_json(again(result)), 1)
+            if unchanged() == before:
+                receipt.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+                write_whole(receipt, data)
+                forget_receipts(keep=_KEPT)
     return result
 
 
@@ -97,46 +92,35 @@ def _folder() -> Path:
     return Path(os.environ.get("RETAILKIT_CACHE") or platformdirs.user_cache_path("retailkit")) / "receipts"
 
 
-def _state(paths: Sequence[StrPath], skipped: Sequence[StrPath], by_content: bool) -> _State:
-    loose, strict = xxhash.xxh3_128(), xxhash.xxh3_128()
-    for folder, names in _listings(paths, {os.path.realpath(path) for path in skipped}):
-        loose.update(ascii((folder, names)).encode())
-        try:
-            with _within(folder) if names else nullcontext((None, "")) as (descriptor, prefix):
-                for name in names:
-                    if by_content:
-                        loose.update(f"{file_hash(prefix + name, descriptor)}".encode())
-                    else:
-                        status = os.stat(prefix + name, dir_fd=descriptor)
-                        loose.update(b"%d %d " % (status.st_size, status.st_mtime_ns))
-                        strict.update(b"%d " % status.st_ctime_ns)
-        except OSError:  # a state that cannot be read is like no other
-            loose.update(os.urandom(16))
-    return _State(loose.hexdigest(), loose.hexdigest() + strict.hexdigest())
+def _state(paths: Sequence[StrPath], skipped: Sequence[StrPath], describe: Callable[[str], object]) -> list[str]:
+    """Digests of the names and descriptions of all that lies at or below some paths."""
+    files = list(_below(map(os.path.abspath, paths), {os.path.realpath(path) for path in skipped}))
+    lots = [files[start : start + _LOT] for start in range(0, len(files), _LOT)]
+    return list(parallel_map(partial(_digest, describe), lots))
 
 
-def _listings(paths: Iterable[StrPath], visited: set[str]) -> Iterator[tuple[str, list[str]]]:
-    """Each folder at or below these paths, with its files; and each path that is a file, with its folder."""
+def _digest(describe: Callable[[str], object], files: Sequence[str]) -> str:
+    return content_hash(ascii((files, list(map(describe, files)))).encode())
+
+
+def _times_of(path: str, with_links: bool = True) -> tuple[int, ...] | None:
+    """The third number changes when a file is linked to, but also when it is edited and given its old time back."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns if with_links else 0
+
+
+def _below(paths: Iterable[str], visited: set[str]) -> Iterator[str]:
+    """Files and broken links, but no pipe, which would block; and for each folder, a name that no file has."""
     for path in paths:
         if not os.path.isdir(path):
-            yield str(Path(path).parent), [Path(path).name] * os.path.isfile(path)
+            yield from [path] if os.path.isfile(path) or not os.path.exists(path) else []
         elif (real := os.path.realpath(path)) not in visited:
             visited.add(real)
+            yield f"{path}//?"
             with suppress(OSError), os.scandir(path) as listing:
                 entries = [entry for entry in listing if entry.name != LOCK]
-                files, others = sorted(e.name for e in entries if e.is_file()), [e for e in entries if not e.is_file()]
-                yield os.fspath(path), files
-                yield from _listings(sorted(e.path for e in others if not e.name.startswith(".")), visited)
-
-
-@contextmanager
-def _within(folder: str) -> Iterator[tuple[int | None, str]]:
-    """How to name a folder's files: by its descriptor, which spares the system the path to it, or else by a prefix."""
-    if os.stat not in os.supports_dir_fd:
-        yield None, folder + os.sep
-        return
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        yield descriptor, ""
-    finally:
-        os.close(descriptor)
+                yield from sorted(entry.path for entry in entries if entry.is_file())
+                yield from _below(sorted(e.path for e in entries if not e.is_file() and e.name[0] != "."), visited)

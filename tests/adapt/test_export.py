@@ -23,7 +23,10 @@ def test_an_exported_model_answers_as_its_run_does_with_no_torch(cli, trained):
     exported = json.loads(subprocess.check_output([*command, "model.onnx", "test", "--json"]))
     assert exported["calibrated"]
     assert [tuple(i.values())[:3] for i in exported["images"]] == answers(cli("predict", "run", "test", "--json").json)
-    assert 'pip install ".[adapt]"' in subprocess.run([*command, "run", "test"], capture_output=True, text=True).stderr
+    assert (
+        'pip install "retailkit[adapt]"'
+        in subprocess.run([*command, "run", "test"], capture_output=True, text=True).stderr
+    )
     assert open_model("model.onnx")(read_image("test/easy/tea/0.png")).label == "tea"
     assert b"site-packages" not in (trained / "model.onnx").read_bytes()
 
