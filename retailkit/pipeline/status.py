@@ -130,13 +130,13 @@ def _target(project: Project) -> StatusPart:
     holds = _amount(crops, "crop") if crops.samples else "no crops"
     if takes.keys() == {""}:
         return StatusPart("target/", f"{count(len(crops), 'unlabelled crop')}", next=_catalogue_hint(project.root))
+    holds += f"; under {_LEAST_TAKES} takes of {some(few)}" if few and takes else ""
+    few = [name for name in few if not (project.root / "splits" / "train" / name).is_dir()]  # it was split regardless
     if not few and crops.samples:
         return StatusPart("target/", holds)
     command = f"retailkit capture --product {shlex.quote(few[0]) if few else 'NAME'}"
     command += "" if project.settings.cameras else " --camera SRC"
-    return StatusPart(
-        "target/", holds + (f"; under {_LEAST_TAKES} takes of {some(few)}" if takes else ""), next=command
-    )
+    return StatusPart("target/", holds, next=command)
 
 
 def _catalogue_hint(root: Path) -> str | None:

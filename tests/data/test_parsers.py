@@ -81,7 +81,19 @@ def test_products_are_the_same_however_saved(write, names, delimiter, case, titl
     assert list(read_products(write("products.csv", data.draw(saved(text.getvalue().splitlines()))))) == products
 
 
-@given(NAMES, st.data())
+@pytest.mark.parametrize(
+    "text", ["Name\ncola", "Our range\nCLASS\ncola", "id;name\n0;cola", "0,cola", "cola;", "cola\n;;"]
+)
+def test_what_a_spreadsheet_adds_to_a_class_list_is_named(source, text):
+    (source / "classes.txt").write_text(text)
+    with pytest.raises(RetailkitError, match=r"classes.txt:\d: .* looks like a"):
+        Dataset.open(source)
+    (source / "classes.txt").write_text("milk, whole\nproduct\ncola")
+    (source / "milk, whole").mkdir()
+    assert Dataset.open(source).classes == ("milk, whole", "product", "cola", "milk")
+
+
+@given(NAMES.filter(lambda names: not set(",;") & set("".join(names))), st.data())
 def test_class_lists_are_the_same_however_saved(write, names, data):
     assert read_classes(write("classes.txt", data.draw(saved(names)))) == tuple(names)
 

@@ -51,3 +51,13 @@ def test_a_damaged_part_is_listed_and_the_rest_is_shown(cli, source, tmp_path):
     (tmp_path / "splits/split.jsonl").write_text("?\n")
     shown = cli("status", "target", code=1).stderr
     assert "splits/split.jsonl:1: damaged" in shown and "6 photos of 2 products" in shown
+
+
+def test_more_takes_are_asked_for_until_the_user_splits_without_them(cli, tmp_path):
+    cli("init")
+    write_domain(tmp_path / "source", ["cola"])
+    write_domain(tmp_path / "target", ["cola"], count=2, seed=1)
+    assert "capture --product cola" in cli("status", "--json").json["next"]
+    cli("split", "--test", 0, "--val", 0)
+    found = cli("status", "--json")
+    assert found.json["next"] == "retailkit adapt" and "under 3 takes of cola" in found.stderr
