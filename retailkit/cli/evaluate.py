@@ -60,7 +60,7 @@ def evaluate(
             )
             for run in runs
         ]
-        lines = list(_one(found[0]) if len(found) == 1 else (*by_product(found), "", *_compared(found)))
+        lines = list(_one(found[0]) if len(found) == 1 else (*_compared(found), "", *by_product(found)))
         lines += dict.fromkeys(f"{note}." for each in found for note in each.notes)
         lines += [f"See {each.report}" for each in found if each.report]
         command.finish(found[0] if len(found) == 1 else {"runs": found}, lines, found[0].problems)
