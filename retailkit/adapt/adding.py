@@ -10,8 +10,8 @@ from retailkit.adapt.domain import Domain, Item
 from retailkit.adapt.inputs import Inputs
 from retailkit.adapt.network import learnt_classes
 from retailkit.adapt.recipe import AddingSettings, TrainingRecipe
-from retailkit.adapt.seen import read_seen
 from retailkit.adapt.trained import open_run, read_weights
+from retailkit.data.run_folder import read_seen
 from retailkit.predict.classifier import BATCH, UNKNOWN
 
 

@@ -1,11 +1,11 @@
 """Which images a run has learnt from, so that a score can say how much of it is no test."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from retailkit.data.manifest import Sample
-from retailkit.data.run_folder import SEEN, read_record, write_record
+from retailkit.data.run_folder import SEEN, read_seen, write_record
 from retailkit.measure.groups import ties
 
 
@@ -36,8 +36,3 @@ def count_seen(run: Path, samples: Sequence[Sample]) -> Seen:
         if found or any(not own.isdisjoint(known) for known in marks.values()):
             counts[found[0] if found else "same_take"] += 1
     return Seen(**counts)
-
-
-def read_seen(run: Path) -> Mapping[str, set[str]]:
-    record = read_record(run / SEEN, "with_labels", "without_labels")
-    return {kind: set(record[kind]) for kind in ("with_labels", "without_labels")}

@@ -46,6 +46,12 @@ def read_run(folder: Path) -> dict[str, Any]:
     return read_record(folder / RUN, "recipe", "classes", "seed", "data", "sources", "state")
 
 
+def read_seen(folder: Path) -> dict[str, set[str]]:
+    """The hashes and takes that a run learnt from, `with_labels` and `without_labels`."""
+    record = read_record(folder / SEEN, "with_labels", "without_labels")
+    return {kind: set(record[kind]) for kind in ("with_labels", "without_labels")}
+
+
 def weights_file(folder: Path) -> Path | None:
     """The finished model, or else the last healthy checkpoint."""
     return next((folder / name for name in (MODEL, CHECKPOINT) if (folder / name).is_file()), None)

@@ -12,10 +12,11 @@ from retailkit.data.dataset import Dataset, open_packed
 from retailkit.data.files import StrPath, class_folder, file_hash, free_name, relative_path
 from retailkit.data.manifest import MANIFEST, read_header
 from retailkit.data.project import Project
-from retailkit.data.run_folder import CALIBRATION, MODEL, RUN, SEEN, read_record, read_run
+from retailkit.data.run_folder import CALIBRATION, MODEL, RUN, read_run, read_seen
 from retailkit.errors import FileError, Problem, count, some
 from retailkit.measure.decisions import Decisions
 from retailkit.measure.groups import take_of
+from retailkit.split.assign import GONE, REJECTED
 from retailkit.split.state import read_state
 
 _LEAST_TAKES = 3
@@ -159,7 +160,7 @@ def _splits(root: Path) -> StatusPart:
         changed += (
             entry is None
             or (entry.label, entry.difficulty) != (class_folder(label), said.get("difficulty", entry.difficulty))
-            or (entry.placed if said.get("rejected") else str(entry.removed).startswith(("rejected", "withdrawn")))
+            or (entry.placed if said.get("rejected") else entry.removed in (REJECTED, GONE))
         )
     if not changed:
         return StatusPart("splits/", holds)
@@ -205,8 +206,7 @@ def _run(root: Path, run: Path, latest: bool) -> StatusPart:
 
 def _unseen(run: Path, record: dict[str, list[str]]) -> Iterator[int]:
     """For each folder that the run learnt from, the images there that are new to it."""
-    seen = read_record(run / SEEN, "with_labels", "without_labels")
-    known = {*seen["with_labels"], *seen["without_labels"]}
+    known = set[str]().union(*read_seen(run).values())
     for folder in *record["sources"], *filter(None, [record.get("target")]):
         decisions = Decisions((run / str(folder)).resolve())
         digests = set(_present_hashes(_open(run / str(folder))).values()) - known
