@@ -65,9 +65,9 @@ def office(work: Path, table: Table):
 
 def open_set(work: Path, table: Table):
     from retailkit.adapt import open_run
-    from retailkit.adapt.metrics import open_set as scores_of
+    from retailkit.adapt.evaluation.metrics import open_set as scores_of
+    from retailkit.adapt.evaluation.scoring import score_labelled
     from retailkit.adapt.recipe import load_training_recipe
-    from retailkit.adapt.scoring import score_labelled
 
     task, dcc = open_task(work), load_training_recipe("cpu", {"method": "dcc"})
     # The baseline is DCC's own warm-up, at its image size, carried on for as long as DCC takes.

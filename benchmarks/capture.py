@@ -15,10 +15,10 @@ from benchmarks.mjpeg_server import Camera
 from retailkit.capture import Rig
 from retailkit.capture.frames import Frame
 from retailkit.data import read_image
+from retailkit.demo.footage import Footage
 from retailkit.detect import MotionDetector
 from retailkit.detect.motion import SIDE_PX
 from retailkit.labels.boxes import overlaps
-from retailkit.pipeline.demo_footage import Footage
 
 FHD, FPS, SECONDS = (1920, 1080), 30, 8
 PLAIN = """

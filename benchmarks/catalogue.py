@@ -12,10 +12,10 @@ import numpy as np
 from benchmarks.harness import RETAILKIT, Table, run
 from benchmarks.tasks import CARTONS, PRODUCTS, STORE, Job, Result, Task, first_ten, run_parts, some_of, store_of
 from retailkit.data import Dataset
-from retailkit.data.files import file_hash
-from retailkit.data.images import encode_image
+from retailkit.imaging.images import encode_image
 from retailkit.match import match_images
 from retailkit.predict import predict_images
+from retailkit.store.hashing import file_hash
 
 SHORT = {"images.size_px": 96, "training.steps": 400, "training.lr": 0.004, "training.frozen": 0.0}
 FURTHER = {"warm_up.steps": 0, "training.steps": 100, "training.lr": 0.001, "training.frozen": 0.0}
@@ -46,7 +46,7 @@ def label_again(trained: Path, unmatched: Path, out: Path) -> Path:
 
 def averaged(runs: list[Path], out: Path, scored: Path) -> Result:
     from retailkit.adapt import evaluate_run
-    from retailkit.adapt.tensor_file import read_tensors, write_tensors
+    from retailkit.adapt.models.tensor_file import read_tensors, write_tensors
 
     weights = [read_tensors(folder / "model.safetensors")[0]["network"] for folder in runs]
     mean = {key: (sum(each[key] for each in weights) / len(runs)).to(last.dtype) for key, last in weights[-1].items()}

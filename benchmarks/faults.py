@@ -13,8 +13,8 @@ from pathlib import Path
 from benchmarks.harness import Table
 from benchmarks.mjpeg_server import Camera
 from retailkit.data import Dataset
-from retailkit.data.files import file_hash
 from retailkit.data.manifest import read_lines
+from retailkit.store.hashing import file_hash
 from tests.capture.samples import jpegs
 from tests.faults.scenarios import BASE, WITH_EXTRAS, Scenario, run, watch, write_inputs
 

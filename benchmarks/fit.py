@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.harness import Table
 from benchmarks.tasks import STORE, Job, Task, first_ten, run_parts
 from retailkit.data import Dataset
-from retailkit.data.images import encode_image
+from retailkit.imaging.images import encode_image
 from retailkit.synth import fit_recipe
 
 

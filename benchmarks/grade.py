@@ -11,8 +11,8 @@ import numpy as np
 
 from benchmarks.harness import DATA, RETAILKIT, Table, run
 from retailkit.data import Dataset, read_image
+from retailkit.data.decisions import THRESHOLDS
 from retailkit.measure import estimate_blur
-from retailkit.measure.grade import THRESHOLDS
 
 CARTONS = DATA / "cartons"
 

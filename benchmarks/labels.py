@@ -12,7 +12,8 @@ from statistics import median
 import cv2
 
 from benchmarks.harness import DATA, RETAILKIT, Table, peer_python, run, version
-from retailkit.labels import Box, LabelledImage, read_labels, voc
+from retailkit.labels import Box, LabelledImage, read_labels
+from retailkit.labels.formats import voc
 
 FRAMES = 7646
 SUPERVISION = """

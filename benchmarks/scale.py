@@ -16,8 +16,8 @@ import numpy as np
 
 from benchmarks.harness import DATA, RETAILKIT, Table, run
 from retailkit.data import DatasetWriter, parallel_map, read_image
-from retailkit.data.images import encode_image
 from retailkit.data.writer import stage
+from retailkit.imaging.images import encode_image
 
 COMMANDS = ("synth", "grade", "split", "check")
 PHOTOS, CROPS, SIDE = 150, 1000, 64

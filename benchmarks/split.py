@@ -18,8 +18,8 @@ import numpy as np
 from benchmarks.grade import smear
 from benchmarks.harness import DATA, RETAILKIT, Table, run
 from retailkit.data import Dataset, DatasetWriter, parallel_map, read_image
-from retailkit.data.images import encode_image
 from retailkit.data.writer import stage
+from retailkit.imaging.images import encode_image
 from retailkit.measure.duplicates import DuplicateSearch, thumbnail
 from retailkit.review import ReviewServer
 

@@ -19,7 +19,7 @@ def hide_passwords(text: str) -> str:
     return re.sub(r"(://[^?]*\?).+", r"\1***", text)
 
 
-def some(names: Sequence[str]) -> str:
+def first_few(names: Sequence[str]) -> str:
     """The first few names, for a message."""
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 

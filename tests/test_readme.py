@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from retailkit.data import Dataset
-from retailkit.pipeline.demo_products import draw_front
+from retailkit.demo.products import draw_front
 from tests.adapt.samples import RECIPE
 from tests.capture.samples import take_video
 from tests.labels.samples import xml

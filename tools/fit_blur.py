@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from retailkit.data import Dataset
-from retailkit.data.images import Pixels
-from retailkit.data.opencv import cv2
+from retailkit.demo.footage import Footage
+from retailkit.demo.products import draw_front, photograph
+from retailkit.imaging.images import Pixels
+from retailkit.imaging.opencv import cv2
 from retailkit.measure.blur import OFFSET_PX, REFERENCE_PX, blur_terms
-from retailkit.pipeline.demo_footage import Footage
-from retailkit.pipeline.demo_products import draw_front, photograph
 from retailkit.synth.blur import motion_blur
 
 

@@ -10,12 +10,12 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 if not all(map(find_spec, ("torch", "timm", "sklearn", "safetensors", "tensorboard"))):
     raise missing_extra("adapt", "training, or opening a run,")
 
-from retailkit.adapt.calibration import Calibration, calibrate_run
-from retailkit.adapt.evaluate import evaluate_run
-from retailkit.adapt.evaluation import Evaluation
-from retailkit.adapt.export import ExportResult, export_run
-from retailkit.adapt.job import TrainResult, train_classifier
-from retailkit.adapt.trained import open_run
+from retailkit.adapt.evaluation.calibration import Calibration, calibrate_run
+from retailkit.adapt.evaluation.job import evaluate_run
+from retailkit.adapt.evaluation.results import Evaluation
+from retailkit.adapt.models.export import ExportResult, export_run
+from retailkit.adapt.models.trained import open_run
+from retailkit.adapt.training.job import TrainResult, train_classifier
 
 __all__ = [
     "Calibration",

@@ -7,21 +7,21 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
-from retailkit.data.files import StrPath
-from retailkit.data.settings import Settings, read_recipe, validate
-from retailkit.data.shipped import shipped
 from retailkit.errors import FileError, RetailkitError
+from retailkit.files import StrPath
+from retailkit.shipped import shipped
+from retailkit.store.settings import Settings, read_recipe, validate
 
 VERSION = 1
 MethodName = Literal["source-only", "supervised", "sdat", "sdat-nvc", "dcc"]
 METHOD_NAMES: tuple[str, ...] = get_args(MethodName)
 
 
-def _whole(default: int, least: int) -> Any:
+def _integer(default: int, least: int) -> Any:
     return Field(default, strict=True, ge=least, description=f"a whole number from {least}")
 
 
-def _share(default: float) -> Any:
+def _fraction(default: float) -> Any:
     return Field(default, strict=True, ge=0, le=1, description="a number from 0 to 1")
 
 
@@ -36,15 +36,15 @@ def _weight(default: float) -> Any:
 class NetworkSettings(Settings):
     backbone: str = Field("resnet18.a1_in1k", description='a timm model\'s name, or "facebook/dinov2-small"')
     weights: str = Field("pretrained", min_length=1, description='"pretrained", "random", or a file')
-    bottleneck: int = _whole(256, 2)
+    bottleneck: int = _integer(256, 2)
 
 
 class ImageSettings(Settings):
     size_px: int = Field(224, strict=True, ge=16, le=1024, description="a whole number from 16 to 1024")
     centre_crop: float = Field(0.875, strict=True, ge=0.25, le=1, description="a number from 0.25 to 1")
-    crop_area: tuple[float, float] = Field((0.08, 1.0), description="[low, high], as shares of the image's area")
+    crop_area: tuple[float, float] = Field((0.08, 1.0), description="[low, high], as fractions of the image's area")
     crop_aspect: float = Field(4 / 3, strict=True, ge=1, le=4, description="a number from 1 to 4")
-    flip: float = _share(0.5)
+    flip: float = _fraction(0.5)
 
     @model_validator(mode="after")
     def _area_is_a_range(self) -> Self:
@@ -56,51 +56,55 @@ class ImageSettings(Settings):
 class Phase(Settings):
     """A stretch of training with one optimiser. `lr` is the rate above the backbone."""
 
-    steps: int = _whole(0, 0)
-    batch: int = _whole(96, 2)
+    steps: int = _integer(0, 0)
+    batch: int = _integer(96, 2)
     optimiser: Literal["sgd", "adamw"] = Field("sgd", description='"sgd" or "adamw"')
     schedule: Literal["inverse", "cosine"] = Field("inverse", description='"inverse" or "cosine"')
     lr: float = _positive(0.01)
     backbone_lr_share: float = _positive(0.1)
     weight_decay: float = _weight(0.001)
-    frozen: float = _share(0.0)
+    frozen: float = _fraction(0.0)
 
 
 class SdatSettings(Settings):
     rho: float = _weight(0.02)
     mcc_temperature: float = _positive(2.0)
-    reversal_steps: int = _whole(1000, 1)
-    discriminator: int = _whole(1024, 1)
+    reversal_steps: int = _integer(1000, 1)
+    discriminator: int = _integer(1024, 1)
 
 
 class NvcSettings(Settings):
     weight: float = _weight(0.5)
     temperature: float = _positive(0.5)
     share: float = Field(1.0, strict=True, gt=0, le=1, description="a number above 0, up to 1")
-    colour: float = _share(1.0)
-    flip: float = _share(0.0)
+    colour: float = _fraction(1.0)
+    flip: float = _fraction(0.0)
 
 
 class DccSettings(Settings):
-    cluster_every: int = _whole(200, 1)
-    clusters_per_class: int = _whole(3, 1)
-    cluster_step: int = _whole(2, 1)
-    tolerance: float = _share(0.0)
-    closeness: float = _share(0.0)
-    smallest_cluster: int = _whole(3, 1)
-    cdd_classes: int = _whole(6, 2)
-    cdd_images: int = _whole(6, 2)
+    cluster_every: int = _integer(200, 1)
+    clusters_per_class: int = _integer(3, 1)
+    cluster_step: int = _integer(2, 1)
+    tolerance: float = _fraction(0.0)
+    closeness: float = _fraction(0.0)
+    smallest_cluster: int = _integer(3, 1)
+    cdd_classes: int = _integer(6, 2)
+    cdd_images: int = _integer(6, 2)
     cdd_weight: float = _weight(0.1)
     prototype_weight: float = _weight(1.0)
     temperature: float = _positive(0.1)
 
 
 class AddingSettings(Settings):
-    """For a run that adds products to another: shares of each phase's steps and of the rates, and the share of the
-    source images that show `new` products. `remember` keeps that run's answers for the target images that it saw."""
+    """For a run that adds products to another.
 
-    warm_up: float = _share(0.3)
-    training: float = _share(0.3)
+    `warm_up`, `training` and `lr` scale each phase's steps and learning rate. `new` is the fraction of source images
+    that show new products. `remember` uses the earlier run's predictions as labels for the target images that it
+    saw.
+    """
+
+    warm_up: float = _fraction(0.3)
+    training: float = _fraction(0.3)
     lr: float = _positive(0.5)
     new: float = Field(0.4, strict=True, gt=0, lt=1, description="a number between 0 and 1")
     remember: bool = Field(True, strict=True, description="true or false")
@@ -117,7 +121,7 @@ class TrainingRecipe(Settings):
         "auto", description='"auto", "float32", "bfloat16" or "float16"'
     )
     checkpoint_s: float = _weight(30.0)
-    cache_mb: int = _whole(4000, 0)
+    cache_mb: int = _integer(4000, 0)
     network: NetworkSettings = Field(NetworkSettings(), description="a [network] table")
     images: ImageSettings = Field(ImageSettings(), description="an [images] table")
     warm_up: Phase = Field(Phase(), description="a [warm_up] table")

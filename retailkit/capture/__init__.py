@@ -3,9 +3,9 @@
 from retailkit.capture.checklist import capture_products
 from retailkit.capture.probe import CameraReport, probe_cameras
 from retailkit.capture.rig import Rig
-from retailkit.capture.store import MovedTake, restore_take, withdraw_take
 from retailkit.capture.take import TakeResult
-from retailkit.data.project import CameraSettings
+from retailkit.capture.takes import MovedTake, restore_take, withdraw_take
+from retailkit.project.project import CameraSettings
 
 __all__ = [
     "CameraReport",

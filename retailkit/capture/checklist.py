@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 from retailkit.capture.rig import Rig
 from retailkit.capture.take import TakeResult
-from retailkit.data.classes import name_key
-from retailkit.data.products import Product
 from retailkit.errors import FileError, RetailkitError
+from retailkit.project.products import Product
+from retailkit.store.paths import name_key
 
 _KEYS = "Enter: record   name or barcode: go to it   s: skip   w: withdraw the last take   r: restore it   q: quit"
 

@@ -9,16 +9,16 @@ import numpy as np
 from retailkit.capture.frames import Frame, Window
 from retailkit.capture.sources import Source
 from retailkit.capture.tracks import Track, Tracker
-from retailkit.data.images import Pixels, encode_image
-from retailkit.data.opencv import cv2
 from retailkit.detect.detector import Detector
 from retailkit.detect.motion import SIDE_PX, MotionDetector
 from retailkit.errors import RetailkitError
-from retailkit.labels.boxes import Box, whole_pixels
+from retailkit.imaging.images import Pixels, encode_image
+from retailkit.imaging.opencv import cv2
+from retailkit.labels.boxes import Box, pixel_box
 
-_HANDLED_SHARE = 0.35
+_HANDLED_FRACTION = 0.35
 _NEW_S, _YOUNG_S = 0.12, 0.5
-_FRAME_EVERY_S, _FRAME_UNLIKE_SHARE, _FRAMES_COMPARED = 0.5, 0.02, 200
+_FRAME_EVERY_S, _FRAME_UNLIKE_FRACTION, _FRAMES_COMPARED = 0.5, 0.02, 200
 
 
 @dataclass(frozen=True)
@@ -67,17 +67,17 @@ class Cropper:
         result = Cropped(frame.index, frame.time_s)
         for track in self._tracker.update(boxes, frame.time_s):
             # A model also sees the other products on the shelf, which would be saved under this one's name.
-            handled = self._motion.handled_share(track.box.corners, size_wh) > _HANDLED_SHARE
+            handled = self._motion.handled_fraction(track.box.corners, size_wh) > _HANDLED_FRACTION
             if detector is not None and not (self._cropping.standing or handled or track.moved_lately()):
                 continue
             result.boxes.append(box := _placed(track.box, 1, 1, left, top))
             if detector is None and self._is_fragment(track, size_wh):
                 continue
             if track.worth_keeping(small, 1 / across):
-                place = whole_pixels(box.corners, frame.size_wh, self._cropping.margin)
+                place = pixel_box(box.corners, frame.size_wh, self._cropping.margin)
                 fields = {
                     "track": track.number,
-                    "box": list(whole_pixels(box.corners, frame.size_wh)),
+                    "box": list(pixel_box(box.corners, frame.size_wh)),
                     "crop": list(place),
                 }
                 fields |= {"confidence": round(float(box.confidence or 0), 4), "speed": round(track.speed_px_s)}
@@ -112,7 +112,7 @@ class Cropper:
         if time_s - self._saved_s < _FRAME_EVERY_S:
             return False
         look = cv2.resize(small, (48, 27), interpolation=cv2.INTER_AREA)
-        if any((cv2.absdiff(look, saved).max(axis=2) > 25).mean() < _FRAME_UNLIKE_SHARE for saved in self._saved):
+        if any((cv2.absdiff(look, saved).max(axis=2) > 25).mean() < _FRAME_UNLIKE_FRACTION for saved in self._saved):
             return False
         self._saved, self._saved_s = [*self._saved[1 - _FRAMES_COMPARED :], look], time_s
         return True

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from retailkit.data.images import Pixels, encode_image, jpeg_size
-from retailkit.data.opencv import cv2
+from retailkit.imaging.images import Pixels, encode_image, jpeg_size
+from retailkit.imaging.opencv import cv2
 
 Window = tuple[int, int, int, int]
 

@@ -8,11 +8,11 @@ from retailkit.capture import recording
 from retailkit.capture.frames import Frame
 from retailkit.capture.sources import Source
 from retailkit.capture.stream import Stream
-from retailkit.data.files import content_hash
 from retailkit.data.folders import scan
-from retailkit.data.images import read_image
-from retailkit.data.opencv import cv2
 from retailkit.errors import FileError
+from retailkit.imaging.images import read_image
+from retailkit.imaging.opencv import cv2
+from retailkit.store.hashing import content_hash
 
 Report = Callable[[str], None]
 

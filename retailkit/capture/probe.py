@@ -12,9 +12,9 @@ from retailkit.capture.playback import play
 from retailkit.capture.reader import LiveReader
 from retailkit.capture.sources import Camera, Source, find_sources
 from retailkit.capture.stream import Stream
-from retailkit.data.files import StrPath
-from retailkit.data.opencv import cv2
 from retailkit.errors import RetailkitError
+from retailkit.files import StrPath
+from retailkit.imaging.opencv import cv2
 from retailkit.report.sheet import save_sheet
 
 _RAW_BYTES_PER_PIXEL = {"YUYV": 2, "YUY2": 2, "UYVY": 2, "NV12": 1.5, "YU12": 1.5, "YV12": 1.5, "BGR3": 3, "RGB3": 3}

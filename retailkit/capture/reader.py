@@ -27,7 +27,7 @@ class LiveReader:
         self._thread.start()
 
     def fault(self) -> str | None:
-        """Asked from outside, because a stalled reader is in no position to tell."""
+        """Requested from outside, because a stalled reader is in no position to tell."""
         if self.latest is None:
             return "not open"
         return self._fault or ("stalled" if time.monotonic() - self.latest.time_s > _STALL_S else None)

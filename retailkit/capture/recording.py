@@ -7,10 +7,12 @@ from pathlib import Path
 from pydantic import Field
 
 from retailkit.capture.frames import Frame
-from retailkit.data.files import read_bytes, write_whole
-from retailkit.data.project import CameraSettings
-from retailkit.data.settings import Settings, require_version, validate
 from retailkit.errors import FileError
+from retailkit.files import read_bytes
+from retailkit.project.project import CameraSettings
+from retailkit.store.atomic import write_atomic
+from retailkit.store.records import require_version
+from retailkit.store.settings import Settings, validate
 
 FORMAT, VERSION = "retailkit-recording", 1
 _ABOUT, _HEADER = "recording.json", b"frame,time,offset,length\n"
@@ -32,7 +34,7 @@ def stream_path(folder: Path, camera: str) -> Path:
 
 def write_about(folder: Path, about: About) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    write_whole(
+    write_atomic(
         folder / _ABOUT, json.dumps({"format": FORMAT, "version": VERSION, **about.model_dump()}, indent=1).encode()
     )
 
@@ -56,7 +58,7 @@ class Recorder:
     def __init__(self, stream: Path) -> None:
         listed = list(_lines(stream)) if _times_path(stream).exists() else []
         self._last = listed[-1][0] if listed else -1
-        write_whole(_times_path(stream), _HEADER + b"".join(_line(*fields) for fields in listed))
+        write_atomic(_times_path(stream), _HEADER + b"".join(_line(*fields) for fields in listed))
         self._path, self._stream, self._times = stream, stream.open("ab"), _times_path(stream).open("ab")
         if self._stream.tell() > (end := sum(listed[-1][2:]) if listed else 0):  # a frame that got no line
             self._stream.seek(self._stream.truncate(end))

@@ -9,29 +9,42 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from retailkit.capture import recording, store
+from retailkit.capture import recording
+from retailkit.capture import takes as take_files
+from retailkit.capture.camera_worker import CameraWorker
 from retailkit.capture.cropper import Cropper, Cropping
-from retailkit.capture.lane import Lane
 from retailkit.capture.playback import fingerprint
 from retailkit.capture.reader import LiveReader
 from retailkit.capture.sources import Camera, find_sources
 from retailkit.capture.take import Plan, Take, TakeResult
-from retailkit.data.classes import clean_name, name_key
-from retailkit.data.files import StrPath, content_hash, file_hash, folder_name
-from retailkit.data.opencv import single_threaded
-from retailkit.data.writer import DatasetWriter, beside, require_apart
+from retailkit.data.writer import DatasetWriter, require_separate
 from retailkit.detect.detector import CONFIDENCE, Detector, as_detector
 from retailkit.errors import Problem, RetailkitError
+from retailkit.files import StrPath
+from retailkit.imaging.opencv import single_threaded
 from retailkit.report.sheet import save_dataset_sheet
+from retailkit.store.hashing import content_hash, file_hash
+from retailkit.store.paths import clean_name, folder_name, name_key, sibling_path
 
 
 class Rig:
-    """Inside a `with` block, holds the cameras and the dataset `out`.
+    """Holds the cameras and the dataset of crops open, inside a `with` block, for one take after another.
 
-    A camera is a `CameraSettings` or just its source. `detector` is "motion", a model file, or a `Detector`, which is
-    called from one thread per camera. `margin` widens each side of a crop by that share of the box. `standing` saves a
-    model's boxes even where nobody handles them. `record` and `frames` write to `<out>-recordings` and `<out>-frames`.
-    `classes` gives products their ids, and `say` hears of camera faults as they happen.
+    Args:
+        cameras: Each is a `CameraSettings`, or only its source: a device, an address, a video, a folder of frames or
+            a recording.
+        out: The dataset that gets the crops.
+        detector: "motion", a model file, or a `Detector`, which is called from one thread per camera.
+        confidence: A model's boxes below this confidence are dropped.
+        margin: The fraction of a box's size that is added on each side of a crop.
+        standing: Whether to save a model's boxes even where nobody handles the product.
+        record: Whether to keep every frame in `<out>-recordings`.
+        frames: Whether to save varied whole frames in `<out>-frames`, for labelling.
+        classes: Product names in id order.
+        say: Receives a message for each camera fault as it happens.
+
+    Raises:
+        RetailkitError: A camera or the detector cannot be opened, or another process is writing to `out`.
     """
 
     def __init__(
@@ -53,7 +66,7 @@ class Rig:
         self._sources, self._root = find_sources(cameras), Path(out)
         for source in self._sources:
             if source.kind == "folder":
-                require_apart(Path(source.place), self._root)
+                require_separate(Path(source.place), self._root)
         recorded = [recording.read_about(Path(s.place).parent) for s in self._sources if s.kind == "recording"]
         if recorded and (len(recorded) < len(self._sources) or len({about.take for about in recorded}) > 1):
             raise RetailkitError("a recording is one take; crop it by itself, with no other --camera")
@@ -68,11 +81,11 @@ class Rig:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            self._crops = stack.enter_context(DatasetWriter(self._root, store.STAGE))
+            self._crops = stack.enter_context(DatasetWriter(self._root, take_files.STAGE))
             self._frames = None
             self._counts: dict[str | None, Counter[str]] | None = None
             if self._cropping.frames:
-                self._frames = stack.enter_context(DatasetWriter(beside(self._root, "frames"), "capture frames"))
+                self._frames = stack.enter_context(DatasetWriter(sibling_path(self._root, "frames"), "capture frames"))
             self._readers = {source.name: LiveReader(source) for source in self._sources if source.live}
             for step in LiveReader.join, LiveReader.stop:
                 for reader in self._readers.values():
@@ -105,13 +118,13 @@ class Rig:
         label = self._label(product) if product is not None else self._recorded.product if self._recorded else None
         unbounded = self._live and count is None and seconds is None
         plan = Plan(self._name_take(label), label, self._mark, count, seconds, quota if unbounded else None)
-        store.note_take(self._crops, plan.take, [*self._classes, *([label] if label else [])])
-        folder = beside(self._root, "recordings") / plan.take if self._record else None
+        take_files.note_take(self._crops, plan.take, [*self._classes, *([label] if label else [])])
+        folder = sibling_path(self._root, "recordings") / plan.take if self._record else None
         if folder:
             cameras = tuple(source.settings.model_copy(update={"source": source.shown}) for source in self._sources)
             recording.write_about(folder, recording.About(take=plan.take, product=label, cameras=cameras))
-        lanes = [
-            Lane(
+        workers = [
+            CameraWorker(
                 source,
                 self._readers.get(source.name),
                 Cropper(source, self._cropping),
@@ -120,7 +133,7 @@ class Rig:
             )
             for source in self._sources
         ]
-        take = Take(plan, lanes, self._crops, self._frames, self._say)
+        take = Take(plan, workers, self._crops, self._frames, self._say)
         with single_threaded():
             take.run(stop or threading.Event(), _watch)
         if self._counts is not None and self._live and take.files:  # recounting 70,000 crops would keep the operator
@@ -136,7 +149,7 @@ class Rig:
             label,
             len(take.files),
             round(take.time_s, 2),
-            tuple(lane.count for lane in lanes),
+            tuple(worker.count for worker in workers),
             take.frames,
             self._set_earlier_aside(take) if whole else 0,
             take.interrupted,
@@ -148,18 +161,18 @@ class Rig:
     def takes(self, product: str) -> dict[str, int]:
         """The product's takes in the dataset, each with its number of crops."""
         if self._counts is None:
-            self._counts = store.crops_by_take(self._crops)
+            self._counts = take_files.crops_by_take(self._crops)
         return dict(self._counts.get(self._label(product), {}))
 
-    def withdraw(self, take: str | None = None) -> store.MovedTake:
+    def withdraw(self, take: str | None = None) -> take_files.MovedTake:
         """As `withdraw_take`, while the rig holds the dataset."""
         self._counts = None
-        return store.withdraw(self._crops, take)
+        return take_files.withdraw(self._crops, take)
 
-    def restore(self, take: str | None = None) -> store.MovedTake:
+    def restore(self, take: str | None = None) -> take_files.MovedTake:
         """As `restore_take`, while the rig holds the dataset."""
         self._counts = None
-        return store.restore(self._crops, take)
+        return take_files.restore(self._crops, take)
 
     def _label(self, product: str) -> str:
         """A class that differs only in letter case is the same one, as its folder would be on most disks."""
@@ -188,6 +201,6 @@ class Rig:
             s for s in self._crops.samples(named) if s.fields.get("take") == mark and s.fields.get("camera") in cameras
         ]
         if earlier:
-            with DatasetWriter(beside(self._root, "replaced"), store.STAGE) as aside:
-                take.problems += store.move(earlier, self._crops, aside).problems
+            with DatasetWriter(sibling_path(self._root, "replaced"), take_files.STAGE) as aside:
+                take.problems += take_files.move(earlier, self._crops, aside).problems
         return len(earlier)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from retailkit.capture import recording
-from retailkit.data.project import CameraSettings
 from retailkit.errors import FileError, RetailkitError, hide_passwords
+from retailkit.project.project import CameraSettings
 
 Camera = CameraSettings | str | int | os.PathLike[str]
 Kind = Literal["device", "address", "video", "folder", "recording"]

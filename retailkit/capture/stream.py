@@ -5,8 +5,8 @@ import sys
 
 from retailkit.capture.frames import Frame
 from retailkit.capture.sources import Source
-from retailkit.data.images import jpeg_size
-from retailkit.data.opencv import cv2
+from retailkit.imaging.images import jpeg_size
+from retailkit.imaging.opencv import cv2
 
 OPEN_TIMEOUT_S, READ_TIMEOUT_S = 5, 2
 

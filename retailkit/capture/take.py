@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from retailkit.capture.camera_worker import CameraCount, CameraWorker
 from retailkit.capture.cropper import Cropped
-from retailkit.capture.lane import CameraCount, Lane
 from retailkit.data.writer import DatasetWriter, Staged, stage
 from retailkit.errors import Problem
 
@@ -50,17 +50,17 @@ class Take:
     def __init__(
         self,
         plan: Plan,
-        lanes: Sequence[Lane],
+        workers: Sequence[CameraWorker],
         crops: DatasetWriter,
         frames: DatasetWriter | None,
         say: Callable[[str], None],
     ) -> None:
-        self.plan, self.lanes = plan, lanes
+        self.plan, self.workers = plan, workers
         self.files: list[str] = []
         self.problems: list[Problem] = []
         self.faults: dict[str, str | None] = {}
         self.frames, self.time_s, self.interrupted = 0, 0.0, False
-        self.live = any(lane.reader for lane in lanes)
+        self.live = any(worker.reader for worker in workers)
         self._crops, self._frames, self._say = crops, frames, say
         self._first_crop_s: float | None = None
         self._alive_s = 0.0
@@ -80,56 +80,56 @@ class Take:
     def run(self, stop: threading.Event, watch: Callable[["Take"], None]) -> None:
         zero, ended = time.monotonic(), None
         try:
-            for lane in self.lanes:
-                lane.start(zero)
+            for worker in self.workers:
+                worker.start(zero)
             while True:
-                finished = all(lane.done for lane in self.lanes)
+                finished = all(worker.done for worker in self.workers)
                 self._save(ready := list(self._ready()))
                 if self.live and ended is None:
                     self.time_s = time.monotonic() - zero
                     self._check_cameras()
-                self._check_lanes()
+                self._check_workers()
                 watch(self)
                 if (finished and not ready) or self._is_full():
                     return
                 if ended is None and (stop.is_set() or self._is_over()):
                     self.interrupted, ended = stop.is_set(), time.monotonic()
-                    for lane in self.lanes:
-                        lane.end()
-                for lane in self.lanes if ended and time.monotonic() - ended > _DRAIN_S else ():
-                    lane.abandon()
+                    for worker in self.workers:
+                        worker.end()
+                for worker in self.workers if ended and time.monotonic() - ended > _DRAIN_S else ():
+                    worker.abandon()
                 time.sleep(_POLL_S)
         finally:
-            for lane in self.lanes:
-                lane.end()
-            for lane in self.lanes:
-                lane.close()
+            for worker in self.workers:
+                worker.end()
+            for worker in self.workers:
+                worker.close()
 
-    def _ready(self) -> Iterator[tuple[Lane, Cropped]]:
+    def _ready(self) -> Iterator[tuple[CameraWorker, Cropped]]:
         """Results in order of time. With files, none is given until every camera has one, so that the order is
         fixed."""
         for _ in range(200):
-            if not self.live and any(not lane.done and lane.results.empty() for lane in self.lanes):
+            if not self.live and any(not worker.done and worker.results.empty() for worker in self.workers):
                 return
-            waiting = [lane for lane in self.lanes if not lane.results.empty()]
+            waiting = [worker for worker in self.workers if not worker.results.empty()]
             if not waiting:
                 return
-            lane = min(waiting, key=lambda lane: lane.results.queue[0].time_s)
-            yield lane, lane.results.get()
+            worker = min(waiting, key=lambda worker: worker.results.queue[0].time_s)
+            yield worker, worker.results.get()
 
-    def _save(self, ready: Sequence[tuple[Lane, Cropped]]) -> None:
+    def _save(self, ready: Sequence[tuple[CameraWorker, Cropped]]) -> None:
         plan, crops, frames = self.plan, list[Staged](), list[Staged]()
-        for lane, result in ready:
+        for worker, result in ready:
             if self._is_full():
                 break
             self.time_s = max(self.time_s, result.time_s)
-            name = f"{plan.take}_{lane.source.name}_{result.index:06}"
-            known = {"take": plan.take, "camera": lane.source.name, "frame": result.index, "time": result.time_s}
+            name = f"{plan.take}_{worker.source.name}_{result.index:06}"
+            known = {"take": plan.take, "camera": worker.source.name, "frame": result.index, "time": result.time_s}
             for crop in result.crops[: plan.count - len(self.files) if plan.count else None]:
                 file = f"{f'{plan.product}/' if plan.product else ''}{name}_{crop.fields['track']}{plan.cropping}.jpg"
                 crops.append(stage(self._crops.root, file, plan.product, crop.data, known | crop.fields))
                 self.files.append(file)
-                lane.count.crops += 1
+                worker.count.crops += 1
                 self._first_crop_s = result.time_s if self._first_crop_s is None else self._first_crop_s
             if self._frames and result.whole:
                 frames.append(stage(self._frames.root, f"{name}.jpg", None, result.whole, known))
@@ -149,22 +149,22 @@ class Take:
         return self.live and plan.seconds is not None and self.time_s >= plan.seconds
 
     def _check_cameras(self) -> None:
-        for lane in self.lanes:
-            before, fault = self.faults.get(lane.source.name), lane.reader.fault() if lane.reader else None
-            self.faults[lane.source.name] = fault
+        for worker in self.workers:
+            before, fault = self.faults.get(worker.source.name), worker.reader.fault() if worker.reader else None
+            self.faults[worker.source.name] = fault
             if fault and not before:
-                self._report(Problem(str(lane.source), f"{fault} at {self.time_s:.1f} s; reconnecting"))
+                self._report(Problem(str(worker.source), f"{fault} at {self.time_s:.1f} s; reconnecting"))
             elif before and not fault:
-                self._say(f"{lane.source}: working again at {self.time_s:.1f} s")
-            if not fault and not lane.done:
+                self._say(f"{worker.source}: working again at {self.time_s:.1f} s")
+            if not fault and not worker.done:
                 self._alive_s = self.time_s
 
-    def _check_lanes(self) -> None:
-        for lane in self.lanes:
-            if lane.error:
-                raise lane.error
-            while lane.notes:
-                self.problems.append(Problem(lane.source.shown, lane.notes.popleft()))
+    def _check_workers(self) -> None:
+        for worker in self.workers:
+            if worker.error:
+                raise worker.error
+            while worker.notes:
+                self.problems.append(Problem(worker.source.shown, worker.notes.popleft()))
 
     def _report(self, problem: Problem) -> None:
         self.problems.append(problem)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from retailkit.data.images import Pixels
-from retailkit.data.opencv import cv2
-from retailkit.labels.boxes import Box, Corners, whole_pixels
+from retailkit.imaging.images import Pixels
+from retailkit.imaging.opencv import cv2
+from retailkit.labels.boxes import Box, Corners, pixel_box
 
 _LOST_S = 0.5
 _RECENT_S = 2.0
@@ -91,7 +91,7 @@ def _shift(first: Corners, second: Corners) -> float:
 def _look(small: Pixels, corners: Corners, scale: float) -> tuple[Pixels, float]:
     """A thumbnail of even brightness, and the logarithm of the contrast between neighbouring pixels."""
     x0, y0, x1, y1 = (value * scale for value in corners)
-    left, top, right, bottom = whole_pixels((x0, y0, x1, y1), (small.shape[1], small.shape[0]))
+    left, top, right, bottom = pixel_box((x0, y0, x1, y1), (small.shape[1], small.shape[0]))
     part = small[top:bottom, left:right].astype(np.float32)
     part *= 128 / (part.mean() + 8)
     sharpness = math.log(float(np.abs(cv2.Laplacian(part, -1)).mean()) + 2)

@@ -9,8 +9,8 @@ import numpy as np
 
 from retailkit.capture.frames import DamagedFrame
 from retailkit.capture.take import Take
-from retailkit.data.images import Pixels
-from retailkit.data.opencv import cv2
+from retailkit.imaging.images import Pixels
+from retailkit.imaging.opencv import cv2
 from retailkit.labels.drawing import draw_boxes
 from retailkit.report.sheet import write_text
 
@@ -41,19 +41,19 @@ def close() -> None:
 
 
 def _picture(take: Take) -> Pixels:
-    columns, height = min(3, len(take.lanes)), _TILE_PX * 9 // 16
-    picture = np.zeros((-(-len(take.lanes) // columns) * height + 56, columns * _TILE_PX, 3), np.uint8)
-    for number, lane in enumerate(take.lanes):
+    columns, height = min(3, len(take.workers)), _TILE_PX * 9 // 16
+    picture = np.zeros((-(-len(take.workers) // columns) * height + 56, columns * _TILE_PX, 3), np.uint8)
+    for number, worker in enumerate(take.workers):
         tile = picture[number // columns * height :, number % columns * _TILE_PX :][:height, :_TILE_PX]
-        if shown := lane.shown:
+        if shown := worker.shown:
             with suppress(DamagedFrame):
                 frame, boxes = shown
                 side = min(_TILE_PX, height * max(frame.size_wh) // frame.size_wh[1])
                 drawn = draw_boxes(frame.small(side), boxes, (), side, frame.size_wh[0])[:height]
                 tile[: drawn.shape[0], : drawn.shape[1]] = drawn
-        fault = take.faults.get(lane.source.name)
+        fault = take.faults.get(worker.source.name)
         tile[:18] = (200, 0, 0) if fault else tile[:18] // 3
-        write_text(tile, f"{lane.source.name}  {fault or f'{lane.fps():.0f} fps'}", (4, 13), (255, 255, 255))
+        write_text(tile, f"{worker.source.name}  {fault or f'{worker.fps():.0f} fps'}", (4, 13), (255, 255, 255))
     text = f"{take.phase().upper()}   {len(take.files)} crops"
     cv2.putText(picture, text, (12, len(picture) - 16), cv2.FONT_HERSHEY_SIMPLEX, 1, (255, 220, 80), 2, cv2.LINE_AA)
     return picture

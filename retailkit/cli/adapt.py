@@ -91,8 +91,8 @@ def adapt(
         own = owner(project, *sources)
 
         from retailkit.adapt import evaluate_run, train_classifier
-        from retailkit.adapt.choice import choose_recipe
-        from retailkit.adapt.machine import choose_device, is_first_process
+        from retailkit.adapt.device import choose_device, is_main_process
+        from retailkit.adapt.training.defaults import choose_recipe
 
         chosen, _ = choose_recipe(
             recipe, settings | ({"method": method} if method else {}), choose_device(device), start_from
@@ -128,7 +128,7 @@ def adapt(
             result = train_from_catalogue(
                 sources[0], target, out or _catalogue_run(runs, chosen.name, start_from), **options
             ).trained
-        if not is_first_process():
+        if not is_main_process():
             return
         done = (
             f"Trained {result.run} in {duration(result.seconds)}."

@@ -48,7 +48,7 @@ def capture(
         from retailkit.capture import Rig, TakeResult, capture_products, restore_take, window, withdraw_take
         from retailkit.capture.checklist import find_product, unknown
         from retailkit.cli.capture_view import summary, viewing
-        from retailkit.data.project import Project, ProjectSettings
+        from retailkit.project.project import Project, ProjectSettings
 
         project = Project.find()
         settings, products = (project.settings, project.products()) if project else (ProjectSettings(), ())

@@ -42,7 +42,8 @@ class View:
         elif now - self._told > _TELL_S or (take.live and take.phase() != self._phase):
             self._told, self._phase = now, take.phase()
             cameras = "; ".join(
-                f"{lane.source.name} {lane.fps():.0f} fps, {lane.count.dropped} dropped" for lane in take.lanes
+                f"{worker.source.name} {worker.fps():.0f} fps, {worker.count.dropped} dropped"
+                for worker in take.workers
             )
             say(f"{_progress(take)}{f': {self._phase}' if take.live else ''} ({cameras})")
 
@@ -92,9 +93,9 @@ def _progress(take: Take) -> str:
 
 def _panel(take: Take) -> Group:
     table = Table("camera", "fps", "frames", "dropped", "crops", "", box=None)
-    for lane in take.lanes:
-        fault, seen = take.faults.get(lane.source.name), lane.count
-        cells = seen.name, f"{lane.fps():.1f}", seen.frames, seen.dropped, seen.crops, fault or ""
+    for worker in take.workers:
+        fault, seen = take.faults.get(worker.source.name), worker.count
+        cells = seen.name, f"{worker.fps():.1f}", seen.frames, seen.dropped, seen.crops, fault or ""
         table.add_row(*(Text(str(cell)) for cell in cells), style="bold red" if fault else None)
     phase = (f" {take.phase().upper()} ", "bold reverse") if take.live else ""
     heading = Text.assemble(

@@ -21,8 +21,8 @@ def check(
     """Check that a dataset is whole, and that a split does not leak."""
     with Command(as_json, debug) as command:
         from retailkit.data import Project
-        from retailkit.data.project import PROJECT_FILE
         from retailkit.pipeline import check_dataset
+        from retailkit.project.project import PROJECT_FILE
 
         folder = in_project(folder, None if folder else Project.find(), "", "a folder to check")
         where = out or folder if (folder / PROJECT_FILE).is_file() else sheet_folder(out, folder)

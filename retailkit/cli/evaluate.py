@@ -12,8 +12,8 @@ from retailkit.errors import RetailkitError, count
 
 if TYPE_CHECKING:
     from retailkit.adapt import Evaluation
-    from retailkit.adapt.metrics import Rate
-    from retailkit.adapt.seen import Seen
+    from retailkit.adapt.data.seen import Seen
+    from retailkit.adapt.evaluation.metrics import Rate
 
 _PRODUCTS_SHOWN, _PAIRS_SHOWN = 30, 5
 
@@ -41,10 +41,10 @@ def evaluate(
             paths[-1] if given else in_project(None, Project.find(), "splits/test", "labelled images after the run")
         )
         if out and not no_report and len({run.resolve().name for run in runs}) < len(runs):
-            raise RetailkitError("runs of one name would share one report; leave -o out, and each keeps its own")
+            raise RetailkitError("runs of one name would fraction one report; leave -o out, and each keeps its own")
 
         from retailkit.adapt import evaluate_run
-        from retailkit.data.run_folder import read_run
+        from retailkit.project.runs import read_run
 
         for run in runs:
             read_run(run)
@@ -127,8 +127,8 @@ def _compared(runs: Sequence["Evaluation"]) -> Iterator[str]:
     heads = ["Run", "method", "mix", "backbone", *difficulties, "average", "neg. acc.", "neg. conf."]
     rows = []
     for run in runs:
-        shares = [*(rate.accuracy for rate in run.difficulties.values()), run.average]
-        cells = [f"{100 * share:.1f}" for share in (*shares, run.negative_accuracy, run.negative_confidence)]
+        fractions = [*(rate.accuracy for rate in run.difficulties.values()), run.average]
+        cells = [f"{100 * fraction:.1f}" for fraction in (*fractions, run.negative_accuracy, run.negative_confidence)]
         cells += [f"{100 * run.open_set.h_score:.1f}" if run.open_set else ""] * open_set
         seen = f"{run.seen.with_labels:,}/{run.seen.without_labels:,}/{run.seen.same_take:,}"
         rows.append([str(run.run), run.method, run.mix, run.backbone, *cells, seen])

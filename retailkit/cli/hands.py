@@ -12,7 +12,7 @@ app = group("Prepare your own hands for synthesis.")
 
 @app.command("import")
 def import_(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Searched with all its subfolders.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="SearchedImage with all its subfolders.")],
     out: Annotated[Path, typer.Option("--out", "-o", metavar="OUT", help="The folder to give to `synth --hands`.")],
     most: Annotated[int, typer.Option("--count", min=1, metavar="N", help="How many hands to keep.")] = 392,
     workers: WorkersOption = None,

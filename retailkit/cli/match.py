@@ -29,7 +29,7 @@ def match(
     """Label images by finding a catalogue's packshots in them."""
     with Command(as_json, debug) as command:
         from retailkit.data import Project
-        from retailkit.errors import some
+        from retailkit.errors import first_few
         from retailkit.match import match_images
 
         own = owner(Project.find(), catalogue)
@@ -54,5 +54,5 @@ def match(
             f"  {result.folder}  (see {result.sheet}, and check the doubtful ones with `retailkit review {out}`)"
         ] * bool(named)
         lines += [f"  {result.unmatched}  (the rest)"] * (named < len(result.images))
-        lines += [f"Found in no image: {some(result.unseen)}."] * bool(result.unseen)
+        lines += [f"Found in no image: {first_few(result.unseen)}."] * bool(result.unseen)
         command.finish(result, lines, result.problems)

@@ -2,26 +2,16 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
 from retailkit.data.manifest import LEDGER, MANIFEST
-from retailkit.data.text import read_text
 from retailkit.errors import FileError
+from retailkit.files import read_text
+from retailkit.store.paths import clean_name, name_key
 
 CLASSES = "classes.txt"
 _HEADER = re.compile(r"((class|product)[ _]?)?names?|class(es)?|labels?|products|categor(y|ies)", re.IGNORECASE)
-
-
-def clean_name(name: str) -> str:
-    """A name as a line of a class list can hold it."""
-    return re.sub(r"[\x00-\x1f]", " ", name).strip()
-
-
-def name_key(name: str) -> str:
-    """Equal for names that differ only in how their accents are encoded, as macOS folders and typed text do."""
-    return unicodedata.normalize("NFC", clean_name(name))
 
 
 def merge_classes(*lists: Iterable[str]) -> tuple[str, ...]:

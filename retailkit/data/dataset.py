@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from retailkit.data.classes import CLASSES, clean_name, merge_classes, name_key, read_classes
-from retailkit.data.files import StrPath, folder_name
+from retailkit.data.classes import CLASSES, merge_classes, read_classes
 from retailkit.data.folders import Folder, scan
-from retailkit.data.images import IMAGE_SUFFIXES, Pixels, read_image
 from retailkit.data.lists import LIST_SUFFIXES, read_categories, read_image_list
-from retailkit.data.manifest import MANIFEST, PackedFields, Sample, read_lines
+from retailkit.data.manifest import MANIFEST, read_lines
+from retailkit.data.sample import PackedFields, Sample
 from retailkit.errors import FileError
+from retailkit.files import StrPath
+from retailkit.imaging.images import IMAGE_SUFFIXES, Pixels, read_image
+from retailkit.store.paths import clean_name, folder_name, name_key
 
 
 @dataclass(frozen=True)

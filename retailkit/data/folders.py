@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from retailkit.data.images import IMAGE_SUFFIXES, looks_like_image
-from retailkit.data.limits import require_few_enough
+from retailkit.data.limits import require_image_limit
 from retailkit.data.manifest import LEDGER, MANIFEST, read_header
 from retailkit.errors import FileError
+from retailkit.imaging.images import IMAGE_SUFFIXES, looks_like_image
 
 SHEET_MARK = b"retailkit contact sheet"
 """The JPEG comment by which a sheet is known to be ours: never a sample, and safe to redraw."""
@@ -85,7 +85,7 @@ def _scan(path: Path, above: tuple[Path, ...], found: list[int]) -> Folder:
         else:
             folder.others.append(entry.name)
     found[0] += len(folder.images)
-    require_few_enough(found[0], above[0])
+    require_image_limit(found[0], above[0])
     return folder
 
 

@@ -2,14 +2,14 @@
 
 import os
 
-from retailkit.data.files import StrPath
 from retailkit.errors import FileError, RetailkitError
+from retailkit.files import StrPath
 
 MAX_IMAGES = 2_000_000
 _VARIABLE = "RETAILKIT_MAX_IMAGES"
 
 
-def require_few_enough(images: int, folder: StrPath, verb: str = "holds") -> None:
+def require_image_limit(images: int, folder: StrPath, verb: str = "holds") -> None:
     given = os.environ.get(_VARIABLE) or str(MAX_IMAGES)
     if not given.isdecimal():
         raise RetailkitError(f"{_VARIABLE} must be a whole number, not {given!r}")

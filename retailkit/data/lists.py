@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from retailkit.data.classes import CLASSES, clean_name, read_classes
-from retailkit.data.files import stays_inside
-from retailkit.data.images import IMAGE_SUFFIXES
-from retailkit.data.limits import require_few_enough
-from retailkit.data.manifest import Sample
-from retailkit.data.text import read_text
+from retailkit.data.classes import CLASSES, read_classes
+from retailkit.data.limits import require_image_limit
+from retailkit.data.sample import Sample
 from retailkit.errors import FileError
+from retailkit.files import read_text
+from retailkit.imaging.images import IMAGE_SUFFIXES
+from retailkit.store.paths import clean_name, stays_inside
 
 LIST_SUFFIXES = (".txt", ".list", ".lst")
 CATEGORIES = "category.txt"
@@ -45,7 +45,7 @@ def read_image_list(path: Path) -> tuple[Path, list[Sample], list[str]]:
             raise FileError(path, f"the image has another label on line {first[0]}; keep one", number)
     if not rows:
         raise FileError(path, "lists no images")
-    require_few_enough(len(rows), path, "lists")
+    require_image_limit(len(rows), path, "lists")
     root, skipped = _find_root(path, list(rows))
     labels: dict[str, str | None] = {}
     for written, (number, label) in rows.items():

@@ -14,22 +14,16 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from retailkit.data.classes import CLASSES, class_list, read_classes
-from retailkit.data.files import (
-    StrPath,
-    content_hash,
-    file_hash,
-    read_bytes,
-    resolves_inside,
-    stays_inside,
-    temporary_name,
-    write_temporary,
-    write_whole,
-)
 from retailkit.data.folders import scan
-from retailkit.data.images import read_image
-from retailkit.data.lock import locked
-from retailkit.data.manifest import MANIFEST, Sample, header_line, read_header, read_lines
+from retailkit.data.manifest import MANIFEST, header_line, read_header, read_lines
+from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem
+from retailkit.files import StrPath, read_bytes
+from retailkit.imaging.images import read_image
+from retailkit.store.atomic import temporary_name, write_atomic, write_temporary
+from retailkit.store.hashing import content_hash, file_hash
+from retailkit.store.lock import locked
+from retailkit.store.paths import resolves_inside, stays_inside
 
 JOURNAL = ".retailkit.journal"
 
@@ -56,13 +50,7 @@ def stage_link(root: StrPath, sample: Sample, original: Path) -> Staged:
     return Staged(temporary, sample.file, sample.to_line())
 
 
-def beside(dataset: Path, what: str) -> Path:
-    """`<dataset>-<what>`, for what belongs to a dataset but must not be taken for one of its classes."""
-    named = dataset if dataset.name not in ("", "..") else dataset.resolve()
-    return named.with_name(f"{named.name}-{what}")
-
-
-def require_apart(source: Path, dataset: Path) -> None:
+def require_separate(source: Path, dataset: Path) -> None:
     """Refuse an output that would mix with its input. A folder of its own inside the input is fine."""
     read, written = source.resolve(), dataset.resolve()
     if read.is_relative_to(written):
@@ -111,7 +99,7 @@ class DatasetWriter:
         self._rewrite()
         self.classes = tuple(classes)
         if self.classes:
-            write_whole(self.root / CLASSES, class_list(self.classes))
+            write_atomic(self.root / CLASSES, class_list(self.classes))
 
     def files(self) -> list[str]:
         return list(self._lines)
@@ -231,4 +219,4 @@ class DatasetWriter:
 
     def _rewrite(self) -> None:
         lines = (self._lines[file] for file in sorted(self._lines))
-        write_whole(self.root / MANIFEST, itertools.chain([header_line(self.about)], lines))
+        write_atomic(self.root / MANIFEST, itertools.chain([header_line(self.about)], lines))

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from retailkit.data.files import StrPath
-from retailkit.data.images import Pixels, read_image
-from retailkit.data.parallel import Progress
 from retailkit.detect.detector import Detector, as_detector
 from retailkit.errors import FileError, Problem
+from retailkit.files import StrPath
+from retailkit.imaging.images import Pixels, read_image
 from retailkit.labels.boxes import PRODUCT, Box, LabelSet, overlaps
 from retailkit.labels.reading import as_labels
+from retailkit.parallel.map import Progress
 
 _THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)

@@ -38,7 +38,7 @@ _HOMES = (
 )
 
 
-class Isolated:
+class UltralyticsProcess:
     """The process, which ends with this object or with this program. Its scratch folder is made in `parent`."""
 
     def __init__(self, parent: Path | None = None, log: Path | None = None) -> None:

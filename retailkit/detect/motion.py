@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from retailkit.data.images import Pixels, shrink
-from retailkit.data.opencv import cv2
 from retailkit.detect.arms import without_arm
 from retailkit.detect.foreground import SQUARE, differs, foreground, largest, relit
+from retailkit.imaging.images import Pixels, shrink
+from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import PRODUCT, Box, Corners
 
 SIDE_PX = 240
@@ -19,8 +19,8 @@ _STILL_LEVELS = 16
 _EDGE_LEVELS = 45
 _SETTLE_S = 0.2
 _FORGET_S = 10  # a thing at rest with no arm in sight; with one, three times as long
-_LEAST_SHARE, _FRAGMENT = 0.002, 0.2  # of the picture, and of the largest thing in it
-_UPSET_SHARE, _UPSET_S = 0.6, 0.5
+_LEAST_FRACTION, _FRAGMENT = 0.002, 0.2  # of the picture, and of the largest thing in it
+_UPSET_FRACTION, _UPSET_S = 0.6, 0.5
 
 
 class MotionDetector:
@@ -59,7 +59,7 @@ class MotionDetector:
         if _is_jolt(before, self._mask):
             self._start(small)
             return []
-        if self._mask.mean() > _UPSET_SHARE:  # the camera is covered, or the light came on
+        if self._mask.mean() > _UPSET_FRACTION:  # the camera is covered, or the light came on
             self._upset_s += step_s
             self._products[:] = 1
             if self._upset_s > _UPSET_S:
@@ -81,7 +81,7 @@ class MotionDetector:
         cv2.accumulateWeighted(learnt, self._shelf, 1 - math.exp(-step_s / _LEARN_S))
         return sorted(boxes, key=lambda box: -(box.confidence or 0))
 
-    def handled_share(self, corners: Corners, size_wh: tuple[int, int]) -> float:
+    def handled_fraction(self, corners: Corners, size_wh: tuple[int, int]) -> float:
         """How much of a box in the last frame, of size `size_wh`, is covered by something being handled."""
         scale = self._products.shape[1] / size_wh[0]
         left, top, right, bottom = (max(int(value * scale), 0) for value in corners)
@@ -120,7 +120,7 @@ class MotionDetector:
                 self._absorb(small, blob)
             elif not put_down:
                 product = without_arm(small, blob, self._edge) if has_arm else blob
-                if product.sum() >= _LEAST_SHARE * product.size and min(cv2.boundingRect(product)[2:]) > 4:
+                if product.sum() >= _LEAST_FRACTION * product.size and min(cv2.boundingRect(product)[2:]) > 4:
                     self._products |= product
                     yield product
 

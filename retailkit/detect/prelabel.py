@@ -5,16 +5,16 @@ from pathlib import Path
 
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import open_images
-from retailkit.data.files import StrPath
-from retailkit.data.output import open_output
-from retailkit.data.parallel import Progress
 from retailkit.detect.detector import CONFIDENCE, Detector, as_detector
 from retailkit.errors import FileError, Problem
+from retailkit.files import StrPath
 from retailkit.labels.boxes import LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.convert import output_names, write_labels
 from retailkit.labels.drawing import SHEET_IMAGES, boxes_sheet
 from retailkit.labels.reading import require_format
+from retailkit.parallel.map import Progress
 from retailkit.report.sheet import save_sheet_beside
+from retailkit.store.writer import open_output
 
 ORDER = "least-certain-first.list"
 

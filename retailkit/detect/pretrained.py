@@ -5,8 +5,8 @@ import urllib.request
 from http.client import HTTPException
 from pathlib import Path
 
-from retailkit.data.files import write_whole
 from retailkit.errors import RetailkitError
+from retailkit.store.atomic import write_atomic
 
 MIRROR_VARIABLE = "RETAILKIT_YOLO_WEIGHTS"
 _RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.3.0"
@@ -27,5 +27,5 @@ def fetch_pretrained(model: str, folder: Path) -> Path:
                 f"the pretrained {path.name} could not be downloaded ({error}); fetch it elsewhere and give it as "
                 "--model FILE, or add --scratch to start from random weights"
             ) from error
-        write_whole(path, data)
+        write_atomic(path, data)
     return path

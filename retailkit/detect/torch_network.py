@@ -3,16 +3,16 @@
 import threading
 from pathlib import Path
 
-from retailkit.data.classes import name_key
-from retailkit.data.images import Pixels
-from retailkit.detect.isolation import Isolated
+from retailkit.detect.isolation import UltralyticsProcess
 from retailkit.detect.yolo import Shape
 from retailkit.errors import FileError, RetailkitError
+from retailkit.imaging.images import Pixels
+from retailkit.store.paths import name_key
 
 
 class TorchNetwork:
     def __init__(self, path: Path) -> None:
-        self._process, self._turn = Isolated(), threading.Lock()
+        self._process, self._turn = UltralyticsProcess(), threading.Lock()
         self._process.send("load", self._process.lend(path))
         try:
             names, head, side, stride = self._process.receive()

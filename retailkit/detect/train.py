@@ -10,20 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from retailkit.data.dataset import manifest_fields
-from retailkit.data.files import StrPath, content_hash, file_hash, read_bytes
-from retailkit.data.images import decode_image, encode_image, shrink
-from retailkit.data.output import Output, open_output
-from retailkit.data.parallel import Progress, parallel_map
-from retailkit.data.settings import require_version
 from retailkit.detect.evaluate import evaluate_detector
-from retailkit.detect.isolation import Isolated, require_modern, require_ultralytics
+from retailkit.detect.isolation import UltralyticsProcess, require_modern, require_ultralytics
 from retailkit.detect.pretrained import fetch_pretrained
-from retailkit.detect.validation import Sides, choose_validation
+from retailkit.detect.validation import FrameSplit, choose_validation
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.labels import yolo
+from retailkit.files import StrPath, read_bytes
+from retailkit.imaging.images import decode_image, encode_image, shrink
 from retailkit.labels.boxes import PRODUCT, LabelledImage, LabelSet
+from retailkit.labels.formats import yolo
 from retailkit.labels.reading import as_labels
 from retailkit.measure.takes import group_by_take
+from retailkit.parallel.map import Progress, parallel_map
+from retailkit.store.hashing import content_hash, file_hash
+from retailkit.store.records import require_version
+from retailkit.store.writer import Output, open_output
 
 FORMAT, VERSION = "retailkit-detector-run", 1
 _RUN, _METRICS, _WORK = "run.json", "metrics.json", ".retailkit-training"
@@ -143,7 +144,7 @@ def _require_same(root: Path, settings: Mapping[str, Any], started: bool) -> Non
 
 
 def _copy_frames(
-    labels: LabelSet, frames: Mapping[str, LabelledImage], sides: Sides, folder: Path, size_px: int
+    labels: LabelSet, frames: Mapping[str, LabelledImage], sides: FrameSplit, folder: Path, size_px: int
 ) -> list[Problem]:
     """ultralytics rewrites some JPEGs and leaves caches, so it gets upright copies under plain names."""
     shutil.rmtree(folder, ignore_errors=True)
@@ -188,7 +189,7 @@ def _options(settings: Mapping[str, Any], batch: int, frames: int) -> dict[str, 
 def _train(output: Output, work: Path, start: Path | str, options: dict[str, Any], progress: Progress | None) -> None:
     for left in work.glob("retailkit-*"):
         shutil.rmtree(left, ignore_errors=True)
-    process = Isolated(work, output.root / "train.log")
+    process = UltralyticsProcess(work, output.root / "train.log")
     try:
         process.send("train", process.lend(start) if isinstance(start, Path) else start, str(work), options)
         while done := process.receive():

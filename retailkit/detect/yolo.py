@@ -5,8 +5,8 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from retailkit.data.images import Pixels
-from retailkit.data.opencv import cv2
+from retailkit.imaging.images import Pixels
+from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import Box
 
 Head = Literal["classic", "anchor-free", "end-to-end"]

@@ -9,9 +9,10 @@ from typing import Literal
 
 import numpy as np
 
-from retailkit.data.classes import clean_name, merge_classes, name_key
-from retailkit.data.images import Pixels
+from retailkit.data.classes import merge_classes
 from retailkit.errors import Problem, RetailkitError
+from retailkit.imaging.images import Pixels
+from retailkit.store.paths import clean_name, name_key
 
 LabelFormat = Literal["voc", "yolo", "createml", "coco"]
 Corners = tuple[float, float, float, float]
@@ -77,7 +78,7 @@ class LabelSet:
 class Entry:
     """What one label file says about one image, before it is held against that image.
 
-    `boxes` and `faults` come with their line numbers. YOLO's boxes are `relative`: shares of the image's sides.
+    `boxes` and `faults` come with their line numbers. YOLO's boxes are `relative`: fractions of the image's sides.
     """
 
     image_name: str = ""
@@ -119,7 +120,7 @@ def stated_size(width: object, height: object) -> tuple[int, int] | None:
     return size if min(size) > 0 else None
 
 
-def whole_pixels(corners: Corners, size_wh: tuple[int, int] | None, margin: float = 0) -> tuple[int, int, int, int]:
+def pixel_box(corners: Corners, size_wh: tuple[int, int] | None, margin: float = 0) -> tuple[int, int, int, int]:
     """Rounded, widened on each side by `margin` times the box's own size, inside the image, and never empty."""
     spans = []
     for low, high, side in zip(corners[:2], corners[2:], size_wh or (2**40, 2**40), strict=True):

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from retailkit.data.files import StrPath, file_hash
 from retailkit.errors import Problem
+from retailkit.files import StrPath
 from retailkit.labels.boxes import LabelFormat, LabelSet
 from retailkit.labels.drawing import SHEET_IMAGES, boxes_sheet
 from retailkit.labels.reading import read_labels
-from retailkit.report.sheet import save_sheet, spread
+from retailkit.report.sheet import evenly_spaced, save_sheet
+from retailkit.store.hashing import file_hash
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ def check_labels(labels: LabelSet | StrPath, *, sheet_folder: StrPath | None = N
     found, sheet = [image for image in labels.images if image.found], None
     if sheet_folder is not None:
         faulty = {problem.file for problem in problems}
-        first = spread([image for image in found if faulty & {image.file, image.label_file}], SHEET_IMAGES // 2)
-        shown = first + spread([image for image in found if image not in first], SHEET_IMAGES - len(first))
+        first = evenly_spaced([image for image in found if faulty & {image.file, image.label_file}], SHEET_IMAGES // 2)
+        shown = first + evenly_spaced([image for image in found if image not in first], SHEET_IMAGES - len(first))
         if (drawn := boxes_sheet(labels.root, shown, labels.classes)) is not None:
             sheet = save_sheet(drawn, Path(sheet_folder), f"{labels.root.resolve().name}-labels")
     counts = Counter(box.label for image in labels.images for box in image.boxes)

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from retailkit.data.classes import CLASSES, class_list
-from retailkit.data.files import StrPath, read_bytes
-from retailkit.data.output import Output, open_output
-from retailkit.data.parallel import Progress
 from retailkit.errors import FileError, Problem
-from retailkit.labels import coco, createml, voc, yolo
+from retailkit.files import StrPath, read_bytes
 from retailkit.labels.boxes import LabelFormat, LabelledImage, LabelSet
+from retailkit.labels.formats import coco, createml, voc, yolo
 from retailkit.labels.layout import stem, without_layout
 from retailkit.labels.reading import as_labels, require_format
+from retailkit.parallel.map import Progress
+from retailkit.store.writer import Output, open_output
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,18 @@ from typing import Any, NamedTuple
 
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import manifest_fields
-from retailkit.data.files import StrPath, content_hash, file_hash, folder_name, read_bytes, relative_path
-from retailkit.data.images import decode_image, encode_image
-from retailkit.data.parallel import Progress, map_batches
-from retailkit.data.writer import DatasetWriter, Staged, require_apart, stage
+from retailkit.data.writer import DatasetWriter, Staged, require_separate, stage
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.labels.boxes import LabelledImage, LabelSet, whole_pixels
+from retailkit.files import StrPath, read_bytes
+from retailkit.imaging.images import decode_image, encode_image
+from retailkit.labels.boxes import LabelledImage, LabelSet, pixel_box
 from retailkit.labels.convert import output_names
 from retailkit.labels.layout import stem
 from retailkit.labels.reading import as_labels
+from retailkit.parallel.map import Progress, map_batches
 from retailkit.report.sheet import save_dataset_sheet
+from retailkit.store.hashing import content_hash, file_hash
+from retailkit.store.paths import folder_name, relative_path
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,11 @@ def crop_labels(
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> CropResult:
-    """Write `out/<class>/<image>_<n>.jpg`. `margin` widens each side by that share of the box's size."""
+    """Write `out/<class>/<image>_<n>.jpg`. `margin` widens each side by that fraction of the box's size."""
     if not 0 <= margin <= 1:
         raise RetailkitError(f"the margin must be from 0 to 1, not {margin}")
     labels, root = as_labels(labels), Path(out)
-    require_apart(labels.root, root)
+    require_separate(labels.root, root)
     problems, carried, source = list(labels.problems), manifest_fields(labels.root), relative_path(labels.root, root)
     with DatasetWriter(root, "labels crop") as writer:
         if writer.files() and writer.about.get("source") != source:
@@ -77,7 +79,7 @@ def _crop(source: Path, root: Path, margin: float, task: _Task) -> list[Staged |
         data, pixels = read_bytes(source / task.image.file), None
         origin = {"origin": task.image.file, "origin_hash": content_hash(data)}
         for box, file, earlier in zip(task.image.boxes, task.files, task.earlier, strict=True):
-            left, top, right, bottom = place = whole_pixels(box.corners, task.image.size_wh, margin)
+            left, top, right, bottom = place = pixel_box(box.corners, task.image.size_wh, margin)
             fields = {**task.carried, **origin, "box": list(place)} | ({"difficult": True} if box.difficult else {})
             if earlier is None or earlier != (file_hash(root / file), fields):
                 pixels = decode_image(data, task.image.file) if pixels is None else pixels

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from retailkit.data.images import Pixels, read_image, shrink
-from retailkit.data.opencv import cv2
 from retailkit.errors import FileError
+from retailkit.imaging.images import Pixels, read_image, shrink
+from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import Box, LabelledImage
 from retailkit.report.sheet import Tile, contact_sheet, write_text
 

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from retailkit.errors import Problem
 from retailkit.labels.boxes import Box, LabelledImage
-from retailkit.labels.label_files import Claim
+from retailkit.labels.label_files import LabelEntry
 
 _SLACK = 0.01
-"""A box may pass the edge by this share of the image's side, or by a pixel, and is then clipped without a word."""
+"""A box may pass the edge by this fraction of the image's side, or by a pixel, and is then clipped without a word."""
 _SAME_PX = 1.6
 """labelImg cuts corners to whole pixels in two of its formats, so the same box differs by about a pixel."""
 
 
-def fit(claim: Claim, file: str, size_wh: tuple[int, int] | None, problems: list[Problem]) -> LabelledImage:
+def fit(claim: LabelEntry, file: str, size_wh: tuple[int, int] | None, problems: list[Problem]) -> LabelledImage:
     """The claim's boxes in pixels, inside the image. `size_wh` is None where there is no image to read."""
     entry, found = claim.entry, size_wh is not None
     whose = f"{entry.image_name}: " if claim.format in ("createml", "coco") and entry.image_name else ""

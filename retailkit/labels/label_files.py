@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from retailkit.data.files import read_bytes
-from retailkit.data.text import decode_text
 from retailkit.errors import FileError, Problem
-from retailkit.labels import coco, createml, json_text, voc, yolo
+from retailkit.files import decode_text, read_bytes
+from retailkit.labels import json_text
 from retailkit.labels.boxes import Entry, LabelFormat
+from retailkit.labels.formats import coco, createml, voc, yolo
 from retailkit.labels.layout import ImageIndex
 
 _SUFFIXES = {"voc": ".xml", "yolo": ".txt", "createml": ".json", "coco": ".json"}
 
 
-class Claim(NamedTuple):
+class LabelEntry(NamedTuple):
     """An entry, where it was found, and the images that it could be about."""
 
     format: LabelFormat
@@ -34,8 +34,8 @@ class LabelFiles:
         self.unread: set[str] = set()
         self._root, self._index, self._encoding, self._class_list = root, index, encoding, class_list
 
-    def read(self, files: Sequence[str], format: LabelFormat | None) -> list[Claim]:
-        claims: list[Claim] = []
+    def read(self, files: Sequence[str], format: LabelFormat | None) -> list[LabelEntry]:
+        claims: list[LabelEntry] = []
         suffixes = _SUFFIXES[format] if format else tuple(_SUFFIXES.values())
         lists = {file.lower(): file for file in files if posixpath.basename(file).lower() in yolo.CLASS_LISTS}
         for file in files:
@@ -47,18 +47,18 @@ class LabelFiles:
                     self.unread.update(self._index.for_label_file(file))
         return [claim for claim in claims if claim.format != "yolo"] + self._named(claims, lists)
 
-    def _parse(self, file: str) -> Iterator[Claim]:
+    def _parse(self, file: str) -> Iterator[LabelEntry]:
         data, suffix = read_bytes(f"{self._root}/{file}"), file.rpartition(".")[2].lower()
         if suffix == "xml":
             if entry := voc.parse(data, file, self._encoding):
-                yield Claim("voc", file, entry, self._index.for_label_file(file, entry.image_name))
+                yield LabelEntry("voc", file, entry, self._index.for_label_file(file, entry.image_name))
             elif self._index.for_label_file(file):
                 raise FileError(file, "is not Pascal VOC, whose root is <annotation>")
             return
         images = self._index.for_label_file(file)
         if suffix == "txt":
             if images or yolo.looks_like_rows(data):
-                yield Claim(
+                yield LabelEntry(
                     "yolo", file, yolo.parse(decode_text(data, file, self._encoding, "save it as UTF-8")), images
                 )
             return
@@ -66,17 +66,19 @@ class LabelFiles:
         if coco.is_coco(document):
             entries, classes = coco.parse(document, file)
             self.classes += classes
-            yield from (Claim("coco", file, entry, self._index.for_name(entry.image_name, file)) for entry in entries)
+            yield from (
+                LabelEntry("coco", file, entry, self._index.for_name(entry.image_name, file)) for entry in entries
+            )
         elif listed := createml.parse(document):
             for entry in listed:
                 own = len(listed) == 1 and self._index.for_label_file(file, entry.image_name)
-                yield Claim("createml", file, entry, own or self._index.for_name(entry.image_name, file))
+                yield LabelEntry("createml", file, entry, own or self._index.for_name(entry.image_name, file))
         elif images:
             raise FileError(file, "is neither CreateML nor COCO")
 
-    def _named(self, claims: Sequence[Claim], lists: dict[str, str]) -> list[Claim]:
+    def _named(self, claims: Sequence[LabelEntry], lists: dict[str, str]) -> list[LabelEntry]:
         """The YOLO claims, each named by the class list beside it or else the nearest above."""
-        served: dict[str, list[Claim]] = defaultdict(list)
+        served: dict[str, list[LabelEntry]] = defaultdict(list)
         nearest: dict[str, str] = {}
         for claim in claims:
             if claim.format == "yolo":
@@ -84,7 +86,7 @@ class LabelFiles:
                 if folder not in nearest:
                     nearest[folder] = str(self._class_list or _nearest_list(folder, lists))
                 served[nearest[folder]].append(claim)
-        named: list[Claim] = []
+        named: list[LabelEntry] = []
         read: dict[str, list[str]] = {}
         for name, group in served.items():
             used = {int(box.label) for claim in group for box, _ in claim.entry.boxes}

@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
-from retailkit.data.images import IMAGE_SUFFIXES
+from retailkit.imaging.images import IMAGE_SUFFIXES
 
 _IMAGE_FOLDERS = frozenset({"images", "jpegimages"})
 _LABEL_FOLDERS = frozenset({"labels", "annotations"})

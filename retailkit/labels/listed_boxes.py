@@ -6,12 +6,12 @@ from pathlib import Path
 
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset
-from retailkit.data.images import image_size
-from retailkit.data.output import open_output
-from retailkit.data.writer import require_apart
+from retailkit.data.writer import require_separate
 from retailkit.errors import FileError, Problem
+from retailkit.imaging.images import image_size
 from retailkit.labels.boxes import Box, LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.convert import write_labels
+from retailkit.store.writer import open_output
 
 
 def write_listed_boxes(folders: Sequence[Path], out: Path, to: LabelFormat) -> tuple[Problem, ...]:
@@ -20,7 +20,7 @@ def write_listed_boxes(folders: Sequence[Path], out: Path, to: LabelFormat) -> t
     root = Path(os.path.commonpath([dataset.root for dataset in datasets]))
     images = []
     for dataset in datasets:
-        require_apart(dataset.root, out)
+        require_separate(dataset.root, out)
         if out.resolve().is_relative_to(dataset.root.resolve()):
             raise FileError(out, f"would be taken for a product of {dataset.root}; choose a folder beside it")
         for sample in dataset:

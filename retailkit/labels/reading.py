@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import get_args
 
 from retailkit.data.classes import merge_classes
-from retailkit.data.files import StrPath, folder_name, stays_inside
 from retailkit.data.folders import scan
-from retailkit.data.images import IMAGE_SUFFIXES, image_size
 from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.files import StrPath
+from retailkit.imaging.images import IMAGE_SUFFIXES, image_size
 from retailkit.labels.boxes import LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.fitting import disagreement, fit
-from retailkit.labels.label_files import Claim, LabelFiles
+from retailkit.labels.label_files import LabelEntry, LabelFiles
 from retailkit.labels.layout import ImageIndex, base_name
+from retailkit.store.paths import folder_name, stays_inside
 
 FORMATS: tuple[LabelFormat, ...] = get_args(LabelFormat)
 """In labelImg's order of preference, for an image that has several."""
@@ -42,7 +43,7 @@ def read_labels(
     if not claims and not problems:
         raise FileError(root, f"holds no {format or 'YOLO, VOC, CreateML or COCO'} labels; check the path")
 
-    about: dict[str, list[Claim]] = defaultdict(list)
+    about: dict[str, list[LabelEntry]] = defaultdict(list)
     for claim in claims:
         whose = f"{claim.entry.image_name}: " if claim.format in ("createml", "coco") else ""
         if len(claim.images) > 1:
@@ -80,7 +81,7 @@ def require_format(format: str) -> None:
 
 
 def _image(
-    root: Path, file: str, present: bool, claims: list[Claim], unread: bool, problems: list[Problem]
+    root: Path, file: str, present: bool, claims: list[LabelEntry], unread: bool, problems: list[Problem]
 ) -> Iterator[LabelledImage]:
     size_wh = None
     if present:
@@ -109,7 +110,7 @@ def _image(
     yield chosen
 
 
-def _absent_name(claim: Claim) -> str:
+def _absent_name(claim: LabelEntry) -> str:
     """What the image of an orphan would be called. A name from inside a file never leads out of the folder."""
     named = claim.entry.image_name.replace("\\", "/")
     if claim.format in ("voc", "yolo") or not base_name(named):

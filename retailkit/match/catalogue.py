@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retailkit.data.cut_out import cut_out
 from retailkit.data.dataset import Dataset
-from retailkit.data.files import content_hash, read_bytes
-from retailkit.data.images import Pixels, decode_with_alpha, shrink
-from retailkit.data.opencv import cv2
-from retailkit.data.parallel import Progress, Workers, parallel_map
 from retailkit.errors import FileError, Problem
+from retailkit.files import read_bytes
+from retailkit.imaging.cut_out import cut_out
+from retailkit.imaging.images import Pixels, decode_with_alpha, shrink
+from retailkit.imaging.opencv import cv2
 from retailkit.match.features import Features, find_features
+from retailkit.parallel.map import Progress, Workers, parallel_map
+from retailkit.store.hashing import content_hash
 
 SIDE_PX = 160
 """A packshot's longer side when it is compared."""

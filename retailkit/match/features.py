@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retailkit.data.images import Pixels
-from retailkit.data.opencv import cv2
+from retailkit.imaging.images import Pixels
+from retailkit.imaging.opencv import cv2
 
 DESCRIPTOR_SCALE = 512
 """Descriptors have this length, so that they fit in bytes."""

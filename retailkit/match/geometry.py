@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retailkit.data.images import Pixels
-from retailkit.data.opencv import cv2
+from retailkit.imaging.images import Pixels
+from retailkit.imaging.opencv import cv2
 from retailkit.match.features import DESCRIPTOR_SCALE, Features
 
 _PAIRS, _LEAST_COSINE, _LEAST_INLIERS = 100, 0.85, 4
@@ -24,22 +24,22 @@ def place(reference: Features, image: Features, side_px: float) -> Placement | N
         return None
     cosines = image.descriptors.astype(np.float32) @ reference.descriptors.T.astype(np.float32)
     nearest = cosines.argmax(1)
-    likeness = cosines[np.arange(len(nearest)), nearest] / DESCRIPTOR_SCALE**2
-    chosen = np.argsort(-likeness, kind="stable")[: min(_PAIRS, np.count_nonzero(likeness > _LEAST_COSINE))]
+    similarity = cosines[np.arange(len(nearest)), nearest] / DESCRIPTOR_SCALE**2
+    chosen = np.argsort(-similarity, kind="stable")[: min(_PAIRS, np.count_nonzero(similarity > _LEAST_COSINE))]
     if len(chosen) < _LEAST_INLIERS:
         return None
     here, there = reference.places[nearest[chosen]], image.places[chosen]
-    turns = image.frames[chosen] / reference.frames[nearest[chosen]]
+    rotations = image.frames[chosen] / reference.frames[nearest[chosen]]
     # Each pair proposes a turn and a scale. Others agree if they have about the same, and lie where it expects them.
-    apart, change = here - here[:, None], turns / turns[:, None]
-    miss = np.abs((there - there[:, None]) / turns[:, None] - apart)
+    apart, change = here - here[:, None], rotations / rotations[:, None]
+    miss = np.abs((there - there[:, None]) / rotations[:, None] - apart)
     agree = (miss < 0.02 * side_px + 0.35 * np.abs(apart)) & (np.abs(change - 1.05) < 0.6)
     best = None
     for _ in range(2):  # a shelf may show the product more than once
         group = agree[agree.sum(1).argmax()].copy()
         if group.sum() < max(_LEAST_INLIERS, best.inliers + 1 if best else 0):
             break
-        tolerance = 0.018 * side_px * float(np.median(np.abs(turns[group])))
+        tolerance = 0.018 * side_px * float(np.median(np.abs(rotations[group])))
         found = _fit(here[group], there[group], tolerance, side_px)
         if found and (best is None or found.inliers > best.inliers):
             best = found

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from retailkit.data.images import Pixels
-from retailkit.data.opencv import cv2
+from retailkit.imaging.images import Pixels
+from retailkit.imaging.opencv import cv2
 from retailkit.match.features import Features
 
 _NEIGHBOURS, _CHECKS, _WIDTH = 6, 32, 48
@@ -36,8 +36,8 @@ class Index:
         owners, weights = self._owners[near], np.sqrt(squared[:, -1:]) - np.sqrt(squared)
         for column in range(1, _NEIGHBOURS):  # one vote for each reference
             weights[:, column] *= (owners[:, :column] != owners[:, column, None]).all(1)
-        turns = (np.angle(features.frames[:, None] / self._frames[near]) * 6 / np.pi // 1).astype(int) % 12
-        votes = np.bincount((owners * 12 + turns).ravel(), weights.ravel(), self._count * 12).reshape(-1, 12)
+        rotations = (np.angle(features.frames[:, None] / self._frames[near]) * 6 / np.pi // 1).astype(int) % 12
+        votes = np.bincount((owners * 12 + rotations).ravel(), weights.ravel(), self._count * 12).reshape(-1, 12)
         return np.argsort(-(votes + np.roll(votes, 1, 1)).max(1), kind="stable")[:count].tolist()
 
     def _project(self, features: Features) -> Pixels:

@@ -9,20 +9,22 @@ from pathlib import Path
 
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset, open_images, open_packshots
-from retailkit.data.files import StrPath, file_hash, folder_name, relative_path
-from retailkit.data.manifest import Sample
-from retailkit.data.parallel import Progress, choose_workers
-from retailkit.data.writer import DatasetWriter, beside, require_apart, require_same_source, stage_link
+from retailkit.data.sample import Sample
+from retailkit.data.writer import DatasetWriter, require_same_source, require_separate, stage_link
 from retailkit.errors import Problem, RetailkitError
+from retailkit.files import StrPath
 from retailkit.labels.boxes import LabelFormat
 from retailkit.labels.listed_boxes import write_listed_boxes
 from retailkit.labels.reading import require_format
 from retailkit.match.catalogue import Catalogue
 from retailkit.match.findings import find_all
-from retailkit.match.spreading import spread_along
-from retailkit.match.verdicts import Searched, judge_all
+from retailkit.match.propagation import propagate_along_tracks
+from retailkit.match.scoring import SearchedImage, score_images
 from retailkit.measure.groups import track_of
+from retailkit.parallel.map import Progress, choose_workers
 from retailkit.report.sheet import save_dataset_sheet
+from retailkit.store.hashing import file_hash
+from retailkit.store.paths import folder_name, relative_path, sibling_path
 
 _BATCH = 200
 # What capture calls `box` and `confidence` is about the camera's frame.
@@ -76,10 +78,10 @@ def match_images(
         raise RetailkitError(f"the least confidence is a number above 0, up to 1, not {min_confidence}")
     require_format(to)
     pool = choose_workers(workers, scheduler, catalogue, images)
-    root, rest = Path(out), beside(Path(out), "unmatched")
+    root, rest = Path(out), sibling_path(Path(out), "unmatched")
     for given in catalogue, images:
-        require_apart(Path(given), root)
-        require_apart(Path(given), rest)
+        require_separate(Path(given), root)
+        require_separate(Path(given), rest)
     packshots, dataset = open_packshots(catalogue), open_images(images)
     with ExitStack() as stack:
         writers = [stack.enter_context(DatasetWriter(folder, "match")) for folder in (root, rest)]
@@ -97,13 +99,15 @@ def match_images(
                 problems.append(replace(found, file=sample.file))
             else:
                 samples.append(replace(sample, hash=found.hash))
-                seen.append(Searched(path, found, track_of(sample)))
-        verdicts = spread_along(judge_all(prepared, seen, pool, progress), [s.track for s in seen], min_confidence)
+                seen.append(SearchedImage(path, found, track_of(sample)))
+        matches = propagate_along_tracks(
+            score_images(prepared, seen, pool, progress), [s.track for s in seen], min_confidence
+        )
         matched = [
-            MatchedImage(sample.file, *verdict)
-            if verdict.confidence >= min_confidence
-            else MatchedImage(sample.file, None, verdict.confidence, None, None)
-            for sample, verdict in zip(samples, verdicts, strict=True)
+            MatchedImage(sample.file, *match)
+            if match.confidence >= min_confidence
+            else MatchedImage(sample.file, None, match.confidence, None, None)
+            for sample, match in zip(samples, matches, strict=True)
         ]
         lines = _lines(samples, matched)
         for writer in writers:

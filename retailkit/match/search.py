@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retailkit.data.files import content_hash, read_bytes
-from retailkit.data.images import Pixels, decode_image, shrink
 from retailkit.errors import FileError, Problem
+from retailkit.files import read_bytes
+from retailkit.imaging.images import Pixels, decode_image, shrink
 from retailkit.match.catalogue import SIDE_PX, Reference
 from retailkit.match.features import find_features
 from retailkit.match.geometry import place
 from retailkit.match.index import Index
-from retailkit.match.likeness import Template
+from retailkit.match.similarity import Template
+from retailkit.store.hashing import content_hash
 
 WORKING_PX = 360
 _FIRST_LOOK, _SECOND_LOOK = (250, 450), (180, 300)  # the size at which features are found, and how many
@@ -33,7 +34,7 @@ class Candidate(NamedTuple):
         return np.reshape(self.homography, (3, 3))
 
 
-class Finding(NamedTuple):
+class SearchResult(NamedTuple):
     """An image's candidates, the best first."""
 
     hash: str
@@ -55,13 +56,15 @@ class Searcher:
     def __getstate__(self) -> dict[str, object]:
         return {"_references": self._references, "_templates": {}}
 
-    def __call__(self, path: Path) -> Finding | Problem:
+    def __call__(self, path: Path) -> SearchResult | Problem:
         try:
             data = read_bytes(path)
             image = decode_image(data, path)
         except FileError as error:
             return error.problem(str(path))
-        return Finding(content_hash(data), (image.shape[1], image.shape[0]), self.search(shrink(image, WORKING_PX)))
+        return SearchResult(
+            content_hash(data), (image.shape[1], image.shape[0]), self.search(shrink(image, WORKING_PX))
+        )
 
     def search(self, image: Pixels) -> list[Candidate]:
         """A doubtful score often comes of a poor alignment, so other features get a try."""

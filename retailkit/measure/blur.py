@@ -10,8 +10,8 @@ from functools import cache
 
 import numpy as np
 
-from retailkit.data.images import Pixels
-from retailkit.data.opencv import cv2
+from retailkit.imaging.images import Pixels
+from retailkit.imaging.opencv import cv2
 
 REFERENCE_PX = 348
 """Blur is stated as if the image's longer side were this long."""
@@ -58,10 +58,10 @@ def relative_blur(image: Pixels) -> float | None:
 def blur_direction_deg(image: Pixels) -> float:
     """The direction of a blurred image's smear, anticlockwise from horizontal, in steps of 15° below 180°."""
     *_, strong, broad = _pooled_curvature(_working_copy(image)[0])
-    return round(-math.degrees(_ANGLES[_smeared_way(strong, broad)])) % 180
+    return round(-math.degrees(_ANGLES[_blur_direction(strong, broad)])) % 180
 
 
-def _smeared_way(strong: Pixels, broad: Pixels) -> int:
+def _blur_direction(strong: Pixels, broad: Pixels) -> int:
     return int((strong[0] + strong[1] + 0.5 * (strong[2] - strong[3]) + broad[1]).argmin())
 
 
@@ -81,7 +81,7 @@ def blur_terms(image: Pixels) -> Pixels | None:
     floor, power, strong, broad = _pooled_curvature(grey)
     if strong[2].max() < math.log(_LEAST_CURVATURE + 2 * math.sqrt(floor[2].max())):
         return None
-    along = _smeared_way(strong, broad)
+    along = _blur_direction(strong, broad)
     across = (along + len(_ANGLES) // 2) % len(_ANGLES)
     # The sharpest tile, wherever it lies, speaks for a plain pack, which has nothing but its outline.
     peak = 0.5 * np.log(power[:, along].max(axis=1))

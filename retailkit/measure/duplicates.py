@@ -11,8 +11,8 @@ from functools import cache
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from retailkit.data.images import Pixels
-from retailkit.data.opencv import cv2, single_threaded
+from retailkit.imaging.images import Pixels
+from retailkit.imaging.opencv import cv2, single_threaded
 
 SIDE = 28
 _REACH = 3  # thumbnail pixels that a filter spans each way: 11% of the side
@@ -34,7 +34,7 @@ def thumbnail(image: Pixels) -> Pixels:
 
 def same_view(first: Pixels, second: Pixels) -> bool:
     """For two thumbnails."""
-    if likeness(first, second) < _ALIKE:
+    if similarity(first, second) < _ALIKE:
         return False
     sharper, softer = sorted((first, second), key=lambda small: -_sharpness(small))
     if (left := unexplained(sharper, softer)) < _UNEXPLAINED or left > 3 * _UNEXPLAINED:
@@ -43,14 +43,14 @@ def same_view(first: Pixels, second: Pixels) -> bool:
     return unexplained(np.square(sharper / np.float32(16)), np.square(softer / np.float32(16))) < _UNEXPLAINED
 
 
-def likeness(first: Pixels, second: Pixels) -> float:
+def similarity(first: Pixels, second: Pixels) -> float:
     """The best correlation of their softened colours at any small shift: a quick way to rule most pairs out."""
     a, b = (cv2.GaussianBlur(small, (0, 0), 1.5) for small in (first, second))
     return float(cv2.matchTemplate(a[1:-1, 1:-1], b[_REACH:-_REACH, _REACH:-_REACH], cv2.TM_CCOEFF_NORMED).max())
 
 
 def unexplained(original: Pixels, copy: Pixels) -> float:
-    """The share of one thumbnail's variance that no filtering or slight zoom of another accounts for."""
+    """The fraction of one thumbnail's variance that no filtering or slight zoom of another accounts for."""
     row, inner = 2 * _REACH + 1, SIDE - 2 * _REACH
     planes, wanted = (
         np.ascontiguousarray(small.transpose(2, 0, 1), np.float32)

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from retailkit.data.dataset import open_images
-from retailkit.data.files import StrPath
-from retailkit.data.images import Pixels
-from retailkit.data.parallel import Progress, Workers, choose_workers
-from retailkit.data.receipts import unless_done
+from retailkit.data.decisions import DIFFICULTIES, THRESHOLDS, Decisions, Difficulty, review_log
 from retailkit.errors import Problem, RetailkitError
+from retailkit.files import StrPath
+from retailkit.imaging.images import Pixels
 from retailkit.measure.blur import REFERENCE_PX
-from retailkit.measure.decisions import DIFFICULTIES, THRESHOLDS, Decisions, Difficulty, review_log
-from retailkit.measure.survey import Survey, survey
+from retailkit.measure.measurements import Measurements, measure_images
+from retailkit.parallel.map import Progress, Workers, choose_workers
+from retailkit.store.results import unless_done
 
 _LEAST_IN_GROUP = 12
 _SPEED_WEIGHT = 0.35
@@ -65,14 +65,14 @@ def grade_dataset(
 
 def _grade_dataset(folder: StrPath, thirds: bool, workers: Workers, progress: Progress | None) -> GradeResult:
     dataset = open_images(folder, packed=True)
-    measured, decisions = survey(dataset, workers=workers, progress=progress), Decisions(dataset.root)
+    measured, decisions = measure_images(dataset, workers=workers, progress=progress), Decisions(dataset.root)
     grades = grade(measured, decisions, thirds)
     counted = Counter(item.difficulty for item in grades if not item.rejected)
     counts: dict[str, int] = {name: counted[name] for name in DIFFICULTIES}
     return GradeResult(tuple(grades), counts, decisions.thresholds(), notes(grades), tuple(measured.problems))
 
 
-def grade(measured: Survey, decisions: Decisions, thirds: bool = False) -> list[Grade]:
+def grade(measured: Measurements, decisions: Decisions, thirds: bool = False) -> list[Grade]:
     blurs, nothing = _with_context(measured), dict[str, Any]()
     decided = [decisions.of(sample.hash) or nothing for sample in measured.samples]
     labels = [said.get("label", sample.label) for sample, said in zip(measured.samples, decided, strict=True)]
@@ -123,7 +123,7 @@ def recalibrated(grades: Iterable[Grade]) -> tuple[float, float]:
     return best[0], best[1]
 
 
-def _with_context(measured: Survey) -> Pixels:
+def _with_context(measured: Measurements) -> Pixels:
     """Each image's own estimate, improved by what the others show."""
     blurs, samples = measured.blurs.astype(float), measured.samples
     # A product's sharpest crops show how soft its print and the focus are, unless they are blurred themselves.

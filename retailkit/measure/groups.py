@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterator
 
-from retailkit.data.manifest import Sample
+from retailkit.data.sample import Sample
 
 _CAPTURED = re.compile(r"(?:^|/)(\d{8}-\d{6}-[0-9a-f]{4}|f[0-9a-f]{11})_[\w-]+_\d{6,}_")
 
@@ -23,7 +23,7 @@ def track_of(sample: Sample) -> tuple[str, str, str] | None:
     return str(sample.fields.get("take")), str(sample.fields.get("camera")), str(sample.fields["track"])
 
 
-def ties(sample: Sample) -> Iterator[str]:
+def group_keys(sample: Sample) -> Iterator[str]:
     """Images that share any of these belong together: their content, that of the image they were made from, their
     take."""
     yield from (digest for digest in (sample.hash, sample.fields.get("origin_hash")) if isinstance(digest, str))
@@ -31,7 +31,7 @@ def ties(sample: Sample) -> Iterator[str]:
         yield sys.intern(f"take {take}")
 
 
-class Groups:
+class DisjointSets:
     """Items from 0 to `count`, each alone until it is joined to another."""
 
     def __init__(self, count: int) -> None:

@@ -9,9 +9,9 @@ from typing import IO
 
 import numpy as np
 
-from retailkit.data.files import write_whole
-from retailkit.data.images import Pixels
+from retailkit.imaging.images import Pixels
 from retailkit.measure.duplicates import SIDE
+from retailkit.store.atomic import write_atomic
 
 ROW = np.dtype([("key", "S32"), ("hash", "S32"), ("side_px", "<i4"), ("blur", "<f4"), ("place", "<i8")])
 """`key` changes with the image's name, size or time. `place` is its thumbnail's."""
@@ -70,5 +70,5 @@ class MeasuresFile:
         stored["place"] = np.arange(len(rows))
         thumbnails = (self.thumbnail(place).tobytes() for place in map(int, rows["place"]))
         with suppress(OSError):
-            write_whole(cache, itertools.chain([_MARK, len(rows).to_bytes(8), stored.tobytes()], thumbnails))
+            write_atomic(cache, itertools.chain([_MARK, len(rows).to_bytes(8), stored.tobytes()], thumbnails))
             cache.with_suffix(".npz").unlink(missing_ok=True)  # version 1

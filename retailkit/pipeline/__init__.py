@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from retailkit.demo.job import DemoResult, run_demo
     from retailkit.pipeline.catalogue import CatalogueResult, train_from_catalogue
     from retailkit.pipeline.check import CheckResult, check_dataset
-    from retailkit.pipeline.demo import DemoResult, run_demo
     from retailkit.pipeline.status import StatusPart, StatusResult, project_status
 
 __all__ = [

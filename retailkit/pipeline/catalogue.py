@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from retailkit.data.dataset import Dataset, open_packshots
-from retailkit.data.files import StrPath
-from retailkit.data.parallel import Progress
-from retailkit.data.writer import beside
-from retailkit.errors import some
+from retailkit.errors import first_few
+from retailkit.files import StrPath
 from retailkit.match import MatchResult, match_images
+from retailkit.parallel.map import Progress
 from retailkit.split.state import part_of_split
+from retailkit.store.paths import sibling_path
 
 if TYPE_CHECKING:
     from retailkit.adapt import TrainResult
@@ -42,11 +42,15 @@ def train_from_catalogue(
     images, packshots = part_of_split(Path(images), "train"), open_packshots(catalogue)
     say(f"Matching {images} against {len(packshots.classes):,} products")
     matched = match_images(
-        catalogue, images, beside(Path(out), "matched"), classes=training.get("classes", ()), progress=progress
+        catalogue, images, sibling_path(Path(out), "matched"), classes=training.get("classes", ()), progress=progress
     )
     named = sum(image.label is not None for image in matched.images)
     say(f"Labelled {named:,} of {len(matched.images):,} images, in {matched.folder}")
-    notes = [f"Found in no image, and so learnt from packshots alone: {some(matched.unseen)}"] if matched.unseen else []
+    notes = (
+        [f"Found in no image, and so learnt from packshots alone: {first_few(matched.unseen)}"]
+        if matched.unseen
+        else []
+    )
     for note in notes:
         say(f"{note}.")
     sources = [packshots, *([Dataset.open(matched.folder)] if named else [])]

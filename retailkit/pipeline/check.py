@@ -6,18 +6,20 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from retailkit.data.classes import CLASSES, clean_name, name_key, read_classes
+from retailkit.data.classes import CLASSES, read_classes
 from retailkit.data.dataset import Dataset
-from retailkit.data.files import StrPath
 from retailkit.data.folders import Folder, scan
-from retailkit.data.manifest import MANIFEST, Sample, read_lines
-from retailkit.data.parallel import Progress
-from retailkit.data.project import PROJECT_FILE, Project
-from retailkit.data.receipts import forget_receipts, unless_done
+from retailkit.data.manifest import MANIFEST, read_lines
+from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem
-from retailkit.measure.survey import Survey, survey
+from retailkit.files import StrPath
+from retailkit.measure.measurements import Measurements, measure_images
+from retailkit.parallel.map import Progress
+from retailkit.project.project import PROJECT_FILE, Project
 from retailkit.report.sheet import save_sheet
 from retailkit.split.audit import Leak, find_leaks, is_split, leaks_sheet, open_split
+from retailkit.store.paths import clean_name, name_key
+from retailkit.store.results import forget_receipts, unless_done
 
 _PARTS = ("source", "target", "synth", "splits")
 
@@ -67,18 +69,20 @@ def _check(root: Path, sheet_folder: StrPath | None, workers: int | None, progre
     for part in parts:
         prefix = "" if part == root else f"{part.name}/"
         try:
-            dataset, sides = open_split(part)
+            dataset, subsets = open_split(part)
         except FileError as error:
             if not part.is_dir() or Path(error.file).resolve() == part.resolve():
                 raise
             problems.append(error.problem(Path(os.path.relpath(error.file, root)).as_posix()))
             continue
-        measured = survey(dataset, workers=workers, progress=progress, blur=False)
+        measured = measure_images(dataset, workers=workers, progress=progress, blur=False)
         found = sorted(_check_images(dataset, measured), key=lambda problem: problem.file)
         found += _check_folders(scan(part), part) if part.is_dir() else ()
-        if is_split(sides):
+        if is_split(subsets):
             audited = True
-            leaks += [Leak(prefix + leak.file, prefix + leak.other, leak.cause) for leak in find_leaks(measured, sides)]
+            leaks += [
+                Leak(prefix + leak.file, prefix + leak.other, leak.cause) for leak in find_leaks(measured, subsets)
+            ]
         problems += [Problem(prefix + problem.file, problem.cause, problem.line) for problem in found]
         images += len(dataset)
         classes.update(dataset.classes)
@@ -90,7 +94,7 @@ def _check(root: Path, sheet_folder: StrPath | None, workers: int | None, progre
     return CheckResult(images, len(classes), audited, tuple(leaks), sheet, (*problems, *map(Leak.problem, leaks)))
 
 
-def _check_images(dataset: Dataset, measured: Survey) -> Iterator[Problem]:
+def _check_images(dataset: Dataset, measured: Measurements) -> Iterator[Problem]:
     yield from measured.problems
     listed = {sample.file: sample.hash for sample in dataset}
     first: dict[str | None, Sample] = {}

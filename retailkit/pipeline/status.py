@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from retailkit.data.classes import merge_classes, name_key
+from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset, open_packed
-from retailkit.data.files import StrPath, class_folder, file_hash, free_name, relative_path
+from retailkit.data.decisions import Decisions
 from retailkit.data.manifest import MANIFEST, read_header
-from retailkit.data.project import Project
-from retailkit.data.run_folder import CALIBRATION, MODEL, RUN, read_run, read_seen
-from retailkit.errors import FileError, Problem, count, some
-from retailkit.measure.decisions import Decisions
+from retailkit.errors import FileError, Problem, count, first_few
+from retailkit.files import StrPath
 from retailkit.measure.groups import take_of
+from retailkit.project.project import Project
+from retailkit.project.runs import CALIBRATION, MODEL, RUN, read_run, read_seen
 from retailkit.split.assign import GONE, REJECTED
 from retailkit.split.state import read_state
+from retailkit.store.hashing import file_hash
+from retailkit.store.paths import class_folder, free_name, name_key, relative_path
 
 _LEAST_TAKES = 3
 
@@ -96,7 +98,7 @@ def _source(project: Project) -> StatusPart:
         return StatusPart("source/", "no photos", next="put clean photos in source/<product>/")
     there = {name_key(sample.label or "") for sample in photos}
     lacking = [name for name in project.classes() if name_key(name) not in there]
-    return StatusPart("source/", _amount(photos, "photo") + (f"; none of {some(lacking)}" if lacking else ""))
+    return StatusPart("source/", _amount(photos, "photo") + (f"; none of {first_few(lacking)}" if lacking else ""))
 
 
 def _level(root: Path, folder: Path) -> StatusPart:
@@ -131,7 +133,7 @@ def _target(project: Project) -> StatusPart:
     holds = _amount(crops, "crop") if crops.samples else "no crops"
     if takes.keys() == {""}:
         return StatusPart("target/", f"{count(len(crops), 'unlabelled crop')}", next=_catalogue_hint(project.root))
-    holds += f"; under {_LEAST_TAKES} takes of {some(few)}" if few and takes else ""
+    holds += f"; under {_LEAST_TAKES} takes of {first_few(few)}" if few and takes else ""
     few = [name for name in few if not (project.root / "splits" / "train" / name).is_dir()]  # it was split regardless
     if not few and crops.samples:
         return StatusPart("target/", holds)
@@ -149,7 +151,7 @@ def _splits(root: Path) -> StatusPart:
     state, crops = read_state(root / "splits"), _open(root / "target")
     if state is None:
         return StatusPart("splits/", "no split", next="retailkit split" if any(s.label for s in crops) else None)
-    sides = [entry.side for entry in state.entries if entry.placed]
+    sides = [entry.subset for entry in state.entries if entry.placed]
     holds = ", ".join(f"{sides.count(side):,} {side}" for side in ("train", "val", "test"))
     entries, decisions, hashes = {e.hash: e for e in state.entries}, Decisions(crops.root), _present_hashes(crops)
     changed = len({entry.hash for entry in state.entries if entry.placed} - set(hashes.values()))

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from retailkit.data.dataset import Dataset
-from retailkit.data.files import content_hash, read_bytes
-from retailkit.data.images import Pixels, as_rgb, decode_image
-from retailkit.data.manifest import Sample
-from retailkit.data.parallel import Progress
+from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.files import read_bytes
+from retailkit.imaging.images import Pixels, as_rgb, decode_image
+from retailkit.parallel.map import Progress
 from retailkit.predict.preprocessing import centre_view
+from retailkit.store.hashing import content_hash
 
 Array = NDArray[Any]
 UNKNOWN = -1

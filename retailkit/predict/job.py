@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from retailkit.data.dataset import Dataset, open_images
-from retailkit.data.files import StrPath
 from retailkit.data.lists import LIST_SUFFIXES
-from retailkit.data.manifest import Sample
-from retailkit.data.parallel import Progress
+from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.files import StrPath
+from retailkit.parallel.map import Progress
 from retailkit.predict.classifier import Classifier, Scores
 from retailkit.predict.voting import Vote, pooled, voters
 

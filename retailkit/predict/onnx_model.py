@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from pydantic import TypeAdapter
 
-from retailkit.data.files import StrPath
-from retailkit.data.images import Pixels
-from retailkit.data.onnx_session import open_session
-from retailkit.data.settings import require_version
 from retailkit.errors import FileError
+from retailkit.files import StrPath
+from retailkit.imaging.images import Pixels
+from retailkit.onnx_session import open_session
 from retailkit.predict.classifier import Classifier, ModelCard, Scores
+from retailkit.store.records import require_version
 
 KEY = "retailkit"
 FORMAT = "retailkit-classifier"

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from retailkit.data.manifest import Sample
-from retailkit.measure.groups import Groups, track_of
+from retailkit.data.sample import Sample
+from retailkit.measure.groups import DisjointSets, track_of
 from retailkit.predict.classifier import Scores
 
 Vote = Literal["track", "cameras"]
@@ -26,7 +26,7 @@ def voters(samples: Sequence[Sample], vote: Vote) -> list[list[int]]:
         times = [time for crop in crops if isinstance(time := samples[crop].fields.get("time"), int | float)]
         if times:
             takes.setdefault(take, []).append((number, camera, min(times), max(times)))
-    groups = Groups(len(members))
+    groups = DisjointSets(len(members))
     for timed in takes.values():
         _join_across_cameras(timed, groups)
     joined: dict[int, list[int]] = {}
@@ -50,7 +50,7 @@ _Track = tuple[int, str, float, float]
 """Its number, camera, first time and last time."""
 
 
-def _join_across_cameras(tracks: Sequence[_Track], groups: Groups) -> None:
+def _join_across_cameras(tracks: Sequence[_Track], groups: DisjointSets) -> None:
     """Join tracks of different cameras that share at least half of the shorter one's time. A track that overlaps
     another of its own camera stays alone: two products were in view, and nothing tells which is which."""
 

@@ -6,10 +6,11 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from retailkit.data.files import free_name, write_whole
-from retailkit.data.images import Pixels, encode_image, read_image, shrink
-from retailkit.data.shipped import shipped
 from retailkit.errors import FileError
+from retailkit.imaging.images import Pixels, encode_image, read_image, shrink
+from retailkit.shipped import shipped
+from retailkit.store.atomic import write_atomic
+from retailkit.store.paths import free_name
 
 _OURS = b'<meta name="generator" content="retailkit">'
 
@@ -37,5 +38,5 @@ def save_page(page: bytes, folder: Path, name: str) -> Path:
     """Write `<name>.html` over our earlier one; where somebody else's file has that name, number ours."""
     folder.mkdir(parents=True, exist_ok=True)
     path = free_name(folder, name, ".html", lambda old: old.is_file() and _OURS in old.read_bytes()[:512])
-    write_whole(path, page)
+    write_atomic(path, page)
     return path

@@ -7,12 +7,12 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from retailkit.data.files import free_name, write_whole
 from retailkit.data.folders import SHEET_MARK, is_sheet
-from retailkit.data.images import Pixels, encode_image, read_image, shrink
-from retailkit.data.opencv import cv2
-from retailkit.data.writer import beside
 from retailkit.errors import FileError
+from retailkit.imaging.images import Pixels, encode_image, read_image, shrink
+from retailkit.imaging.opencv import cv2
+from retailkit.store.atomic import write_atomic
+from retailkit.store.paths import free_name, sibling_path
 
 T = TypeVar("T")
 
@@ -59,26 +59,26 @@ def save_sheet(sheet: Pixels, folder: Path, name: str) -> Path:
     data = encode_image(sheet)
     after_header = 4 + int.from_bytes(data[4:6])
     comment = b"\xff\xfe" + (len(SHEET_MARK) + 2).to_bytes(2) + SHEET_MARK
-    write_whole(path, data[:after_header] + comment + data[after_header:])
+    write_atomic(path, data[:after_header] + comment + data[after_header:])
     return path
 
 
 def save_sheet_beside(sheet: Pixels, dataset: Path) -> Path:
     """Never inside the dataset, where another tool would take it for a sample."""
-    place = beside(dataset, "sheet")
+    place = sibling_path(dataset, "sheet")
     return save_sheet(sheet, place.parent, place.name.removesuffix("-sheet"))
 
 
 def save_dataset_sheet(root: Path, files: Sequence[str]) -> Path | None:
     """A sheet of some of a dataset's images, captioned by class, beside it. None where it has none."""
     tiles = []
-    for file in spread(sorted(files), 40):
+    for file in evenly_spaced(sorted(files), 40):
         with suppress(FileError):
             tiles.append(Tile(shrink(read_image(root / file), TILE_PX), file.partition("/")[0]))
     return save_sheet_beside(contact_sheet(tiles), root) if tiles else None
 
 
-def spread(items: Sequence[T], count: int) -> list[T]:
+def evenly_spaced(items: Sequence[T], count: int) -> list[T]:
     """At most `count` items, evenly spaced."""
     count = min(count, len(items))
     return [items[index * len(items) // count] for index in range(count)]

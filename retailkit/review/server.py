@@ -12,13 +12,13 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from retailkit.data.dataset import open_images
-from retailkit.data.files import StrPath
-from retailkit.data.parallel import Progress
-from retailkit.data.shipped import shipped
-from retailkit.data.writer import beside
 from retailkit.errors import FileError, RetailkitError
-from retailkit.measure.survey import survey
+from retailkit.files import StrPath
+from retailkit.measure.measurements import measure_images
+from retailkit.parallel.map import Progress
 from retailkit.review.session import Session
+from retailkit.shipped import shipped
+from retailkit.store.paths import sibling_path
 
 _FILES = {
     "/": ("review.html", "text/html"),
@@ -42,11 +42,11 @@ class ReviewServer:
         self, folder: StrPath, *, port: int = 0, workers: int | None = None, progress: Progress | None = None
     ) -> None:
         self._dataset, self._port = open_images(folder), port
-        self._measured = survey(self._dataset, workers=workers, progress=progress)
+        self._measured = measure_images(self._dataset, workers=workers, progress=progress)
         self.problems, self.url = tuple(self._measured.problems), ""
 
     def __enter__(self) -> Self:
-        lock = beside(self._dataset.root, "review.lock")
+        lock = sibling_path(self._dataset.root, "review.lock")
         self._lock = FileLock(lock.with_name(f".{lock.name}"), thread_local=False)
         try:
             self._lock.acquire(timeout=0)
@@ -64,7 +64,7 @@ class ReviewServer:
     def __exit__(self, *_: object) -> None:
         self._server.shutdown()
         self._server.server_close()
-        with self._server.turn:
+        with self._server.lock:
             self._lock.release()
 
 
@@ -72,7 +72,7 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 64
 
     def __init__(self, port: int, session: Session) -> None:
-        self.session, self.turn = session, threading.Lock()
+        self.session, self.lock = session, threading.Lock()
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
@@ -119,7 +119,7 @@ class _Handler(BaseHTTPRequestHandler):
             if self.headers.get_content_type() != "application/json" or not 0 < length <= _MOST_BYTES:
                 raise ValueError("expected a short JSON object")
             request = dict(json.loads(self.rfile.read(length)))
-            with self.server.turn:
+            with self.server.lock:
                 answer = routes[self.path](request)
         except (ValueError, LookupError, TypeError, RetailkitError) as error:
             self._answer(400, {"error": str(error)})

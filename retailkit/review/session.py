@@ -5,13 +5,13 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from retailkit.data.classes import clean_name, merge_classes, name_key
+from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset
-from retailkit.data.files import folder_name
-from retailkit.data.images import encode_image, shrink
-from retailkit.measure.decisions import DIFFICULTIES, Decisions
+from retailkit.data.decisions import DIFFICULTIES, Decisions
+from retailkit.imaging.images import encode_image, shrink
 from retailkit.measure.grade import Grade, grade, recalibrated
-from retailkit.measure.survey import Survey
+from retailkit.measure.measurements import Measurements
+from retailkit.store.paths import clean_name, folder_name, name_key
 
 _PAGE = 60
 _IMAGE_PX = 640
@@ -22,7 +22,7 @@ class Session:
     """A crop's `id` is its place in the survey. Methods raise ValueError or LookupError for a request that makes no
     sense."""
 
-    def __init__(self, dataset: Dataset, measured: Survey) -> None:
+    def __init__(self, dataset: Dataset, measured: Measurements) -> None:
         self._dataset, self._measured, self._decisions = dataset, measured, Decisions(dataset.root)
         self._ids: dict[str | None, list[int]] = {}
         for index, sample in enumerate(measured.samples):

@@ -4,15 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from retailkit.data.files import class_folder, content_hash
 from retailkit.measure.duplicates import DuplicateSearch
 from retailkit.measure.grade import Grade
-from retailkit.measure.groups import Groups, take_of, ties
-from retailkit.measure.survey import Survey
+from retailkit.measure.groups import DisjointSets, group_keys, take_of
+from retailkit.measure.measurements import Measurements
 from retailkit.split.leaks import leaks_across
-from retailkit.split.quotas import Asked, Quota, class_quota
-from retailkit.split.sides import assign_class, follow_earlier
-from retailkit.split.state import Entry, Side, State
+from retailkit.split.quotas import Quota, Requested, class_quota
+from retailkit.split.state import Entry, State, Subset
+from retailkit.split.subsets import assign_class, join_earlier_subset
+from retailkit.store.hashing import content_hash
+from retailkit.store.paths import class_folder
 
 GONE, REJECTED = "withdrawn, deleted or unreadable", "rejected in review"
 _REFILLS = 3
@@ -27,25 +28,27 @@ class Assignment:
     quotas: dict[str, Quota] = field(default_factory=dict)
 
 
-def assign(state: State, measured: Survey, grades: Sequence[Grade], asked: Asked, seed: int) -> Assignment:
-    """Bring `state` up to date. Nothing in it changes side."""
-    result = Assignment(_catch_up(state, measured, grades), DuplicateSearch(measured.thumbnail))
-    careful = state.protocol != "paper"
+def assign(
+    state: State, measured: Measurements, grades: Sequence[Grade], requested: Requested, seed: int
+) -> Assignment:
+    """Bring `state` up to date. Nothing in it changes subset."""
+    result = Assignment(_match_entries(state, measured, grades), DuplicateSearch(measured.thumbnail))
+    leak_free = state.protocol != "paper"
     by_class: dict[str, list[list[Entry]]] = defaultdict(list)
-    for group in _groups(state, result, measured) if careful else ([entry] for entry in state.entries):
-        follow_earlier(group)
+    for group in _groups(state, result, measured) if leak_free else ([entry] for entry in state.entries):
+        join_earlier_subset(group)
         for label in dict.fromkeys(entry.label for entry in group):
             by_class[label].append(group)
     sizes = Counter(entry.label for entry in state.entries if entry.removed not in (GONE, REJECTED))
     for label in sorted(sizes):
-        quota = result.quotas[label] = class_quota(sizes[label], asked, state.quotas.get(label))
+        quota = result.quotas[label] = class_quota(sizes[label], requested, state.quotas.get(label))
         state.quotas[label] = list(quota)
         assign_class(label, by_class[label], quota, seed)
-    _select(state, result, measured, asked, seed, careful)
+    _select(state, result, measured, requested, seed, leak_free)
     return result
 
 
-def _catch_up(state: State, measured: Survey, grades: Sequence[Grade]) -> dict[int, Entry]:
+def _match_entries(state: State, measured: Measurements, grades: Sequence[Grade]) -> dict[int, Entry]:
     """Match images to entries, by name and content, else by content (renamed), else by name (edited)."""
     labelled = [index for index, item in enumerate(grades) if item.label is not None]
     present: dict[int, Entry] = {}
@@ -67,7 +70,7 @@ def _catch_up(state: State, measured: Survey, grades: Sequence[Grade]) -> dict[i
             state.entries.append(present[index])
         entry = present[index]
         entry.file, entry.hash, entry.label = sample.file, sample.hash or "", class_folder(str(item.label))
-        entry.ties = [tie for tie in dict.fromkeys([*entry.ties, *ties(sample)]) if tie != entry.hash]
+        entry.group_keys = [key for key in dict.fromkeys([*entry.group_keys, *group_keys(sample)]) if key != entry.hash]
         if item.reviewed or not entry.used:
             entry.difficulty = item.difficulty
         if entry.removed in (None, GONE, REJECTED):
@@ -75,17 +78,17 @@ def _catch_up(state: State, measured: Survey, grades: Sequence[Grade]) -> dict[i
     return dict(sorted(present.items()))
 
 
-def _groups(state: State, result: Assignment, measured: Survey) -> list[list[Entry]]:
+def _groups(state: State, result: Assignment, measured: Measurements) -> list[list[Entry]]:
     """Near-duplicates join only images with no take. Fixed cameras repeat views, which would chain all takes into one;
     between takes, the duplicate is left out instead."""
     numbers = {id(entry): at for at, entry in enumerate(state.entries)}
     place = {index: numbers[id(entry)] for index, entry in result.present.items()}
-    joined, first = Groups(len(state.entries)), dict[str, int]()
+    joined, first = DisjointSets(len(state.entries)), dict[str, int]()
     for at, entry in enumerate(state.entries):
-        for tie in entry.hash, *entry.ties:
-            joined.join(at, first.setdefault(tie, at))
+        for key in entry.hash, *entry.group_keys:
+            joined.join(at, first.setdefault(key, at))
     loose = [index for index in result.present if take_of(measured.samples[index]) is None]
-    new = [index for index in loose if not result.present[index].side]
+    new = [index for index in loose if not result.present[index].subset]
     for query, other in result.search.pairs(new, loose, lambda a, b: joined.of(place[a]) == joined.of(place[b])):
         joined.join(place[query], place[other])
     groups = defaultdict(list)
@@ -94,18 +97,20 @@ def _groups(state: State, result: Assignment, measured: Survey) -> list[list[Ent
     return list(groups.values())
 
 
-def _select(state: State, result: Assignment, measured: Survey, asked: Asked, seed: int, careful: bool) -> None:
-    """Fill each quota from its side, leave out what leaks, and refill; it ends when the audit would find nothing."""
+def _select(
+    state: State, result: Assignment, measured: Measurements, requested: Requested, seed: int, leak_free: bool
+) -> None:
+    """Fill each quota from its subset, leave out what leaks, and refill; it ends when the audit would find nothing."""
     present = result.present
-    spare = [index for index, entry in present.items() if entry.side and not entry.used]
+    spare = [index for index, entry in present.items() if entry.subset and not entry.used]
     spare.sort(key=lambda index: content_hash(f"{seed} {present[index].hash}".encode()))
     # A test image that is removed or changed leaves its place empty, unless a count is asked for: the set is frozen.
-    frozen = asked.test is None
+    frozen = requested.test is None
     taken = Counter(e.slot if frozen and e.slot else _slot(e) for e in state.entries if e.placed or (frozen and e.slot))
     chosen: set[int] = set()
     cut = {index for index, entry in present.items() if entry.cut}
-    for turn in range(len(present) + _REFILLS + 1):
-        for index in spare if turn <= _REFILLS else ():
+    for attempt in range(len(present) + _REFILLS + 1):
+        for index in spare if attempt <= _REFILLS else ():
             entry = present[index]
             if (
                 index not in chosen
@@ -114,16 +119,16 @@ def _select(state: State, result: Assignment, measured: Survey, asked: Asked, se
             ):
                 chosen.add(index)
                 taken[_slot(entry)] += 1
-        members: dict[Side, list[int]] = defaultdict(list)
+        members: dict[Subset, list[int]] = defaultdict(list)
         for index, entry in present.items():
-            # The first turn clears the spare training images too, so that refilling from them finds no more.
+            # The first attempt clears the spare training images too, so that refilling from them finds no more.
             if (
-                entry.side
+                entry.subset
                 and not entry.removed
-                and (entry.used or index in chosen or (turn == 0 and entry.side == "train"))
+                and (entry.used or index in chosen or (attempt == 0 and entry.subset == "train"))
             ):
-                members[entry.side].append(index)
-        found = leaks_across(measured.samples, result.search, members, cut) if careful else {}
+                members[entry.subset].append(index)
+        found = leaks_across(measured.samples, result.search, members, cut) if leak_free else {}
         for lower, (higher, how) in found.items():
             # What may have been trained on cannot be taken back, so then the held-out image goes.
             out, stays = (higher, lower) if present[lower].used else (lower, higher)
@@ -131,13 +136,13 @@ def _select(state: State, result: Assignment, measured: Survey, asked: Asked, se
                 present[out].removed = f"leak: {how} {present[stays].file}"
                 taken[_slot(present[out])] -= out in chosen
         if not found and (
-            turn or len(members["train"]) == sum(present[i].used or i in chosen for i in members["train"])
+            attempt or len(members["train"]) == sum(present[i].used or i in chosen for i in members["train"])
         ):
             break
     for index in chosen:
         entry = present[index]
         entry.used = not entry.removed
-        entry.slot = _slot(entry) if entry.used and entry.side == "test" else None
+        entry.slot = _slot(entry) if entry.used and entry.subset == "test" else None
 
 
 def _slot(entry: Entry) -> str:

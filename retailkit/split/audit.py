@@ -10,19 +10,19 @@ from functools import lru_cache
 from pathlib import Path
 
 from retailkit.data.dataset import Dataset, open_packed
-from retailkit.data.files import StrPath
-from retailkit.data.images import Pixels, read_image, shrink
 from retailkit.data.lists import LIST_SUFFIXES
-from retailkit.data.manifest import Sample
-from retailkit.data.parallel import Progress
+from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem
+from retailkit.files import StrPath
+from retailkit.imaging.images import Pixels, read_image, shrink
 from retailkit.measure.duplicates import DuplicateSearch
-from retailkit.measure.survey import Survey, survey
-from retailkit.report.sheet import TILE_PX, Tile, contact_sheet, spread
+from retailkit.measure.measurements import Measurements, measure_images
+from retailkit.parallel.map import Progress
+from retailkit.report.sheet import TILE_PX, Tile, contact_sheet, evenly_spaced
 from retailkit.split.leaks import leaks_across
-from retailkit.split.state import SIDES, Side
+from retailkit.split.state import SUBSETS, Subset
 
-_SIDE_NAMES: dict[Side, re.Pattern[str]] = {
+_SUBSET_NAMES: dict[Subset, re.Pattern[str]] = {
     "train": re.compile(r"retail71$|train(ing)?(?![a-z])"),
     "val": re.compile(r"(val|valid|validation|dev)(?![a-z])"),
     "test": re.compile(r"(test|testing)(?![a-z])"),
@@ -32,7 +32,7 @@ _PAIRS_SHOWN = 60
 
 @dataclass(frozen=True)
 class Leak:
-    """`other` is on the more protected side: test before val before train."""
+    """`other` is in the more protected subset: test before val before train."""
 
     file: str
     other: str
@@ -43,47 +43,47 @@ class Leak:
 
 
 def audit_split(folder: StrPath, *, workers: int | None = None, progress: Progress | None = None) -> list[Leak]:
-    """The leaks between the sides of a folder: its subfolders, or `path label` lists, named train, val and test."""
-    dataset, sides = open_split(Path(folder))
-    if not is_split(sides):
+    """The leaks between the subsets of a folder: its subfolders, or `path label` lists, named train, val and test."""
+    dataset, subsets = open_split(Path(folder))
+    if not is_split(subsets):
         raise FileError(folder, "is not a split: it needs two of train, val and test, as folders or lists")
-    return find_leaks(survey(dataset, workers=workers, progress=progress, blur=False), sides)
+    return find_leaks(measure_images(dataset, workers=workers, progress=progress, blur=False), subsets)
 
 
-def open_split(root: Path) -> tuple[Dataset, dict[str, list[Side]]]:
-    """The dataset, and the sides of those of its files that have any. A list can put a file on several."""
+def open_split(root: Path) -> tuple[Dataset, dict[str, list[Subset]]]:
+    """The dataset, and the subsets of those of its files that have any. A list can put a file on several."""
     dataset = open_packed(root)
-    sides: dict[str, list[Side]] = {}
+    subsets: dict[str, list[Subset]] = {}
     # Among other products' folders, "Train set" and "Test strips" are products too.
-    products = set(dataset.classes) if not all(map(_side, dataset.classes)) else set()
+    products = set(dataset.classes) if not all(map(_subset, dataset.classes)) else set()
     for sample in dataset:
         # The first such folder counts: Retail-71 has test/1 easy/validation, and both its halves are trained on.
-        folders = (name for name in sample.file.split("/")[:-1][:2] if name not in products or name.lower() in SIDES)
-        if side := next(filter(None, map(_side, folders)), None):
-            sides[sample.file] = [side]
-    lists = [path for path in sorted(root.glob("*")) if path.suffix.lower() in LIST_SUFFIXES and _side(path.stem)]
-    if is_split(sides) or len(lists) < 2:
-        return dataset, sides
-    known, sides = {sample.file: sample for sample in dataset}, defaultdict(list)
+        folders = (name for name in sample.file.split("/")[:-1][:2] if name not in products or name.lower() in SUBSETS)
+        if subset := next(filter(None, map(_subset, folders)), None):
+            subsets[sample.file] = [subset]
+    lists = [path for path in sorted(root.glob("*")) if path.suffix.lower() in LIST_SUFFIXES and _subset(path.stem)]
+    if is_split(subsets) or len(lists) < 2:
+        return dataset, subsets
+    known, subsets = {sample.file: sample for sample in dataset}, defaultdict(list)
     for path in lists:
         listed = Dataset.open(path)
         for sample in listed:
             file = Path(os.path.relpath(listed.path(sample), root)).as_posix()
             known.setdefault(file, Sample(file, sample.label))
-            sides[file] += filter(None, [_side(path.stem)])
-    return Dataset(root, tuple(known[file] for file in sorted(known)), dataset.classes), dict(sides)
+            subsets[file] += filter(None, [_subset(path.stem)])
+    return Dataset(root, tuple(known[file] for file in sorted(known)), dataset.classes), dict(subsets)
 
 
-def is_split(sides: dict[str, list[Side]]) -> bool:
-    return len({side for listed in sides.values() for side in listed}) > 1
+def is_split(subsets: dict[str, list[Subset]]) -> bool:
+    return len({subset for listed in subsets.values() for subset in listed}) > 1
 
 
-def find_leaks(measured: Survey, sides: dict[str, list[Side]]) -> list[Leak]:
+def find_leaks(measured: Measurements, subsets: dict[str, list[Subset]]) -> list[Leak]:
     """One leak for each image that has any."""
-    members: dict[Side, list[int]] = defaultdict(list)
+    members: dict[Subset, list[int]] = defaultdict(list)
     for index, sample in enumerate(measured.samples):
-        for side in sides.get(sample.file, ()):
-            members[side].append(index)
+        for subset in subsets.get(sample.file, ()):
+            members[subset].append(index)
     cut = {index for index, sample in enumerate(measured.samples) if sample.fields.get("cut")}
     leaks = leaks_across(measured.samples, DuplicateSearch(measured.thumbnail), members, cut)
     return [
@@ -94,12 +94,12 @@ def find_leaks(measured: Survey, sides: dict[str, list[Side]]) -> list[Leak]:
 
 def leaks_sheet(root: Path, leaks: Sequence[Leak]) -> Pixels:
     tiles = []
-    for leak in spread(leaks, _PAIRS_SHOWN):
+    for leak in evenly_spaced(leaks, _PAIRS_SHOWN):
         with suppress(FileError):
             tiles += [Tile(shrink(read_image(root / file), TILE_PX), file) for file in (leak.file, leak.other)]
     return contact_sheet(tiles, 6, 220)
 
 
 @lru_cache(4096)
-def _side(name: str) -> Side | None:
-    return next((side for side, pattern in _SIDE_NAMES.items() if pattern.match(name.lower())), None)
+def _subset(name: str) -> Subset | None:
+    return next((subset for subset, pattern in _SUBSET_NAMES.items() if pattern.match(name.lower())), None)

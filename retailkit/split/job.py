@@ -9,20 +9,21 @@ from typing import Literal, NamedTuple
 
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset, open_images
-from retailkit.data.files import StrPath, class_folder
-from retailkit.data.output import open_output
-from retailkit.data.parallel import Progress
-from retailkit.data.receipts import unless_done
+from retailkit.data.decisions import Decisions, review_log
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.measure.decisions import Decisions, review_log
+from retailkit.files import StrPath
 from retailkit.measure.grade import Grade, grade, notes
-from retailkit.measure.survey import Survey, survey
+from retailkit.measure.measurements import Measurements, measure_images
+from retailkit.parallel.map import Progress
 from retailkit.split import retail71
 from retailkit.split.assign import Assignment, assign
 from retailkit.split.layouts import Placed, write_part
-from retailkit.split.quotas import DEFAULT, FULL_CLASS, PARTS, Asked, shortfalls
+from retailkit.split.quotas import DEFAULT, FULL_CLASS, PARTS, Requested, shortfalls
 from retailkit.split.report import REPORT, draw_report
 from retailkit.split.state import Entry, State, read_state, write_state
+from retailkit.store.paths import class_folder
+from retailkit.store.results import unless_done
+from retailkit.store.writer import open_output
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,13 @@ def split_dataset(
     as they were in `out`. The Retail-71 layout also needs the clean photos, `source`, and the folder of levels,
     `synth`.
     """
-    asked, root = Asked(train, val, test), Path(out)
-    if min(count or 0 for count in asked) < 0:
+    requested, root = Requested(train, val, test), Path(out)
+    if min(count or 0 for count in requested) < 0:
         raise RetailkitError("the counts must be 0 or more")
     if protocol not in (None, "takes", "paper") or layout not in (None, "plain", "retail71"):
         raise RetailkitError("the protocol is takes or paper, and the layout plain or retail71")
     photos = tuple(None if path is None else Path(path) for path in (source, synth))
-    options = _Options(asked, thirds, protocol, layout, tuple(mixes), photos[0], photos[1], seed)
+    options = _Options(requested, thirds, protocol, layout, tuple(mixes), photos[0], photos[1], seed)
     reads = [folder, review_log(Path(folder))]
     if layout == "retail71" or (root / "retail71").is_dir():
         reads += filter(None, photos)
@@ -77,7 +78,7 @@ def split_dataset(
 
 
 class _Options(NamedTuple):
-    asked: Asked
+    requested: Requested
     thirds: bool
     protocol: str | None
     layout: str | None
@@ -90,18 +91,18 @@ class _Options(NamedTuple):
 def _split(
     folder: StrPath, root: Path, options: _Options, workers: int | None, progress: Progress | None
 ) -> SplitResult:
-    dataset, asked = open_images(folder, packed=True), options.asked
+    dataset, requested = open_images(folder, packed=True), options.requested
     with open_output(root, "split", dataset.root, keep_outdated=True) as output:
         state = _open_state(root, options.protocol, options.layout, options.mixes)
         levels = retail71.open_levels(state.mixes, options.source, options.synth)
-        measured, decisions = survey(dataset, workers=workers, progress=progress), Decisions(dataset.root)
+        measured, decisions = measure_images(dataset, workers=workers, progress=progress), Decisions(dataset.root)
         grades = grade(measured, decisions, options.thirds)
         if not any(item.label for item in grades):
             raise FileError(
                 folder, "has no labelled image that can be read; put each product's images in a folder of its own"
             )
         before = [entry for entry in state.entries if entry.placed]
-        result = assign(state, measured, grades, asked, options.seed)
+        result = assign(state, measured, grades, requested, options.seed)
         named = (*dataset.classes, *state.quotas, *(name for level in levels.values() for name in level.classes))
         state.classes = classes = list(merge_classes(state.classes, map(class_folder, named)))
         write_state(root, state)  # first, so that an interrupted run is finished to the same plan
@@ -112,15 +113,15 @@ def _split(
         for part in ("val",) if state.layout == "retail71" else PARTS:
             problems += write_part(root / part, parts[part], folders, keep, root)
         if state.layout == "retail71":
-            held = [index for index, entry in result.present.items() if entry.placed and entry.side != "train"]
+            held = [index for index, entry in result.present.items() if entry.placed and entry.subset != "train"]
             sources, barred = retail71.clear_sources(levels, measured, held, workers)
             problems += [*barred, *retail71.write_layout(output, parts, sources, state.mixes, classes, keep)]
 
         counted = Counter((entry.label, entry.part) for entry in state.entries if entry.placed)
         table = {name: {part: counted[name, part] for part in PARTS} for name in classes if name in result.quotas}
-        missed, short = _shortfalls(result, grades, asked)
+        missed, short = _shortfalls(result, grades, requested)
         problems += missed
-        warnings = [*_warnings(state, result, grades, asked), *short]
+        warnings = [*_warnings(state, result, grades, requested), *short]
         shown = [*warnings, *map(str, problems)]
         output.write(REPORT, draw_report(dataset.root, table, parts, grades, decisions.thresholds(), state, shown))
     removed = tuple(Problem(entry.file, entry.removed) for entry in before if entry.removed)
@@ -150,7 +151,9 @@ def _open_state(root: Path, protocol: str | None, layout: str | None, mixes: Seq
     return state
 
 
-def _parts(dataset: Dataset, measured: Survey, grades: Sequence[Grade], result: Assignment) -> dict[str, list[Placed]]:
+def _parts(
+    dataset: Dataset, measured: Measurements, grades: Sequence[Grade], result: Assignment
+) -> dict[str, list[Placed]]:
     parts: dict[str, list[Placed]] = {part: [] for part in PARTS}
     for index, entry in result.present.items():
         if entry.placed:
@@ -159,15 +162,15 @@ def _parts(dataset: Dataset, measured: Survey, grades: Sequence[Grade], result: 
     return parts
 
 
-def _warnings(state: State, result: Assignment, grades: Sequence[Grade], asked: Asked) -> Iterator[str]:
+def _warnings(state: State, result: Assignment, grades: Sequence[Grade], requested: Requested) -> Iterator[str]:
     if state.protocol == "paper":
-        yield "drawn at random, as in the paper: frames of one take are on both sides, so test figures will flatter"
+        yield "drawn at random, as in the paper: a take may lie in several subsets, so test scores will be too high"
     if unlabelled := sum(item.label is None and not item.rejected for item in grades):
         yield f"{unlabelled:,} unlabelled images are left out; label them in `retailkit review`"
     if leaking := sum(str(entry.removed).startswith("leak") for entry in state.entries):
-        yield f"{leaking:,} images are left out because they repeat a view or a take on another side"
+        yield f"{leaking:,} images are left out because they repeat a view or a take in another subset"
     small = [quota for quota in result.quotas.values() if quota.test < DEFAULT.test]
-    if small and asked.test is None:
+    if small and requested.test is None:
         sizes = " to ".join(map(str, sorted({min(q.test for q in small), max(q.test for q in small)})))
         yield (
             f"{len(small)} of {len(result.quotas)} classes have a smaller split, with {sizes} to test for each "
@@ -177,7 +180,7 @@ def _warnings(state: State, result: Assignment, grades: Sequence[Grade], asked: 
     yield from notes(grades)
 
 
-def _shortfalls(result: Assignment, grades: Sequence[Grade], asked: Asked) -> tuple[list[Problem], list[str]]:
+def _shortfalls(result: Assignment, grades: Sequence[Grade], requested: Requested) -> tuple[list[Problem], list[str]]:
     """Each class's problems, where a count was asked for and not met; and its warnings."""
     problems, warnings = [], []
     present = {item.difficulty for item in grades}
@@ -187,9 +190,9 @@ def _shortfalls(result: Assignment, grades: Sequence[Grade], asked: Asked) -> tu
     for label, entries in members.items():
         if cut := [entry for entry in entries if entry.cut]:
             how = "in the order of its names" if all(entry.time is None for entry in cut) else "by time"
-            cause = f"one take is cut {how}, with gaps, and lies on several sides"
+            cause = f"one take is cut {how}, with gaps, and lies in several subsets"
             warnings.append(f"{label}: {cause}. Its test figures will flatter; record more takes")
-        for part, text, given in shortfalls(entries, result.quotas[label], asked):
+        for part, text, given in shortfalls(entries, result.quotas[label], requested):
             if given:
                 problems.append(Problem(label, text))
             elif "/" not in part or part.partition("/")[2] in present:

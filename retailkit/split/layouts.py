@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from retailkit.data.files import file_hash
-from retailkit.data.manifest import MANIFEST, Sample
-from retailkit.data.writer import DatasetWriter, beside, stage_link
+from retailkit.data.manifest import MANIFEST
+from retailkit.data.sample import Sample
+from retailkit.data.writer import DatasetWriter, stage_link
 from retailkit.errors import Problem
+from retailkit.store.hashing import file_hash
+from retailkit.store.paths import sibling_path
 
 _STAGE = "split"
 
@@ -52,7 +54,7 @@ def write_part(
         leaving = [old for old in listed if old.file not in wanted or wanted[old.file].sample.hash != old.hash]
         last_copies = [old for old in leaving if old.hash not in keep and file_hash(folder / old.file) == old.hash]
         if last_copies:
-            with DatasetWriter(beside(root, "removed"), _STAGE) as aside:
+            with DatasetWriter(sibling_path(root, "removed"), _STAGE) as aside:
                 yield from (
                     refused := aside.commit([stage_link(aside.root, old, folder / old.file) for old in last_copies])
                 )

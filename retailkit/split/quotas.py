@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from retailkit.measure.decisions import DIFFICULTIES
+from retailkit.data.decisions import DIFFICULTIES
 from retailkit.split.state import Entry
 
 
@@ -19,7 +19,7 @@ class Quota(NamedTuple):
         return getattr(self, part.partition("/")[0])
 
 
-class Asked(NamedTuple):
+class Requested(NamedTuple):
     train: int | None
     val: int | None
     test: int | None
@@ -38,19 +38,19 @@ _RECORD = {
 }
 
 
-def class_quota(images: int, asked: Asked, earlier: Sequence[int] | None) -> Quota:
+def class_quota(images: int, requested: Requested, earlier: Sequence[int] | None) -> Quota:
     """What was asked; or else the default, in proportion for a small class. Held-out sets grow only on request."""
-    share = min(1, images / FULL_CLASS)
-    val, test = earlier[1:] if earlier else (max(1, round(share * count)) for count in DEFAULT[1:])
+    fraction = min(1, images / FULL_CLASS)
+    val, test = earlier[1:] if earlier else (max(1, round(fraction * count)) for count in DEFAULT[1:])
     train = earlier[0] if earlier else DEFAULT.train
-    return Quota(*(own if given is None else given for given, own in zip(asked, (train, val, test), strict=True)))
+    return Quota(*(own if given is None else given for given, own in zip(requested, (train, val, test), strict=True)))
 
 
-def shortfalls(entries: Sequence[Entry], quota: Quota, asked: Asked) -> Iterator[tuple[str, str, bool]]:
+def shortfalls(entries: Sequence[Entry], quota: Quota, requested: Requested) -> Iterator[tuple[str, str, bool]]:
     """For one class: the part that is short, by how much and what to do, and whether its count was asked for."""
     counts = Counter(entry.part for entry in entries if entry.placed)
     for part in PARTS:
-        given = getattr(asked, part.partition("/")[0]) is not None
+        given = getattr(requested, part.partition("/")[0]) is not None
         in_proportion = part == "train" and not given and len(entries) < FULL_CLASS and counts[part]
         if counts[part] < quota.of(part) and not in_proportion:
             yield part, f"{part} has {counts[part]:,} of {quota.of(part):,}; {_RECORD[part]}", given

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from retailkit.measure.decisions import DIFFICULTIES
+from retailkit.data.decisions import DIFFICULTIES
 from retailkit.measure.grade import Grade
 from retailkit.report.page import embedded_image, render
-from retailkit.report.sheet import spread
+from retailkit.report.sheet import evenly_spaced
 from retailkit.split.layouts import Placed
 from retailkit.split.state import State
 
@@ -27,11 +27,11 @@ def draw_report(
 ) -> bytes:
     blur = {item.file: item.blur_348 for item in grades}
     histograms = {}
-    for side in "train", "val", "test":
-        bins = [min(int(blur[e.file] / _BIN_PX), _BINS - 1) for e in state.entries if e.placed and e.side == side]
-        histograms[side] = np.bincount(np.array(bins, int), minlength=_BINS).tolist()
+    for subset in "train", "val", "test":
+        bins = [min(int(blur[e.file] / _BIN_PX), _BINS - 1) for e in state.entries if e.placed and e.subset == subset]
+        histograms[subset] = np.bincount(np.array(bins, int), minlength=_BINS).tolist()
     samples = {
-        name: [(embedded_image(crop.original), crop) for crop in spread(parts[f"test/{name}"], _SAMPLES)]
+        name: [(embedded_image(crop.original), crop) for crop in evenly_spaced(parts[f"test/{name}"], _SAMPLES)]
         for name in DIFFICULTIES
     }
     removed = [entry for entry in state.entries if entry.used and entry.removed]

@@ -4,18 +4,19 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from retailkit.data.classes import class_list, name_key
+from retailkit.data.classes import class_list
 from retailkit.data.dataset import Dataset, open_images
-from retailkit.data.files import class_folder, file_hash
+from retailkit.data.decisions import DIFFICULTIES
 from retailkit.data.lists import CATEGORIES
-from retailkit.data.manifest import Sample
-from retailkit.data.output import Output
+from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.measure.decisions import DIFFICULTIES
 from retailkit.measure.duplicates import DuplicateSearch
-from retailkit.measure.groups import ties
-from retailkit.measure.survey import Survey, survey
+from retailkit.measure.groups import group_keys
+from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.split.layouts import Placed, write_part
+from retailkit.store.hashing import file_hash
+from retailkit.store.paths import class_folder, name_key
+from retailkit.store.writer import Output
 
 _LEVELS = ("O", "E", "M", "MP", "H")
 _LISTS = {"train": "train_image_list.txt", "validation": "valid_image_list.txt"}
@@ -46,21 +47,21 @@ def open_levels(mixes: Sequence[str], source: Path | None, synth: Path | None) -
 
 
 def clear_sources(
-    levels: Mapping[str, Dataset], crops: Survey, held_out: Sequence[int], workers: int | None
+    levels: Mapping[str, Dataset], crops: Measurements, held_out: Sequence[int], workers: int | None
 ) -> tuple[dict[str, list[Placed]], list[Problem]]:
     """Each level's labelled images, less those that are, or were made from, a held-out view. `held_out` are places
     in `crops`."""
-    barred, problems, placed = {tie for index in held_out for tie in ties(crops.samples[index])}, [], {}
+    barred, problems, placed = {key for index in held_out for key in group_keys(crops.samples[index])}, [], {}
     for digit, dataset in levels.items():
         samples = list(dataset.samples)
         if digit == "0":
-            measured = survey(dataset, workers=workers, blur=False)
+            measured = measure_images(dataset, workers=workers, blur=False)
             samples, problems = measured.samples, list(measured.problems)
             barred |= _showing(measured, crops, held_out)
         placed[digit] = list[Placed]()
         for sample in samples:
             sample = Sample(sample.file, sample.label, sample.hash or file_hash(dataset.path(sample)), sample.fields)
-            if not barred.isdisjoint(ties(sample)):
+            if not barred.isdisjoint(group_keys(sample)):
                 problems.append(
                     Problem(str(dataset.path(sample)), "shows a held-out view, so it is left out of train/")
                 )
@@ -70,7 +71,7 @@ def clear_sources(
     return placed, problems
 
 
-def _showing(photos: Survey, crops: Survey, held_out: Sequence[int]) -> set[str]:
+def _showing(photos: Measurements, crops: Measurements, held_out: Sequence[int]) -> set[str]:
     """The hashes of the photos that repeat a held-out view."""
     count = len(photos.samples)
     search = DuplicateSearch(lambda n: photos.thumbnail(n) if n < count else crops.thumbnail(n - count))

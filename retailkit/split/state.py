@@ -1,4 +1,4 @@
-"""`split.jsonl`: the side of every image that a split has ever seen. It is what keeps test sets frozen."""
+"""`split.jsonl`: the subset of every image that a split has ever seen. It is what keeps test sets frozen."""
 
 import itertools
 import json
@@ -7,24 +7,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from retailkit.data.files import write_whole
-from retailkit.data.manifest import json_line
-from retailkit.data.settings import require_version
+from retailkit.data.decisions import DIFFICULTIES, Difficulty
 from retailkit.errors import FileError
-from retailkit.measure.decisions import DIFFICULTIES, Difficulty
+from retailkit.store.atomic import write_atomic
+from retailkit.store.records import json_line, require_version
 
 FILE, FORMAT, VERSION = "split.jsonl", "retailkit-split", 1
 
-Side = Literal["train", "val", "test"]
-SIDES: tuple[Side, ...] = ("test", "val", "train")
-"""In order of protection: of two new images that leak, the one on the later side is left out."""
+Subset = Literal["train", "val", "test"]
+SUBSETS: tuple[Subset, ...] = ("test", "val", "train")
+"""In order of protection: of two new images that leak, the one in the later subset is left out."""
+_STORED_AS = {"subset": "side", "group_keys": "ties"}
+_FIELDS = {stored: name for name, stored in _STORED_AS.items()}
 
 
 @dataclass(slots=True)
 class Entry:
     """An image is in the split while it is `used` and not `removed`; `removed` says why it is out.
 
-    `used` and `side` never go back. `cut` marks an image of a take that had to be cut by `time`. `slot` is
+    `used` and `subset` never go back. `cut` marks an image of a take that had to be cut by `time`. `slot` is
     the place in the test quotas that it first filled, which a later change of label or difficulty does not free.
     """
 
@@ -32,9 +33,9 @@ class Entry:
     hash: str
     label: str
     difficulty: Difficulty
-    ties: list[str]
+    group_keys: list[str]
     time: float | None = None
-    side: Side | None = None
+    subset: Subset | None = None
     used: bool = False
     removed: str | None = None
     cut: bool = False
@@ -46,7 +47,7 @@ class Entry:
 
     @property
     def part(self) -> str:
-        return f"test/{self.difficulty}" if self.side == "test" else str(self.side)
+        return f"test/{self.difficulty}" if self.subset == "test" else str(self.subset)
 
 
 @dataclass
@@ -76,15 +77,17 @@ def read_state(folder: Path) -> State | None:
                     require_version(path, fields.pop("version", None), VERSION)
                     state = State(**fields)
                 else:
-                    state.entries.append(entry := Entry(**{key: _shared(key, value) for key, value in fields.items()}))
-                    if entry.side not in (None, *SIDES) or entry.difficulty not in DIFFICULTIES:
-                        raise ValueError("no such side or difficulty")
+                    state.entries.append(
+                        entry := Entry(**{_FIELDS.get(key, key): _shared(key, value) for key, value in fields.items()})
+                    )
+                    if entry.subset not in (None, *SUBSETS) or entry.difficulty not in DIFFICULTIES:
+                        raise ValueError("no such subset or difficulty")
             except (ValueError, TypeError) as error:
                 raise FileError(
-                    path, f"damaged line ({error}); restore the file, which keeps the sides apart", number
+                    path, f"damaged line ({error}); restore the file, which keeps the subsets apart", number
                 ) from None
     if state is None:
-        raise FileError(path, "is empty; restore the file, which keeps the sides apart")
+        raise FileError(path, "is empty; restore the file, which keeps the subsets apart")
     return state
 
 
@@ -99,10 +102,14 @@ def write_state(folder: Path, state: State) -> None:
     about = {key: getattr(state, key) for key in ("protocol", "layout", "classes", "quotas", "mixes")}
     ordered = sorted(state.entries, key=lambda entry: (entry.file, entry.hash))
     lines = (
-        {key: value for key in Entry.__slots__ if (value := getattr(e, key)) is not None and value is not False}
+        {
+            _STORED_AS.get(key, key): value
+            for key in Entry.__slots__
+            if (value := getattr(e, key)) is not None and value is not False
+        }
         for e in ordered
     )
-    write_whole(
+    write_atomic(
         folder / FILE, map(json_line, itertools.chain([{"format": FORMAT, "version": VERSION, **about}], lines))
     )
 

@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from retailkit.data.dataset import open_images
-from retailkit.data.files import StrPath, content_hash, read_bytes
-from retailkit.data.images import Pixels, decode_image, shrink
 from retailkit.errors import FileError
+from retailkit.files import StrPath, read_bytes
+from retailkit.imaging.images import Pixels, decode_image, shrink
+from retailkit.store.hashing import content_hash
 
 _KEPT_PX, _KEPT = 1024, 48
 

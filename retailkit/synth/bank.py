@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from retailkit.data.files import StrPath, content_hash, read_bytes
 from retailkit.data.folders import scan
-from retailkit.data.images import Pixels, decode_with_alpha, shrink
-from retailkit.data.opencv import cv2
-from retailkit.data.shipped import shipped
 from retailkit.errors import FileError, RetailkitError
+from retailkit.files import StrPath, read_bytes
+from retailkit.imaging.images import Pixels, decode_with_alpha, shrink
+from retailkit.imaging.opencv import cv2
+from retailkit.shipped import shipped
+from retailkit.store.hashing import content_hash
 
 OPAQUE_ABOVE = 128
 MAX_HAND_PX = 1024

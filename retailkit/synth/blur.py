@@ -4,9 +4,9 @@ from typing import TypedDict
 
 import numpy as np
 
-from retailkit.data.images import Pixels
-from retailkit.data.opencv import cv2
-from retailkit.synth.draws import uniform, whole
+from retailkit.imaging.images import Pixels
+from retailkit.imaging.opencv import cv2
+from retailkit.synth.draws import random_int, uniform
 from retailkit.synth.recipe import MAX_BLUR_PX, BlurSettings
 
 
@@ -19,8 +19,10 @@ class BlurParams(TypedDict):
 
 
 def draw_blur(settings: BlurSettings, size_wh: tuple[int, int], rng: np.random.Generator) -> BlurParams:
-    span = settings.length[whole(rng, (0, len(settings.length) - 1))]
-    length = whole(rng, span) if settings.unit == "px" else min(round(uniform(rng, span) * max(size_wh)), MAX_BLUR_PX)
+    span = settings.length[random_int(rng, (0, len(settings.length) - 1))]
+    length = (
+        random_int(rng, span) if settings.unit == "px" else min(round(uniform(rng, span) * max(size_wh)), MAX_BLUR_PX)
+    )
     return {
         "length_px": length,
         "angle_deg": uniform(rng, settings.direction),
@@ -53,7 +55,7 @@ def path_kernel(length_px: int, angle_deg: float, bend_deg: float) -> tuple[Pixe
     points += anchor[:, None]
     (x, y), (right, down) = points.astype(int), points % 1
     kernel = np.zeros((y.max() + 2, x.max() + 2), np.float32)
-    for dy, share_y in (0, 1 - down), (1, down):
-        for dx, share_x in (0, 1 - right), (1, right):
-            np.add.at(kernel, (y + dy, x + dx), share_x * share_y / length_px)
+    for dy, weight_y in (0, 1 - down), (1, down):
+        for dx, weight_x in (0, 1 - right), (1, right):
+            np.add.at(kernel, (y + dy, x + dx), weight_x * weight_y / length_px)
     return kernel, (int(anchor[0]), int(anchor[1]))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from retailkit.data.images import Pixels
-from retailkit.data.opencv import cv2
+from retailkit.imaging.images import Pixels
+from retailkit.imaging.opencv import cv2
 from retailkit.synth.draws import uniform
 from retailkit.synth.recipe import ColourSettings
 

@@ -9,7 +9,7 @@ def uniform(rng: np.random.Generator, span: tuple[float, float]) -> float:
     return low if low == high else round(low + (high - low) * rng.random(), 4)
 
 
-def whole(rng: np.random.Generator, span: tuple[float, float]) -> int:
+def random_int(rng: np.random.Generator, span: tuple[float, float]) -> int:
     """Both ends are included."""
     low, high = span
     return int(low) + int((high - low + 1) * rng.random())

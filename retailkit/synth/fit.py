@@ -11,12 +11,15 @@ from typing import Any
 import numpy as np
 
 from retailkit.data.dataset import open_images
-from retailkit.data.files import StrPath, content_hash, file_hash, free_name, write_whole
-from retailkit.data.images import Pixels, shrink
 from retailkit.errors import FileError, Problem
+from retailkit.files import StrPath
+from retailkit.imaging.images import Pixels, shrink
 from retailkit.measure.blur import REFERENCE_PX, blur_direction_deg, relative_blur
 from retailkit.measure.noise import estimate_noise
-from retailkit.report.sheet import Tile, contact_sheet, save_sheet, spread
+from retailkit.report.sheet import Tile, contact_sheet, evenly_spaced, save_sheet
+from retailkit.store.atomic import write_atomic
+from retailkit.store.hashing import content_hash, file_hash
+from retailkit.store.paths import free_name
 from retailkit.synth.bank import HandBank
 from retailkit.synth.colour import measure_colour
 from retailkit.synth.recipe import Recipe, load_recipe
@@ -65,10 +68,11 @@ def fit_recipe(
     settings["colour"] = _fit_colour(blurred, theirs)
     own_noise = float(np.median([estimate_noise(image) for image in blurred]))
     noise = np.quantile([estimate_noise(image) for image in theirs], [0.1, 0.9])
-    settings["noise"] = {"sigma": _beyond(noise, own_noise).clip(0, 100).round(1).tolist()}
+    settings["noise"] = {"sigma": _quadrature_difference(noise, own_noise).clip(0, 100).round(1).tolist()}
 
     made, real = (
-        spread(sorted(images, key=lambda image: relative_blur(image) or 0), 18) for images in (synthetic(), theirs)
+        evenly_spaced(sorted(images, key=lambda image: relative_blur(image) or 0), 18)
+        for images in (synthetic(), theirs)
     )
     tiles = [
         Tile(image, kind)
@@ -94,7 +98,7 @@ def _sample(folder: StrPath, count: int, problems: list[Problem]) -> list[Pixels
     return images
 
 
-def _beyond(wanted: Pixels, there: float) -> Pixels:
+def _quadrature_difference(wanted: Pixels, there: float) -> Pixels:
     """What must be added to `there`, where the two add as squares."""
     return np.sqrt(np.maximum(wanted**2 - there**2, 0))
 
@@ -103,7 +107,8 @@ def _fit_blur(ours: Sequence[Pixels], theirs: Sequence[Pixels]) -> dict[str, Any
     """Equally likely ranges between the target's quantiles; and a direction, where its blur has one."""
     own, lengths = ([relative_blur(image) or 0 for image in images] for images in (ours, theirs))
     ends = (
-        _beyond(np.quantile(lengths, np.linspace(0.01, 0.99, _BLUR_RANGES + 1)), float(np.median(own))) / REFERENCE_PX
+        _quadrature_difference(np.quantile(lengths, np.linspace(0.01, 0.99, _BLUR_RANGES + 1)), float(np.median(own)))
+        / REFERENCE_PX
     )
     blur: dict[str, Any] = {
         "unit": "relative",
@@ -131,7 +136,7 @@ def _fit_colour(ours: Sequence[Pixels], theirs: Sequence[Pixels]) -> dict[str, l
     ranges = {}
     for name in own[0]:
         here, there = (np.log([figures[name] for figures in measured]) for measured in (own, wanted))
-        reach = math.sqrt(3) * _beyond(there.std(), float(here.std()))
+        reach = math.sqrt(3) * _quadrature_difference(there.std(), float(here.std()))
         ranges[name] = np.exp(there.mean() - here.mean() + reach * np.array([-1, 1])).clip(0.2, 3).round(2).tolist()
     return ranges
 
@@ -148,5 +153,5 @@ def _save(settings: dict[str, Any], folder: Path) -> Path:
         return first == (_MARK + content_hash(rest)[:8]).encode()
 
     path = free_name(folder, NAME, ".toml", is_untouched)
-    write_whole(path, f"{_MARK}{content_hash(body)[:8]}\n".encode() + body)
+    write_atomic(path, f"{_MARK}{content_hash(body)[:8]}\n".encode() + body)
     return path

@@ -4,17 +4,17 @@ from typing import TypedDict
 
 import numpy as np
 
-from retailkit.data.images import Pixels, shrink
-from retailkit.data.opencv import cv2
+from retailkit.imaging.images import Pixels, shrink
+from retailkit.imaging.opencv import cv2
 from retailkit.synth.bank import HandBank
-from retailkit.synth.draws import uniform, whole
+from retailkit.synth.draws import random_int, uniform
 
 _LEAST_WRIST = 0.15
 
 
 class GripParams(TypedDict):
     """The arm comes from `angle_deg`, clockwise from the pack's right. `length` is the hand's, over the pack's longer
-    side. The fingertips `reach` this share of the way from the pack's edge to its middle."""
+    side. The fingertips `reach` this fraction of the way from the pack's edge to its middle."""
 
     hand: str
     angle_deg: float
@@ -25,7 +25,7 @@ class GripParams(TypedDict):
 
 def draw_grip(bank: HandBank, rng: np.random.Generator) -> GripParams:
     return {
-        "hand": bank[whole(rng, (0, len(bank) - 1))].hash,
+        "hand": bank[random_int(rng, (0, len(bank) - 1))].hash,
         "angle_deg": uniform(rng, (-15, 195)),
         "length": uniform(rng, (0.8, 1.2)),
         "reach": uniform(rng, (0.6, 1.3)),

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from retailkit.data.files import StrPath, content_hash, relative_path
-from retailkit.data.images import Pixels, encode_image, shrink
-from retailkit.data.opencv import cv2
-from retailkit.data.parallel import Progress, parallel_map
-from retailkit.data.writer import DatasetWriter, require_apart, require_same_source
+from retailkit.data.writer import DatasetWriter, require_same_source, require_separate
 from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.files import StrPath
+from retailkit.imaging.images import Pixels, encode_image, shrink
+from retailkit.imaging.opencv import cv2
+from retailkit.parallel.map import Progress, parallel_map
 from retailkit.report.sheet import Tile, contact_sheet, save_sheet_beside
+from retailkit.store.hashing import content_hash
+from retailkit.store.paths import relative_path
 from retailkit.synth.hand_sources import HandFile, cut_out, find_hands
 
 DEFAULT_COUNT = 392
@@ -48,7 +50,7 @@ def import_hands(
     if count < 1:
         raise RetailkitError(f"count must be 1 or more, not {count}")
     root, folder = Path(source), Path(out)
-    require_apart(root, folder)
+    require_separate(root, folder)
     files = find_hands(root)
     descriptors = np.empty((len(files), _DESCRIPTOR), np.uint8)
     usable: list[HandFile] = []
@@ -64,7 +66,7 @@ def import_hands(
         first = f" ({problems[0]})" if problems else ""
         raise FileError(root, f"holds no hands{first}; give RGBA cut-outs, photos with masks or green-screen photos")
 
-    chosen = [usable[index] for index in most_unlike(descriptors[: len(usable)], count)]
+    chosen = [usable[index] for index in farthest_point_sample(descriptors[: len(usable)], count)]
     with DatasetWriter(folder, "hands") as writer:
         require_same_source(writer, root)
         writer.describe({"source": relative_path(root, folder)})
@@ -85,7 +87,7 @@ def import_hands(
     return HandImport(folder, sheet, len(usable), len(names), tuple(problems))
 
 
-def most_unlike(descriptors: Pixels, count: int) -> list[int]:
+def farthest_point_sample(descriptors: Pixels, count: int) -> list[int]:
     """Farthest-point sampling, from the most typical row. A row equal to a chosen one is never chosen."""
     nearest = np.full(len(descriptors), np.inf, np.float32)
     chosen = [int(_distances(descriptors, descriptors.mean(axis=0).astype(np.uint8)).argmin())]

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retailkit.data.files import read_bytes
 from retailkit.data.folders import scan
-from retailkit.data.images import Pixels, decode_with_alpha, shrink
-from retailkit.data.opencv import cv2
 from retailkit.errors import FileError
+from retailkit.files import read_bytes
+from retailkit.imaging.images import Pixels, decode_with_alpha, shrink
+from retailkit.imaging.opencv import cv2
 from retailkit.synth.bank import crop_to_opaque, with_full_range_alpha
 from retailkit.synth.keying import has_spill, key_green, remove_spill
 

@@ -6,10 +6,10 @@ from typing import TypedDict
 
 import numpy as np
 
-from retailkit.data.images import Pixels
-from retailkit.data.opencv import cv2
+from retailkit.imaging.images import Pixels
+from retailkit.imaging.opencv import cv2
 from retailkit.synth.bank import HandBank
-from retailkit.synth.draws import uniform, whole
+from retailkit.synth.draws import random_int, uniform
 from retailkit.synth.recipe import HandSettings
 
 MARGIN = 0.1
@@ -42,8 +42,8 @@ def draw_hands(
     settings: HandSettings, bank: HandBank, size_wh: tuple[int, int], rng: np.random.Generator
 ) -> list[HandParams]:
     drawn: list[HandParams] = []
-    for _ in range(whole(rng, settings.count)):
-        hand = bank[whole(rng, (0, len(bank) - 1))]
+    for _ in range(random_int(rng, settings.count)):
+        hand = bank[random_int(rng, (0, len(bank) - 1))]
         rate, angle = uniform(rng, settings.size_rate), uniform(rng, settings.angle_deg)
         scale = rate * hand_scale((hand.width, hand.height), size_wh)
         width, height = hand.width * scale, hand.height * scale
@@ -86,7 +86,7 @@ def paste_hands(image: Pixels, hands: list[HandParams], bank: HandBank) -> Pixel
         layer: Pixels = np.zeros((math.ceil(height / enlarged), math.ceil(width / enlarged), 4), np.uint8)
         for number, hand in enumerate(hands):
             for area, warped in _strips(layer, hand, bank, (layer.shape[1] / width, layer.shape[0] / height)):
-                area[:] = stacked(area, warped) if number else warped
+                area[:] = alpha_over(area, warped) if number else warped
         layer, rows = cv2.resize(layer, (width, height)), max(1, _STRIP_PIXELS // width)
         for top in range(0, height, rows):
             _cover_opaque(canvas[top : top + rows], layer[top : top + rows])
@@ -118,7 +118,7 @@ def _strips(
         matrix[1, 2] -= rows
 
 
-def stacked(under: Pixels, over: Pixels) -> Pixels:
+def alpha_over(under: Pixels, over: Pixels) -> Pixels:
     """under × (1 - alpha) + over, both premultiplied."""
     through = cv2.merge([cv2.bitwise_not(cv2.extractChannel(over, 3))] * 4)
     return cv2.add(cv2.multiply(under, through, scale=1 / 255), over)

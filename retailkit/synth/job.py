@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 from retailkit.data.classes import CLASSES, merge_classes
 from retailkit.data.dataset import Dataset, open_images, open_packshots
-from retailkit.data.files import StrPath, relative_path
-from retailkit.data.images import ImageFormat
-from retailkit.data.limits import require_few_enough
-from retailkit.data.manifest import Sample
-from retailkit.data.parallel import Progress, Workers, choose_workers, map_batches
-from retailkit.data.receipts import unless_done
-from retailkit.data.writer import DatasetWriter, Staged, beside, require_apart, require_same_source
+from retailkit.data.limits import require_image_limit
+from retailkit.data.sample import Sample
+from retailkit.data.writer import DatasetWriter, Staged, require_same_source, require_separate
 from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.files import StrPath
+from retailkit.imaging.images import ImageFormat
+from retailkit.parallel.map import Progress, Workers, choose_workers, map_batches
 from retailkit.report.sheet import save_dataset_sheet
+from retailkit.store.paths import relative_path, sibling_path
+from retailkit.store.results import unless_done
 from retailkit.synth.backgrounds import as_backgrounds
 from retailkit.synth.bank import HandBank, as_bank
 from retailkit.synth.naming import output_file, output_stem
@@ -69,13 +70,13 @@ def synthesise_dataset(
     chosen = [recipe.in_scene() if backgrounds else recipe for recipe in resolve_recipes(recipes, pad)]
     folders = [Path(out) / recipe.name for recipe in chosen]
     for folder in folders:
-        require_apart(Path(source), folder)
+        require_separate(Path(source), folder)
     pool = choose_workers(workers, scheduler, source, out, *filter(None, [backgrounds]))
     options = _Options(chosen, backgrounds, copies, seed, format, tuple(classes))
     job = partial(_synthesise, source, folders, options, hands, pool, progress)
     bank_hash, bank_folder = (hands.hash, hands.folder) if isinstance(hands, HandBank) else (None, hands)
     reads = [source, *filter(None, [bank_folder, backgrounds])]
-    writes = [*folders, *(beside(folder, "sheet.jpg") for folder in folders)]
+    writes = [*folders, *(sibling_path(folder, "sheet.jpg") for folder in folders)]
     return unless_done(job, SynthResult, (options, bank_hash), reads, writes, again=_all_kept)
 
 
@@ -102,7 +103,7 @@ def _synthesise(
 ) -> SynthResult:
     chosen, backgrounds, copies, seed, format, classes = options
     dataset = open_packshots(source) if backgrounds else open_images(source)
-    require_few_enough(len(dataset) * copies, folders[0], "would hold")
+    require_image_limit(len(dataset) * copies, folders[0], "would hold")
     bank, backdrops = as_bank(hands), as_backgrounds(backgrounds)
     stems, problems = _name_outputs(dataset, format)
     problems += [*bank.problems, *(backdrops.problems if backdrops else ())]

@@ -11,9 +11,9 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from retailkit.data.images import Pixels
-from retailkit.data.opencv import cv2
-from retailkit.synth.draws import uniform, whole
+from retailkit.imaging.images import Pixels
+from retailkit.imaging.opencv import cv2
+from retailkit.synth.draws import random_int, uniform
 from retailkit.synth.recipe import NoiseSettings
 
 # Stored images are replayed from these numbers: changing one changes the noise of every seed.
@@ -28,7 +28,7 @@ class NoiseParams(TypedDict):
 
 
 def draw_noise(settings: NoiseSettings, rng: np.random.Generator) -> NoiseParams:
-    return {"sigma": uniform(rng, settings.sigma), "seed": whole(rng, (0, 2**48 - 1))}
+    return {"sigma": uniform(rng, settings.sigma), "seed": random_int(rng, (0, 2**48 - 1))}
 
 
 def add_noise(image: Pixels, sigma: float, seed: int) -> None:

@@ -1,7 +1,7 @@
 """The padding step."""
 
-from retailkit.data.images import Pixels
-from retailkit.data.opencv import cv2
+from retailkit.imaging.images import Pixels
+from retailkit.imaging.opencv import cv2
 
 
 def pad(image: Pixels, scale: float = 0.9) -> Pixels:

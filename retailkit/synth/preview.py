@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from retailkit.data.dataset import open_images
-from retailkit.data.files import StrPath, read_bytes
-from retailkit.data.images import decode_image, decode_with_alpha, shrink
 from retailkit.errors import FileError, Problem
-from retailkit.report.sheet import Tile, contact_sheet, save_sheet, spread
+from retailkit.files import StrPath, read_bytes
+from retailkit.imaging.images import decode_image, decode_with_alpha, shrink
+from retailkit.report.sheet import Tile, contact_sheet, evenly_spaced, save_sheet
 from retailkit.synth.backgrounds import as_backgrounds
 from retailkit.synth.bank import HandBank, as_bank
 from retailkit.synth.job import Recipes, resolve_recipes
@@ -36,7 +36,7 @@ def preview(
     backdrops = as_backgrounds(backgrounds)
     synthesisers = [Synthesiser(recipe, bank, backdrops) for recipe in chosen]
     tiles, problems = [], [*bank.problems, *(backdrops.problems if backdrops else ())]
-    for sample in spread(dataset.samples, _ROWS):
+    for sample in evenly_spaced(dataset.samples, _ROWS):
         try:
             image = (decode_with_alpha if backdrops else decode_image)(read_bytes(dataset.path(sample)), sample.file)
             made = [each(image, image_rng(seed, sample.file, draw_identity(each.recipe), 0)) for each in synthesisers]

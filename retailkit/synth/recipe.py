@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from retailkit.data.files import StrPath, content_hash
-from retailkit.data.settings import Settings, read_recipe, validate
-from retailkit.data.shipped import shipped
+from retailkit.files import StrPath
+from retailkit.shipped import shipped
+from retailkit.store.hashing import content_hash
+from retailkit.store.settings import Settings, read_recipe, validate
 
 VERSION = 1
 LEVELS = ("E", "M", "MP", "H")

@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
-from retailkit.data.files import StrPath, content_hash, read_bytes, stays_inside
-from retailkit.data.images import Pixels, decode_image, decode_with_alpha
-from retailkit.data.manifest import MANIFEST, Sample, read_header
+from retailkit.data.manifest import MANIFEST, read_header
+from retailkit.data.sample import Sample
 from retailkit.errors import FileError
+from retailkit.files import StrPath, read_bytes
+from retailkit.imaging.images import Pixels, decode_image, decode_with_alpha
+from retailkit.store.hashing import content_hash
+from retailkit.store.paths import stays_inside
 from retailkit.synth.bank import HandBank
 from retailkit.synth.recipe import Recipe
 from retailkit.synth.transform import Synthesiser

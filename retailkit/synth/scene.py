@@ -5,19 +5,21 @@ from typing import TypedDict
 
 import numpy as np
 
-from retailkit.data.images import Pixels, shrink
-from retailkit.data.opencv import cv2
+from retailkit.imaging.images import Pixels, shrink
+from retailkit.imaging.opencv import cv2
 from retailkit.synth.backgrounds import Backgrounds
 from retailkit.synth.bank import HandBank
-from retailkit.synth.draws import uniform, whole
+from retailkit.synth.draws import random_int, uniform
 from retailkit.synth.grip import GripParams, draw_grip, grip_layers
-from retailkit.synth.hands import stacked
+from retailkit.synth.hands import alpha_over
 from retailkit.synth.recipe import SceneSettings
 
 
 class SceneParams(TypedDict):
-    """`window` is the part of the background: its side, left and top, as shares of what they can be. `shift` and
-    `corner_shifts` are shares of the free room and of the pack's sides. `light` is the gain at the pack's corners."""
+    """`window` is the part of the background: its side, left and top, as fractions of their ranges. `shift` and
+    `corner_shifts` are fractions of the free room and of the pack's sides. `light` is the gain at the pack's
+    corners.
+    """
 
     size_px: int
     background: str
@@ -36,7 +38,7 @@ def draw_scene(
 ) -> SceneParams:
     return {
         "size_px": settings.size_px,
-        "background": backgrounds.hashes[whole(rng, (0, len(backgrounds.hashes) - 1))],
+        "background": backgrounds.hashes[random_int(rng, (0, len(backgrounds.hashes) - 1))],
         "window": [uniform(rng, span) for span in ((0.5, 1), (0, 1), (0, 1))],
         "span": uniform(rng, settings.span),
         "turn_deg": uniform(rng, settings.turn_deg),
@@ -73,15 +75,17 @@ def render_scene(
     left, top, wide, tall = cv2.boundingRect((layer[..., 3] > 64).view(np.uint8))
     if scene["grip"]:
         behind, in_front = grip_layers(scene["grip"], corners, size, bank)
-        layer = stacked(stacked(behind, layer), in_front)
+        layer = alpha_over(alpha_over(behind, layer), in_front)
     backdrop = cv2.cvtColor(_backdrop(backgrounds.read(scene["background"]), scene["window"], size), cv2.COLOR_RGB2RGBA)
-    return cv2.cvtColor(stacked(backdrop, move(layer)), cv2.COLOR_RGBA2RGB), np.array(
+    return cv2.cvtColor(alpha_over(backdrop, move(layer)), cv2.COLOR_RGBA2RGB), np.array(
         [left, top, left + wide, top + tall], float
     )
 
 
 def _backdrop(photo: Pixels, window: list[float], size_px: int) -> Pixels:
     side = max(1, round(window[0] * min(photo.shape[:2])))
-    left, top = (round(share * (length - side)) for share, length in zip(window[1:], photo.shape[1::-1], strict=True))
+    left, top = (
+        round(fraction * (length - side)) for fraction, length in zip(window[1:], photo.shape[1::-1], strict=True)
+    )
     how = cv2.INTER_AREA if side > size_px else cv2.INTER_LINEAR
     return cv2.resize(photo[top : top + side, left : left + side], (size_px, size_px), interpolation=how)

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from retailkit.data.cut_out import cut_out
-from retailkit.data.files import StrPath
-from retailkit.data.images import Pixels, as_rgb, shrink
 from retailkit.errors import FileError, RetailkitError
+from retailkit.files import StrPath
+from retailkit.imaging.cut_out import cut_out
+from retailkit.imaging.images import Pixels, as_rgb, shrink
 from retailkit.synth.backgrounds import Backgrounds, as_backgrounds
 from retailkit.synth.bank import HandBank, as_bank
 from retailkit.synth.blur import draw_blur, motion_blur
 from retailkit.synth.colour import draw_colour, recolour
-from retailkit.synth.draws import whole
+from retailkit.synth.draws import random_int
 from retailkit.synth.hands import draw_hands, paste_hands
 from retailkit.synth.noise import add_noise, draw_noise
 from retailkit.synth.padding import pad
@@ -74,7 +74,7 @@ class Synthesiser:
         if recipe.colour != _PLAIN.colour:
             extra["colour"] = draw_colour(recipe.colour, rng)
         if recipe.size != _PLAIN.size:
-            extra["size_px"] = whole(rng, recipe.size.px)
+            extra["size_px"] = random_int(rng, recipe.size.px)
         return params | extra
 
     def render(self, image: ArrayLike, params: Mapping[str, Any]) -> Pixels:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from retailkit.data.files import content_hash, file_hash, read_bytes
-from retailkit.data.images import ImageFormat, Pixels, decode_image, decode_with_alpha, encode_image
-from retailkit.data.manifest import Sample
+from retailkit.data.sample import Sample
 from retailkit.data.writer import Staged, stage
 from retailkit.errors import FileError, Problem
+from retailkit.files import read_bytes
+from retailkit.imaging.images import ImageFormat, Pixels, decode_image, decode_with_alpha, encode_image
+from retailkit.store.hashing import content_hash, file_hash
 from retailkit.synth.backgrounds import Backgrounds
 from retailkit.synth.bank import HandBank
 from retailkit.synth.naming import image_rng, output_file

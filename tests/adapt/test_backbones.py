@@ -8,14 +8,14 @@ import torch
 from safetensors.torch import save_file
 
 from retailkit import RetailkitError
-from retailkit.adapt.attention import attention_rollout
-from retailkit.adapt.backbone import Backbone
-from retailkit.adapt.choice import choose_recipe
-from retailkit.adapt.machine import Machine
-from retailkit.adapt.network import Network
-from retailkit.adapt.pretrained import architecture, create_model
+from retailkit.adapt.device import DeviceContext
+from retailkit.adapt.evaluation.attention import attention_rollout
+from retailkit.adapt.models.backbone import Backbone
+from retailkit.adapt.models.network import Network
+from retailkit.adapt.models.pretrained import architecture, create_model
+from retailkit.adapt.models.tensor_file import read_tensors
 from retailkit.adapt.recipe import METHOD_NAMES, load_training_recipe, shipped_recipes
-from retailkit.adapt.tensor_file import read_tensors
+from retailkit.adapt.training.defaults import choose_recipe
 from retailkit.data import Dataset
 from retailkit.predict.preprocessing import centre_view
 from tests.adapt.samples import adapt
@@ -51,8 +51,8 @@ def test_frozen_layers_keep_their_weights_and_statistics(cli, trained):
 
 
 def test_views_leave_the_running_statistics_alone():
-    network = Network(Backbone(create_model("test_resnet", "random", 32), 32), 8, 2, True, Machine("cpu")).train()
-    with network.keeping_statistics():
+    network = Network(Backbone(create_model("test_resnet", "random", 32), 32), 8, 2, True, DeviceContext("cpu")).train()
+    with network.frozen_batch_norm_statistics():
         network(torch.rand(4, 3, 32, 32))
     assert not network.bottleneck[1].running_mean.any()
     network(torch.rand(4, 3, 32, 32))
@@ -91,7 +91,7 @@ def test_pretrained_features_tell_office_goods_apart(shared, name, size_px):
 
 def test_rollout_finds_the_patch_that_a_vit_attends_to():
     model = create_model("test_vit", "random", 48)
-    network = Network(Backbone(model, 48), 8, 2, True, Machine("cpu")).eval()
+    network = Network(Backbone(model, 48), 8, 2, True, DeviceContext("cpu")).eval()
     width = model.embed_dim
     model.pos_embed.data[0, 1 + 5, 0] = 100  # the token of row 1, column 2 stands out in its first number
     for block in model.blocks:

@@ -1,11 +1,11 @@
 import numpy as np
 
-from retailkit.adapt.clustering import search_clusters, unit, without_loose_matches
+from retailkit.adapt.methods.clustering import l2_normalise, search_clusters, without_weak_matches
 
 
 def around(*centres):
     rows = np.repeat(centres, 10, axis=0)
-    return unit(rows + np.random.default_rng(0).normal(0, 0.02, rows.shape))
+    return l2_normalise(rows + np.random.default_rng(0).normal(0, 0.02, rows.shape))
 
 
 def test_an_absent_product_does_not_claim_an_unknown_one():
@@ -13,7 +13,7 @@ def test_an_absent_product_does_not_claim_an_unknown_one():
     source, labels = around(a, b, absent), np.arange(30) // 10
     found = search_clusters(source, labels, around(a, b, absent + 1.2 * other), [3], 0, 0)
     assert found.classes[found.clusters[::10]].tolist() == [0, 1, 2]
-    assert without_loose_matches(found, source, labels, 0.85).classes[found.clusters[::10]].tolist() == [0, 1, -1]
+    assert without_weak_matches(found, source, labels, 0.85).classes[found.clusters[::10]].tolist() == [0, 1, -1]
 
 
 def test_a_tolerance_parts_an_unknown_product_from_its_known_neighbour():

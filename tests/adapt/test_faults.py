@@ -12,8 +12,8 @@ import torch
 from safetensors.torch import load_file
 
 from retailkit.adapt import train_classifier
-from retailkit.adapt.health import Health
-from retailkit.adapt.metrics_log import read_metrics
+from retailkit.adapt.training.collapse import CollapseMonitor
+from retailkit.adapt.training.metrics_log import read_metrics
 from tests.adapt.samples import adapt, weights
 from tests.samples import wait_for
 
@@ -26,7 +26,7 @@ def test_a_killed_run_goes_on_to_the_same_weights(cli, spawn, shop):
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
     assert not (shop / "run/model.safetensors").exists()
-    assert "Going on from step" in cli(*adapt(*flags)).stderr
+    assert "Resuming from step" in cli(*adapt(*flags)).stderr
     cli(*adapt(*flags, out="calm"))
     assert weights(shop / "run") == weights(shop / "calm")
     assert read_metrics(shop / "run") == read_metrics(shop / "calm")
@@ -71,11 +71,11 @@ def window(health, accuracy, crowding):
 
 
 def test_collapse_is_told_from_slow_learning_and_from_a_target_of_one_product():
-    slow, single, fallen, crowded = (Health(10) for _ in range(4))
+    slow, single, fallen, crowded = (CollapseMonitor(10) for _ in range(4))
     assert not any(window(slow, accuracy, 0) for accuracy in (0.1, 0.2, 0.1, 0.9, 0.7))
     assert not any(window(single, 0.9, 1) for _ in range(3))
     assert not window(fallen, 0.9, 0) and "fell from 90% to 15%" in window(fallen, 0.15, 0)
-    assert "diverged" in Health(10).fault({"cross_entropy": 40.0}, [False] * 200, [])
+    assert "diverged" in CollapseMonitor(10).fault({"cross_entropy": 40.0}, [False] * 200, [])
     assert not window(crowded, 0.9, 0) and "taken for one product" in window(crowded, 0.9, 1)
 
 

@@ -7,14 +7,14 @@ import pytest
 import torch
 from torch import nn
 
-from retailkit.adapt import losses
-from retailkit.adapt.clustering import match_clusters
-from retailkit.adapt.machine import Machine
+from retailkit.adapt.device import DeviceContext
+from retailkit.adapt.methods import losses
+from retailkit.adapt.methods.clustering import match_clusters
 from retailkit.adapt.methods.method import Setup
 from retailkit.adapt.methods.sdat import SdatNvc
-from retailkit.adapt.network import Network
-from retailkit.adapt.optimiser import build_optimiser, set_rate
+from retailkit.adapt.models.network import Network
 from retailkit.adapt.recipe import load_training_recipe
+from retailkit.adapt.training.optimiser import build_optimiser, set_learning_rate
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,7 @@ def test_cdd(reference):
 def test_prototypes(reference):
     values = reference["prototypes"]
     bank, features, clusters, after = tensors(values, "bank", "features", "clusters", "bank_after")
-    moved = losses.move_prototypes(bank, features, clusters)
+    moved = losses.update_prototypes(bank, features, clusters)
     assert (moved - after).abs().max() < 1e-6
     loss = losses.prototype_loss(moved, features, clusters, values["temperature"])
     assert float(loss) == pytest.approx(values["loss"], abs=1e-6)
@@ -73,7 +73,7 @@ class TinyBackbone(nn.Linear):
 def test_three_whole_steps_of_sdat_nvc(reference):
     values = reference["sdat_nvc_steps"]
     recipe = load_training_recipe("retail71-vit-small", {"sdat.discriminator": 5})
-    network = Network(TinyBackbone(6, 7), 4, 3, True, Machine("cpu")).double()
+    network = Network(TinyBackbone(6, 7), 4, 3, True, DeviceContext("cpu")).double()
     method = SdatNvc(Setup(network, recipe, recipe.training, None, None, (0,), 0)).double()
     critic = method.discriminator
     layers = {"backbone": network.backbone, "head": network.head, "disc_out": critic[6]}
@@ -88,7 +88,7 @@ def test_three_whole_steps_of_sdat_nvc(reference):
     for step, given in enumerate(values["batches"]):
         batch = dict(zip(given, tensors(given, *given), strict=True))
         batch["images"] = torch.cat([batch.pop("source"), batch.pop("target")])
-        set_rate(optimiser, recipe.training, step)
+        set_learning_rate(optimiser, recipe.training, step)
         method.backward(batch, step)
         optimiser.step()
     assert step == 2

@@ -7,11 +7,11 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from retailkit.adapt import open_run, train_classifier
-from retailkit.adapt.metrics_log import read_metrics
+from retailkit.adapt.training.metrics_log import read_metrics
 from retailkit.data import read_image
-from retailkit.data.files import file_hash
-from retailkit.data.lock import locked
-from retailkit.measure.decisions import Decisions
+from retailkit.data.decisions import Decisions
+from retailkit.store.hashing import file_hash
+from retailkit.store.lock import locked
 from tests.adapt.samples import RECIPE, adapt, weights, write_domain
 from tests.samples import contents
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from retailkit.adapt.domain import Domain, Item
-from retailkit.adapt.photos import Photo
+from retailkit.adapt.data.domain import Domain, Item
+from retailkit.adapt.data.loading import LoadedImage
+from retailkit.adapt.data.views import positive_view, random_crop, shuffle_patches, square_px
 from retailkit.adapt.recipe import ImageSettings, NvcSettings
-from retailkit.adapt.views import positive_view, random_crop, shuffle_squares, square_px
 from retailkit.data import Sample
 from retailkit.synth import Recipe, Synthesiser
 from tests.samples import photo
@@ -22,7 +22,7 @@ def test_the_negative_view_moves_whole_squares_afresh_each_time():
         return [image[y : y + 32, x : x + 32].tobytes() for y in range(0, 96, 32) for x in range(0, 96, 32)]
 
     image, rng = photo(0, 96, 96), np.random.default_rng(0)
-    first, second = (squares(shuffle_squares(image, 32, rng)) for _ in range(2))
+    first, second = (squares(shuffle_patches(image, 32, rng)) for _ in range(2))
     assert sorted(first) == sorted(squares(image)) and squares(image) != first != second
 
 
@@ -46,11 +46,11 @@ def test_a_level_made_on_the_fly_blurs_as_far_as_on_the_file():
     line = np.zeros((9, 100, 3), np.uint8)
     line[:, 50] = 255
     blur = Synthesiser(Recipe.model_validate({"name": "blur", "blur": {"length": 40}}))
-    quarter_size = Photo(None, Sample("a"), 9, 0.25, line)
+    quarter_size = LoadedImage(None, Sample("a"), 9, 0.25, line)
     assert np.count_nonzero(Item(quarter_size, 0, blur).render(np.random.default_rng(0))[4, :, 0]) == 10
 
 
 def test_each_epoch_holds_every_image_once():
-    domain = Domain(Item(Photo(None, Sample("a", hash=str(number)), 1, 1, None)) for number in range(10))
+    domain = Domain(Item(LoadedImage(None, Sample("a", hash=str(number)), 1, 1, None)) for number in range(10))
     drawn = [item for step in range(5) for item in domain.batch(4, step, (0,))]
     assert sorted(drawn[:10]) == sorted(drawn[10:]) == list(range(10)) and drawn[:10] != drawn[10:]

@@ -4,8 +4,8 @@ from functools import cache
 
 import cv2
 
-from retailkit.data.images import encode_image
-from retailkit.pipeline.demo_footage import Footage
+from retailkit.demo.footage import Footage
+from retailkit.imaging.images import encode_image
 
 
 @cache

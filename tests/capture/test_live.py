@@ -14,8 +14,8 @@ import pytest
 from retailkit.capture import Rig
 from retailkit.capture.recording import read_frames
 from retailkit.data import Dataset, read_image
-from retailkit.data.files import file_hash
 from retailkit.data.manifest import read_lines
+from retailkit.store.hashing import file_hash
 from tests.capture.samples import jpegs
 from tests.samples import contents, wait_for
 

@@ -21,7 +21,7 @@ from PIL import Image
 
 from retailkit import __version__
 from retailkit.data import Dataset
-from retailkit.measure.decisions import Decisions
+from retailkit.data.decisions import Decisions
 from tests.capture.samples import shots
 from tests.compatibility.surface import surface
 from tests.labels.samples import make, xml
@@ -70,7 +70,7 @@ def datasets():
 def classifier():
     import torch
 
-    from retailkit.adapt.tensor_file import read_tensors, write_tensors
+    from retailkit.adapt.models.tensor_file import read_tensors, write_tensors
     from tests.adapt.samples import RECIPE
 
     Path("tiny.toml").write_text(f"version = 1{RECIPE}")

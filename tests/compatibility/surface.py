@@ -58,7 +58,7 @@ def _flags(name, command):
 def public_objects():
     packages = [f"retailkit.{found.name}" for found in pkgutil.iter_modules(retailkit.__path__) if found.ispkg]
     for module in map(importlib.import_module, ["retailkit", *packages]):
-        yield from ((f"{module.__name__}.{name}", getattr(module, name)) for name in module.__all__)
+        yield from ((f"{module.__name__}.{name}", getattr(module, name)) for name in getattr(module, "__all__", ()))
 
 
 def surface():

@@ -11,9 +11,10 @@ import time
 import pytest
 
 from retailkit import RetailkitError
-from retailkit.data import cluster, parallel_map
-from retailkit.data.cluster import Cluster
-from retailkit.pipeline.demo_products import draw_front
+from retailkit.data import parallel_map
+from retailkit.demo.products import draw_front
+from retailkit.parallel import cluster
+from retailkit.parallel.cluster import Cluster
 from retailkit.synth import synthesise_dataset
 from tests.match.samples import NAMES, in_shop, packshot, save
 from tests.samples import contents, wait_for

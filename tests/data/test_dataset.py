@@ -2,7 +2,7 @@ import pytest
 
 from retailkit import RetailkitError
 from retailkit.data import Dataset
-from retailkit.data.images import encode_image
+from retailkit.imaging.images import encode_image
 from tests.samples import photo
 
 HEADER = '{"format":"retailkit-manifest","version":1}\n'

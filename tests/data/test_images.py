@@ -10,7 +10,7 @@ from PIL import Image
 
 from retailkit import RetailkitError
 from retailkit.data import read_image
-from retailkit.data.images import decode_image, encode_image, image_size
+from retailkit.imaging.images import decode_image, encode_image, image_size
 from tests.samples import difference, photo
 
 RGB = photo()

@@ -13,17 +13,18 @@ from retailkit import RetailkitError
 from retailkit.adapt.recipe import load_training_recipe
 from retailkit.capture.recording import read_about, read_frames
 from retailkit.data import Dataset, Project, Sample
-from retailkit.data.classes import clean_name, name_key, read_classes
-from retailkit.data.files import stays_inside
-from retailkit.data.images import jpeg_size
-from retailkit.data.manifest import PackedFields, header_line, read_lines
-from retailkit.data.output import open_output
-from retailkit.data.products import Product, read_products
+from retailkit.data.classes import read_classes
+from retailkit.data.decisions import Decisions
+from retailkit.data.manifest import header_line, read_lines
+from retailkit.data.sample import PackedFields
+from retailkit.imaging.images import jpeg_size
 from retailkit.labels import json_text
-from retailkit.measure.decisions import Decisions
 from retailkit.measure.takes import group_by_take
+from retailkit.project.products import Product, read_products
 from retailkit.split.retail71 import digits
 from retailkit.split.state import read_state
+from retailkit.store.paths import clean_name, name_key, stays_inside
+from retailkit.store.writer import open_output
 from retailkit.synth import load_recipe
 
 NAME = st.text('abcÄé콜 ,;"=-+@0.&<', min_size=1, max_size=8).map(clean_name).filter(bool)

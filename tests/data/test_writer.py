@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from retailkit import RetailkitError
 from retailkit.data import Dataset, DatasetWriter
-from retailkit.data.files import folder_name, stays_inside
-from retailkit.data.images import encode_image
+from retailkit.imaging.images import encode_image
+from retailkit.store.paths import folder_name, stays_inside
 from tests.samples import contents, photo
 
 ONE, TWO, THREE = (encode_image(photo(seed)) for seed in range(3))

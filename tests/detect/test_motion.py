@@ -2,10 +2,10 @@ import cv2
 import numpy as np
 import pytest
 
+from retailkit.demo.footage import Footage
+from retailkit.demo.products import draw_front
 from retailkit.detect import MotionDetector
 from retailkit.labels.boxes import overlaps
-from retailkit.pipeline.demo_footage import Footage
-from retailkit.pipeline.demo_products import draw_front
 
 PACK = cv2.resize(draw_front(4), (50, 90), interpolation=cv2.INTER_AREA)
 SHELF = Footage(0, 0, 0, (480, 270), 1).shot(0).image

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from retailkit.data.shipped import shipped
-from retailkit.pipeline.demo_products import draw_front
+from retailkit.demo.products import draw_front
+from retailkit.shipped import shipped
 from tests.adapt.samples import write_shop
 from tests.capture.samples import take_video
 from tests.labels.samples import make, xml

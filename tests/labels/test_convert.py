@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from benchmarks.ultralytics_reference import ask
 from retailkit.data import Dataset, read_image
-from retailkit.data.classes import name_key
 from retailkit.labels import Box, LabelledImage, LabelSet, convert_labels, read_labels
 from retailkit.labels.reading import FORMATS
+from retailkit.store.paths import name_key
 from tests.labels.samples import MILK, ROW, make, plain, xml
 from tests.samples import contents, difference
 

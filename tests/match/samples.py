@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from retailkit.pipeline.demo_products import PRODUCTS
+from retailkit.demo.products import PRODUCTS
 from tests.samples import photo
 
 NAMES = [name for name, *_ in PRODUCTS]

@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 from retailkit.data import Dataset
-from retailkit.data.cut_out import cut_out
-from retailkit.data.images import encode_image
 from retailkit.data.writer import DatasetWriter
+from retailkit.demo.products import draw_front
+from retailkit.imaging.cut_out import cut_out
+from retailkit.imaging.images import encode_image
 from retailkit.labels import read_labels
 from retailkit.labels.boxes import overlaps
 from retailkit.match import match_images
-from retailkit.match.spreading import spread_along
-from retailkit.match.verdicts import Verdict
-from retailkit.measure.survey import survey
-from retailkit.pipeline.demo_products import draw_front
+from retailkit.match.propagation import propagate_along_tracks
+from retailkit.match.scoring import Match
+from retailkit.measure.measurements import measure_images
 from retailkit.review.session import Session
 from tests.match.samples import NAMES, in_shop, packshot, save
 from tests.samples import contents, photo
@@ -117,7 +117,7 @@ def test_a_label_reaches_the_blurred_crops_of_its_track_and_review_shows_the_dou
         changed = [line | {"confidence": 0.6 if number == doubtful else 0.99} for number, line in enumerate(lines)]
         manifest.write_text("".join(json.dumps(line) + "\n" for line in (header, *changed)))
         dataset = Dataset.open(tmp_path / "out")
-        assert Session(dataset, survey(dataset)).order(None, "all")["ids"][0] == doubtful
+        assert Session(dataset, measure_images(dataset)).order(None, "all")["ids"][0] == doubtful
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_a_label_reaches_the_blurred_crops_of_its_track_and_review_shows_the_dou
     ],
 )
 def test_only_a_track_that_is_sure_and_agreed_spreads_its_label(matches, expected):
-    spread = spread_along([Verdict(*match) for match in matches], [1] * len(matches), 0.5)
+    spread = propagate_along_tracks([Match(*match) for match in matches], [1] * len(matches), 0.5)
     assert "".join(verdict.product or "-" for verdict in spread) == expected
 
 

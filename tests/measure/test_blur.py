@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from benchmarks.grade import rank_correlation, smear
-from retailkit.data.manifest import Sample
+from retailkit.data.decisions import Decisions
+from retailkit.data.sample import Sample
+from retailkit.demo.products import draw_front
 from retailkit.measure import estimate_blur
-from retailkit.measure.decisions import Decisions
 from retailkit.measure.grade import grade
-from retailkit.measure.survey import Survey
-from retailkit.pipeline.demo_products import draw_front
+from retailkit.measure.measurements import Measurements
 from tests.samples import contents
 from tests.split.samples import add_take
 
@@ -70,7 +70,7 @@ def test_sharp_footage_has_no_hard_images_unless_thirds_are_asked_for(cli, tmp_p
 
 def graded(tmp_path, blurs, speeds=None):
     fields = [{"take": "t", "speed": speed} for speed in speeds or [None] * len(blurs)]
-    measured = Survey(
+    measured = Measurements(
         [Sample("a", "cola", "h", line) for line in fields], np.full(len(blurs), 348), np.array(blurs), None, []
     )
     return [item.blur_348 for item in grade(measured, Decisions(tmp_path))]

@@ -1,6 +1,6 @@
 from retailkit.data import Dataset
-from retailkit.measure.decisions import Decisions
-from retailkit.pipeline.demo_products import draw_front
+from retailkit.data.decisions import Decisions
+from retailkit.demo.products import draw_front
 from tests.adapt.samples import RECIPE
 from tests.match.samples import NAMES, in_shop, packshot, save
 

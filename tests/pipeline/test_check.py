@@ -2,7 +2,7 @@ import shutil
 
 from PIL import Image
 
-from retailkit.data.images import encode_image
+from retailkit.imaging.images import encode_image
 from retailkit.pipeline import check_dataset
 from retailkit.synth import synthesise_dataset
 from tests.samples import contents, photo

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from retailkit.data.images import encode_image
 from retailkit.data.writer import DatasetWriter
+from retailkit.imaging.images import encode_image
 from retailkit.predict import Classifier, ModelCard, predict_images
 from retailkit.predict.classifier import Scores
 

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from retailkit.data import Dataset, DatasetWriter
-from retailkit.data.images import encode_image
+from retailkit.imaging.images import encode_image
 
 BLURS = {"easy": 1, "medium": 6, "hard": 25}
 

@@ -4,7 +4,7 @@ import pytest
 
 from retailkit import RetailkitError
 from retailkit.data import Dataset
-from retailkit.data.images import encode_image
+from retailkit.imaging.images import encode_image
 from retailkit.split import audit_split
 from tests.labels.samples import make
 from tests.split.samples import crop

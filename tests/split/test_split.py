@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from retailkit.capture import restore_take, withdraw_take
 from retailkit.data import Dataset, DatasetWriter, read_image
-from retailkit.data.files import file_hash
-from retailkit.data.images import encode_image
-from retailkit.measure.decisions import Decisions
+from retailkit.data.decisions import Decisions
+from retailkit.imaging.images import encode_image
 from retailkit.split import audit_split, split_dataset
+from retailkit.store.hashing import file_hash
 from tests.samples import contents, wait_for
 from tests.split.samples import add_take, crop, places
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from retailkit.demo.products import draw_front, photograph
 from retailkit.measure.noise import estimate_noise
-from retailkit.pipeline.demo_products import draw_front, photograph
 from retailkit.synth import Recipe, Synthesiser, fit_recipe, load_recipe
 
 

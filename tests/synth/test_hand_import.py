@@ -7,7 +7,7 @@ from PIL import Image
 
 from retailkit import RetailkitError
 from retailkit.data import Dataset
-from retailkit.data.shipped import shipped
+from retailkit.shipped import shipped
 from retailkit.synth import HandBank, bank, import_hands
 from retailkit.synth.bank import crop_to_opaque
 from tests.samples import contents, difference, photo

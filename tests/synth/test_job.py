@@ -7,7 +7,7 @@ from PIL import Image
 
 from retailkit import RetailkitError
 from retailkit.data import Dataset, DatasetWriter, Sample, read_image
-from retailkit.data.images import encode_image
+from retailkit.imaging.images import encode_image
 from retailkit.synth import preview, replay, synthesise_dataset, worker
 from retailkit.synth.naming import output_file, output_stem
 from retailkit.synth.padding import pad

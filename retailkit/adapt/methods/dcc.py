@@ -8,12 +8,19 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from retailkit.adapt.batches import Batch, Plan, load_batches
-from retailkit.adapt.clustering import Array, k_means, match_clusters, search_clusters, unit, without_loose_matches
-from retailkit.adapt.domain import Domain, Item
-from retailkit.adapt.losses import cdd_loss, move_prototypes, prototype_loss
+from retailkit.adapt.data.batches import Batch, Plan, load_batches
+from retailkit.adapt.data.domain import Domain, Item
+from retailkit.adapt.methods.clustering import (
+    Array,
+    k_means,
+    l2_normalise,
+    match_clusters,
+    search_clusters,
+    without_weak_matches,
+)
+from retailkit.adapt.methods.losses import cdd_loss, prototype_loss, update_prototypes
 from retailkit.adapt.methods.method import Method, Outcome, Setup
-from retailkit.data.images import Pixels
+from retailkit.imaging.images import Pixels
 from retailkit.predict.preprocessing import centre_view
 
 _FEATURE_BATCH = 64
@@ -67,7 +74,7 @@ class Dcc(Method):
         network, settings, size = self.setup.network, self.setup.recipe.dcc, len(batch["labels"])
         features, logits = network(batch["images"])
         target, paired = features[size : 2 * size], features[2 * size :]
-        self.prototypes = move_prototypes(self.prototypes, target, batch["clusters"])
+        self.prototypes = update_prototypes(self.prototypes, target, batch["clusters"])
         ramp = settings.prototype_weight * math.exp(-3 * (1 - step / self.setup.phase.steps))
         losses = {
             "cross_entropy": cross_entropy(logits[:size], batch["labels"]),
@@ -75,7 +82,7 @@ class Dcc(Method):
         }
         if len(paired):
             losses["cdd"] = settings.cdd_weight * cdd_loss(*paired.view(2, -1, settings.cdd_images, paired.shape[1]))
-        network.machine.backward(sum(losses.values()), network.parameters())
+        network.context.backward(sum(losses.values()), network.parameters())
         return Outcome(losses, logits[:size], logits[size : 2 * size])
 
     def finish(self) -> None:
@@ -104,7 +111,9 @@ class Dcc(Method):
             most = min(settings.clusters_per_class * classes, len(target) // (2 * settings.smallest_cluster))
             counts = range(first, max(first, most) + 1, settings.cluster_step)
             found = search_clusters(source, labels, target, counts, settings.tolerance, seed)
-        found = self.setup.network.machine.from_first(without_loose_matches(found, source, labels, settings.closeness))
+        found = self.setup.network.context.broadcast_object(
+            without_weak_matches(found, source, labels, settings.closeness)
+        )
         on_device = partial(torch.as_tensor, device=self.counts.device)
         self.prototypes, self.clusters, self.matches, self.consensus = map(on_device, found)
         self.counts = on_device([last, len(found.centres)])
@@ -112,19 +121,19 @@ class Dcc(Method):
     @torch.no_grad()
     def _features(self, domain: Domain) -> Array:
         """Of every item, as prediction would see it."""
-        network, machine, images = self.setup.network, self.setup.network.machine, self.setup.recipe.images
-        size = _FEATURE_BATCH * machine.processes
+        network, context, images = self.setup.network, self.setup.network.context, self.setup.recipe.images
+        size = _FEATURE_BATCH * context.world_size
 
         def view(number: int, item: Item) -> Pixels:
             return centre_view(item.render(self.rng(4, number)), images.size_px, images.centre_crop)
 
         def plan(step: int) -> Plan:
-            numbers = range(step * size, max(min((step + 1) * size, len(domain)), step * size + machine.processes))
+            numbers = range(step * size, max(min((step + 1) * size, len(domain)), step * size + context.world_size))
             return Plan({"images": [partial(view, n, domain.items[n % len(domain)]) for n in numbers]}, {})
 
-        machine.agree(network.buffers())
+        context.broadcast(network.buffers())
         network.eval()
-        batches = load_batches(plan, range(-(-len(domain) // size)), machine, self.setup.workers)
+        batches = load_batches(plan, range(-(-len(domain) // size)), context, self.setup.workers)
         features = torch.cat([network(batch["images"]).features for batch in batches])[: len(domain)]
         network.train()
-        return unit(features.cpu().numpy())
+        return l2_normalise(features.cpu().numpy())

@@ -2,7 +2,7 @@
 
 from torch.nn.functional import cross_entropy
 
-from retailkit.adapt.batches import Batch, Plan
+from retailkit.adapt.data.batches import Batch, Plan
 from retailkit.adapt.methods.method import Method, Outcome
 
 
@@ -17,7 +17,7 @@ class SourceOnly(Method):
         network = self.setup.network
         logits = network(batch["images"]).logits
         loss = cross_entropy(logits, batch["labels"])
-        network.machine.backward(loss, network.parameters())
+        network.context.backward(loss, network.parameters())
         return Outcome({"cross_entropy": loss}, logits)
 
 

@@ -8,12 +8,12 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
-from retailkit.adapt.batches import Batch, Picture, Plan
-from retailkit.adapt.domain import Domain, Item
-from retailkit.adapt.network import Network
+from retailkit.adapt.data.batches import Batch, LazyImage, Plan
+from retailkit.adapt.data.domain import Domain, Item
+from retailkit.adapt.data.views import random_crop
+from retailkit.adapt.models.network import Network
 from retailkit.adapt.recipe import Phase, TrainingRecipe
-from retailkit.adapt.views import random_crop
-from retailkit.data.images import Pixels
+from retailkit.imaging.images import Pixels
 
 
 @dataclass(frozen=True)
@@ -74,12 +74,12 @@ class Method(nn.Module):
     def rng(self, *key: int) -> np.random.Generator:
         return np.random.default_rng([*self.setup.seed, *key])
 
-    def draw(self, domain: Domain, step: int, stream: int) -> tuple[list[int], list[Picture]]:
+    def draw(self, domain: Domain, step: int, stream: int) -> tuple[list[int], list[LazyImage]]:
         """One batch of a domain: its items' numbers and their training crops. Each `stream` draws on its own."""
         chosen = domain.batch(self.setup.phase.batch, step, (*self.setup.seed, stream))
         return chosen, self.crops(domain, chosen, step, stream)
 
-    def crops(self, domain: Domain, chosen: Iterable[int], step: int, stream: int) -> list[Picture]:
+    def crops(self, domain: Domain, chosen: Iterable[int], step: int, stream: int) -> list[LazyImage]:
         return [cache(partial(self._crop, domain.items[item], stream, step, row)) for row, item in enumerate(chosen)]
 
     def _crop(self, item: Item, *key: int) -> Pixels:

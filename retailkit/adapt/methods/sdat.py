@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from retailkit.adapt.batches import Batch, Picture, Plan
-from retailkit.adapt.losses import cdan_loss, mcc_loss, nvc_loss
+from retailkit.adapt.data.batches import Batch, LazyImage, Plan
+from retailkit.adapt.data.views import positive_view, shuffle_patches, square_px
+from retailkit.adapt.methods.losses import cdan_loss, mcc_loss, nvc_loss
 from retailkit.adapt.methods.method import Method, Outcome, Setup
-from retailkit.adapt.network import Output
-from retailkit.adapt.pretrained import patch_px
-from retailkit.adapt.views import positive_view, shuffle_squares, square_px
-from retailkit.data.images import Pixels
+from retailkit.adapt.models.network import Output
+from retailkit.adapt.models.pretrained import patch_px
+from retailkit.imaging.images import Pixels
 
 
 class Sdat(Method):
@@ -33,7 +33,7 @@ class Sdat(Method):
         pictures = {"images": source + target, **self.views(target, step)}
         return Plan(pictures, {"labels": self.setup.source.labels[chosen].tolist()})
 
-    def views(self, target: list[Picture], step: int) -> dict[str, list[Picture]]:
+    def views(self, target: list[LazyImage], step: int) -> dict[str, list[LazyImage]]:
         return {}
 
     def backward(self, batch: Batch, step: int) -> Outcome:
@@ -41,12 +41,12 @@ class Sdat(Method):
         early = {key: network.early(rows) for key, rows in batch.items() if key != "labels"}
         losses, output = self._task_losses(early, labels)
         outcome = Outcome(losses, output.logits[: len(labels)], output.logits[len(labels) :])
-        network.machine.backward(sum(losses.values()), network.parameters())
-        with _moved_uphill(network.parameters(), settings.rho), network.keeping_statistics():
+        network.context.backward(sum(losses.values()), network.parameters())
+        with _sam_ascent(network.parameters(), settings.rho), network.frozen_batch_norm_statistics():
             there, output = self._task_losses(early, labels)
             reversal = 2 / (1 + math.exp(-step / settings.reversal_steps)) - 1
             losses["cdan"] = cdan_loss(self.discriminator, *output, len(labels), reversal)
-            network.machine.backward(sum(there.values()) + losses["cdan"], [*network.parameters(), *self.parameters()])
+            network.context.backward(sum(there.values()) + losses["cdan"], [*network.parameters(), *self.parameters()])
         return outcome
 
     def _task_losses(self, early: Batch, labels: Tensor) -> tuple[dict[str, Tensor], Output]:
@@ -57,7 +57,7 @@ class Sdat(Method):
             "mcc": mcc_loss(output.logits[sources:], recipe.sdat.mcc_temperature),
         }
         if "positive" in early:
-            with network.keeping_statistics():
+            with network.frozen_batch_norm_statistics():
                 positives, negatives = (network.late(early[view]).features for view in ("positive", "negative"))
             anchors = output.features[sources : sources + len(positives)]
             losses["nvc"] = recipe.nvc.weight * nvc_loss(anchors, positives, negatives, recipe.nvc.temperature)
@@ -65,7 +65,7 @@ class Sdat(Method):
 
 
 class SdatNvc(Sdat):
-    def views(self, target: list[Picture], step: int) -> dict[str, list[Picture]]:
+    def views(self, target: list[LazyImage], step: int) -> dict[str, list[LazyImage]]:
         recipe = self.setup.recipe
         side = square_px(recipe.images.size_px, patch_px(recipe.network.backbone))
 
@@ -73,14 +73,14 @@ class SdatNvc(Sdat):
             return positive_view(target[row](), recipe.images, recipe.nvc, self.rng(2, step, row))
 
         def negative(row: int) -> Pixels:
-            return shuffle_squares(target[row](), side, self.rng(3, step, row))
+            return shuffle_patches(target[row](), side, self.rng(3, step, row))
 
-        rows = range(max(2 * self.setup.network.machine.processes, round(recipe.nvc.share * len(target))))
+        rows = range(max(2 * self.setup.network.context.world_size, round(recipe.nvc.share * len(target))))
         return {view.__name__: [partial(view, row) for row in rows] for view in (positive, negative)}
 
 
 @contextmanager
-def _moved_uphill(parameters: Iterable[Tensor], distance: float) -> Iterator[None]:
+def _sam_ascent(parameters: Iterable[Tensor], distance: float) -> Iterator[None]:
     """The weights moved along their gradient by `distance`, and afterwards exactly as they were."""
     moved = [parameter for parameter in parameters if parameter.grad is not None]
     with torch.no_grad():

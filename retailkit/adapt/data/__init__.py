@@ -1,0 +1,1 @@
+"""The images that a method learns from, and their batches and views."""

@@ -1,0 +1,73 @@
+"""A domain: the images that a method learns from, in an order that their names cannot change."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from retailkit.adapt.data.loading import LoadedImage
+from retailkit.imaging.images import Pixels
+from retailkit.store.hashing import content_hash
+from retailkit.synth import Synthesiser
+
+UNLABELLED = -1
+
+
+class Item(NamedTuple):
+    """A photo as it is or, with a `synthesiser`, as a level that is made afresh at each use. A `guessed` label is
+    another run's answer."""
+
+    photo: LoadedImage
+    label: int = UNLABELLED
+    synthesiser: Synthesiser | None = None
+    guessed: bool = False
+
+    def render(self, rng: np.random.Generator) -> Pixels:
+        image, scale = self.photo.read(), self.photo.scale
+        if self.synthesiser is None:
+            return image
+        # A recipe's pixels are the file's. Shrinking shortens a blur and averages noise away, both in proportion.
+        params = self.synthesiser.draw((image.shape[1], image.shape[0]), rng)
+        if self.synthesiser.recipe.blur.unit == "px":
+            params["blur"]["length_px"] = round(params["blur"]["length_px"] * scale)
+        if "size_px" in params:  # noise is added at that size
+            scale = max(scale, min(1, max(image.shape[:2]) / params["size_px"]))
+        params["noise"]["sigma"] = round(params["noise"]["sigma"] * scale * 4) / 4
+        return self.synthesiser.render(image, params)
+
+
+class Domain:
+    def __init__(self, items: Iterable[Item]) -> None:
+        self.items = sorted(items, key=_identity)
+        self.labels = np.array([item.label for item in self.items], np.int64)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def fingerprint(self) -> str:
+        """Changes with any image, label or level, and with nothing else."""
+        return content_hash(repr([_identity(item) for item in self.items]).encode())
+
+    def batch(self, size: int, step: int, seed: tuple[int, ...]) -> list[int]:
+        """The items of one step. Each epoch is shuffled anew, and a batch may span several."""
+        places = (divmod(place, len(self)) for place in range(step * size, (step + 1) * size))
+        return [int(_order(len(self), (*seed, epoch))[place]) for epoch, place in places]
+
+
+@lru_cache(16)
+def _order(count: int, seed: tuple[int, ...]) -> NDArray[Any]:
+    return np.random.default_rng(seed).permutation(count)
+
+
+def _identity(item: Item) -> tuple[str, int, str]:
+    return item.photo.sample.hash or "", item.label, _level_identity(item.synthesiser)
+
+
+@lru_cache(16)
+def _level_identity(synthesiser: Synthesiser | None) -> str:
+    if synthesiser is None:
+        return ""
+    recipe = synthesiser.recipe.model_dump_json(exclude={"name"}, exclude_defaults=True)
+    return content_hash(f"{recipe} {synthesiser.hands.hash}".encode())

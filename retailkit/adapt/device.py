@@ -1,0 +1,103 @@
+"""Where training runs: the device, its precision, and the other processes that `torchrun` started."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+
+from retailkit.errors import RetailkitError
+
+
+class DeviceContext:
+    """Each process runs the backbone on its own rows of a batch, and all that lies above it on the whole batch. So
+    MCC, NVC and the bottleneck's BatchNorm see as many images as on one device."""
+
+    def __init__(self, device: str | None = None, precision: str = "float32", *, alone: bool = False) -> None:
+        self.rank, self.world_size = 0, 1
+        if not alone and distributed.is_available() and distributed.is_initialized():
+            self.rank, self.world_size = distributed.get_rank(), distributed.get_world_size()
+        self.device = choose_device(device)
+        if precision == "auto":
+            precision = "float32"
+            if self.device.type == "cuda":
+                precision = "bfloat16" if torch.cuda.get_device_capability(self.device)[0] >= 8 else "float16"
+        self.precision = precision
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=precision == "float16")
+
+    def autocast(self) -> AbstractContextManager[None]:
+        half = self.precision != "float32"
+        return torch.autocast(self.device.type, getattr(torch, self.precision) if half else None, enabled=half)
+
+    def all_gather(self, own: Tensor) -> Tensor:
+        """All processes' rows, where each holds `rows[rank::processes]`. Gradients flow into this one's own."""
+        if self.world_size == 1:
+            return own
+        count = torch.tensor(len(own), device=own.device)
+        distributed.all_reduce(count)
+        whole = own.new_zeros(int(count), *own.shape[1:])
+        whole[self.rank :: self.world_size] = own.detach()
+        distributed.all_reduce(whole)
+        # Worth nothing, but it scales the gradient so that the mean over processes is the sum over their rows.
+        carrier = torch.zeros_like(whole)
+        carrier[self.rank :: self.world_size] = (own - own.detach()) * self.world_size
+        return whole + carrier
+
+    def backward(self, loss: Tensor, parameters: Iterable[Tensor]) -> None:
+        """Set the parameters' gradients to those of `loss`, times the scaler's factor."""
+        trained = list(parameters)
+        for parameter in trained:  # also one that was frozen since the last step
+            parameter.grad = None
+        self.scaler.scale(loss).backward()
+        if self.world_size > 1:
+            gradients = [parameter.grad for parameter in trained if parameter.grad is not None]
+            flat = torch.cat([gradient.reshape(-1) for gradient in gradients]) / self.world_size
+            distributed.all_reduce(flat)
+            for gradient, mean in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
+                gradient.copy_(mean.view(gradient.shape))
+
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
+        """Give every process the first one's values."""
+        for tensor in tensors if self.world_size > 1 else ():
+            distributed.broadcast(tensor, 0)
+
+    def broadcast_object(self, value: Any) -> Any:
+        """The first process's value, in every process."""
+        box = [value]
+        if self.world_size > 1:
+            distributed.broadcast_object_list(box, 0)
+        return box[0]
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The named device, or else this process's GPU, or else the CPU."""
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError:
+        raise RetailkitError(f"{name!r} is not a device; allowed: cpu, cuda, cuda:N") from None
+    if device.type == "cuda" and device.index is None:
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    if device.type != "cpu" and (device.type != "cuda" or device.index >= torch.cuda.device_count()):
+        raise RetailkitError(f"the device {device} is not there; {torch.cuda.device_count()} CUDA GPUs are. Use cpu")
+    return device
+
+
+def is_main_process() -> bool:
+    return int(os.environ.get("RANK", 0)) == 0
+
+
+@contextmanager
+def process_group(device: torch.device) -> Iterator[None]:
+    """Join the other processes, where `torchrun` started this one."""
+    joins = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if joins:
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield
+    finally:
+        if joins:
+            distributed.destroy_process_group()

@@ -1,0 +1,1 @@
+"""Scores, calibration and the report of a trained run."""

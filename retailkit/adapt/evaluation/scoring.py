@@ -1,0 +1,55 @@
+"""Runs a classifier over labelled images."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from retailkit.adapt.data.views import shuffle_patches
+from retailkit.data.dataset import Dataset, open_images
+from retailkit.data.decisions import Decisions
+from retailkit.data.sample import Sample
+from retailkit.errors import FileError, Problem, first_few
+from retailkit.parallel.map import Progress
+from retailkit.predict.classifier import UNKNOWN, Array, Classifier, Scores
+from retailkit.store.hashing import file_hash
+from retailkit.store.paths import name_key
+
+
+@dataclass(frozen=True)
+class Scored:
+    """`truth` has each sample's class id, or `UNKNOWN` for a product that the model lacks. `shuffled` scores the
+    negative views."""
+
+    dataset: Dataset
+    truth: Array
+    plain: Scores
+    shuffled: Scores
+    problems: tuple[Problem, ...]
+
+
+def score_labelled(classifier: Classifier, folder: Path, *, progress: Progress | None) -> Scored:
+    """With the labels and rejections of `retailkit review`."""
+    dataset = open_images(folder)
+    if (decisions := Decisions(dataset.root)).path.exists():
+        hashed = (replace(sample, hash=file_hash(dataset.path(sample))) for sample in dataset)
+        dataset = replace(dataset, samples=tuple(filter(None, map(decisions.corrected, hashed))))
+    ids = {name_key(name): number for number, name in enumerate(classifier.card.classes)}
+    labelled = tuple(sample for sample in dataset if sample.label is not None)
+    if not labelled:
+        raise FileError(folder, "has no labels to score against; use one folder per product, or `retailkit predict`")
+    if not any(name_key(sample.label or "") in ids for sample in labelled):
+        theirs, ours = first_few(dataset.classes), first_few(classifier.card.classes)
+        raise FileError(folder, f"has none of the model's products: it holds {theirs}, and the model knows {ours}")
+    problems = [Problem(s.file, "is in no product's folder, so it was not scored") for s in dataset if s.label is None]
+    samples: list[Sample] = []
+    plain, shuffled = [], []
+    for batch, views in classifier.views(Dataset(dataset.root, labelled, dataset.classes), problems, progress):
+        samples += batch
+        plain.append(classifier.score(views))
+        rngs = (np.random.default_rng(int(sample.hash or "0", 16)) for sample in batch)
+        negatives = [shuffle_patches(v, classifier.card.square_px, rng) for v, rng in zip(views, rngs, strict=True)]
+        shuffled.append(classifier.score(np.stack(negatives)))
+    truth = np.array([ids.get(name_key(sample.label or ""), UNKNOWN) for sample in samples])
+    read = Dataset(dataset.root, tuple(samples), dataset.classes)
+    return Scored(read, truth, Scores.joined(plain), Scores.joined(shuffled), tuple(problems))

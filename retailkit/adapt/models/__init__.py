@@ -1,0 +1,1 @@
+"""Networks, their weights, and trained runs as classifiers."""

@@ -1,0 +1,126 @@
+"""`export_run`: a run as one ONNX file, checked against torch."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from retailkit.adapt.models.trained import TrainedRun
+from retailkit.data.dataset import Dataset
+from retailkit.errors import FileError, RetailkitError, missing_extra
+from retailkit.files import StrPath
+from retailkit.imaging.images import Pixels
+from retailkit.predict.classifier import Classifier, Scores
+from retailkit.predict.onnx_model import INPUT, KEY, card_text, open_model
+from retailkit.report.sheet import evenly_spaced
+from retailkit.store.atomic import write_pending
+
+TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    """`difference` is the largest between torch and onnxruntime, in any probability or strangeness, over `checked`
+    images."""
+
+    model: Path
+    classes: tuple[str, ...]
+    calibrated: bool
+    finished: bool
+    checked: int
+    difference: float
+
+
+def export_run(run: StrPath, out: StrPath) -> ExportResult:
+    """Write the ONNX file `out`, which holds the class names, the preprocessing and the rule for unknown products.
+
+    It appears only once onnxruntime has given torch's answers. It replaces an earlier export, and no other file.
+    """
+    if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise missing_extra("adapt", "exporting")
+    path = Path(out)
+    if path.is_dir():
+        raise FileError(path, "is a folder; name the model's file, such as model.onnx")
+    if os.path.lexists(path):
+        try:
+            open_model(path)
+        except FileError:
+            raise FileError(
+                path, "is there already, and is no exported model; move it away or choose another name"
+            ) from None
+    trained = TrainedRun.open(run, "cpu")
+    views, data = _check_views(trained), _onnx_bytes(trained)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = write_pending(path, data)
+    try:
+        difference = _difference(trained.classifier(), open_model(temporary), views)
+        if not difference <= TOLERANCE:
+            raise FileError(
+                run, f"as ONNX it differs from torch by {difference:.2g}, so it was not written; predict from the run"
+            )
+        os.replace(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+    calibrated = trained.card.temperature is not None
+    return ExportResult(path, trained.card.classes, calibrated, trained.finished, len(views), difference)
+
+
+def _onnx_bytes(trained: TrainedRun) -> bytes:
+    example = torch.zeros(2, 3, trained.card.size_px, trained.card.size_px)
+    try:
+        with _quiet():
+            program = torch.onnx.export(
+                trained.model.to(memory_format=torch.contiguous_format),
+                (example,),
+                input_names=[INPUT],
+                output_names=list(Scores._fields),
+                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                opset_version=18,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = f"torch cannot write {trained.card.backbone} as ONNX"
+        raise FileError(trained.folder, f"{cause}; predict from the run, or train another backbone") from error
+    model = program.model_proto
+    graph = model.graph
+    for part in model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer:
+        del part.metadata_props[:]  # tracebacks, with this machine's paths
+    model.metadata_props.add(key=KEY, value=card_text(trained.card))
+    return model.SerializeToString()
+
+
+def _check_views(trained: TrainedRun) -> Pixels:
+    """Some of the run's own images where they are still there, and noise."""
+    classifier, side = trained.classifier(), trained.card.size_px
+    views = list(np.random.default_rng(0).integers(0, 256, (2, side, side, 3), np.uint8))
+    for folder in filter(None, (*trained.record["sources"], trained.record.get("target"))):
+        with suppress(RetailkitError):
+            dataset = Dataset.open(trained.folder / folder)
+            views += [classifier.view(dataset.read(sample)) for sample in evenly_spaced(dataset.samples, 8)]
+    return np.stack(views)
+
+
+def _difference(first: Classifier, second: Classifier, views: Pixels) -> float:
+    """As one batch, and as a batch of one. NaN where either gives one."""
+    pairs = [(first.score(batch), second.score(batch)) for batch in (views, views[-1:])]
+    gaps = [gap for a, b in pairs for gap in (a.probabilities - b.probabilities, a.strangeness - b.strangeness)]
+    return float(np.max([np.abs(gap).max() for gap in gaps]))
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

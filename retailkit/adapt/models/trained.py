@@ -1,0 +1,104 @@
+"""Opens a run as a classifier."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from retailkit.adapt.data.views import square_px
+from retailkit.adapt.device import DeviceContext
+from retailkit.adapt.models.network import Network, as_input, build_network
+from retailkit.adapt.models.pretrained import patch_px
+from retailkit.adapt.models.tensor_file import read_tensors
+from retailkit.adapt.recipe import TrainingRecipe
+from retailkit.errors import FileError
+from retailkit.files import StrPath
+from retailkit.imaging.images import Pixels
+from retailkit.predict.classifier import Classifier, ModelCard, Scores
+from retailkit.project.runs import CALIBRATION, MODEL, RUN, read_record, read_run, weights_file
+from retailkit.store.settings import validate
+
+
+class InferenceModel(nn.Module):
+    """All that an exported model computes: images from 0 to 1 in, the fields of `Scores` out."""
+
+    def __init__(self, network: Network, unknown: Mapping[str, Tensor], temperature: float) -> None:
+        super().__init__()
+        self.network, self.temperature = network, temperature
+        self.register_buffer("prototypes", unknown.get("prototypes"))
+        self.register_buffer("matches", unknown.get("matches"))
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        features, logits = self.network(images)
+        strangeness = logits[:, 0] * 0 - 1
+        if self.prototypes is not None:
+            cosines, known = nn.functional.normalize(features, dim=1) @ self.prototypes.T, self.matches >= 0
+            strangeness = torch.where(known, -1.0, cosines).amax(1) - torch.where(known, cosines, -1.0).amax(1)
+        return (logits / self.temperature).softmax(1), features, strangeness
+
+
+@dataclass(frozen=True)
+class TrainedRun:
+    folder: Path
+    record: dict[str, Any]
+    recipe: TrainingRecipe
+    model: InferenceModel
+    card: ModelCard
+
+    @classmethod
+    def open(cls, run: StrPath, device: str | None = None, *, calibrated: bool = True) -> "TrainedRun":
+        folder = Path(run)
+        record = read_run(folder)
+        if (file := weights_file(folder)) is None:
+            raise FileError(folder, "has no weights yet; run the same `retailkit adapt` again")
+        recipe, context = validate(TrainingRecipe, record["recipe"], folder / RUN), DeviceContext(device, alone=True)
+        tensors, _ = read_tensors(file)
+        with torch.random.fork_rng([]):
+            network = build_network(recipe, len(record["classes"]), context, empty=True)
+        try:
+            network.load_state_dict(tensors["network"])
+        except (RuntimeError, KeyError) as error:
+            raise FileError(file, f"does not fit the network in {RUN}; copy the run again") from error
+        temperature = None
+        if calibrated and (folder / CALIBRATION).is_file():
+            temperature = float(read_record(folder / CALIBRATION, "temperature")["temperature"])
+        images, backbone, unknown = recipe.images, recipe.network.backbone, tensors.get("unknown", {})
+        card = ModelCard(
+            classes=tuple(record["classes"]),
+            method=recipe.method,
+            backbone=backbone,
+            size_px=images.size_px,
+            centre_crop=images.centre_crop,
+            square_px=square_px(images.size_px, patch_px(backbone)),
+            finds_unknown=bool(unknown),
+            temperature=temperature,
+        )
+        return cls(
+            folder, record, recipe, InferenceModel(network, unknown, temperature or 1).to(context.device).eval(), card
+        )
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / MODEL).is_file()
+
+    def classifier(self) -> Classifier:
+        @torch.no_grad()
+        def forward(views: Pixels) -> Scores:
+            images = as_input(torch.tensor(views), self.model.network.context.device)
+            return Scores(*(output.cpu().numpy() for output in self.model(images)))
+
+        return Classifier(self.card, forward)
+
+
+def read_weights(run: Path) -> dict[str, Tensor]:
+    if (file := weights_file(run)) is None:
+        raise FileError(run, "has no weights yet; finish that run first")
+    return read_tensors(file)[0]["network"]
+
+
+def open_run(run: StrPath, device: str | None = None) -> Classifier:
+    """A run's model; or its last healthy checkpoint, where it was stopped."""
+    return TrainedRun.open(run, device).classifier()

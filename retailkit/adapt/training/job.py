@@ -1,0 +1,220 @@
+"""`train_classifier`: from folders and a recipe to a run."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from retailkit import __version__
+from retailkit.adapt.data.inputs import Inputs, read_inputs
+from retailkit.adapt.data.loading import ImageLoader
+from retailkit.adapt.data.seen import write_seen
+from retailkit.adapt.device import DeviceContext, choose_device, process_group
+from retailkit.adapt.methods import METHODS
+from retailkit.adapt.methods.method import Setup
+from retailkit.adapt.models.network import Network, build_network
+from retailkit.adapt.models.trained import read_weights
+from retailkit.adapt.recipe import TrainingRecipe
+from retailkit.adapt.training.adding import for_adding, new_products, shortened
+from retailkit.adapt.training.defaults import choose_recipe
+from retailkit.adapt.training.resuming import claim_run, describe_run, free_run
+from retailkit.adapt.training.trainer import Trainer, TrainingFailed
+from retailkit.data.dataset import Dataset
+from retailkit.errors import FileError, Problem, RetailkitError, first_few
+from retailkit.files import StrPath
+from retailkit.imaging.opencv import single_threaded
+from retailkit.parallel.map import Progress
+from retailkit.project.runs import CHECKPOINT, RUN, read_run, write_record
+from retailkit.split.state import part_of_split
+from retailkit.store.lock import locked
+from retailkit.store.paths import relative_path
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    """`trained` is False where the run was finished already. `data_share` is the part of `seconds` spent waiting for
+    images and views. `added` are the products that the run which it started from lacked."""
+
+    run: Path
+    method: str
+    recipe: str
+    classes: tuple[str, ...]
+    trained: bool
+    seconds: float
+    data_share: float
+    notes: tuple[str, ...]
+    problems: tuple[Problem, ...]
+    added: tuple[str, ...]
+
+
+def train_classifier(
+    source: StrPath | Sequence[StrPath | Dataset],
+    target: StrPath | None = None,
+    out: StrPath | None = None,
+    *,
+    method: str | None = None,
+    recipe: StrPath | None = None,
+    mix: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    synth: StrPath | None = None,
+    hands: StrPath | None = None,
+    classes: Sequence[str] = (),
+    start_from: StrPath | None = None,
+    runs: StrPath = "runs",
+    seed: int = 0,
+    device: str | None = None,
+    workers: int | None = None,
+    say: Callable[[str], None] = lambda _: None,
+    progress: Progress | None = None,
+) -> TrainResult:
+    """Train on labelled `source` folders or lists, adapt to `target`, and write the run `out`.
+
+    The same call goes on with an interrupted run. With no `out`, the run is `<runs>/<method>`, numbered where that
+    holds another. `settings` changes the recipe by dotted keys. Levels of the `mix` are read from `synth` where they
+    are up to date there. `classes` fixes the first ids. `start_from` is a run whose weights and ids are taken over;
+    where the source has products that it lacks, the schedule is the recipe's shorter one for adding them.
+    """
+    sources = [source] if isinstance(source, str | os.PathLike) else list(source)
+    if not sources or seed < 0:
+        raise RetailkitError("expected at least one source, and a seed from 0")
+    where, earlier = choose_device(device), Path(start_from) if start_from else None
+    given = {key: value for key, value in {"method": method, "mix": mix}.items() if value is not None}
+    chosen, notes = choose_recipe(recipe, {**(settings or {}), **given}, where, earlier)
+    if chosen.match:
+        raise RetailkitError(
+            f"the recipe {chosen.name} begins by matching; call retailkit.pipeline.train_from_catalogue"
+        )
+    kind = METHODS[chosen.method]
+    if kind.uses_target and target is None:
+        raise RetailkitError(f"{chosen.method} needs target images; give --target, or --method source-only")
+    target = Path(target) if target is not None and kind.uses_target else None
+    if target and (part := part_of_split(target, "train")) != target:
+        notes.append(f"{target} is a split, so only {part} is learnt from")
+        target = part
+    with ExitStack() as stack:
+        stack.enter_context(process_group(where))
+        stack.enter_context(single_threaded())
+        stack.enter_context(torch.random.fork_rng([where] if where.type == "cuda" else []))
+        context = DeviceContext(str(where), chosen.precision)
+        if min(chosen.training.batch, chosen.warm_up.batch) < 2 * context.world_size:
+            raise RetailkitError(f"{context.world_size} processes need batches of {2 * context.world_size} or more")
+        if context.rank:
+            say, progress = lambda _: None, None
+        side_px = round(chosen.images.size_px / chosen.images.centre_crop)
+        inputs = read_inputs(
+            sources,
+            target,
+            chosen.mix or "O",
+            ImageLoader(side_px, chosen.cache_mb, None if workers is None else max(workers, 1), progress),
+            target_labels=kind.uses_target_labels,
+            first_classes=[*(read_run(earlier)["classes"] if earlier else ()), *classes],
+            synth=Path(synth) if synth else None,
+            hands=hands,
+        )
+        new = new_products(inputs, earlier) if earlier else []
+        added = tuple(inputs.classes[number] for number in new)
+        if new:
+            chosen = shortened(chosen, settings or {})
+            notes.append(f"Adding {first_few(added)} to {earlier}, on a shorter schedule")
+        record = describe_run(chosen, inputs, seed, earlier)
+        run = context.broadcast_object(Path(out) if out else free_run(Path(runs), record))
+        finished = claim_run(run, record)
+        if finished is None:
+            torch.manual_seed(seed)
+            network = _first_network(chosen, inputs, context, run, earlier)
+            if context.rank == 0:
+                stack.enter_context(locked(run))
+                claim_run(run, record)  # another may have been written while the weights were fetched
+            folders = (each.root if isinstance(each, Dataset) else Path(each) for each in sources)
+            record |= {"sources": [relative_path(folder, run) for folder in folders], "retailkit": __version__}
+            record |= {"target": target and relative_path(target, run), "device": f"{where.type} {context.precision}"}
+            if not network.backbone.can_freeze and (chosen.warm_up.frozen or chosen.training.frozen):
+                notes.append(f"{chosen.network.backbone} cannot be cut into stages, so no layer is frozen")
+            for note in *notes, *inputs.notes:
+                say(f"{note}.")
+            say(f"Training {run} with the recipe {chosen.name}, on {where}: {_amounts(inputs)}")
+            if earlier and new:
+                inputs = for_adding(inputs, new, chosen.adding, earlier, str(where))
+            loaders = _loaders(workers, context)
+            setup = Setup(network, chosen, chosen.training, inputs.source, inputs.target, (seed,), loaders)
+            notes += _train(setup, run, record, earlier, say, progress)
+        if context.rank == 0:
+            (run / CHECKPOINT).unlink(missing_ok=True)
+    timing = finished or record
+    seconds, data_s = timing.get("seconds", 0.0), timing.get("data_s", 0.0)
+    return TrainResult(
+        run=run,
+        method=chosen.method,
+        recipe=chosen.name,
+        classes=inputs.classes,
+        trained=finished is None,
+        seconds=seconds,
+        data_share=data_s / (seconds or 1),
+        notes=(*inputs.notes, *notes),
+        problems=tuple(inputs.problems),
+        added=added,
+    )
+
+
+def _train(
+    setup: Setup,
+    run: Path,
+    record: dict[str, Any],
+    earlier: Path | None,
+    say: Callable[[str], None],
+    progress: Progress | None,
+) -> list[str]:
+    """Train, and keep `run.json` true to how it stands. Returns the method's notes."""
+    first = setup.network.context.rank == 0
+    if first:
+        write_record(run / RUN, record | {"state": "unfinished"})
+        items = [item for item in (*setup.source.items, *setup.target.items) if not item.guessed]
+        labelled, unlabelled = ([i.photo.sample for i in items if (i.label >= 0) == known] for known in (True, False))
+        write_seen(run, labelled, unlabelled, earlier)
+    before = sum(read_run(earlier)["recipe"][phase]["steps"] for phase in ("warm_up", "training")) if earlier else 0
+    trainer = Trainer(setup, run, before, say, progress)
+    try:
+        trainer.train()
+    except TrainingFailed as error:
+        if first:
+            write_record(run / RUN, record | {"state": "stopped", "cause": str(error)})
+        kept = "The last healthy checkpoint is kept" if (run / CHECKPOINT).is_file() else "No step was worth keeping"
+        remedy = "lower training.lr or nvc.weight, or raise nvc.temperature"
+        raise FileError(run, f"{error}. {kept}. For another run, {remedy}") from error
+    record |= {"seconds": round(trainer.position.seconds, 2), "data_s": round(trainer.position.data_s, 2)}
+    if first:
+        write_record(run / RUN, record | {"state": "finished"})
+    for note in trainer.notes:
+        say(f"{note}.")
+    return trainer.notes
+
+
+def _first_network(
+    recipe: TrainingRecipe, inputs: Inputs, context: DeviceContext, run: Path, earlier: Path | None
+) -> Network:
+    network = build_network(recipe, len(inputs.classes), context, empty=bool(earlier) or (run / CHECKPOINT).is_file())
+    network.silence(set(range(len(inputs.classes))) - {*inputs.source.labels.tolist(), *inputs.target.labels.tolist()})
+    if earlier:
+        try:
+            network.load_from_earlier_run(read_weights(earlier))
+        except RuntimeError as error:
+            raise FileError(earlier, "has another network than this recipe; use the same [network] and size") from error
+    return network
+
+
+def _loaders(workers: int | None, context: DeviceContext) -> int:
+    """On a CPU, processes that load images would only take the cores from training."""
+    if sys.platform != "linux":
+        return 0
+    spare = min(12, len(os.sched_getaffinity(0)) // context.world_size - 1)
+    return workers if workers is not None else max(spare, 0) if context.device.type == "cuda" else 0
+
+
+def _amounts(inputs: Inputs) -> str:
+    target = f" and {len(inputs.target):,} target" if len(inputs.target) else ""
+    return f"{len(inputs.classes):,} products, {len(inputs.source):,} source{target} images"

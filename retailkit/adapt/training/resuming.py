@@ -1,0 +1,63 @@
+"""What makes a run that run, and which folder it may have."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from retailkit.adapt.data.inputs import Inputs
+from retailkit.adapt.recipe import TrainingRecipe
+from retailkit.errors import FileError
+from retailkit.project.runs import MODEL, RUN, read_run, weights_file
+from retailkit.store.hashing import file_hash
+from retailkit.store.paths import free_name
+from retailkit.store.settings import validate
+
+_NO_BEARING = ("name", "checkpoint_s", "cache_mb", "network.weights")
+"""Settings that may change when a run goes on. A file of weights may move: its hash is what counts."""
+
+
+def describe_run(recipe: TrainingRecipe, inputs: Inputs, seed: int, earlier: Path | None) -> dict[str, Any]:
+    """All that decides a run's result."""
+    start = weights_file(earlier) if earlier else recipe.network.weights
+    data = {"source": inputs.source.fingerprint(), "target": inputs.target.fingerprint()}
+    data["start"] = str(start if start in ("pretrained", "random", None) else file_hash(start or ""))
+    return {"recipe": recipe.model_dump(mode="json"), "seed": seed, "classes": list(inputs.classes), "data": data}
+
+
+def _difference(run: Path, record: Mapping[str, Any]) -> str | None:
+    """How the run in a folder differs from the one that is wanted."""
+    there = read_run(run)
+    # Through the model, so that a setting which a later version added has its default.
+    old = _dotted(validate(TrainingRecipe, there["recipe"], run / RUN).model_dump(mode="json"))
+    for key, value in _dotted(record["recipe"]).items():
+        if key not in _NO_BEARING and old[key] != value:
+            return f"another {key} ({old[key]})"
+    names = {"seed": "another seed", "classes": "other products", "data": "other images or first weights"}
+    return next((name for key, name in names.items() if there[key] != record[key]), None)
+
+
+def _dotted(recipe: Mapping[str, Any]) -> dict[str, Any]:
+    tables = {key: value for key, value in recipe.items() if isinstance(value, dict)}
+    inner = {f"{key}.{name}": value for key, table in tables.items() for name, value in table.items()}
+    return {key: value for key, value in recipe.items() if key not in tables} | inner
+
+
+def _in_the_way(run: Path, record: Mapping[str, Any]) -> str | None:
+    if (run / RUN).is_file():
+        difference = _difference(run, record)
+        return f"holds a run with {difference}" if difference and weights_file(run) else None
+    if run.is_file() or any(not path.name.startswith(".") for path in run.glob("*")):
+        return "is in use, and is no run"
+    return None
+
+
+def free_run(runs: Path, record: Mapping[str, Any]) -> Path:
+    return free_name(runs, record["recipe"]["method"], "", lambda run: not _in_the_way(run, record))
+
+
+def claim_run(run: Path, record: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Refuse a folder that holds something else. Returns its record where this very run is finished there."""
+    if cause := _in_the_way(run, record):
+        raise FileError(run, f"{cause}; choose another folder with -o")
+    there = read_run(run) if (run / MODEL).is_file() else None
+    return there if there and there["state"] == "finished" else None

@@ -1,0 +1,149 @@
+"""One camera during one take: its frames go through a bounded queue to a thread that crops them."""
+
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from retailkit.capture.cropper import Cropped, Cropper
+from retailkit.capture.frames import DamagedFrame, Frame
+from retailkit.capture.playback import play
+from retailkit.capture.reader import LiveReader
+from retailkit.capture.recording import Recorder
+from retailkit.capture.sources import Source
+from retailkit.labels.boxes import Box
+
+_QUEUE_JPEGS, _QUEUE_DECODED, _QUEUE_RESULTS = 45, 8, 64
+
+
+@dataclass
+class CameraCount:
+    """`dropped` frames came but were not looked at, because the detector was behind; they are still recorded."""
+
+    name: str
+    frames: int = 0
+    dropped: int = 0
+    damaged: int = 0
+    crops: int = 0
+
+
+class CameraWorker:
+    """A live camera loses its oldest waiting frame when the queue is full. A file is read as fast as it is cropped."""
+
+    def __init__(
+        self,
+        source: Source,
+        reader: LiveReader | None,
+        cropper: Cropper,
+        recorder: Recorder | None,
+        seconds: float | None,
+    ) -> None:
+        self.source, self.reader, self.count = source, reader, CameraCount(source.name)
+        self.results: queue.Queue[Cropped] = queue.Queue(_QUEUE_RESULTS)
+        self.notes: deque[str] = deque()
+        self.shown: tuple[Frame, list[Box]] | None = None
+        self.error: BaseException | None = None
+        self.done = False
+        self._cropper, self._recorder, self._seconds = cropper, recorder, seconds
+        self._waiting: deque[Frame] = deque()
+        self._arrivals: deque[float] = deque(maxlen=60)
+        self._condition = threading.Condition()
+        self._ended = self._abandoned = False
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def start(self, zero: float) -> None:
+        """`zero` is the take's start on `time.monotonic`, which all cameras share."""
+        self._zero = zero
+        if self.reader:
+            self._damaged_before, self.reader.sink = self.reader.damaged, self._receive
+        self._thread.start()
+
+    def fps(self) -> float:
+        now, arrivals = time.monotonic(), self._arrivals.copy()
+        recent = [arrival for arrival in arrivals if arrival > now - 2]
+        return (len(recent) - 1) / max(now - recent[0], 1e-3) if recent else 0
+
+    def end(self) -> None:
+        """Take in no more frames, but crop those that wait."""
+        with self._condition:
+            if self.reader and not self._ended:
+                self.reader.sink = None
+                self.count.damaged += self.reader.damaged - self._damaged_before
+            self._ended = True
+            self._condition.notify()
+
+    def abandon(self) -> None:
+        """End, and crop no more than the frame in hand."""
+        self.end()
+        with self._condition:
+            self.count.dropped += len(self._waiting)
+            self._waiting.clear()
+
+    def close(self) -> None:
+        self.abandon()
+        self._abandoned = True
+        if self._thread.ident is not None:
+            self._thread.join()
+        if self._recorder:
+            with suppress(OSError):  # `add` has raised it
+                self._recorder.close()
+
+    def _receive(self, frame: Frame) -> None:
+        """In the reader's thread. The frame is recorded here, before the queue can lose it."""
+        with self._condition:
+            if self._ended or self.error or frame.time_s < self._zero:
+                return
+            frame = Frame(frame.data, self.count.frames, round(frame.time_s - self._zero, 4))
+            try:
+                self._take_in(frame)
+            except OSError as error:
+                self.error = error
+            if len(self._waiting) >= (_QUEUE_JPEGS if isinstance(frame.data, bytes) else _QUEUE_DECODED):
+                self._waiting.popleft()
+                self.count.dropped += 1
+            self._waiting.append(frame)
+            self._condition.notify()
+
+    def _take_in(self, frame: Frame) -> None:
+        self.count.frames += 1
+        self._arrivals.append(time.monotonic())
+        if self._recorder:
+            self._recorder.add(frame)
+
+    def _live_frames(self) -> Iterator[Frame]:
+        while True:
+            with self._condition:
+                self._condition.wait_for(lambda: self._waiting or self._ended)
+                if not self._waiting:
+                    return
+                frame = self._waiting.popleft()
+            yield frame
+
+    def _file_frames(self) -> Iterator[Frame]:
+        for frame in play(self.source, self.notes.append):
+            if self._ended or (self._seconds is not None and frame.time_s >= self._seconds):
+                return
+            self._take_in(frame)
+            yield frame
+
+    def _run(self) -> None:
+        try:
+            for frame in self._live_frames() if self.reader else self._file_frames():
+                try:
+                    result = self._cropper.crop(frame)
+                except DamagedFrame:
+                    self.count.damaged += 1
+                    continue
+                frame = Frame(frame.data)  # without its decoded pixels
+                self.shown = frame, result.boxes
+                while not self._abandoned:
+                    with suppress(queue.Full):
+                        self.results.put(result, timeout=0.05)
+                        break
+        except BaseException as error:  # the take's own thread raises it
+            self.error = error
+        finally:
+            self.done = True

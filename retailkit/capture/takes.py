@@ -1,0 +1,104 @@
+"""The takes in a dataset of crops: their order, and setting them aside without losing them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from retailkit.data.classes import merge_classes
+from retailkit.data.manifest import MANIFEST
+from retailkit.data.sample import Sample
+from retailkit.data.writer import DatasetWriter, stage
+from retailkit.errors import FileError, Problem
+from retailkit.files import StrPath, read_bytes
+from retailkit.store.paths import sibling_path
+
+STAGE = "capture"
+
+
+@dataclass(frozen=True)
+class MovedTake:
+    """`folder` is where its crops now are."""
+
+    take: str
+    product: str | None
+    crops: int
+    folder: Path
+    problems: tuple[Problem, ...]
+
+    def __str__(self) -> str:
+        return f"Moved take {self.take} of {self.product or 'no product'}, {self.crops:,} crops, to {self.folder}."
+
+
+def withdraw_take(folder: StrPath, take: str | None = None) -> MovedTake:
+    """Move a take's crops, by default the last one's, to `<folder>-withdrawn`."""
+    with _open(folder) as writer:
+        return withdraw(writer, take)
+
+
+def restore_take(folder: StrPath, take: str | None = None) -> MovedTake:
+    """Move a withdrawn take, by default the last, back."""
+    with _open(folder) as writer:
+        return restore(writer, take)
+
+
+def withdraw(writer: DatasetWriter, take: str | None) -> MovedTake:
+    samples = _take(writer, take, "withdraw")
+    with DatasetWriter(sibling_path(writer.root, "withdrawn"), STAGE) as aside:
+        return move(samples, writer, aside)
+
+
+def restore(writer: DatasetWriter, take: str | None) -> MovedTake:
+    if not (sibling_path(writer.root, "withdrawn") / MANIFEST).exists():
+        raise FileError(writer.root, "has no withdrawn take to restore")
+    with DatasetWriter(sibling_path(writer.root, "withdrawn"), STAGE) as aside:
+        return move(_take(aside, take, "restore"), aside, writer)
+
+
+def move(samples: Sequence[Sample], old: DatasetWriter, new: DatasetWriter) -> MovedTake:
+    """Each crop is listed in its new place before it leaves the old, so a kill loses none."""
+    take, product, problems = samples[0].fields["take"], samples[0].label, []
+    note_take(new, take, [product] if product else [])
+    for start in range(0, len(samples), 100):
+        batch = samples[start : start + 100]
+        there = [sample for sample in batch if (old.root / sample.file).exists()]
+        refused = new.commit([stage(new.root, s.file, s.label, read_bytes(old.root / s.file), s.fields) for s in there])
+        problems += refused
+        for sample in batch:
+            if f"{new.root}/{sample.file}" not in {problem.file for problem in refused} and not old.remove(sample.file):
+                problems.append(Problem(str(old.root / sample.file), "was edited, so it was copied and not removed"))
+    return MovedTake(take, product, len(samples), new.root, tuple(problems))
+
+
+def note_take(writer: DatasetWriter, take: str, classes: Sequence[str]) -> None:
+    """Make it the last in the manifest's list of takes."""
+    takes = [other for other in writer.about.get("takes", []) if other != take]
+    writer.describe({"takes": [*takes, take]}, merge_classes(writer.classes, classes))
+
+
+def crops_by_take(writer: DatasetWriter) -> dict[str | None, Counter[str]]:
+    """For each product, how many crops each take has on disk."""
+    counts: dict[str | None, Counter[str]] = defaultdict(Counter)
+    for sample in writer.samples():
+        if (writer.root / sample.file).exists():
+            counts[sample.label][str(sample.fields.get("take"))] += 1
+    return counts
+
+
+def _open(folder: StrPath) -> DatasetWriter:
+    if not (Path(folder) / MANIFEST).exists():
+        raise FileError(folder, "holds no capture; check the path")
+    return DatasetWriter(folder, STAGE)
+
+
+def _take(writer: DatasetWriter, take: str | None, verb: str) -> list[Sample]:
+    """The crops of the take named, or of the last that has any."""
+    takes = writer.about.get("takes", [])
+    samples = defaultdict(list)
+    for sample in writer.samples():
+        samples[sample.fields.get("take")].append(sample)
+    if take is None:
+        take = next((name for name in reversed(takes) if name in samples), None)
+    if take is None or take not in samples:
+        raise FileError(writer.root, f"has no take {f'{take} ' if take else ''}to {verb}")
+    return samples[take]

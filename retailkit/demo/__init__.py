@@ -1,0 +1,1 @@
+"""The demo: a drawn shop, taken through every stage. Internal."""

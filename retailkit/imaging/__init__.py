@@ -1,0 +1,1 @@
+"""Decoding, encoding and cutting out images. Internal."""

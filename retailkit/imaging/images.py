@@ -1,0 +1,180 @@
+"""The one image reader, and the encoder."""
+
+import io
+import struct
+import warnings
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from retailkit.errors import FileError, RetailkitError
+from retailkit.files import StrPath, read_bytes
+from retailkit.imaging.opencv import cv2
+
+Pixels = NDArray[Any]
+"""An image in the package's convention. The element type is left open because OpenCV's stubs do not track it."""
+
+ImageFormat = Literal["jpg", "png"]
+
+MAX_PIXELS = 64_000_000
+"""Larger images are refused from their header, before any memory is spent on them."""
+
+JPEG_QUALITY = 95
+# HEIC is listed although it cannot be decoded: such photos must be reported, not passed over.
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".heic", ".heif"),
+)
+_PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+_JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+
+
+def read_image(path: StrPath) -> Pixels:
+    """Read a photo as upright 8-bit RGB, whatever its suffix, depth or colour model. Transparency becomes white.
+
+    Raises `RetailkitError` for a file that is cut off, is no image, or has more than `MAX_PIXELS`.
+    """
+    return decode_image(read_bytes(path), path)
+
+
+def decode_image(data: bytes, name: StrPath) -> Pixels:
+    width, height, channels = _jpeg_frame(data)
+    _require_size(width, height, name)
+    if channels in (1, 3):
+        # Never `imread`: it fills a cut-off JPEG with grey, and fails on non-ASCII Windows paths.
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
+        if pixels is not None:
+            return pixels
+    image = _decode_with_pillow(data, name)
+    if image.mode == "RGBA":
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    return np.array(image)
+
+
+def as_rgb(image: ArrayLike) -> Pixels:
+    pixels = np.asarray(image)
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
+        raise RetailkitError(
+            f"expected a uint8 RGB image of shape (height, width, 3), got {pixels.dtype} {pixels.shape}"
+        )
+    return np.ascontiguousarray(pixels)
+
+
+def jpeg_size(data: bytes) -> tuple[int, int] | None:
+    """The stored (width, height), or None for what is not a plain JPEG."""
+    width, height, _ = _jpeg_frame(data)
+    return (width, height) if 0 < width * height <= MAX_PIXELS else None
+
+
+def decode_with_alpha(data: bytes, name: StrPath) -> Pixels:
+    """As `decode_image`, but RGBA with straight alpha where the file has transparency."""
+    return np.array(_decode_with_pillow(data, name))
+
+
+def image_size(path: StrPath) -> tuple[int, int]:
+    """The upright (width, height). Only the header is read, unless a JPEG's end shows that it may be cut off."""
+    try:
+        with open(path, "rb", buffering=0) as stream:
+            start = stream.read(4096)
+            stream.seek(-2, io.SEEK_END)
+            if start.startswith(b"\xff\xd8") and stream.read() != b"\xff\xd9":
+                raise EOFError
+        width, height, _ = _jpeg_frame(start)
+        if width and height and b"Exif\0" not in start:
+            return width, height
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_PILLOW_FORMATS) as image:
+            width, height = image.size
+            # Pillow turns a TIFF itself, and decodes a whole PNG to look for EXIF unless it came before the pixels.
+            turned = image.format != "TIFF" and "exif" in image.info
+            orientation = image.getexif().get(ExifTags.Base.Orientation) if turned else 1
+    except Exception:  # the full reader knows how to word the cause
+        height, width = read_image(path).shape[:2]
+        return width, height
+    return (height, width) if orientation in (5, 6, 7, 8) else (width, height)
+
+
+def looks_like_image(path: StrPath) -> bool:
+    """Whether a file starts as a JPEG, PNG or WebP does."""
+    try:
+        with open(path, "rb") as stream:
+            start = stream.read(12)
+    except OSError:
+        return False
+    return start.startswith((b"\xff\xd8\xff", b"\x89PNG\r\n")) or start[8:] == b"WEBP"
+
+
+def encode_image(image: Pixels, format: ImageFormat = "jpg", quality: int = JPEG_QUALITY) -> bytes:
+    """RGB or RGBA as the bytes of a file."""
+    stored = cv2.cvtColor(image, cv2.COLOR_RGBA2BGRA if image.shape[2] == 4 else cv2.COLOR_RGB2BGR)
+    done, data = cv2.imencode(f".{format}", stored, [cv2.IMWRITE_JPEG_QUALITY, quality] if format == "jpg" else [])
+    if not done:
+        raise FileError("image", f"{image.shape[1]}×{image.shape[0]} is too large for {format}")
+    return data.tobytes()
+
+
+def shrink(image: Pixels, side_px: int) -> Pixels:
+    """The image with its longer side at most `side_px`; the same array where it is small enough."""
+    height, width = image.shape[:2]
+    scale = side_px / max(height, width)
+    if scale >= 1:
+        return image
+    size = max(1, round(width * scale)), max(1, round(height * scale))
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+
+
+def _jpeg_frame(data: bytes) -> tuple[int, int, int]:
+    """(width, height, channels) of a plain JPEG, else zeros. Pillow's header reader costs a tenth of a decode."""
+    at = 2 if data.startswith(b"\xff\xd8") else len(data)
+    while at + 10 <= len(data) and data[at] == 0xFF and 0xC0 <= data[at + 1] < 0xFF:
+        if data[at + 1] in _JPEG_FRAME_MARKERS:
+            height, width, channels = struct.unpack_from(">HHB", data, at + 5)
+            return width, height, channels
+        if 0xD0 <= data[at + 1] <= 0xDA:  # markers with no length, or pixel data before any frame
+            break
+        at += 2 + int.from_bytes(data[at + 2 : at + 4])
+    return 0, 0, 0
+
+
+def _require_size(width: int, height: int, name: StrPath) -> None:
+    if width * height > MAX_PIXELS:
+        raise FileError(name, f"{width}×{height} is past the limit of {MAX_PIXELS:,} pixels; scale it down")
+
+
+def _decode_with_pillow(data: bytes, name: StrPath) -> Image.Image:
+    if not data:
+        raise FileError(name, "is empty; copy it again or remove it")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            image = Image.open(io.BytesIO(data), formats=_PILLOW_FORMATS)
+            _require_size(*image.size, name)
+            image.load()
+            ImageOps.exif_transpose(image, in_place=True)
+            return _eight_bit(image, name)
+    except FileError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise FileError(name, f"is past the limit of {MAX_PIXELS:,} pixels; scale it down") from error
+    except UnidentifiedImageError as error:
+        if data[4:8] == b"ftyp" and data[8:11] in (b"hei", b"hev", b"mif"):
+            raise FileError(name, "is HEIC, which cannot be read; convert it to JPEG") from error
+        raise FileError(name, "is not an image, or its header is damaged; replace or remove it") from error
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged data
+        raise FileError(name, f"is cut off or damaged ({error}); copy it again or remove it") from error
+
+
+def _eight_bit(image: Image.Image, name: StrPath) -> Image.Image:
+    if image.mode == "F":
+        raise FileError(name, "holds floating-point pixels, whose range is unknown; save it with 8 or 16 bits")
+    if image.mode.startswith("I"):  # `convert` would clip 16-bit grey to white
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.mode == "CMYK" and image.info.get("icc_profile"):  # print artwork: the plain formula oversaturates it
+        from PIL import ImageCms
+
+        try:
+            profile = ImageCms.ImageCmsProfile(io.BytesIO(image.info["icc_profile"]))
+            image = ImageCms.profileToProfile(image, profile, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
+        except (OSError, ImageCms.PyCMSError):
+            pass
+    return image.convert("RGBA" if image.has_transparency_data else "RGB")

@@ -1,0 +1,131 @@
+"""The second pass: from each image's candidates to one product, a confidence and a box."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from retailkit.imaging.images import Pixels, read_image, shrink
+from retailkit.imaging.opencv import cv2
+from retailkit.labels.boxes import pixel_box
+from retailkit.match.catalogue import Catalogue
+from retailkit.match.search import WORKING_PX, Candidate, SearchResult
+from retailkit.match.similarity import Template
+from retailkit.match.templates import LEAST_EXAMPLES, MOST_EXAMPLES, AveragedTemplate
+from retailkit.parallel.map import Progress, Workers, parallel_map
+
+# Each score at which a match is as likely wrong as right, and the step that multiplies the odds by e. They were chosen
+# on ten cartons, with each in turn taken out of the catalogue.
+_PACKSHOT_EVEN, _PACKSHOT_STEP = 0.30, 0.035
+_LEARNT_EVEN, _LEARNT_STEP = 0.36, 0.08
+_LEAST_SCORE, _EXAMPLE_SCORE, _NEAR_THE_BEST = 0.1, 0.2, 0.85
+_LEAST_AGREEMENT = 0.65
+
+
+class Match(NamedTuple):
+    """The likeliest product, however unlikely. `box` is in the image's own pixels."""
+
+    product: str | None = None
+    confidence: float = 0.0
+    box: tuple[int, int, int, int] | None = None
+    by: Literal["match", "track"] = "match"
+
+
+class SearchedImage(NamedTuple):
+    """An image and its result. Images with one `track` count as one example."""
+
+    path: Path
+    result: SearchResult
+    track: object
+
+
+def score_images(
+    catalogue: Catalogue, images: Sequence[SearchedImage], workers: Workers, progress: Progress | None
+) -> list[Match]:
+    examples = _examples(images)
+    tasks = [(catalogue.references[number].cut_out, chosen) for number, chosen in examples.items()]
+    learnt = dict(zip(examples, parallel_map(_learn, tasks, workers=workers), strict=True))
+    outlines = [
+        cv2.convexHull(cv2.findNonZero(r.cut_out[..., 3] // 128)).astype(np.float32) for r in catalogue.references
+    ]
+
+    def score_all(chosen: Sequence[SearchedImage], trusted: dict[int, AveragedTemplate]) -> list[Match]:
+        one = partial(_score_image, catalogue.products, outlines, trusted)
+        return list(parallel_map(one, chosen, workers=workers, progress=progress))
+
+    matches = score_all(images, learnt)
+    mismatched = _mismatched_products(catalogue.products, images, matches)
+    doubted = {number for number, product in enumerate(catalogue.products) if product in mismatched}
+    again = [n for n, image in enumerate(images) if any(c.reference in doubted for c in image.result.candidates)]
+    sound = {number: known for number, known in learnt.items() if number not in doubted}
+    for number, match in zip(again, score_all([images[n] for n in again], sound), strict=True):
+        matches[number] = match
+    return matches
+
+
+def _mismatched_products(
+    products: Sequence[str], images: Sequence[SearchedImage], matches: Sequence[Match]
+) -> set[str]:
+    """Products that have learnt another flavour's look from a few wrong matches. They then claim many images in which
+    the packshots alone favour another product."""
+    agreed: dict[str, list[bool]] = {}
+    for image, match in zip(images, matches, strict=True):
+        if match.product is not None and match.confidence > 0.3:
+            favoured = products[image.result.candidates[0].reference]
+            agreed.setdefault(match.product, []).append(favoured == match.product)
+    return {product for product, votes in agreed.items() if np.mean(votes) < _LEAST_AGREEMENT}
+
+
+def _examples(images: Sequence[SearchedImage]) -> dict[int, list[tuple[Path, Candidate]]]:
+    """For each reference with enough of them, its best matches. Names play no part in the choice."""
+    matched = (image for image in images if image.result.candidates)
+    best: dict[int, dict[object, tuple[Path, Candidate]]] = {}
+    for image in sorted(matched, key=lambda image: (-image.result.candidates[0].score, image.result.hash)):
+        if (first := image.result.candidates[0]).score > _EXAMPLE_SCORE:
+            best.setdefault(first.reference, {}).setdefault(image.track or image.result.hash, (image.path, first))
+    examples = {}
+    for number, by_track in best.items():
+        found = list(by_track.values())[:MOST_EXAMPLES]
+        second = found[min(1, len(found) - 1)][1].score
+        if len(near := [pair for pair in found if pair[1].score > _NEAR_THE_BEST * second]) >= LEAST_EXAMPLES:
+            examples[number] = near
+    return examples
+
+
+def _learn(task: tuple[Pixels, list[tuple[Path, Candidate]]]) -> AveragedTemplate:
+    packshot = Template(task[0])
+    laid = [packshot.laid_over(shrink(read_image(path), WORKING_PX), found.matrix()) for path, found in task[1]]
+    return AveragedTemplate.of(packshot, laid)
+
+
+def _score_image(
+    products: Sequence[str], outlines: Sequence[Pixels], learnt: dict[int, AveragedTemplate], seen: SearchedImage
+) -> Match:
+    candidates = [candidate for candidate in seen.result.candidates if candidate.score > _LEAST_SCORE]
+    if not candidates:
+        return Match()
+    image = shrink(read_image(seen.path), WORKING_PX)
+
+    def log_odds(candidate: Candidate) -> float:
+        plain = (candidate.score - _PACKSHOT_EVEN) / _PACKSHOT_STEP
+        if (known := learnt.get(candidate.reference)) is None:
+            return plain
+        return (known.score(known.template.laid_over(image, candidate.matrix())) - _LEARNT_EVEN) / _LEARNT_STEP
+
+    ranked = sorted(((log_odds(candidate), candidate) for candidate in candidates), reverse=True)
+    odds: dict[str, float] = {}
+    for value, candidate in ranked:
+        odds.setdefault(products[candidate.reference], math.exp(value))
+    best, size_wh = ranked[0][1], seen.result.size_wh
+    outline = (
+        (cv2.perspectiveTransform(outlines[best.reference], best.matrix())[:, 0] + 0.5)
+        * max(size_wh)
+        / max(image.shape[:2])
+    )
+    box = pixel_box((*outline.min(0).tolist(), *outline.max(0).tolist()), size_wh)
+    product = products[best.reference]
+    # The 1 stands for a product that is not in the catalogue.
+    return Match(product, round(odds[product] / (1 + sum(odds.values())), 4), box)

@@ -1,0 +1,1 @@
+"""Runs work in local processes or on a Dask cluster. Internal."""

@@ -1,0 +1,1 @@
+"""A project's settings, products and training runs. Internal."""

@@ -1,0 +1,102 @@
+"""A project: a folder with `retailkit.toml`, inside which commands need no paths."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, StrictInt, model_validator
+
+from retailkit.project import products
+from retailkit.errors import FileError
+from retailkit.files import StrPath
+from retailkit.shipped import shipped
+from retailkit.store.atomic import write_new
+from retailkit.store.paths import folder_name
+from retailkit.store.settings import Settings, read_toml, validate
+
+PROJECT_FILE = "retailkit.toml"
+VERSION = 1
+FOLDERS = ("source", "target", "synth", "splits", "runs")
+
+
+class CameraSettings(Settings):
+    """`size` and `fps` are asked of a device. `region` is the part of the frame in which to look for products."""
+
+    name: str = Field(pattern=r"^[\w-]{1,40}$", description="up to 40 letters, digits, - and _")
+    source: str | StrictInt = Field(
+        repr=False, description="a device index, a device path, an address, a video file or a folder"
+    )
+    region: tuple[NonNegativeInt, NonNegativeInt, PositiveInt, PositiveInt] | None = Field(
+        None, description="[left, top, right, bottom] in pixels"
+    )
+    size: tuple[PositiveInt, PositiveInt] = Field((1920, 1080), description="[width, height] in pixels")
+    fps: float = Field(30, gt=0, le=1000, description="frames per second, above 0")
+
+    @model_validator(mode="after")
+    def _region_has_area(self) -> Self:
+        if self.region and (self.region[2] <= self.region[0] or self.region[3] <= self.region[1]):
+            raise ValueError("region is [left, top, right, bottom], with right above left and bottom above top")
+        return self
+
+
+class ProjectSettings(Settings):
+    seed: int = Field(0, ge=0, strict=True, description="a whole number from 0")
+    hands: str = Field("", description='a folder of hands, or "" for the built-in ones')
+    detector: str = Field("motion", description='"motion", or a .pt or .onnx file')
+    takes_per_product: int = Field(5, ge=1, strict=True, description="a whole number from 1")
+    crops_per_take: int = Field(250, ge=1, strict=True, description="a whole number from 1")
+    cameras: tuple[CameraSettings, ...] = Field((), description="one [[cameras]] table per camera")
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    settings: ProjectSettings
+
+    @classmethod
+    def open(cls, folder: StrPath) -> "Project":
+        path = Path(folder) / PROJECT_FILE
+        return cls(Path(folder), validate(ProjectSettings, read_toml(path, VERSION), path))
+
+    @classmethod
+    def find(cls, start: StrPath = ".") -> "Project | None":
+        """The project that `start` lies in, if any."""
+        here = Path(start).resolve()
+        for folder in here, *here.parents:
+            if (folder / PROJECT_FILE).is_file():
+                return cls.open(start if folder == here else folder)
+        return None
+
+    @classmethod
+    def create(cls, folder: StrPath) -> "Project":
+        """Make whatever part of a project is missing. Files that are there stay as they are."""
+        root = Path(folder)
+        for path in root, *(root / name for name in FOLDERS):
+            if path.exists() and not path.is_dir():
+                raise FileError(path, "is a file where the project needs a folder; move it or choose another folder")
+            path.mkdir(parents=True, exist_ok=True)
+        write_new(root / "products.csv", products.HEADER.encode())
+        write_new(root / PROJECT_FILE, (shipped("assets") / PROJECT_FILE).read_bytes())
+        return cls.open(root)
+
+    def products(self) -> tuple[products.Product, ...]:
+        path = self.root / "products.csv"
+        return products.read_products(path) if path.exists() else ()
+
+    def classes(self) -> tuple[str, ...]:
+        """The products' class names, which are also their folders' names, in id order."""
+        return tuple(folder_name(product.name) for product in self.products())
+
+    def cameras(self) -> tuple[CameraSettings, ...]:
+        """The cameras, with the paths of videos and folders starting at the project."""
+
+        def placed(source: str | int) -> str | int:
+            return (
+                source if isinstance(source, int) or source.isdecimal() or "://" in source else str(self.path(source))
+            )
+
+        return tuple(camera.model_copy(update={"source": placed(camera.source)}) for camera in self.settings.cameras)
+
+    def path(self, setting: str) -> Path:
+        """A path from the settings: relative ones start at the project."""
+        return self.root / Path(setting).expanduser()

@@ -1,0 +1,1 @@
+"""What every stage keeps on disk: safe writes, locks, records, caches, fingerprints and provenance. Internal."""

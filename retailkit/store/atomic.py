@@ -1,0 +1,64 @@
+"""Atomic writes: a file appears whole or not at all."""
+
+import filecmp
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from retailkit.files import StrPath
+from retailkit.store.hashing import content_hash
+
+TEMPORARY_PREFIX = ".retailkit-"
+TEMPORARY_SUFFIX = ".tmp"
+
+
+def temporary_name(folder: StrPath, tag: str = "") -> str:
+    """A fresh hidden name with no image suffix, so that no loader takes a half-written file for an image."""
+    return f"{os.fspath(folder)}{os.sep}{TEMPORARY_PREFIX}{tag}{os.urandom(8).hex()}{TEMPORARY_SUFFIX}"
+
+
+def write_temporary(folder: StrPath, data: bytes | Iterable[bytes], tag: str = "") -> str:
+    path = temporary_name(folder, tag)
+    try:
+        with open(path, "xb") as stream:
+            stream.writelines([data] if isinstance(data, bytes) else data)
+    except BaseException as error:
+        with suppress(OSError):
+            os.unlink(path)
+        if isinstance(error, OSError):
+            error.filename = os.fspath(folder)
+        raise
+    return path
+
+
+def remove_temporaries(folder: Path, tag: str = "") -> None:
+    """Clear what a killed run left. With no tag, only the holder of the folder's lock may call this."""
+    for path in folder.glob(f"{TEMPORARY_PREFIX}{tag}*{TEMPORARY_SUFFIX}"):
+        path.unlink(missing_ok=True)
+
+
+def write_pending(path: Path, data: bytes | Iterable[bytes]) -> str:
+    """A temporary file that is to become `path`. It takes the place of any that a killed run left."""
+    remove_temporaries(path.parent, tag := f"{content_hash(os.fsencode(path.name))[:8]}-")
+    return write_temporary(path.parent, data, tag)
+
+
+def write_atomic(path: Path, data: bytes | Iterable[bytes]) -> None:
+    """Write under a temporary name and rename. A file that already has these bytes is left alone. Give a large file
+    in pieces."""
+    if isinstance(data, bytes) and path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data:
+        return
+    temporary = write_pending(path, data)
+    if not isinstance(data, bytes) and path.is_file() and filecmp.cmp(temporary, path, shallow=False):
+        os.unlink(temporary)
+    else:
+        os.replace(temporary, path)
+
+
+def write_new(path: Path, data: bytes) -> bool:
+    """Write a file unless there is one, and say whether it was written."""
+    if os.path.lexists(path):
+        return False
+    write_atomic(path, data)
+    return True
