@@ -67,7 +67,7 @@ def open_set(work: Path, table: Table):
     from retailkit.adapt import open_run
     from retailkit.adapt.evaluation.metrics import open_set as scores_of
     from retailkit.adapt.evaluation.scoring import score_labelled
-    from retailkit.adapt.recipe import load_training_recipe
+    from retailkit.adapt.recipe_files import load_training_recipe
 
     task, dcc = open_task(work), load_training_recipe("cpu", {"method": "dcc"})
     # The baseline is DCC's own warm-up, at its image size, carried on for as long as DCC takes.

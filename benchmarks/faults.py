@@ -85,8 +85,6 @@ def main() -> None:
                 scenario = Scenario(DETECTOR, inputs, scratch)
                 faults = [detector_resumes(scenario, rng) for _ in range(times)]
             else:
-                if name == "grade":
-                    (inputs / ".captured-measures.bin").unlink(missing_ok=True)
                 scenario = Scenario(COMMANDS[name], inputs, scratch)
                 faults = [scenario.finish(scenario.killed(rng)) for _ in range(times)]
             table.at_most(f"{name}: wrong results after {times} kills", sum(map(bool, faults)), 0)

@@ -4,6 +4,7 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,9 @@ ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("RETAILKIT_SHARED", ROOT.parent / "shared")) / "data"
 RETAILKIT = [sys.executable, "-m", "retailkit"]
 QUIET_PEERS = {"NO_ALBUMENTATIONS_UPDATE": "1", "ALBUMENTATIONS_NO_TELEMETRY": "1", "ALBUMENTATIONS_OFFLINE": "1"}
+# Each benchmark starts with empty caches, and leaves the user's alone.
+_CACHE = tempfile.TemporaryDirectory()
+os.environ["RETAILKIT_CACHE"] = _CACHE.name
 _ALSO_NEEDS = {"albumentationsx": ("torch==2.13.0",)}
 
 

@@ -36,7 +36,7 @@ def lay_out(folder: Path) -> None:
             comment = b"\xff\xfe" + (2 + number).to_bytes(2) + bytes(number)  # so that no two files are alike
             (folder / f"JPEGImages/{number}.jpg").write_bytes(data[:-2] + comment + data[-2:])
             (folder / f"Annotations/{number}.xml").write_bytes(
-                voc.write(LabelledImage(f"{number}.jpg", (1920, 1080), boxes))
+                voc.write([LabelledImage(f"{number}.jpg", (1920, 1080), boxes)], {})
             )
 
 

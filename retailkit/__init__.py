@@ -4,10 +4,29 @@ Pixel convention, everywhere: an image is a ``uint8`` NumPy array of shape (heig
 (EXIF rotation applied). x runs right and y down, and a box is (left, top, right, bottom) in pixels, measured to pixel
 edges: the whole image is (0, 0, width, height).
 
-The public names are those in the ``__all__`` of this package and of its subpackages.
+The public names are those in the ``__all__`` of this package and of its subpackages, which are imported on first use.
 """
+
+import lazy_loader
 
 from retailkit.errors import Problem, RetailkitError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 __all__ = ["Problem", "RetailkitError", "__version__"]
+__getattr__, __dir__, _ = lazy_loader.attach(
+    __name__,
+    [
+        "adapt",
+        "capture",
+        "data",
+        "detect",
+        "labels",
+        "match",
+        "measure",
+        "pipeline",
+        "predict",
+        "review",
+        "split",
+        "synth",
+    ],
+)

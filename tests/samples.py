@@ -1,9 +1,12 @@
 """Small inputs, and ways to look at outputs."""
 
+import shutil
 import time
 
 import cv2
 import numpy as np
+
+from retailkit.shipped import shipped
 
 
 def photo(seed=0, width=80, height=100):
@@ -26,3 +29,11 @@ def wait_for(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.005)
+
+
+def write_hands(folder, numbers):
+    """Copies of some of the built-in hands."""
+    folder.mkdir(exist_ok=True)
+    for number in numbers:
+        shutil.copy(sorted((shipped("assets") / "hands").glob("*.*"))[number], folder)
+    return folder

@@ -11,11 +11,11 @@ if not all(map(find_spec, ("torch", "timm", "sklearn", "safetensors", "tensorboa
     raise missing_extra("adapt", "training, or opening a run,")
 
 from retailkit.adapt.evaluation.calibration import Calibration, calibrate_run
+from retailkit.adapt.evaluation.export import ExportResult, export_run
 from retailkit.adapt.evaluation.job import evaluate_run
 from retailkit.adapt.evaluation.results import Evaluation
-from retailkit.adapt.models.export import ExportResult, export_run
-from retailkit.adapt.models.trained import open_run
 from retailkit.adapt.training.job import TrainResult, train_classifier
+from retailkit.adapt.training.trained import open_run
 
 __all__ = [
     "Calibration",

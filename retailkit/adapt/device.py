@@ -45,12 +45,12 @@ class DeviceContext:
         carrier[self.rank :: self.world_size] = (own - own.detach()) * self.world_size
         return whole + carrier
 
-    def backward(self, loss: Tensor, parameters: Iterable[Tensor]) -> None:
-        """Set the parameters' gradients to those of `loss`, times the scaler's factor."""
+    def backward(self, losses: Iterable[Tensor], parameters: Iterable[Tensor]) -> None:
+        """Set the parameters' gradients to those of the losses' sum, times the scaler's factor."""
         trained = list(parameters)
         for parameter in trained:  # also one that was frozen since the last step
             parameter.grad = None
-        self.scaler.scale(loss).backward()
+        self.scaler.scale(torch.stack(list(losses)).sum()).backward()
         if self.world_size > 1:
             gradients = [parameter.grad for parameter in trained if parameter.grad is not None]
             flat = torch.cat([gradient.reshape(-1) for gradient in gradients]) / self.world_size

@@ -21,10 +21,21 @@ def capture_products(
     record: Callable[[str], TakeResult] | None = None,
     say: Callable[[str], None] = lambda _: None,
 ) -> list[TakeResult]:
-    """Ask for each product that has fewer than `takes` takes in the open rig's dataset, and record it.
+    """Prompt for each product that has too few takes, and record it. A later call resumes where this one ended.
 
-    `ask` shows a prompt and returns what was typed or scanned; EOFError ends the run. `record` makes one take of the
-    product named, and is `rig.take` by default. Progress is read from the dataset, so a later run goes on from there.
+    Args:
+        rig: An open rig.
+        products: The products, in the order in which to record them.
+        ask: Shows a prompt and returns what was typed or scanned. EOFError ends the session.
+        takes: The number of takes that each product should have.
+        record: Makes one take of the product named. The default is `rig.take`.
+        say: Receives messages on how the job is going.
+
+    Returns:
+        The takes that were recorded.
+
+    Raises:
+        RetailkitError: There are no products, or a take cannot be saved.
     """
     if not products:
         raise RetailkitError("there are no products to go through; list them in products.csv")

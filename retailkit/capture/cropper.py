@@ -67,7 +67,7 @@ class Cropper:
         result = Cropped(frame.index, frame.time_s)
         for track in self._tracker.update(boxes, frame.time_s):
             # A model also sees the other products on the shelf, which would be saved under this one's name.
-            handled = self._motion.handled_fraction(track.box.corners, size_wh) > _HANDLED_FRACTION
+            handled = self._motion.handled_share(track.box.corners, size_wh) > _HANDLED_FRACTION
             if detector is not None and not (self._cropping.standing or handled or track.moved_lately()):
                 continue
             result.boxes.append(box := _placed(track.box, 1, 1, left, top))

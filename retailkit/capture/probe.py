@@ -59,7 +59,19 @@ def list_devices(root: Path = Path("/")) -> list[Device]:
 
 
 def probe_cameras(cameras: Sequence[Camera], snapshots: StrPath, *, seconds: float = 2) -> list[CameraReport]:
-    """Open the cameras together, count their frames for `seconds`, and save a picture of each with its region."""
+    """Open cameras together, and measure what they deliver.
+
+    Args:
+        cameras: As for `Rig`.
+        snapshots: The folder that gets a picture from each camera, with its region drawn.
+        seconds: How long to count frames.
+
+    Returns:
+        A report for each camera. One that gives no picture has its `error` there.
+
+    Raises:
+        RetailkitError: A camera's source does not exist, or two cameras are the same.
+    """
     sources = find_sources(cameras)
     reports = {source.name: CameraReport(source.name, source.shown) for source in sources}
     frames = _measure([source for source in sources if source.live], reports, seconds)

@@ -1,6 +1,5 @@
 """A take's streams on disk: for each camera, its JPEGs end to end and a list of their times. See docs/formats.md."""
 
-import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -11,48 +10,38 @@ from retailkit.errors import FileError
 from retailkit.files import read_bytes
 from retailkit.project.project import CameraSettings
 from retailkit.store.atomic import write_atomic
-from retailkit.store.records import require_version
+from retailkit.store.records import RecordFormat
 from retailkit.store.settings import Settings, validate
 
-FORMAT, VERSION = "retailkit-recording", 1
-_ABOUT, _HEADER = "recording.json", b"frame,time,offset,length\n"
+_FORMAT = RecordFormat("recording", "copy it again")
+_INFO, _HEADER = "recording.json", b"frame,time,offset,length\n"
 
 
-class About(Settings):
+class RecordingInfo(Settings):
     take: str = Field(pattern=r"^[\w-]{1,60}$", description="letters, digits, - and _")
     product: str | None = Field(description="a name, or null")
     cameras: tuple[CameraSettings, ...] = Field(description="a list of cameras")
 
 
 def is_recording(folder: Path) -> bool:
-    return (folder / _ABOUT).is_file()
+    return (folder / _INFO).is_file()
 
 
 def stream_path(folder: Path, camera: str) -> Path:
     return folder / f"{camera}.mjpeg"
 
 
-def write_about(folder: Path, about: About) -> None:
+def write_info(folder: Path, info: RecordingInfo) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    write_atomic(
-        folder / _ABOUT, json.dumps({"format": FORMAT, "version": VERSION, **about.model_dump()}, indent=1).encode()
-    )
+    _FORMAT.write(folder / _INFO, info.model_dump())
 
 
-def read_about(folder: Path) -> About:
-    path = folder / _ABOUT
-    try:
-        table = dict(json.loads(read_bytes(path)))
-    except (ValueError, TypeError):
-        table = {}
-    if table.pop("format", None) != FORMAT:
-        raise FileError(path, "is damaged, or is not a retailkit recording's")
-    require_version(path, table.pop("version", None), VERSION)
-    return validate(About, table, path)
+def read_info(folder: Path) -> RecordingInfo:
+    return validate(RecordingInfo, _FORMAT.read(folder / _INFO), folder / _INFO)
 
 
 class Recorder:
-    """A frame's line follows its bytes, so after a kill every listed frame is whole. It goes on after those that an
+    """A frame's line follows its bytes, so after a kill every listed frame is whole. It resumes after those that an
     earlier run of the same take, from a file, has listed."""
 
     def __init__(self, stream: Path) -> None:

@@ -13,6 +13,7 @@ from retailkit.capture import recording
 from retailkit.capture import takes as take_files
 from retailkit.capture.camera_worker import CameraWorker
 from retailkit.capture.cropper import Cropper, Cropping
+from retailkit.capture.earlier_crops import EarlierCrops
 from retailkit.capture.playback import fingerprint
 from retailkit.capture.reader import LiveReader
 from retailkit.capture.sources import Camera, find_sources
@@ -67,17 +68,19 @@ class Rig:
         for source in self._sources:
             if source.kind == "folder":
                 require_separate(Path(source.place), self._root)
-        recorded = [recording.read_about(Path(s.place).parent) for s in self._sources if s.kind == "recording"]
+        recorded = [recording.read_info(Path(s.place).parent) for s in self._sources if s.kind == "recording"]
         if recorded and (len(recorded) < len(self._sources) or len({about.take for about in recorded}) > 1):
-            raise RetailkitError("a recording is one take; crop it by itself, with no other --camera")
+            raise RetailkitError("a recording is one take; crop it by itself, with no other camera")
         self._recorded, self._record = recorded[0] if recorded else None, record and not recorded
         self._cropping = Cropping(
             None if detector == "motion" else as_detector(detector, confidence), margin, standing, frames
         )
         self._live, self._classes, self._say = any(source.live for source in self._sources), classes, say
         model = file_hash(detector) or detector if isinstance(detector, str | os.PathLike) else type(detector).__name__
-        settings = model, confidence, margin, standing, self._live, [source.settings.region for source in self._sources]
-        self._mark = f"-{content_hash(repr(settings).encode())[:4]}"
+        regions = [source.settings.region for source in self._sources]
+        settings = {live: (model, confidence, margin, standing, live, regions) for live in (False, True)}
+        # The end of a crop's name tells which settings made it, and whether live cameras may have dropped frames.
+        self._marks = {live: f"-{content_hash(repr(values).encode())[:4]}" for live, values in settings.items()}
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -108,21 +111,33 @@ class Rig:
         stop: threading.Event | None = None,
         _watch: Callable[[Take], None] = lambda _: None,
     ) -> TakeResult:
-        """Capture until `count` crops are saved, `seconds` have passed, `stop` is set or the files end.
+        """Capture one take. With live cameras and no limit, it ends once its four phases are over and `quota` is met.
 
-        With live cameras and neither limit, it ends once the four phases are over and there are `quota` crops. Without
-        a `product`, crops are unlabelled, or keep the product of their recording.
+        Args:
+            product: The crops' label. By default they have none, or that of their recording.
+            count: End at this many crops.
+            seconds: End after this time.
+            quota: The number of crops that a live take with no limit should give.
+            stop: End when this is set.
+
+        Returns:
+            The take's id and counts. Camera faults are among its problems.
+
+        Raises:
+            RetailkitError: A limit or the product's name is wrong, or a camera's region lies outside its frame.
         """
         if (count is not None and count < 1) or (seconds is not None and not seconds > 0):
             raise RetailkitError("the count and the seconds must be above 0")
         label = self._label(product) if product is not None else self._recorded.product if self._recorded else None
         unbounded = self._live and count is None and seconds is None
-        plan = Plan(self._name_take(label), label, self._mark, count, seconds, quota if unbounded else None)
+        plan = Plan(
+            self._name_take(label), label, self._marks[self._live], count, seconds, quota if unbounded else None
+        )
         take_files.note_take(self._crops, plan.take, [*self._classes, *([label] if label else [])])
         folder = sibling_path(self._root, "recordings") / plan.take if self._record else None
         if folder:
             cameras = tuple(source.settings.model_copy(update={"source": source.shown}) for source in self._sources)
-            recording.write_about(folder, recording.About(take=plan.take, product=label, cameras=cameras))
+            recording.write_info(folder, recording.RecordingInfo(take=plan.take, product=label, cameras=cameras))
         workers = [
             CameraWorker(
                 source,
@@ -133,7 +148,8 @@ class Rig:
             )
             for source in self._sources
         ]
-        take = Take(plan, workers, self._crops, self._frames, self._say)
+        earlier = EarlierCrops(self._crops, plan.take, label, self._marks, recorded=self._recorded is not None)
+        take = Take(plan, workers, self._crops, self._frames, earlier, self._say)
         with single_threaded():
             take.run(stop or threading.Event(), _watch)
         if self._counts is not None and self._live and take.files:  # recounting 70,000 crops would keep the operator
@@ -143,18 +159,19 @@ class Rig:
         if not take.files and not take.interrupted:
             cause = "gave no crop; start with the product out of view or standing, then handle it inside the region"
             take.problems.append(Problem(f"take {plan.take}", cause))
+        files = {*earlier.files, *take.written}
         whole = not (self._live or take.interrupted or count or seconds or take.problems)
         return TakeResult(
             plan.take,
             label,
-            len(take.files),
+            len(files) if whole else len(take.files),
             round(take.time_s, 2),
             tuple(worker.count for worker in workers),
             take.frames,
-            self._set_earlier_aside(take) if whole else 0,
+            self._set_earlier_aside(take, files) if whole else 0,
             take.interrupted,
             folder,
-            save_dataset_sheet(self._root, take.files),
+            save_dataset_sheet(self._root, list(files)),
             tuple(take.problems),
         )
 
@@ -193,13 +210,11 @@ class Rig:
             return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         return f"f{content_hash(repr([label, *sorted(map(fingerprint, self._sources))]).encode())[:11]}"
 
-    def _set_earlier_aside(self, take: Take) -> int:
+    def _set_earlier_aside(self, take: Take, made: set[str]) -> int:
         """Crops of the same footage from another detector, or under another name, go to `<out>-replaced`."""
-        made, cameras, mark = set(take.files), {source.name for source in self._sources}, take.plan.take
+        cameras, mark = {source.name for source in self._sources}, take.plan.take
         named = [file for file in self._crops.files() if mark in file and file not in made]
-        earlier = [
-            s for s in self._crops.samples(named) if s.fields.get("take") == mark and s.fields.get("camera") in cameras
-        ]
+        earlier = [s for s in self._crops.samples(named) if s.take == mark and s.camera in cameras]
         if earlier:
             with DatasetWriter(sibling_path(self._root, "replaced"), take_files.STAGE) as aside:
                 take.problems += take_files.move(earlier, self._crops, aside).problems

@@ -44,7 +44,7 @@ def find_sources(cameras: Sequence[Camera]) -> list[Source]:
     """Cameras given by their source alone are named cam1, cam2 and so on. A recording stands for all its cameras."""
     sources = [source for number, camera in enumerate(cameras, 1) for source in _sources(camera, number)]
     if not sources:
-        raise RetailkitError("no cameras; give --camera SRC, or add [[cameras]] to retailkit.toml")
+        raise RetailkitError("no cameras; give `cameras`, or add [[cameras]] to retailkit.toml")
     for index, source in enumerate(sources):
         for other in sources[:index]:
             if source.name.lower() == other.name.lower():
@@ -74,7 +74,7 @@ def _sources(camera: Camera, number: int) -> Iterator[Source]:
     elif recording.is_recording(folder := path if path.is_dir() else path.parent) and (
         path.is_dir() or path.suffix == ".mjpeg"
     ):
-        for recorded in recording.read_about(folder).cameras:
+        for recorded in recording.read_info(folder).cameras:
             stream = recording.stream_path(folder, recorded.name)
             if path.is_dir() or stream.name == path.name:
                 yield Source(

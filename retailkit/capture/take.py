@@ -8,8 +8,10 @@ from pathlib import Path
 
 from retailkit.capture.camera_worker import CameraCount, CameraWorker
 from retailkit.capture.cropper import Cropped
+from retailkit.capture.earlier_crops import EarlierCrops
 from retailkit.data.writer import DatasetWriter, Staged, stage
 from retailkit.errors import Problem
+from retailkit.imaging.images import can_be_decoded
 
 PHASES = ("hold still", "turn slowly", "cover", "shake")
 _PHASE_S = 4.0
@@ -53,10 +55,12 @@ class Take:
         workers: Sequence[CameraWorker],
         crops: DatasetWriter,
         frames: DatasetWriter | None,
+        earlier: EarlierCrops,
         say: Callable[[str], None],
     ) -> None:
-        self.plan, self.workers = plan, workers
+        self.plan, self.workers, self.earlier = plan, workers, earlier
         self.files: list[str] = []
+        self.written: list[str] = []  # those of `files` that an earlier pass has not saved
         self.problems: list[Problem] = []
         self.faults: dict[str, str | None] = {}
         self.frames, self.time_s, self.interrupted = 0, 0.0, False
@@ -127,13 +131,17 @@ class Take:
             known = {"take": plan.take, "camera": worker.source.name, "frame": result.index, "time": result.time_s}
             for crop in result.crops[: plan.count - len(self.files) if plan.count else None]:
                 file = f"{f'{plan.product}/' if plan.product else ''}{name}_{crop.fields['track']}{plan.cropping}.jpg"
-                crops.append(stage(self._crops.root, file, plan.product, crop.data, known | crop.fields))
+                dealt_with = self.earlier.has_frame(worker.source.name, result.index) and file not in self.earlier.lost
+                if not dealt_with and file not in self.earlier.files:
+                    crops.append(stage(self._crops.root, file, plan.product, crop.data, known | crop.fields))
+                    self.written.append(file)
                 self.files.append(file)
                 worker.count.crops += 1
                 self._first_crop_s = result.time_s if self._first_crop_s is None else self._first_crop_s
             if self._frames and result.whole:
-                frames.append(stage(self._frames.root, f"{name}.jpg", None, result.whole, known))
-        self.frames += len(frames)
+                self.frames += 1
+                if not (self._frames.line(f"{name}.jpg") and can_be_decoded(self._frames.root / f"{name}.jpg")):
+                    frames.append(stage(self._frames.root, f"{name}.jpg", None, result.whole, known))
         self.problems += self._crops.commit(crops) + (self._frames.commit(frames) if self._frames else [])
 
     def _is_full(self) -> bool:

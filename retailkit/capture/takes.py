@@ -31,13 +31,35 @@ class MovedTake:
 
 
 def withdraw_take(folder: StrPath, take: str | None = None) -> MovedTake:
-    """Move a take's crops, by default the last one's, to `<folder>-withdrawn`."""
+    """Move a take's crops to `<folder>-withdrawn`.
+
+    Args:
+        folder: A dataset that capture wrote.
+        take: The take's id. The default is the last one.
+
+    Returns:
+        What was moved, and where.
+
+    Raises:
+        RetailkitError: The folder has no such take, or is being written.
+    """
     with _open(folder) as writer:
         return withdraw(writer, take)
 
 
 def restore_take(folder: StrPath, take: str | None = None) -> MovedTake:
-    """Move a withdrawn take, by default the last, back."""
+    """Move a withdrawn take's crops back.
+
+    Args:
+        folder: A dataset that capture wrote.
+        take: The take's id. The default is the last one withdrawn.
+
+    Returns:
+        What was moved, and where.
+
+    Raises:
+        RetailkitError: No such take was withdrawn, or the folder is being written.
+    """
     with _open(folder) as writer:
         return restore(writer, take)
 
@@ -81,7 +103,7 @@ def crops_by_take(writer: DatasetWriter) -> dict[str | None, Counter[str]]:
     counts: dict[str | None, Counter[str]] = defaultdict(Counter)
     for sample in writer.samples():
         if (writer.root / sample.file).exists():
-            counts[sample.label][str(sample.fields.get("take"))] += 1
+            counts[sample.label][str(sample.take)] += 1
     return counts
 
 
@@ -96,7 +118,7 @@ def _take(writer: DatasetWriter, take: str | None, verb: str) -> list[Sample]:
     takes = writer.about.get("takes", [])
     samples = defaultdict(list)
     for sample in writer.samples():
-        samples[sample.fields.get("take")].append(sample)
+        samples[sample.take].append(sample)
     if take is None:
         take = next((name for name in reversed(takes) if name in samples), None)
     if take is None or take not in samples:

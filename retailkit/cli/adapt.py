@@ -1,23 +1,19 @@
-import os
 import tomllib
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from retailkit.cli.defaults import in_project, owner, project_hands, project_seed
+from retailkit.cli.defaults import find_project
 from retailkit.cli.evaluate import by_product
-from retailkit.cli.options import DebugOption, DeviceOption, JsonOption
-from retailkit.cli.terminal import Command, duration, say
+from retailkit.cli.options import DeviceOption
+from retailkit.cli.terminal import Command, as_command, duration, say
 from retailkit.errors import RetailkitError
 
-if TYPE_CHECKING:
-    from retailkit.data import Project
 
-_PROJECT_MIX = "O+E+M"
-
-
+@as_command
 def adapt(
+    command: Command,
     source: Annotated[
         list[Path] | None,
         typer.Option(metavar="DIR", help="Labelled folders or a list; may be repeated. [default: source/]"),
@@ -29,12 +25,12 @@ def adapt(
         str | None,
         typer.Option(
             metavar="O+E+MP",
-            help=f"Levels of the source. [default: the recipe's; else {_PROJECT_MIX} in a project, O outside]",
+            help="Levels of the source. [default: the recipe's; else O+E+M in a project, O outside]",
         ),
     ] = None,
     method: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="source-only, supervised, sdat, sdat-nvc or dcc. [default: sdat-nvc]"),
+        typer.Option(metavar="NAME", help="Such as source-only, supervised, sdat or dcc. [default: sdat-nvc]"),
     ] = None,
     recipe: Annotated[
         str | None, typer.Option(metavar="NAME|FILE", help="[default: cpu; with a GPU, retail71-vit-small]")
@@ -70,87 +66,39 @@ def adapt(
     workers: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Processes that load images. [default: 0 on a CPU]")
     ] = None,
-    as_json: JsonOption = False,
-    debug: DebugOption = False,
 ) -> None:
     """Train a classifier on photos, and adapt it to the cameras.
 
-    Running it again goes on from the last checkpoint. For several GPUs: torchrun --nproc-per-node N -m retailkit adapt
+    Running it again resumes from the last checkpoint. For several GPUs: torchrun --nproc-per-node N -m retailkit adapt
     """
-    with Command(as_json, debug) as command:
-        from retailkit.data import Project
+    from retailkit.pipeline import run_adaptation
 
-        project = Project.find()
-        sources = source or [in_project(None, project, "source", "labelled photos with --source")]
-        settings = dict(map(_setting, changes or ()))
-        settings |= {f"network.{key}": value for key, value in (("backbone", backbone), ("weights", weights)) if value}
-        if synth is not None and not synth.is_dir():
-            raise RetailkitError(f"{synth}: no such folder; give the output folder of `retailkit synth`")
-        if test is not None and not (start_from and test.exists()):
-            raise RetailkitError(f"{test}: --test takes labelled images that are there, and goes with --start-from")
-        own = owner(project, *sources)
+    settings = dict(map(_setting, changes or ()))
+    settings |= {f"network.{key}": value for key, value in (("backbone", backbone), ("weights", weights)) if value}
+    options: dict[str, Any] = {"method": method, "recipe": recipe, "mix": mix, "settings": settings, "seed": seed}
+    options |= {"synth": synth, "hands": hands, "start_from": start_from, "device": device, "workers": workers}
+    project = find_project()
+    adapted = run_adaptation(
+        source or (), target, out, project=project, test=test, say=say, progress=command.progress, **options
+    )
 
-        from retailkit.adapt import evaluate_run, train_classifier
-        from retailkit.adapt.device import choose_device, is_main_process
-        from retailkit.adapt.training.defaults import choose_recipe
+    from retailkit.adapt.device import is_main_process
 
-        chosen, _ = choose_recipe(
-            recipe, settings | ({"method": method} if method else {}), choose_device(device), start_from
+    if not is_main_process():
+        return
+    result = adapted.trained
+    done = (
+        f"Trained {result.run} in {duration(result.seconds)}."
+        if result.trained
+        else f"{result.run} is finished already."
+    )
+    if adapted.before and adapted.after:
+        fields = {**vars(result), "before": adapted.before, "after": adapted.after}
+        command.finish(
+            fields, [done, by_product([adapted.before, adapted.after])], (*result.problems, *adapted.after.problems)
         )
-        if project is not None:
-            mix = mix or chosen.mix or (_PROJECT_MIX if own else None)
-            target = target or (_training_crops(project) if chosen.match or chosen.method != "source-only" else None)
-        runs = project.root / "runs" if project else Path("runs")
-        options: dict[str, Any] = {
-            "method": method,
-            "recipe": recipe or (None if start_from and not chosen.match else chosen.name),
-            "mix": mix,
-            "settings": settings,
-            "synth": synth or (own.root / "synth" if own and not chosen.match else None),
-            "hands": project_hands(hands, project),
-            "classes": own.classes() if own else (),
-            "start_from": start_from,
-            "seed": project_seed(seed, project),
-            "device": device,
-            "workers": workers,
-            "say": say,
-            "progress": command.progress,
-        }
-        if not chosen.match:
-            result = train_classifier(sources, target, out, runs=runs, **options)
-        elif target is None or len(sources) > 1 or "WORLD_SIZE" in os.environ:
-            raise RetailkitError(
-                f"the recipe {chosen.name} takes one catalogue as --source, a --target, and no torchrun"
-            )
-        else:
-            from retailkit.pipeline import train_from_catalogue
-
-            result = train_from_catalogue(
-                sources[0], target, out or _catalogue_run(runs, chosen.name, start_from), **options
-            ).trained
-        if not is_main_process():
-            return
-        done = (
-            f"Trained {result.run} in {duration(result.seconds)}."
-            if result.trained
-            else f"{result.run} is finished already."
-        )
-        if test is None and result.added and project and (project.root / "splits" / "test").is_dir():
-            test = project.root / "splits" / "test"
-        if start_from and test:
-            old, new = (
-                evaluate_run(run, test, report=False, device=device, progress=command.progress)
-                for run in (start_from, result.run)
-            )
-            fields = {**vars(result), "before": old, "after": new}
-            command.finish(fields, [done, *by_product([old, new])], (*result.problems, *new.problems))
-        scored = f"{start_from} {result.run}" if result.added else result.run
-        command.finish(result, [done, f"Next: retailkit evaluate {scored}{'' if project else ' DIR'}"], result.problems)
-
-
-def _catalogue_run(runs: Path, recipe: str, earlier: Path | None) -> Path:
-    """Its matches lie beside it and are made first, so it cannot be numbered by its images as other runs are."""
-    return runs / (f"{earlier.resolve().name}-more" if earlier else recipe)
+    scored = f"{start_from} {result.run}" if result.added else result.run
+    command.finish(result, [done, f"Next: retailkit evaluate {scored}{'' if project else ' DIR'}"], result.problems)
 
 
 def _setting(text: str) -> tuple[str, Any]:
@@ -162,11 +110,3 @@ def _setting(text: str) -> tuple[str, Any]:
         return key, tomllib.loads(f"value = {value}")["value"]
     except tomllib.TOMLDecodeError:
         return key, value
-
-
-def _training_crops(project: "Project") -> Path:
-    """Never target/, which also holds the test crops."""
-    folder = project.root / "splits" / "train"
-    if not folder.is_dir():
-        raise RetailkitError(f"{folder} is not there; run `retailkit split`, or give --target or --method source-only")
-    return folder

@@ -1,55 +1,27 @@
 """Gathers the commands."""
 
 import os
+from pkgutil import resolve_name
 from typing import Annotated
 
 import typer
 
 from retailkit import __version__
-from retailkit.cli import (
-    adapt,
-    calibrate,
-    cameras,
-    capture,
-    check,
-    demo,
-    detector,
-    evaluate,
-    export,
-    grade,
-    hands,
-    init,
-    labels,
-    match,
-    predict,
-    review,
-    split,
-    status,
-    synth,
-)
 from retailkit.cli.options import DebugOption, group
 from retailkit.cli.terminal import DEBUG_VARIABLE
 
+# In the order of `--help`. Each has a module of its name.
+_COMMANDS = (
+    *("demo", "init", "status", "build", "cameras", "capture", "synth", "grade", "review", "split", "check", "match"),
+    *("adapt", "evaluate", "calibrate", "export", "predict"),
+)
+_GROUPS = "hands", "labels", "detector"
+
 app = group("Build product-recognition datasets. Start with `retailkit demo`.")
-app.command()(demo.demo)
-app.command()(init.init)
-app.command()(status.status)
-app.command()(cameras.cameras)
-app.command()(capture.capture)
-app.command()(synth.synth)
-app.command()(grade.grade)
-app.command()(review.review)
-app.command()(split.split)
-app.command()(check.check)
-app.command()(match.match)
-app.command()(adapt.adapt)
-app.command()(evaluate.evaluate)
-app.command()(calibrate.calibrate)
-app.command()(export.export)
-app.command()(predict.predict)
-app.add_typer(hands.app, name="hands")
-app.add_typer(labels.app, name="labels")
-app.add_typer(detector.app, name="detector")
+for name in _COMMANDS:
+    app.command()(resolve_name(f"retailkit.cli.{name}:{name}"))
+for name in _GROUPS:
+    app.add_typer(resolve_name(f"retailkit.cli.{name}:app"), name=name)
 
 
 def _print_version(wanted: bool) -> None:
@@ -70,5 +42,12 @@ def _options(
 
 
 def main() -> None:
-    """Run the command in `sys.argv`, and exit with its code."""
+    """Run the command in `sys.argv`.
+
+    Returns:
+        Nothing, since it always exits.
+
+    Raises:
+        SystemExit: With the command's exit code.
+    """
     app(prog_name="retailkit")

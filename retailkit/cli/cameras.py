@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retailkit.cli.options import DebugOption, JsonOption
-from retailkit.cli.terminal import Command
+from retailkit.cli.defaults import find_project
+from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import Problem
 
 if TYPE_CHECKING:
@@ -28,30 +28,26 @@ def chosen_cameras(given: list[str] | None, project: "Project | None") -> "list[
     return [named.get(source, source) for source in given] if given else list(configured)
 
 
+@as_command
 def cameras(
+    command: Command,
     camera: CameraOption = None,
     out: Annotated[Path, typer.Option("--out", "-o", metavar="OUT", help="Gets the snapshots.")] = Path(),
     seconds: Annotated[float, typer.Option(min=0.5, max=600, metavar="S", help="How long to count frames.")] = 3,
-    as_json: JsonOption = False,
-    debug: DebugOption = False,
 ) -> None:
     """List the devices, and show what the cameras deliver together."""
-    with Command(as_json, debug) as command:
-        from retailkit.capture.probe import list_devices, probe_cameras
-        from retailkit.data import Project
+    from retailkit.capture.probe import list_devices, probe_cameras
 
-        devices = list_devices()
-        chosen = chosen_cameras(camera, Project.find()) or [device.path for device in devices]
-        reports = probe_cameras(chosen, out, seconds=seconds) if chosen else []
-        lines = [f"{device.name} ({device.node}): {device.path}" for device in devices] or [
-            "No camera device was found."
-        ]
-        for report in reports:
-            if report.size_wh:
-                size = "{}×{}".format(*report.size_wh)
-                lines.append(
-                    f"{report.name}: {size} {report.format} at {report.fps:g} fps from "
-                    f"{report.source}; see {report.snapshot}"
-                )
-        problems = [Problem(r.name, cause) for r in reports for cause in (r.error, *r.shortfalls) if cause]
-        command.finish({"devices": devices, "cameras": reports}, lines, problems)
+    devices = list_devices()
+    chosen = chosen_cameras(camera, find_project()) or [device.path for device in devices]
+    reports = probe_cameras(chosen, out, seconds=seconds) if chosen else []
+    lines = [f"{device.name} ({device.node}): {device.path}" for device in devices] or ["No camera device was found."]
+    for report in reports:
+        if report.size_wh:
+            size = "{}×{}".format(*report.size_wh)
+            lines.append(
+                f"{report.name}: {size} {report.format} at {report.fps:g} fps from "
+                f"{report.source}; see {report.snapshot}"
+            )
+    problems = [Problem(r.name, cause) for r in reports for cause in (r.error, *r.shortfalls) if cause]
+    command.finish({"devices": devices, "cameras": reports}, lines, problems)

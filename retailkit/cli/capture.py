@@ -5,19 +5,20 @@ from typing import Annotated
 import typer
 
 from retailkit.cli.cameras import CameraOption, chosen_cameras
-from retailkit.cli.defaults import in_project
+from retailkit.cli.defaults import find_project, project_path
 from retailkit.cli.detector import ConfidenceOption
-from retailkit.cli.options import DebugOption, JsonOption
-from retailkit.cli.terminal import Command, say
+from retailkit.cli.terminal import Command, as_command, say
 from retailkit.errors import RetailkitError, count
 
 
+@as_command
 def capture(
+    command: Command,
     product: Annotated[
         str | None, typer.Option(metavar="NAME", help="A name, or a barcode from products.csv. [default: unlabelled]")
     ] = None,
     every: Annotated[bool, typer.Option("--all", help="Go through products.csv, from where you stopped.")] = False,
-    camera: CameraOption = None,
+    cameras: CameraOption = None,
     detector: Annotated[
         str | None, typer.Option(metavar="motion|FILE", help="[default: the project's, or motion]")
     ] = None,
@@ -37,72 +38,65 @@ def capture(
     withdraw: Annotated[bool, typer.Option("--withdraw", help="Only move the last take to OUT-withdrawn.")] = False,
     restore: Annotated[bool, typer.Option("--restore", help="Only move the last withdrawn take back.")] = False,
     take: Annotated[str | None, typer.Option(metavar="ID", help="The take to withdraw or restore instead.")] = None,
-    as_json: JsonOption = False,
-    debug: DebugOption = False,
 ) -> None:
     """Record a product being handled, and save its crops.
 
     Ctrl-C ends a take and keeps it. Give a recording as --camera to crop it again.
     """
-    with Command(as_json, debug) as command:
-        from retailkit.capture import Rig, TakeResult, capture_products, restore_take, window, withdraw_take
-        from retailkit.capture.checklist import find_product, unknown
-        from retailkit.cli.capture_view import summary, viewing
-        from retailkit.project.project import Project, ProjectSettings
+    from retailkit.capture import Rig, TakeResult, capture_products, restore_take, window, withdraw_take
+    from retailkit.capture.checklist import find_product, unknown
+    from retailkit.cli.capture_view import summary, viewing
+    from retailkit.project.project import ProjectSettings
 
-        project = Project.find()
-        settings, products = (project.settings, project.products()) if project else (ProjectSettings(), ())
-        out = in_project(out, project, "target", "an output folder with -o")
-        if withdraw + restore + every + (product is not None) > 1 or (take and not (withdraw or restore)):
-            raise RetailkitError(
-                "give one of --product, --all, --withdraw and --restore; --take goes with the last two"
-            )
-        if withdraw or restore:
-            moved = (withdraw_take if withdraw else restore_take)(out, take)
-            command.finish(moved, [str(moved)], moved.problems)
-        if every and not products:
-            raise RetailkitError("--all goes through a project's products.csv; list your products there first")
-        if product is not None and (found := find_product(products, product)):
-            product = found.name
-        elif product and products:
-            say(f"Warning: {unknown(products, product)}")
-        if detector is None:
-            detector = str(project.path(settings.detector)) if project and settings.detector != "motion" else "motion"
-        shown = (sys.stderr.isatty() if preview is None else preview) and window.has_screen()
-        if preview and not shown:
-            say("Warning: no window can be opened here; going on without one")
-        rig = Rig(
-            chosen_cameras(camera, project),
-            out,
-            detector=detector,
-            confidence=confidence,
-            margin=margin,
-            standing=standing,
-            record=record,
-            frames=frames,
-            classes=project.classes() if project else (),
-            say=say,
-        )
+    project = find_project()
+    settings, products = (project.settings, project.products()) if project else (ProjectSettings(), ())
+    out = project_path(out, "target", "an output folder with -o")
+    if withdraw + restore + every + (product is not None) > 1 or (take and not (withdraw or restore)):
+        raise RetailkitError("give one of --product, --all, --withdraw and --restore; --take goes with the last two")
+    if withdraw or restore:
+        moved = (withdraw_take if withdraw else restore_take)(out, take)
+        command.finish(moved, [str(moved)], moved.problems)
+    if every and not products:
+        raise RetailkitError("--all goes through a project's products.csv; list your products there first")
+    if product is not None and (found := find_product(products, product)):
+        product = found.name
+    elif product and products:
+        say(f"Warning: {unknown(products, product)}")
+    if detector is None:
+        detector = str(project.path(settings.detector)) if project and settings.detector != "motion" else "motion"
+    shown = (sys.stderr.isatty() if preview is None else preview) and window.has_screen()
+    if preview and not shown:
+        say("Warning: no window can be opened here; going on without one")
+    rig = Rig(
+        chosen_cameras(cameras, project),
+        out,
+        detector=detector,
+        confidence=confidence,
+        margin=margin,
+        standing=standing,
+        record=record,
+        frames=frames,
+        classes=project.classes() if project else (),
+        say=say,
+    )
 
-        def one_take(name: str | None) -> TakeResult:
-            with viewing(shown) as view:
-                quota = settings.crops_per_take
-                result = rig.take(name, count=most, seconds=seconds, quota=quota, stop=view.stop, _watch=view.watch)
-            if every:
-                say("\n".join([*map(str, result.problems), *summary(result)]))
-            return result
+    def one_take(name: str | None) -> TakeResult:
+        with viewing(shown) as view:
+            quota = settings.crops_per_take
+            result = rig.take(name, count=most, seconds=seconds, quota=quota, stop=view.stop, _watch=view.watch)
+        if every:
+            say("\n".join([*map(str, result.problems), *summary(result)]))
+        return result
 
-        with rig:
-            if every:
-                takes = capture_products(
-                    rig, products, _ask, takes=settings.takes_per_product, record=one_take, say=say
-                )
-            else:
-                takes = [one_take(product)]
-        if not every:
-            command.finish(takes[0], summary(takes[0]), takes[0].problems)
-        problems = [problem for result in takes for problem in result.problems]
-        command.finish({"takes": takes}, [f"Recorded {count(len(takes), 'take')}."], problems)
+    with rig:
+        if every:
+            takes = capture_products(rig, products, _ask, takes=settings.takes_per_product, record=one_take, say=say)
+        else:
+            takes = [one_take(product)]
+    if not every:
+        command.finish(takes[0], summary(takes[0]), takes[0].problems)
+    problems = [problem for result in takes for problem in result.problems]
+    command.finish({"takes": takes}, [f"Recorded {count(len(takes), 'take')}."], problems)
 
 
 def _ask(prompt: str) -> str:

@@ -3,33 +3,31 @@ from typing import Annotated
 
 import typer
 
-from retailkit.cli.defaults import in_project, sheet_folder
-from retailkit.cli.options import DebugOption, JsonOption, SheetOption, WorkersOption
-from retailkit.cli.terminal import Command
+from retailkit.cli.defaults import project_path, sheet_folder
+from retailkit.cli.options import SheetOption, WorkersOption
+from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import count
 
 
+@as_command
 def check(
+    command: Command,
     folder: Annotated[
         Path | None, typer.Argument(metavar="[DIR]", help="A dataset or a folder of them. [default: the project]")
     ] = None,
     out: SheetOption = None,
     workers: WorkersOption = None,
-    as_json: JsonOption = False,
-    debug: DebugOption = False,
 ) -> None:
     """Check that a dataset is whole, and that a split does not leak."""
-    with Command(as_json, debug) as command:
-        from retailkit.data import Project
-        from retailkit.pipeline import check_dataset
-        from retailkit.project.project import PROJECT_FILE
+    from retailkit.pipeline import check_dataset
+    from retailkit.project.project import PROJECT_FILE
 
-        folder = in_project(folder, None if folder else Project.find(), "", "a folder to check")
-        where = out or folder if (folder / PROJECT_FILE).is_file() else sheet_folder(out, folder)
-        result = check_dataset(folder, sheet_folder=where, workers=workers, progress=command.progress)
-        checked = f"Checked {count(result.images, 'image')} of {count(result.classes, 'class')}"
-        clean = ": no problems, and no leaks." if result.audited else ": no problems."
-        summary = [checked + ("." if result.problems else clean)]
-        command.finish(
-            result, summary + ([f"See the leaking pairs in {result.sheet}"] if result.sheet else []), result.problems
-        )
+    folder = project_path(folder, "", "a folder to check")
+    where = out or folder if (folder / PROJECT_FILE).is_file() else sheet_folder(out, folder)
+    result = check_dataset(folder, sheet_folder=where, workers=workers, progress=command.progress)
+    checked = f"Checked {count(result.images, 'image')} of {count(result.classes, 'class')}"
+    clean = ": no problems, and no leaks." if result.audited else ": no problems."
+    summary = [checked + ("." if result.problems else clean)]
+    command.finish(
+        result, summary + ([f"See the leaking pairs in {result.sheet}"] if result.sheet else []), result.problems
+    )

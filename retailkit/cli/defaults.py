@@ -1,7 +1,7 @@
 """What a command takes from its project where the user gives nothing."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from retailkit.errors import RetailkitError
 
@@ -9,30 +9,30 @@ if TYPE_CHECKING:
     from retailkit.data import Project
 
 
-def in_project(given: Path | None, project: "Project | None", folder: str, what: str) -> Path:
-    """The path that the user gave, or else the project's."""
-    if given is not None:
-        return given
-    if project is None:
+def find_project() -> "Project | None":
+    from retailkit.data import Project
+
+    return Project.find()
+
+
+def project_path(given: Path | None, folder: str, what: str) -> Path:
+    """The path that the user gave, or else that folder of the project."""
+    if given is None and (project := find_project()):
+        return project.root / folder
+    if given is None:
         raise RetailkitError(f"give {what}, or run this inside a project (see `retailkit init`)")
-    return project.root / folder
+    return given
 
 
-def project_seed(given: int | None, project: "Project | None") -> int:
-    """The seed that the user gave, or else the project's, or else 0."""
-    return given if given is not None else project.settings.seed if project else 0
+def project_options(*sources: Path, **given: Any) -> dict[str, Any]:
+    """The options that the user gave, with the project's `seed`, `hands` or `classes` for those that are None."""
+    from retailkit.project.defaults import project_arguments
+
+    defaults = {"classes": (), **project_arguments(find_project(), *sources)}
+    return {key: defaults[key] if value is None else value for key, value in given.items()}
 
 
 def sheet_folder(given: Path | None, folder: Path) -> Path:
     """Where the user said, or here; but never inside the folder that the sheet is about, where it would pass for
     data."""
     return given or (folder.resolve().parent if Path.cwd().is_relative_to(folder.resolve()) else Path())
-
-
-def project_hands(given: Path | None, project: "Project | None") -> Path | None:
-    return given or (project.path(project.settings.hands) if project and project.settings.hands else None)
-
-
-def owner(project: "Project | None", *sources: Path) -> "Project | None":
-    """The project, where one of these is its source/. Its products and levels then apply."""
-    return project if project and (project.root / "source").resolve() in map(Path.resolve, sources) else None

@@ -3,19 +3,20 @@ from typing import Annotated
 
 import typer
 
-from retailkit.cli.defaults import in_project, project_seed
+from retailkit.cli.defaults import project_options, project_path
 from retailkit.cli.labels import (
+    VOC,
     ClassesOption,
     EncodingOption,
-    Format,
+    FormatName,
     FromOption,
     LabelsArgument,
     MapOption,
     OutOption,
     read,
 )
-from retailkit.cli.options import DebugOption, JsonOption, group
-from retailkit.cli.terminal import Command, say
+from retailkit.cli.options import group
+from retailkit.cli.terminal import Command, as_command, say, table
 from retailkit.errors import count
 
 app = group("Train, score and use a YOLOv5 product detector.")
@@ -30,7 +31,9 @@ ConfidenceOption = Annotated[
 
 
 @app.command()
+@as_command
 def train(
+    command: Command,
     folder: LabelsArgument,
     out: Annotated[
         Path | None, typer.Option("--out", "-o", metavar="OUT", help="Gets the model. [default: runs/detector]")
@@ -48,83 +51,72 @@ def train(
     format: FromOption = None,
     encoding: EncodingOption = None,
     classes: ClassesOption = None,
-    as_json: JsonOption = False,
-    debug: DebugOption = False,
 ) -> None:
     """Train on labelled frames. The same command resumes."""
-    with Command(as_json, debug) as command:
-        from retailkit.data import Project
-        from retailkit.detect import train_detector
+    from retailkit.detect import train_detector
 
-        project = Project.find()
-        result = train_detector(
-            read(folder, format, encoding, classes, mapped),
-            in_project(out, project, "runs/detector", "an output folder with -o"),
-            model=model,
-            scratch=scratch,
-            keep_classes=keep_classes,
-            epochs=epochs,
-            minutes=minutes,
-            size_px=size,
-            batch=batch,
-            val_share=val_share,
-            seed=project_seed(seed, project),
-            progress=command.progress,
-            say=say,
-        )
-        scores = f"mAP50 {result.map50:.3f}, mAP50-95 {result.map50_95:.3f}"
-        summary = [
-            f"{scores} on {count(result.val_images, 'validation frame')}.",
-            f"  {result.weights}",
-            f"  {result.onnx}",
-        ]
-        command.finish(result, summary, result.problems)
+    result = train_detector(
+        read(folder, format, encoding, classes, mapped),
+        project_path(out, "runs/detector", "an output folder with -o"),
+        model=model,
+        scratch=scratch,
+        keep_classes=keep_classes,
+        epochs=epochs,
+        minutes=minutes,
+        size_px=size,
+        batch=batch,
+        val_share=val_share,
+        **project_options(seed=seed),
+        progress=command.progress,
+        say=say,
+    )
+    scores = f"mAP50 {result.map50:.3f}, mAP50-95 {result.map50_95:.3f}"
+    summary = [
+        f"{scores} on {count(result.val_images, 'validation frame')}.",
+        f"  {result.weights}",
+        f"  {result.onnx}",
+    ]
+    command.finish(result, summary, result.problems)
 
 
 @app.command()
+@as_command
 def evaluate(
+    command: Command,
     model: ModelArgument,
     folder: LabelsArgument,
     mapped: MapOption = None,
     format: FromOption = None,
     encoding: EncodingOption = None,
     classes: ClassesOption = None,
-    as_json: JsonOption = False,
-    debug: DebugOption = False,
 ) -> None:
     """Give mAP50 and mAP50-95 on labelled frames."""
-    with Command(as_json, debug) as command:
-        from retailkit.detect import evaluate_detector
+    from retailkit.detect import evaluate_detector
 
-        result = evaluate_detector(model, read(folder, format, encoding, classes, mapped), progress=command.progress)
-        rows = [
-            f"{row['boxes']:>7,}{row['map50']:>8.3f}{row['map50_95']:>10.3f}  {name}"
-            for name, row in result.classes.items()
-        ]
-        total = f"mAP50 {result.map50:.3f}, mAP50-95 {result.map50_95:.3f} on {count(result.images, 'image')}."
-        command.finish(result, ["  boxes   mAP50  mAP50-95", *rows, total], result.problems)
+    result = evaluate_detector(model, read(folder, format, encoding, classes, mapped), progress=command.progress)
+    rows = [
+        [name, f"{r['boxes']:,}", f"{r['map50']:.3f}", f"{r['map50_95']:.3f}"] for name, r in result.classes.items()
+    ]
+    total = f"mAP50 {result.map50:.3f}, mAP50-95 {result.map50_95:.3f} on {count(result.images, 'image')}."
+    command.finish(result, [table(["", "boxes", "mAP50", "mAP50-95"], rows), total], result.problems)
 
 
 @app.command()
+@as_command
 def prelabel(
+    command: Command,
     model: ModelArgument,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Frames, at any depth.")],
     out: OutOption,
-    to: Annotated[Format, typer.Option(case_sensitive=False, help="The format to write.")] = Format.voc,
+    to: Annotated[FormatName, typer.Option(case_sensitive=False, help="The format to write.")] = VOC,
     confidence: ConfidenceOption = 0.25,
-    as_json: JsonOption = False,
-    debug: DebugOption = False,
 ) -> None:
     """Write a detector's boxes as files to correct in labelImg."""
-    with Command(as_json, debug) as command:
-        from retailkit import detect
+    from retailkit import detect
 
-        detector = detect.open_detector(model, confidence=confidence)
-        result = detect.prelabel(detector, folder, out, to=to.value, progress=command.progress)
-        summary = [
-            f"Labelled {count(len(result.images), 'frame')} in {out}. Least certain first, as in {result.order}:"
-        ]
-        summary += [
-            f"  {image.confidence:.2f}  {count(image.boxes, 'box'):<9} {image.file}" for image in result.images[:10]
-        ]
-        command.finish(result, summary + ([f"See {result.sheet}"] if result.sheet else []), result.problems)
+    detector = detect.open_detector(model, confidence=confidence)
+    result = detect.prelabel(detector, folder, out, to=to.value, progress=command.progress)
+    summary = [f"Labelled {count(len(result.images), 'frame')} in {out}. Least certain first, as in {result.order}:"]
+    rows = [[image.file, f"{image.confidence:.2f}", image.boxes] for image in result.images[:10]]
+    summary.append(table(["", "confidence", "boxes"], rows))
+    command.finish(result, summary + ([f"See {result.sheet}"] if result.sheet else []), result.problems)

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retailkit.cli.defaults import in_project
-from retailkit.cli.options import ConfidenceOption, DebugOption, DeviceOption, JsonOption
-from retailkit.cli.terminal import Command, table
+from retailkit.cli.defaults import project_path
+from retailkit.cli.options import ConfidenceOption, DeviceOption
+from retailkit.cli.terminal import Command, as_command, table
 from retailkit.errors import RetailkitError, count
 
 if TYPE_CHECKING:
@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 _PRODUCTS_SHOWN, _PAIRS_SHOWN = 30, 5
 
 
+@as_command
 def evaluate(
+    command: Command,
     paths: Annotated[
         list[Path], typer.Argument(metavar="RUN... [DIR]", help="Runs, then labelled images. [default: splits/test]")
     ],
@@ -28,42 +30,36 @@ def evaluate(
     min_confidence: ConfidenceOption = 0.0,
     no_report: Annotated[bool, typer.Option("--no-report", help="Only print the figures.")] = False,
     device: DeviceOption = None,
-    as_json: JsonOption = False,
-    debug: DebugOption = False,
 ) -> None:
     """Score a run by difficulty and product, or compare several."""
-    with Command(as_json, debug) as command:
-        from retailkit.data import Project
 
-        given = len(paths) > 1 and not (paths[-1] / "run.json").is_file()
-        runs = paths[:-1] if given else paths
-        folder = (
-            paths[-1] if given else in_project(None, Project.find(), "splits/test", "labelled images after the run")
+    given = len(paths) > 1 and not (paths[-1] / "run.json").is_file()
+    runs = paths[:-1] if given else paths
+    folder = paths[-1] if given else project_path(None, "splits/test", "labelled images after the run")
+    if out and not no_report and len({run.resolve().name for run in runs}) < len(runs):
+        raise RetailkitError("runs of one name would fraction one report; leave -o out, and each keeps its own")
+
+    from retailkit.adapt import evaluate_run
+    from retailkit.project.runs import read_run
+
+    for run in runs:
+        read_run(run)
+    found = [
+        evaluate_run(
+            run,
+            folder,
+            min_confidence=min_confidence,
+            report=not no_report,
+            out=out,
+            device=device,
+            progress=command.progress,
         )
-        if out and not no_report and len({run.resolve().name for run in runs}) < len(runs):
-            raise RetailkitError("runs of one name would fraction one report; leave -o out, and each keeps its own")
-
-        from retailkit.adapt import evaluate_run
-        from retailkit.project.runs import read_run
-
-        for run in runs:
-            read_run(run)
-        found = [
-            evaluate_run(
-                run,
-                folder,
-                min_confidence=min_confidence,
-                report=not no_report,
-                out=out,
-                device=device,
-                progress=command.progress,
-            )
-            for run in runs
-        ]
-        lines = list(_one(found[0]) if len(found) == 1 else (*_compared(found), "", *by_product(found)))
-        lines += dict.fromkeys(f"{note}." for each in found for note in each.notes)
-        lines += [f"See {each.report}" for each in found if each.report]
-        command.finish(found[0] if len(found) == 1 else {"runs": found}, lines, found[0].problems)
+        for run in runs
+    ]
+    lines = list(_one(found[0]) if len(found) == 1 else (*_compared(found), "", by_product(found)))
+    lines += dict.fromkeys(f"{note}." for each in found for note in each.notes)
+    lines += [f"See {each.report}" for each in found if each.report]
+    command.finish(found[0] if len(found) == 1 else {"runs": found}, lines, found[0].problems)
 
 
 def seen_line(seen: "Seen", images: int) -> str:
@@ -74,7 +70,7 @@ def seen_line(seen: "Seen", images: int) -> str:
     )
 
 
-def by_product(runs: Sequence["Evaluation"]) -> Iterator[str]:
+def by_product(runs: Sequence["Evaluation"]) -> str:
     """Each product's accuracy in each run, and the mean over those that all the runs know."""
     scores = [{p.name: 100 * p.overall.accuracy for p in run.products if p.known} for run in runs]
     common = [name for name in scores[0] if all(name in own for own in scores)]
@@ -87,7 +83,7 @@ def by_product(runs: Sequence["Evaluation"]) -> Iterator[str]:
         return [*("-" if value is None else f"{value:.1f}" for value in values), change]
 
     heads = ["Accuracy in %", *(run.run.resolve().name for run in runs), "change"]
-    yield from table(heads, [[name, *cells(values)] for name, values in rows])
+    return table(heads, [[name, *cells(values)] for name, values in rows])
 
 
 def _ranged(rate: "Rate | None") -> str:
@@ -104,7 +100,7 @@ def _one(found: "Evaluation") -> Iterator[str]:
             found.difficulties,
         )
     )
-    yield from table(
+    yield table(
         ["Accuracy in % (95% interval)", "images", "all", *found.difficulties],
         [
             [name, f"{all_.images:,}", *map(_ranged, (all_, *map(parts.get, found.difficulties)))]
@@ -132,7 +128,7 @@ def _compared(runs: Sequence["Evaluation"]) -> Iterator[str]:
         cells += [f"{100 * run.open_set.h_score:.1f}" if run.open_set else ""] * open_set
         seen = f"{run.seen.with_labels:,}/{run.seen.without_labels:,}/{run.seen.same_take:,}"
         rows.append([str(run.run), run.method, run.mix, run.backbone, *cells, seen])
-    yield from table([*heads, *["H-score"] * open_set, "seen"], rows, left=4)
+    yield table([*heads, *["H-score"] * open_set, "seen"], rows, left=4)
     yield (
         f"In %, on {count(runs[0].overall.images, 'image')}. Seen: with labels "
         "/ without / from a take that it had seen."

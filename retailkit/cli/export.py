@@ -3,24 +3,22 @@ from typing import Annotated
 
 import typer
 
-from retailkit.cli.options import DebugOption, JsonOption
-from retailkit.cli.terminal import Command
+from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import count
 
 
+@as_command
 def export(
+    command: Command,
     run: Annotated[Path, typer.Argument(metavar="RUN")],
     out: Annotated[Path | None, typer.Option("--out", "-o", metavar="MODEL", help="[default: RUN/model.onnx]")] = None,
-    as_json: JsonOption = False,
-    debug: DebugOption = False,
 ) -> None:
     """Write a run as one ONNX file, and check it against torch."""
-    with Command(as_json, debug) as command:
-        from retailkit.adapt import export_run
+    from retailkit.adapt import export_run
 
-        result = export_run(run, out or run / "model.onnx")
-        checked = f"on {count(result.checked, 'image')} it is within {result.difference:.0e} of torch"
-        lines = [f"Wrote {result.model}, for {count(len(result.classes), 'product')}; {checked}."]
-        lines += [] if result.finished else ["The run is not finished; this is its last healthy checkpoint."]
-        lines += [] if result.calibrated else ["Its confidences are not calibrated; see `retailkit calibrate`."]
-        command.finish(result, lines)
+    result = export_run(run, out or run / "model.onnx")
+    checked = f"on {count(result.checked, 'image')} it is within {result.difference:.0e} of torch"
+    lines = [f"Wrote {result.model}, for {count(len(result.classes), 'product')}; {checked}."]
+    lines += [] if result.finished else ["The run is not finished; this is its last healthy checkpoint."]
+    lines += [] if result.calibrated else ["Its confidences are not calibrated; see `retailkit calibrate`."]
+    command.finish(result, lines)

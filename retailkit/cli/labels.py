@@ -5,27 +5,24 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from retailkit.cli.defaults import sheet_folder
-from retailkit.cli.options import DebugOption, JsonOption, SheetOption, WorkersOption, group
-from retailkit.cli.terminal import Command
+from retailkit.cli.options import SheetOption, WorkersOption, group
+from retailkit.cli.terminal import Command, as_command, table
 from retailkit.errors import RetailkitError, count
+from retailkit.labels.formats import FORMAT_NAMES
 
 if TYPE_CHECKING:
     from retailkit.labels import LabelSet
 
+
 app = group("Check, convert and crop labelImg and COCO files.")
 
 
-class Format(StrEnum):
-    yolo = "yolo"
-    voc = "voc"
-    createml = "createml"
-    coco = "coco"
-
-
+FormatName = StrEnum("FormatName", FORMAT_NAMES)  # type: ignore[misc]
+VOC = FormatName("voc")
 LabelsArgument = Annotated[Path, typer.Argument(metavar="DIR", help="Images and their labels, at any depth.")]
 OutOption = Annotated[Path, typer.Option("--out", "-o", metavar="OUT", help="The folder to write.")]
 FromOption = Annotated[
-    Format | None, typer.Option("--from", case_sensitive=False, help="Read this format alone. [default: detect]")
+    FormatName | None, typer.Option("--from", case_sensitive=False, help="Read this format alone. [default: detect]")
 ]
 EncodingOption = Annotated[str | None, typer.Option(metavar="NAME", help="For files that are not Unicode, e.g. cp949.")]
 ClassesOption = Annotated[Path | None, typer.Option(metavar="FILE", help="A class list in place of the folder's.")]
@@ -39,7 +36,7 @@ SingleOption = Annotated[
 
 def read(
     folder: Path,
-    format: Format | None,
+    format: FormatName | None,
     encoding: str | None,
     classes: Path | None,
     mapped: list[str] | None = None,
@@ -60,32 +57,31 @@ def read(
 
 
 @app.command()
+@as_command
 def check(
+    command: Command,
     folder: LabelsArgument,
     out: SheetOption = None,
     format: FromOption = None,
     encoding: EncodingOption = None,
     classes: ClassesOption = None,
-    as_json: JsonOption = False,
-    debug: DebugOption = False,
 ) -> None:
     """List every problem with its file and line, and draw the boxes."""
-    with Command(as_json, debug) as command:
-        from retailkit.labels import check_labels
+    from retailkit.labels import check_labels
 
-        result = check_labels(read(folder, format, encoding, classes), sheet_folder=sheet_folder(out, folder))
-        found = (
-            f"{count(result.images, 'image')}, {count(result.boxes, 'box')}; {', '.join(result.formats) or 'unread'}"
-        )
-        summary = [found, *(f"  {boxes:>7,}  {name}" for name, boxes in result.classes.items())]
-        command.finish(result, summary + ([f"See {result.sheet}"] if result.sheet else []), result.problems)
+    result = check_labels(read(folder, format, encoding, classes), sheet_folder=sheet_folder(out, folder))
+    found = f"{count(result.images, 'image')}, {count(result.boxes, 'box')}; {', '.join(result.formats) or 'unread'}"
+    summary = [found, table(["", "boxes"], ([name, f"{boxes:,}"] for name, boxes in result.classes.items()))]
+    command.finish(result, summary + ([f"See {result.sheet}"] if result.sheet else []), result.problems)
 
 
 @app.command()
+@as_command
 def convert(
+    command: Command,
     folder: LabelsArgument,
     out: OutOption,
-    to: Annotated[Format, typer.Option(case_sensitive=False, help="The format to write.")],
+    to: Annotated[FormatName, typer.Option(case_sensitive=False, help="The format to write.")],
     mapped: MapOption = None,
     single: SingleOption = False,
     no_images: Annotated[
@@ -94,21 +90,20 @@ def convert(
     format: FromOption = None,
     encoding: EncodingOption = None,
     classes: ClassesOption = None,
-    as_json: JsonOption = False,
-    debug: DebugOption = False,
 ) -> None:
     """Write the labels in another format, beside copies of the images."""
-    with Command(as_json, debug) as command:
-        from retailkit.labels import convert_labels
+    from retailkit.labels import convert_labels
 
-        labels = read(folder, format, encoding, classes, mapped, single)
-        result = convert_labels(labels, out, to.value, images=not no_images, progress=command.progress)
-        done = f"Wrote {count(result.boxes, 'box')} of {count(result.images, 'image')} to {out}, as {to}."
-        command.finish(result, [*(f"Note: {note}" for note in result.notes), done], result.problems)
+    labels = read(folder, format, encoding, classes, mapped, single)
+    result = convert_labels(labels, out, to.value, images=not no_images, progress=command.progress)
+    done = f"Wrote {count(result.boxes, 'box')} of {count(result.images, 'image')} to {out}, as {to}."
+    command.finish(result, [*(f"Note: {note}" for note in result.notes), done], result.problems)
 
 
 @app.command()
+@as_command
 def crop(
+    command: Command,
     folder: LabelsArgument,
     out: OutOption,
     margin: Annotated[float, typer.Option(min=0, max=1, metavar="SHARE", help="Added on each side of a box.")] = 0,
@@ -118,14 +113,11 @@ def crop(
     encoding: EncodingOption = None,
     classes: ClassesOption = None,
     workers: WorkersOption = None,
-    as_json: JsonOption = False,
-    debug: DebugOption = False,
 ) -> None:
     """Cut the boxes out, as OUT/<class>/<image>."""
-    with Command(as_json, debug) as command:
-        from retailkit.labels import crop_labels
+    from retailkit.labels import crop_labels
 
-        labels = read(folder, format, encoding, classes, mapped, single)
-        result = crop_labels(labels, out, margin=margin, workers=workers, progress=command.progress)
-        see = f"; see {result.sheet}" if result.sheet else "."
-        command.finish(result, [f"{out} has {count(result.crops, 'crop')}{see}"], result.problems)
+    labels = read(folder, format, encoding, classes, mapped, single)
+    result = crop_labels(labels, out, margin=margin, workers=workers, progress=command.progress)
+    see = f"; see {result.sheet}" if result.sheet else "."
+    command.finish(result, [f"{out} has {count(result.crops, 'crop')}{see}"], result.problems)

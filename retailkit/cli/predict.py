@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from retailkit.cli.options import ConfidenceOption, DebugOption, DeviceOption, JsonOption
-from retailkit.cli.terminal import Command, printable
+from retailkit.cli.options import ConfidenceOption, DeviceOption
+from retailkit.cli.terminal import Command, as_command, printable
 from retailkit.errors import count
 
 
@@ -14,7 +14,9 @@ class Vote(StrEnum):
     cameras = "cameras"
 
 
+@as_command
 def predict(
+    command: Command,
     model: Annotated[
         Path, typer.Argument(metavar="RUN|MODEL", help="A run, or an exported model, which needs no torch.")
     ],
@@ -24,34 +26,29 @@ def predict(
         Vote | None, typer.Option(case_sensitive=False, help="One answer per track, or across the cameras as well.")
     ] = None,
     device: DeviceOption = None,
-    as_json: JsonOption = False,
-    debug: DebugOption = False,
 ) -> None:
-    """Name the product in each image."""
-    with Command(as_json, debug) as command:
-        from retailkit.predict import open_model, predict_images
+    """Predict the product in each image."""
+    from retailkit.predict import open_model, predict_images
 
-        if model.is_dir():
-            from retailkit.adapt import open_run
+    if model.is_dir():
+        from retailkit.adapt import open_run
 
-            classifier = open_run(model, device)
-        else:
-            classifier = open_model(model)
-        over: Literal["track", "cameras"] | None = (
-            None if vote is None else "track" if vote is Vote.track else "cameras"
+        classifier = open_run(model, device)
+    else:
+        classifier = open_model(model)
+    over: Literal["track", "cameras"] | None = None if vote is None else "track" if vote is Vote.track else "cameras"
+    result = predict_images(classifier, images, min_confidence=min_confidence, vote=over, progress=command.progress)
+    command.end_progress()
+    for image in () if command.as_json else result.images:
+        print(
+            *(
+                printable(cell).replace("\n", "\\n")
+                for cell in (image.file, image.label or "-", f"{image.confidence:.3f}")
+            ),
+            sep="\t",
         )
-        result = predict_images(classifier, images, min_confidence=min_confidence, vote=over, progress=command.progress)
-        command.end_progress()
-        for image in () if as_json else result.images:
-            print(
-                *(
-                    printable(cell).replace("\n", "\\n")
-                    for cell in (image.file, image.label or "-", f"{image.confidence:.3f}")
-                ),
-                sep="\t",
-            )
-        named = sum(image.label is not None for image in result.images)
-        lines = [f"Named {named:,} of {count(len(result.images), 'image')}."]
-        if min_confidence and not result.calibrated:
-            lines.append("The confidences are not calibrated, and may be too high; see `retailkit calibrate`.")
-        command.finish(result, lines, result.problems)
+    named = sum(image.label is not None for image in result.images)
+    lines = [f"Named {named:,} of {count(len(result.images), 'image')}."]
+    if min_confidence and not result.calibrated:
+        lines.append("The confidences are not calibrated, and may be too high; see `retailkit calibrate`.")
+    command.finish(result, lines, result.problems)

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from retailkit.cli.defaults import in_project, project_seed
+from retailkit.cli.defaults import find_project, project_options, project_path
 from retailkit.cli.grade import CropsArgument, ThirdsOption
-from retailkit.cli.options import DebugOption, JsonOption, WorkersOption
-from retailkit.cli.terminal import Command
+from retailkit.cli.options import WorkersOption
+from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import count
 
 
@@ -21,7 +21,9 @@ class Layout(StrEnum):
     retail71 = "retail71"
 
 
+@as_command
 def split(
+    command: Command,
     folder: CropsArgument = None,
     out: Annotated[
         Path | None, typer.Option("--out", "-o", metavar="OUT", help="Gets train, val and test. [default: splits/]")
@@ -36,8 +38,8 @@ def split(
         Protocol | None, typer.Option(help="`paper` draws at random, and leaks. [default: takes]")
     ] = None,
     layout: Annotated[Layout | None, typer.Option(help="[default: plain]")] = None,
-    mix: Annotated[
-        list[str] | None, typer.Option(metavar="O+E+MP", help="For retail71; may be repeated. [default: O]")
+    mixes: Annotated[
+        list[str] | None, typer.Option("--mix", metavar="O+E+MP", help="For retail71; may be repeated. [default: O]")
     ] = None,
     source: Annotated[
         Path | None, typer.Option(metavar="DIR", help="For retail71: clean photos. [default: source/]")
@@ -47,38 +49,34 @@ def split(
     ] = None,
     seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="[default: the project's, or 0]")] = None,
     workers: WorkersOption = None,
-    as_json: JsonOption = False,
-    debug: DebugOption = False,
 ) -> None:
     """Make training, validation and test sets that do not leak.
 
     A small class is split in proportion. Running it again adds new crops, and moves none.
     """
-    with Command(as_json, debug) as command:
-        from retailkit.data import Project
-        from retailkit.split import split_dataset
+    from retailkit.split import split_dataset
 
-        project = Project.find()
-        result = split_dataset(
-            in_project(folder, project, "target", "a folder to split"),
-            in_project(out, project, "splits", "an output folder with -o"),
-            train=train,
-            val=val,
-            test=test,
-            thirds=thirds,
-            protocol=protocol.value if protocol else None,
-            layout=layout.value if layout else None,
-            mixes=mix or (),
-            source=source or (project.root / "source" if project else None),
-            synth=synth or (project.root / "synth" if project else None),
-            seed=project_seed(seed, project),
-            workers=workers,
-            progress=command.progress,
-        )
-        lines = [*(f"Removed {image}" for image in result.removed), *(f"Warning: {text}" for text in result.warnings)]
-        parts = ", ".join(f"{number:,} {part}" for part, number in result.counts.items())
-        command.finish(
-            result,
-            [*lines, f"{count(len(result.classes), 'class')}: {parts}.", f"See {result.report}"],
-            result.problems,
-        )
+    project = find_project()
+    result = split_dataset(
+        project_path(folder, "target", "a folder to split"),
+        project_path(out, "splits", "an output folder with -o"),
+        train=train,
+        val=val,
+        test=test,
+        thirds=thirds,
+        protocol=protocol.value if protocol else None,
+        layout=layout.value if layout else None,
+        mixes=mixes or (),
+        source=source or (project.root / "source" if project else None),
+        synth=synth or (project.root / "synth" if project else None),
+        **project_options(seed=seed),
+        workers=workers,
+        progress=command.progress,
+    )
+    lines = [*(f"Removed {image}" for image in result.removed), *(f"Warning: {text}" for text in result.warnings)]
+    parts = ", ".join(f"{number:,} {part}" for part, number in result.counts.items())
+    command.finish(
+        result,
+        [*lines, f"{count(len(result.classes), 'class')}: {parts}.", f"See {result.report}"],
+        result.problems,
+    )

@@ -4,9 +4,9 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from retailkit.cli.defaults import in_project, owner, project_hands, project_seed
-from retailkit.cli.options import DebugOption, JsonOption, SchedulerOption, WorkersOption
-from retailkit.cli.terminal import Command
+from retailkit.cli.defaults import find_project, project_options, project_path
+from retailkit.cli.options import SchedulerOption, WorkersOption
+from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import RetailkitError, count
 
 
@@ -15,7 +15,9 @@ class Format(StrEnum):
     png = "png"
 
 
+@as_command
 def synth(
+    command: Command,
     source: Annotated[
         Path | None, typer.Argument(metavar="[SRC]", help="Clean photos, <class>/<image>. [default: source/]")
     ] = None,
@@ -52,67 +54,59 @@ def synth(
     only_preview: Annotated[
         bool, typer.Option("--preview", help="Only draw a sheet of photos beside each level.")
     ] = False,
-    as_json: JsonOption = False,
-    debug: DebugOption = False,
 ) -> None:
     """Add hands, motion blur and noise to clean photos.
 
     Running it again makes only what is missing or outdated.
     """
-    with Command(as_json, debug) as command:
-        from retailkit.data import Project
-        from retailkit.synth import preview, synthesise_dataset
-        from retailkit.synth.recipe import LEVELS
+    from retailkit.synth import preview, synthesise_dataset
+    from retailkit.synth.recipe import LEVELS
 
-        project = Project.find()
-        source = in_project(source, project, "source", "a folder of photos")
-        seed = project_seed(seed, project)
-        hands, own = project_hands(hands, project), owner(project, source)
-        named = [*(level or ()), *(recipe or ())]
-        recipes = named or (["scene"] if backgrounds else list(LEVELS))
-        if labels and not backgrounds:
-            raise RetailkitError("only scenes have boxes; give --backgrounds too, or leave --labels out")
-        if fit is not None:
-            if backgrounds or len(named) > 1:
-                raise RetailkitError("--fit takes at most one level, for its hands, and no --backgrounds")
-            _fit(command, source, fit, out or (project.root / "synth" if project else Path()), named, hands)
-        if only_preview:
-            out = out or (project.root / "synth" if project else Path())
-            sheet, problems = preview(source, out, recipes, pad=pad, hands=hands, backgrounds=backgrounds, seed=seed)
-            command.finish({"sheet": sheet}, [f"See {sheet}"], problems)
-        result = synthesise_dataset(
-            source,
-            in_project(out, project, "synth", "an output folder with -o"),
-            recipes,
-            pad=pad,
-            hands=hands,
-            backgrounds=backgrounds,
-            copies=copies,
-            seed=seed,
-            workers=workers,
-            scheduler=scheduler,
-            format="png" if format is Format.png else "jpg",
-            classes=own.classes() if own else (),
-            progress=command.progress,
-        )
-        done = f"Wrote {count(result.written, 'image')}"
-        done += f"; {result.kept:,} up to date" if result.kept else ""
-        done += f"; removed {result.removed:,} outdated" if result.removed else ""
-        made = [f"  {result.datasets[name]}  (see {sheet})" for name, sheet in result.sheets.items()]
-        problems = list(result.problems)
-        if labels:
-            from retailkit.labels.listed_boxes import write_listed_boxes
+    project = find_project()
+    source = project_path(source, "source", "a folder of photos")
+    options = project_options(hands=hands, seed=seed)
+    named = [*(level or ()), *(recipe or ())]
+    recipes = named or (["scene"] if backgrounds else list(LEVELS))
+    if labels and not backgrounds:
+        raise RetailkitError("only scenes have boxes; give --backgrounds too, or leave --labels out")
+    if fit is not None:
+        if backgrounds or len(named) > 1:
+            raise RetailkitError("--fit takes at most one level, for its hands, and no --backgrounds")
+        _fit(command, source, fit, out or (project.root / "synth" if project else Path()), named, options["hands"])
+    if only_preview:
+        out = out or (project.root / "synth" if project else Path())
+        sheet, problems = preview(source, out, recipes, pad=pad, backgrounds=backgrounds, **options)
+        command.finish({"sheet": sheet}, [f"See {sheet}"], problems)
+    result = synthesise_dataset(
+        source,
+        project_path(out, "synth", "an output folder with -o"),
+        recipes,
+        pad=pad,
+        backgrounds=backgrounds,
+        copies=copies,
+        workers=workers,
+        scheduler=scheduler,
+        format="png" if format is Format.png else "jpg",
+        **options | project_options(source, classes=None),
+        progress=command.progress,
+    )
+    done = f"Wrote {count(result.written, 'image')}"
+    done += f"; {result.kept:,} up to date" if result.kept else ""
+    done += f"; removed {result.removed:,} outdated" if result.removed else ""
+    made = [f"  {result.datasets[name]}  (see {sheet})" for name, sheet in result.sheets.items()]
+    problems = list(result.problems)
+    if labels:
+        from retailkit.labels.listed_boxes import write_listed_boxes
 
-            problems += write_listed_boxes(list(result.datasets.values()), labels, "voc")
-            made.append(f"  {labels}  (the boxes)")
-        command.finish(result, [f"{done}.", *made], problems)
+        problems += write_listed_boxes(list(result.datasets.values()), labels, "voc").problems
+        made.append(f"  {labels}  (the boxes)")
+    command.finish(result, [f"{done}.", *made, *(f"Note: {note}" for note in result.notes)], problems)
 
 
 def _fit(command: Command, source: Path, target: Path, out: Path, level: list[str], hands: Path | None) -> NoReturn:
-    from retailkit.split.state import part_of_split
     from retailkit.synth import fit_recipe
 
-    result = fit_recipe(source, part_of_split(target, "train"), out, level=level[0] if level else None, hands=hands)
+    result = fit_recipe(source, target, out, level=level[0] if level else None, hands=hands)
     lines = [
         f"Wrote {result.recipe} from {count(result.images, 'crop')}; see {result.sheet}",
         f"Use it with `retailkit synth --recipe {result.recipe}` or `retailkit adapt --mix O+{result.recipe}`.",

@@ -2,16 +2,20 @@
 
 import dataclasses
 import errno
+import inspect
 import json
 import os
+import re
 import sys
 import time
 import traceback
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import typer
 
+from retailkit.cli.options import DebugOption, JsonOption
 from retailkit.errors import Problem, RetailkitError, count
 
 if TYPE_CHECKING:
@@ -40,11 +44,12 @@ def say(message: object) -> None:
     print(printable(str(message)), file=sys.stderr, flush=True)
 
 
-def table(heads: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
-    """Lines in columns, of which the first `left` are flush left."""
-    widths = [max(map(len, column)) for column in zip(heads, *rows, strict=True)]
-    sides = "<" * left + ">" * len(widths)
-    return ["  ".join(f"{cell:{sides[i]}{widths[i]}}" for i, cell in enumerate(row)).rstrip() for row in (heads, *rows)]
+def table(heads: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> str:
+    """Columns, of which the first `left` are flush left."""
+    from tabulate import tabulate
+
+    rows, sides = list(rows), ["left"] * left + ["right"] * (len(heads) - left)
+    return tabulate(rows, heads, "plain", disable_numparse=bool(rows), colalign=sides if rows else None)
 
 
 def duration(seconds: float) -> str:
@@ -60,7 +65,8 @@ def duration(seconds: float) -> str:
 class Command:
     """One run of a command. As a context manager, it turns any error into a message and an exit code."""
 
-    def __init__(self, as_json: bool, debug: bool) -> None:
+    def __init__(self, as_json: bool, debug: bool, flags: Mapping[str, str]) -> None:
+        self._flags = flags
         self.as_json, self.debug = as_json, debug or bool(os.environ.get(DEBUG_VARIABLE))
         self._bar: Progress | None = None
         self._last_told = time.monotonic()
@@ -75,7 +81,7 @@ class Command:
             return
         if self.debug:
             traceback.print_exception(error)
-        message = _explain(error)
+        message = self._with_flags(_explain(error))
         say(f"Error: {message}")
         if self.as_json:
             print(json.dumps({"error": message}))
@@ -105,8 +111,8 @@ class Command:
     def finish(self, result: Any, summary: Iterable[str], problems: Iterable[Problem] = ()) -> NoReturn:
         """List the problems, print the summary and any JSON, and exit: with 1 if there were problems."""
         self.end_progress()
-        listed = list(problems)
-        for line in *listed, *summary:
+        listed = [dataclasses.replace(problem, cause=self._with_flags(problem.cause)) for problem in problems]
+        for line in *listed, *map(self._with_flags, summary):
             say(line)
         if listed:
             say(f"{count(len(listed), 'problem')}, listed above.")
@@ -119,6 +125,37 @@ class Command:
         if self._bar is not None:
             self._bar.stop()
             self._bar = None
+
+    def _with_flags(self, message: str) -> str:
+        """The library names its arguments, as in `method='dcc'`. Here they are flags, as in --method dcc."""
+
+        def flag(match: re.Match[str]) -> str:
+            return f"{self._flags[match[1]]} {match[2] or ''}".rstrip() if match[1] in self._flags else match[0]
+
+        return re.sub(r"`(\w+)(?:='([\w-]+)')?`", flag, message)
+
+
+def as_command(function: Callable[..., None]) -> Callable[..., None]:
+    """Makes a command of a function whose first parameter is a `Command`, and adds --json and --debug."""
+
+    @wraps(function)
+    def run(context: typer.Context, as_json: bool, debug: bool, **options: Any) -> None:
+        flags = {str(p.name): p.opts[0] for p in context.command.params if p.param_type_name == "option"}
+        with Command(as_json, debug, flags) as current:
+            function(current, **options)
+
+    parameter = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+    parameters = [
+        parameter("context", annotation=typer.Context),
+        *(own.replace(kind=own.KEYWORD_ONLY) for own in list(inspect.signature(function).parameters.values())[1:]),
+        parameter("as_json", default=False, annotation=JsonOption),
+        parameter("debug", default=False, annotation=DebugOption),
+    ]
+    run.__dict__["__signature__"], run.__annotations__ = (
+        inspect.Signature(parameters),
+        {p.name: p.annotation for p in parameters},
+    )
+    return run
 
 
 def _plain(value: Any) -> Any:
@@ -136,5 +173,5 @@ def _explain(error: BaseException) -> str:
         where = error.filename2 or error.filename
         return f"{f'{where}: ' if where else ''}{error.strerror}; {_REMEDIES.get(error.errno, 'check the path')}"
     if isinstance(error, MemoryError):
-        return "out of memory; use fewer --workers or smaller images"
+        return "out of memory; use fewer `workers` or smaller images"
     return f"unexpected {type(error).__name__}: {error}. This is a fault in retailkit; --debug shows where"

@@ -1,102 +1,182 @@
-"""What a person decided about crops in review: a log beside the dataset, to which lines are only added."""
+"""What a person decided about images in review. Decisions are appended to a log, and follow the image's pixels."""
 
 import json
-import os
-from dataclasses import replace
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, NamedTuple
 
-from retailkit.data.sample import Sample
-from retailkit.errors import FileError
-from retailkit.store.paths import sibling_path
-from retailkit.store.records import json_line, require_version
+from retailkit.data.lineage import lineage, log_to_write, logs_to_read
+from retailkit.data.sample import DIFFICULTIES, NO_DECISION, Decision, Sample
+from retailkit.errors import FileError, Problem
+from retailkit.store.atomic import append
+from retailkit.store.cache import Cache
+from retailkit.store.fingerprint import file_status
+from retailkit.store.hashing import pixel_hash, read_unchanged
+from retailkit.store.lock import holding
+from retailkit.store.records import RecordFormat, json_line
 
-Difficulty = Literal["easy", "medium", "hard"]
-DIFFICULTIES: tuple[Difficulty, ...] = get_args(Difficulty)
-FORMAT, VERSION = "retailkit-review", 1
 THRESHOLDS = (6.0, 22.0)
 """Where medium and hard begin, at the reference size: in the gaps between up to 4 px, 8 to 18, and 26 or more."""
+_FORMAT = RecordFormat("review", "move it away")
 
 
-def review_log(dataset: Path) -> Path:
-    return sibling_path(dataset, "review.jsonl")
+class _Entry(NamedTuple):
+    time: float
+    log: Path
+    values: dict[str, Any]
 
 
 class Decisions:
-    """Crops are known by their content hash, so a decision outlives regrading, renaming, and withdrawing a take."""
+    """The decisions that apply to the images in `folder`, from whichever dataset they were made in.
 
-    def __init__(self, dataset: Path) -> None:
-        self.path = review_log(dataset)
-        self._standing: list[dict[str, Any]] = []
-        self._by_hash: dict[str, list[dict[str, Any]]] = {}
-        *lines, last = self.path.read_bytes().split(b"\n") if self.path.exists() else [b""]
-        self._whole_bytes = sum(len(line) + 1 for line in lines)
-        for number, line in enumerate([*lines, last], 1):
-            try:
-                if line.strip():
-                    self._read(json.loads(line), number)
-                self._whole_bytes += len(last) if number > len(lines) else 0
-            except ValueError as error:
-                if number <= len(lines):  # a torn last line was never confirmed to the reviewer
-                    raise FileError(self.path, f"damaged line ({error}); mend or delete that line", number) from None
+    `output` is what a job makes of the folder, where that may have been reviewed too. `path` is the log that gets new
+    decisions.
+    """
 
-    def of(self, digest: str | None) -> dict[str, Any]:
-        """Any of `difficulty`, `label` and `rejected`."""
-        entries = self._by_hash.get(digest or "", ())
-        return {key: value for entry in entries for key, value in entry.items() if key not in ("hash", "file")}
+    def __init__(self, folder: Path, output: Path | None = None, subfolders: Iterable[Path] = ()) -> None:
+        self._folder, self._pixel_hashes = folder, dict[str | None, str]()
+        self._logs = logs_to_read([folder, *filter(None, [output])], subfolders)
+        self._statuses: list[object] = []
+        self._load()
 
-    def corrected(self, sample: Sample) -> Sample | None:
-        """With the label that it was given, or None where it was rejected. The sample must have its hash."""
-        said = self.of(sample.hash)
-        return None if said.get("rejected") else replace(sample, label=said.get("label", sample.label))
+    def __bool__(self) -> bool:
+        return bool(self._by_image)
+
+    @cached_property
+    def path(self) -> Path:
+        return log_to_write(self._folder)
+
+    def identify(self, samples: Sequence[Sample]) -> None:
+        """Find the pixel hashes of the folder's samples, which must have their present content hashes."""
+
+        def compute(indices: list[int]) -> Iterator[bytes | None]:
+            return (found.encode() if (found := self._pixel_hash(samples[index])) else None for index in indices)
+
+        keys = [(sample.hash or "").encode() for sample in samples]
+        for index, found in Cache("pixels1", self._folder).map(keys, compute):
+            if found and found != keys[index]:
+                self._pixel_hashes[samples[index].hash] = found.decode()
+
+    def of(self, sample: Sample) -> Decision:
+        """A synthetic image also inherits the label or rejection of the photo that it was made from."""
+        if not self._by_image:
+            return NO_DECISION
+        inherited = self._merged(sample.origin_hash) if sample.fields.get("params") else {}
+        own = self._merged(sample.hash, self._pixel_hashes.get(sample.hash))
+        if not own and not inherited:
+            return NO_DECISION
+        rejected = own.get("rejected") or inherited.get("rejected", False)
+        return Decision(own.get("label", inherited.get("label")), own.get("difficulty"), rejected)
+
+    def lapsed(self, samples: Sequence[Sample]) -> tuple[Problem, ...]:
+        """The decisions that fit none of the folder's samples. Only the origin of the images has them all."""
+        if lineage(self._folder)[-1] != self._folder.resolve():
+            return ()
+        present = {sample.hash for sample in samples} | set(self._pixel_hashes.values())
+        own = [entry.values for entry in self._entries if entry.log == self.path.resolve() and "hash" in entry.values]
+        last = {str(values.get("file", values["hash"])): values for values in own}
+        cause = "was reviewed, but its image has been changed or removed since, so the decision no longer applies"
+        return tuple(Problem(file, cause) for file, values in last.items() if present.isdisjoint(_image_keys(values)))
 
     def thresholds(self) -> tuple[float, float]:
-        set_here = (tuple(entry["thresholds"]) for entry in reversed(self._standing) if "thresholds" in entry)
-        return next(set_here, THRESHOLDS)
+        recalibrated = (entry.values["thresholds"] for entry in reversed(self._entries) if "thresholds" in entry.values)
+        medium, hard = next(recalibrated, THRESHOLDS)
+        return medium, hard
 
-    def add(self, entry: dict[str, Any]) -> None:
+    def decide(self, sample: Sample, **changes: Any) -> None:
+        """Record any of `difficulty`, `label` and `rejected` for one of the folder's samples."""
+        if (pixels := self._pixel_hash(sample)) is None:
+            raise ValueError(f"{sample.file} has been changed or removed; start the review again")
+        self._pixel_hashes[sample.hash] = pixels
+        self.add({"hash": sample.hash, "pixel_hash": pixels, "file": sample.file, **changes})
+
+    def add(self, values: dict[str, Any]) -> None:
         """Raises ValueError for what is no decision. It is on the disk when this returns."""
-        _check(entry)
-        with open(self.path, "a+b") as stream:
-            stream.truncate(self._whole_bytes)
-            stream.seek(max(self._whole_bytes - 1, 0))
-            start = {b"": json_line({"format": FORMAT, "version": VERSION}), b"\n": b""}.get(stream.read(1), b"\n")
-            stream.write(data := start + json_line(entry))
-            stream.flush()
-            os.fsync(stream.fileno())
-        self._whole_bytes += len(data)
-        self._apply(entry)
+        with self._editing(log := self.path.resolve()):
+            now = max([round(time.time(), 3), *(entry.time + 0.001 for entry in self._entries[-1:])])
+            self._append(log, _checked(values) | {"time": now})
+            self._entries.append(entry := _Entry(now, log, values))
+            self._index(entry)
 
     def undo(self) -> dict[str, Any] | None:
         """Take back the last decision that stands, and return it."""
-        last = self._standing[-1] if self._standing else None
-        if last:
-            self.add({"undo": True})
-        return last
+        if not self._entries:
+            return None
+        with self._editing(self._entries[-1].log):
+            last = self._entries.pop() if self._entries else None
+            if last:
+                self._append(last.log, {"undo": True})
+                for key in _image_keys(last.values):
+                    self._by_image[key].pop()
+        return last.values if last else None
 
-    def _read(self, entry: Any, number: int) -> None:
-        if number > 1:
-            _check(entry)
-            self._apply(entry)
-        elif isinstance(entry, dict) and entry.get("format") == FORMAT:
-            require_version(self.path, entry.get("version"), VERSION)
-        else:
-            raise FileError(self.path, "is not a retailkit review; move it away", 1)
+    @contextmanager
+    def _editing(self, log: Path) -> Iterator[None]:
+        """Two review pages may share a log, so it is locked, and read again if the other has added to it."""
+        with holding(log.with_name(f".{log.name}.lock"), FileError(log, "is locked by another retailkit"), wait_s=10):
+            self._logs = sorted({*self._logs, log})
+            if self._statuses != [file_status(str(each)) for each in self._logs]:
+                self._load()
+            self._statuses = []  # until the edit has succeeded
+            yield
+            self._statuses = [file_status(str(each)) for each in self._logs]
 
-    def _apply(self, entry: dict[str, Any]) -> None:
-        if "undo" not in entry:
-            self._standing.append(entry)
-            self._by_hash.setdefault(entry.get("hash", ""), []).append(entry)
-        elif self._standing:
-            self._by_hash[self._standing.pop().get("hash", "")].pop()
+    def _append(self, log: Path, values: dict[str, Any]) -> None:
+        if log not in self._intact:
+            _FORMAT.write_lines(log, {}, map(json_line, _read_log(log)))
+            self._intact.add(log)
+        append(log, json_line(values), sync=True)
+
+    def _load(self) -> None:
+        self._statuses = [file_status(str(log)) for log in self._logs]
+        self._intact: set[Path] = set()  # those known to end with a whole line
+        self._entries: list[_Entry] = []
+        for log in self._logs:
+            standing, latest = list[_Entry](), 0.0
+            for values in _read_log(log):
+                if "undo" in values:
+                    del standing[-1:]
+                else:
+                    latest = max(latest, stated if isinstance(stated := values.get("time"), int | float) else 0)
+                    standing.append(_Entry(latest, log, values))
+            self._entries += standing
+        self._entries.sort(key=lambda entry: entry.time)
+        self._by_image: dict[str | None, list[_Entry]] = {}
+        for entry in self._entries:
+            self._index(entry)
+
+    def _index(self, entry: _Entry) -> None:
+        for key in _image_keys(entry.values):
+            self._by_image.setdefault(key, []).append(entry)
+
+    def _merged(self, *keys: str | None) -> dict[str, Any]:
+        entries = sorted((entry for key in keys for entry in self._by_image.get(key, ())), key=lambda e: e.time)
+        return {key: value for entry in entries for key, value in entry.values.items()}
+
+    def _pixel_hash(self, sample: Sample) -> str | None:
+        with suppress(FileError):
+            return pixel_hash(read_unchanged(self._folder / sample.file, sample.hash))
+        return None
 
 
-def _check(entry: Any) -> None:
+def _image_keys(values: dict[str, Any]) -> set[str]:
+    return {str(values[key]) for key in ("hash", "pixel_hash") if key in values}
+
+
+def _read_log(log: Path) -> list[dict[str, Any]]:
+    started = log.exists() and b"\n" in log.read_bytes()
+    return list(_FORMAT.read_lines(log, lambda line: _checked(json.loads(line)))) if started else []
+
+
+def _checked(entry: Any) -> dict[str, Any]:
     match entry:
         case {"undo": True}:
-            return
+            return entry
         case {"thresholds": [int() | float() as low, int() | float() as high]} if 0 < low < high:
-            return
+            return entry
         case {"hash": str()}:
             label = entry.get("label", "unchanged")
             if (
@@ -105,5 +185,5 @@ def _check(entry: Any) -> None:
                 and isinstance(label, str)
                 and label
             ):
-                return
+                return entry
     raise ValueError("it is not a decision")

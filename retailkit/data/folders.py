@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from retailkit.data.limits import require_image_limit
-from retailkit.data.manifest import LEDGER, MANIFEST, read_header
+from retailkit.data.manifest import made_by
 from retailkit.errors import FileError
 from retailkit.imaging.images import IMAGE_SUFFIXES, looks_like_image
-
-SHEET_MARK = b"retailkit contact sheet"
-"""The JPEG comment by which a sheet is known to be ours: never a sample, and safe to redraw."""
+from retailkit.report.sheet import is_sheet
 
 _LITTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini"})
 _NEVER_PHOTOS = (".txt", ".xml", ".json", ".jsonl", ".csv", ".bak", ".orig", ".tmp", ".part", ".mjpeg", ".mjpg", "~")
@@ -51,14 +49,6 @@ def scan(root: Path) -> Folder:
     return _scan(root, (root.resolve(),), [0])
 
 
-def is_sheet(path: Path) -> bool:
-    try:
-        with path.open("rb") as stream:
-            return SHEET_MARK in stream.read(128)
-    except OSError:
-        return False
-
-
 def _scan(path: Path, above: tuple[Path, ...], found: list[int]) -> Folder:
     """`found` holds the count of images so far."""
     try:
@@ -73,7 +63,7 @@ def _scan(path: Path, above: tuple[Path, ...], found: list[int]) -> Folder:
             continue
         if entry.is_dir():
             real = Path(entry.path).resolve()
-            if not any(seen.is_relative_to(real) for seen in above) and not _made_from(real, above):
+            if not any(seen.is_relative_to(real) for seen in above) and made_by(real)[1] not in above:
                 folder.folders.append(_scan(path / entry.name, (*above, real), found))
         elif not (entry.is_file() or entry.is_symlink()):  # a pipe or device would block its reader
             continue
@@ -87,8 +77,3 @@ def _scan(path: Path, above: tuple[Path, ...], found: list[int]) -> Folder:
     found[0] += len(folder.images)
     require_image_limit(found[0], above[0])
     return folder
-
-
-def _made_from(folder: Path, sources: tuple[Path, ...]) -> bool:
-    named = (read_header(folder / name).get("source") for name in (MANIFEST, LEDGER) if (folder / name).is_file())
-    return any(isinstance(source, str) and (folder / source).resolve() in sources for source in named)

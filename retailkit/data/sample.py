@@ -1,32 +1,95 @@
-"""One image of a dataset."""
+"""One image of a dataset, and what is known about it."""
 
 import json
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal, NamedTuple, get_args
 
 from retailkit.store.paths import stays_inside
 from retailkit.store.records import json_line
 
+Difficulty = Literal["easy", "medium", "hard"]
+DIFFICULTIES: tuple[Difficulty, ...] = get_args(Difficulty)
+
 _pack = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+
+class Decision(NamedTuple):
+    """What was decided about an image in review. None means that nothing was."""
+
+    label: str | None = None
+    difficulty: Difficulty | None = None
+    rejected: bool = False
+
+
+NO_DECISION = Decision()
 
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """One image of a dataset.
+    """One image of a dataset. Each property is None where the manifest does not give it.
 
-    `file` is relative to the dataset, with forward slashes. `label` is None for an unlabelled image, and `hash` for one
-    that no manifest lists. `fields` holds the rest of its manifest line, such as `take` or `params`.
+    Attributes:
+        file: Its path in the dataset, with forward slashes.
+        label: Its class, or None for an unlabelled image.
+        hash: Its content hash, where that is known.
+        fields: The rest of its manifest line. The properties give the usual keys with their types.
+        review: The `label`, `difficulty` and `rejected` that it was given in review.
     """
 
     file: str
     label: str | None = None
     hash: str | None = None
     fields: Mapping[str, Any] = field(default_factory=dict)
+    review: Decision = NO_DECISION
+
+    @property
+    def take(self) -> str | None:
+        """The take in which it was captured."""
+        return None if (take := self.fields.get("take")) is None else str(take)
+
+    @property
+    def camera(self) -> str | None:
+        return self._typed("camera", str)
+
+    @property
+    def track(self) -> int | None:
+        """The number of its track, within one camera's take."""
+        return self._typed("track", int)
+
+    @property
+    def time_s(self) -> float | None:
+        """Seconds since its take began."""
+        return self._typed("time", int, float)
+
+    @property
+    def box(self) -> tuple[float, float, float, float] | None:
+        """The product's (left, top, right, bottom): in the camera's frame for a crop, else in this image."""
+        return tuple(box) if len(box := self._typed("box", list, tuple) or ()) == 4 else None
+
+    @property
+    def confidence(self) -> float | None:
+        """That of its match, or else of its detection."""
+        return self._typed("confidence", int, float)
+
+    @property
+    def difficulty(self) -> Difficulty | None:
+        """From review, or else from its split."""
+        return self.review.difficulty or (found if (found := self.fields.get("difficulty")) in DIFFICULTIES else None)
+
+    @property
+    def origin(self) -> str | None:
+        """The file that it was made from, in the manifest's source folder."""
+        return self._typed("origin", str)
+
+    @property
+    def origin_hash(self) -> str | None:
+        return self._typed("origin_hash", str)
 
     def to_line(self) -> bytes:
+        """Its line in a manifest."""
         return json_line({"file": self.file, "label": self.label, "hash": self.hash, **self.fields})
 
     @classmethod
@@ -42,26 +105,33 @@ class Sample:
             raise ValueError('"label" and "hash" must be text or null')
         return cls(file, label and sys.intern(label), digest, fields)
 
+    def _typed(self, key: str, *kinds: type) -> Any:
+        return value if isinstance(value := self.fields.get(key), kinds) else None
+
 
 class PackedFields(Mapping[str, Any]):
     """A sample's fields, kept as JSON in a fifth of a dict's memory."""
 
-    __slots__ = ("_json",)
+    __slots__ = ("json",)
 
     def __init__(self, fields: Mapping[str, Any]) -> None:
-        self._json = _pack(fields).encode("utf-8", "backslashreplace")
+        self.json = _pack(fields).encode("utf-8", "backslashreplace")
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> "PackedFields":
+        return fields if isinstance(fields, PackedFields) else cls(fields)
 
     def __getitem__(self, key: str) -> Any:
-        return _unpacked(self._json)[key]
+        return _unpacked(self.json)[key]
 
     def get(self, key: str, default: Any = None) -> Any:
-        return _unpacked(self._json).get(key, default) if key.encode() in self._json else default
+        return _unpacked(self.json).get(key, default) if key.encode() in self.json else default
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_unpacked(self._json))
+        return iter(_unpacked(self.json))
 
     def __len__(self) -> int:
-        return len(_unpacked(self._json))
+        return len(_unpacked(self.json))
 
 
 @lru_cache(4)

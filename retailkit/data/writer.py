@@ -8,19 +8,19 @@ which unlisted images are ours.
 import errno
 import itertools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from retailkit.data.classes import CLASSES, class_list, read_classes
 from retailkit.data.folders import scan
-from retailkit.data.manifest import MANIFEST, header_line, read_header, read_lines
+from retailkit.data.manifest import MANIFEST, MANIFEST_FORMAT, read_header, read_lines
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem
 from retailkit.files import StrPath, read_bytes
-from retailkit.imaging.images import read_image
-from retailkit.store.atomic import temporary_name, write_atomic, write_temporary
+from retailkit.imaging.images import can_be_decoded
+from retailkit.store.atomic import append, temporary_name, write_atomic, write_temporary
 from retailkit.store.hashing import content_hash, file_hash
 from retailkit.store.lock import locked
 from retailkit.store.paths import resolves_inside, stays_inside
@@ -68,10 +68,17 @@ def require_same_source(writer: "DatasetWriter", source: Path) -> None:
 
 
 class DatasetWriter:
-    """Adds images to the dataset at `root`, inside a `with` block. Leaving it sorts the manifest.
+    """Adds images to a dataset, inside a `with` block. Leaving the block sorts the manifest.
 
-    `stage` names the maker, such as "synth"; a dataset made by another stage is refused.
+    Args:
+        root: The dataset's folder.
+        stage: The name of its maker, such as "synth".
+
+    Raises:
+        RetailkitError: Another stage made the dataset, or another process is writing to it.
     """
+
+    _index = MANIFEST
 
     def __init__(self, root: StrPath, stage: str) -> None:
         self.root = Path(root)
@@ -90,7 +97,7 @@ class DatasetWriter:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         with self._exit:
-            if kind is None:  # after an error the journal stays, and the next run goes on from it
+            if kind is None:  # after an error the journal stays, and the next run recovers from it
                 self._rewrite()
 
     def describe(self, about: Mapping[str, Any], classes: Iterable[str] = ()) -> None:
@@ -102,6 +109,7 @@ class DatasetWriter:
             write_atomic(self.root / CLASSES, class_list(self.classes))
 
     def files(self) -> list[str]:
+        """The files that the manifest lists."""
         return list(self._lines)
 
     def line(self, file: str) -> bytes | None:
@@ -113,7 +121,17 @@ class DatasetWriter:
         return [Sample.from_line(self._lines[file]) for file in (self._lines if files is None else files)]
 
     def add(self, file: str, label: str | None, data: bytes, fields: Mapping[str, Any] | None = None) -> None:
-        """Add one encoded image, or replace one that retailkit wrote."""
+        """Add one image, or replace one that retailkit wrote.
+
+        Args:
+            file: Its path in the dataset, with forward slashes.
+            label: Its class, or None.
+            data: The encoded image.
+            fields: The rest of its manifest line.
+
+        Raises:
+            RetailkitError: The name leads outside the dataset, or is that of somebody else's file.
+        """
         for problem in self.commit([stage(self.root, file, label, data, fields or {})]):
             raise FileError(problem.file, problem.cause)
 
@@ -122,7 +140,7 @@ class DatasetWriter:
         if not batch:
             return []
         problems, lines = [], []
-        self._append(JOURNAL, b"".join(item.line for item in batch))
+        append(f"{self.root}/{JOURNAL}", b"".join(item.line for item in batch))
         for item in batch:
             path = f"{self.root}/{item.file}"
             cause = self._place(item, path)
@@ -132,8 +150,7 @@ class DatasetWriter:
             else:
                 os.unlink(item.temporary)
                 problems.append(Problem(path, cause))
-        self._append(MANIFEST, b"".join(lines))
-        os.unlink(self.root / JOURNAL)
+        append(f"{self.root}/{self._index}", b"".join(lines))
         return problems
 
     def remove(self, file: str) -> bool:
@@ -178,45 +195,52 @@ class DatasetWriter:
         """Listed, and either unchanged or damaged. A listed image that still decodes was edited by somebody."""
         if file not in self._lines:
             return False
-        if file_hash(self.root / file) == Sample.from_line(self._lines[file]).hash:
-            return True
-        try:
-            read_image(self.root / file)
-        except FileError:
-            return True
-        return False
+        return file_hash(self.root / file) == Sample.from_line(self._lines[file]).hash or self._is_damaged(file)
+
+    def _is_damaged(self, file: str) -> bool:
+        return not can_be_decoded(self.root / file)
 
     def _load(self) -> None:
-        manifest, classes, journal = self.root / MANIFEST, self.root / CLASSES, self.root / JOURNAL
+        manifest, journal = self.root / self._index, self.root / JOURNAL
         if manifest.exists():
-            about = read_header(manifest)
-            if about.get("stage") != self.about["stage"]:
-                raise FileError(self.root, f"is a dataset made by {about.get('stage')!r}; choose another folder")
-            self.about = about
+            self._resume(read_header(manifest))
             self._lines = {sample.file: line for sample, line in read_lines(manifest)}
-        elif classes.exists():
-            raise FileError(classes, "was not written by retailkit; move it away or choose another folder")
-        if classes.exists():
-            self.classes = read_classes(classes)
+        self._load_classes()
         for line in journal.read_bytes().splitlines(keepends=True) if journal.exists() else ():
             with suppress(ValueError):
                 sample = Sample.from_line(line)
-                if file_hash(self.root / sample.file) == sample.hash:
+                if self._lines.get(sample.file) == line or file_hash(self.root / sample.file) == sample.hash:
                     self._lines[sample.file] = line
                 else:
                     with suppress(OSError):
                         (self.root / sample.file).parent.rmdir()
         self._rewrite()
-        journal.unlink(missing_ok=True)
 
-    def _append(self, name: str, lines: bytes) -> None:
-        try:
-            with open(self.root / name, "ab") as stream:
-                stream.write(lines)
-        except OSError as error:
-            error.filename = str(self.root / name)
-            raise
+    def _resume(self, header: dict[str, Any]) -> None:
+        if header.get("stage") != self.about["stage"]:
+            raise FileError(self.root, f"is a dataset made by {header.get('stage')!r}; choose another folder")
+        self.about = header
+
+    def _load_classes(self) -> None:
+        if (path := self.root / CLASSES).exists():
+            if not (self.root / MANIFEST).exists():
+                raise FileError(path, "was not written by retailkit; move it away or choose another folder")
+            self.classes = read_classes(path)
 
     def _rewrite(self) -> None:
         lines = (self._lines[file] for file in sorted(self._lines))
-        write_atomic(self.root / MANIFEST, itertools.chain([header_line(self.about)], lines))
+        MANIFEST_FORMAT.write_lines(self.root / self._index, self.about, lines)
+        (self.root / JOURNAL).unlink(missing_ok=True)
+
+
+def remove_all(writer: DatasetWriter, files: Iterable[str]) -> list[Problem]:
+    """Remove outdated images. Those that were edited stay, and are returned as problems."""
+    cause = "is outdated but was edited, so it stays; move it away"
+    return [Problem(f"{writer.root}/{file}", cause) for file in list(files) if not writer.remove(file)]
+
+
+def link_all(writer: DatasetWriter, images: Iterable[tuple[Sample, Path]]) -> Iterator[Problem]:
+    """Add images that are already on disk, each under its sample's name and with its line."""
+    waiting = iter(images)
+    while batch := list(itertools.islice(waiting, 500)):
+        yield from writer.commit([stage_link(writer.root, *image) for image in batch])

@@ -75,10 +75,10 @@ class Footage:
     def _pose(self, time_s: float) -> tuple[Pixels, float]:
         fraction, height = time_s / self._seconds, self._size_wh[1]
         below = np.clip((_ARRIVES - fraction) / (_ARRIVES - _ENTERS), 0, 1) ** 2 * 0.8 * height
-        turned = np.clip((fraction - _TURNS) / (_SHAKES - _TURNS), 0, 1)
+        rotated = np.clip((fraction - _TURNS) / (_SHAKES - _TURNS), 0, 1)
         reach = max(0, fraction - _SHAKES) / (1 - _SHAKES) * 0.085 * height * math.sin(2 * math.pi * 3.7 * time_s)
         way = math.radians(self._shake_deg + 40 * time_s)
-        return self._centre + (reach * math.cos(way), below + reach * math.sin(way)), self._angle + 120 * turned
+        return self._centre + (reach * math.cos(way), below + reach * math.sin(way)), self._angle + 120 * rotated
 
     def _draw(self, image: Pixels, centre: Pixels, angle: float, smear: Pixels, covered: bool) -> Corners | None:
         (width, height), (rows, columns) = self._size_wh, self._front.shape[:2]

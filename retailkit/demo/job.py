@@ -43,9 +43,18 @@ class DemoResult:
 def run_demo(
     folder: StrPath = "retailkit-demo", *, train: bool = False, say: Callable[[str], None] = lambda _: None
 ) -> DemoResult:
-    """Make a project of drawn products in a new or empty folder, or finish an earlier demo. `say` hears each step.
+    """Make a project of drawn products, and take it through every stage. The same call finishes an interrupted demo.
 
-    `train` goes on to a classifier, where the `adapt` extra is installed.
+    Args:
+        folder: A new or empty folder.
+        train: Whether to go on to a classifier, where the `adapt` extra is installed.
+        say: Receives messages on how the job is going.
+
+    Returns:
+        The report, and the pictures in it.
+
+    Raises:
+        RetailkitError: The folder holds something else.
     """
     root = Path(folder)
     _require_free(root)

@@ -25,8 +25,8 @@ def draw_front(number: int) -> Pixels:
     rng = np.random.default_rng(number)
     width, height = 2 * width, 2 * height
 
-    def colour(turn: float, saturation: float, value: float) -> tuple[int, ...]:
-        return tuple(round(255 * part) for part in colorsys.hsv_to_rgb((hue + turn) % 1, saturation, value))
+    def colour(hue_shift: float, saturation: float, value: float) -> tuple[int, ...]:
+        return tuple(round(255 * part) for part in colorsys.hsv_to_rgb((hue + hue_shift) % 1, saturation, value))
 
     def write(text: str, y: float, size: float, fill: tuple[int, ...] | str) -> None:
         pen.text((width / 2, y * height), text, fill, ImageFont.load_default(size), anchor="mm")
@@ -51,7 +51,7 @@ def draw_front(number: int) -> Pixels:
 
 
 def photograph(front: Pixels, rng: np.random.Generator) -> Pixels:
-    """A studio photo: the pack on white, slightly turned and unevenly lit."""
+    """A studio photo: the pack on white, slightly rotated and unevenly lit."""
     height, width = front.shape[:2]
     corners = np.array([(0, 0), (width, 0), (width, height), (0, height)], np.float32)
     seen = corners + 20 + rng.uniform(-14, 14, (4, 2))

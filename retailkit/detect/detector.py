@@ -27,7 +27,18 @@ class Detector(Protocol):
 
 
 def open_detector(file: StrPath, *, confidence: float = CONFIDENCE) -> Detector:
-    """Load an `.onnx` file, or ultralytics `.pt` weights. Boxes below `confidence` are not returned."""
+    """Open a trained detector.
+
+    Args:
+        file: An `.onnx` file, ultralytics `.pt` weights, or the folder of a finished training.
+        confidence: Boxes below this confidence are dropped.
+
+    Returns:
+        The detector.
+
+    Raises:
+        RetailkitError: The file is no detector, or the extra that it needs is not installed.
+    """
     path = Path(file)
     if not 0 <= confidence <= 1:
         raise RetailkitError(f"the confidence must be from 0 to 1, not {confidence}")

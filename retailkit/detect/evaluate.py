@@ -33,18 +33,25 @@ class Evaluation:
 def evaluate_detector(
     detector: Detector | StrPath, labels: LabelSet | StrPath, *, progress: Progress | None = None
 ) -> Evaluation:
-    """Score a detector on labelled images. Classes are matched by name; a detector of only "product" is held to all.
+    """Score a detector on labelled images. Classes are matched by name; a detector of only "product" is scored on all.
 
-    Give a file, or a detector opened with `confidence=0.001`: a higher one cuts the curve short.
+    Args:
+        detector: A model file, or a detector opened with `confidence=0.001`; a higher one cuts the curve short.
+        labels: A folder of labelled images, or what `read_labels` made of one.
+        progress: Receives the number of items done, and their total.
+
+    Returns:
+        mAP50 and mAP50-95, overall and by class.
+
+    Raises:
+        RetailkitError: The detector cannot be opened, or shares no class with the labels.
     """
     labels, detector = as_labels(labels), as_detector(detector, 0.001)
     if tuple(detector.classes) == (PRODUCT,):
         labels = labels.renamed({"*": PRODUCT})
     elif not set(detector.classes) & set(labels.classes):
         theirs, ours = ", ".join(detector.classes[:8]), ", ".join(labels.classes[:8])
-        raise FileError(
-            labels.root, f"has the classes {ours}, but the detector knows {theirs}; rename with --map OLD=NEW"
-        )
+        raise FileError(labels.root, f"has the classes {ours}, but the detector knows {theirs}; rename them")
     problems, images = list(labels.problems), 0
     truths: Counter[str] = Counter()
     found: dict[str, list[tuple[float, Pixels]]] = defaultdict(list)

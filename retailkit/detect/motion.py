@@ -19,7 +19,7 @@ _STILL_LEVELS = 16
 _EDGE_LEVELS = 45
 _SETTLE_S = 0.2
 _FORGET_S = 10  # a thing at rest with no arm in sight; with one, three times as long
-_LEAST_FRACTION, _FRAGMENT = 0.002, 0.2  # of the picture, and of the largest thing in it
+_MIN_FRACTION, _FRAGMENT = 0.002, 0.2  # of the picture, and of the largest thing in it
 _UPSET_FRACTION, _UPSET_S = 0.6, 0.5
 
 
@@ -81,7 +81,7 @@ class MotionDetector:
         cv2.accumulateWeighted(learnt, self._shelf, 1 - math.exp(-step_s / _LEARN_S))
         return sorted(boxes, key=lambda box: -(box.confidence or 0))
 
-    def handled_fraction(self, corners: Corners, size_wh: tuple[int, int]) -> float:
+    def handled_share(self, corners: Corners, size_wh: tuple[int, int]) -> float:
         """How much of a box in the last frame, of size `size_wh`, is covered by something being handled."""
         scale = self._products.shape[1] / size_wh[0]
         left, top, right, bottom = (max(int(value * scale), 0) for value in corners)
@@ -120,7 +120,7 @@ class MotionDetector:
                 self._absorb(small, blob)
             elif not put_down:
                 product = without_arm(small, blob, self._edge) if has_arm else blob
-                if product.sum() >= _LEAST_FRACTION * product.size and min(cv2.boundingRect(product)[2:]) > 4:
+                if product.sum() >= _MIN_FRACTION * product.size and min(cv2.boundingRect(product)[2:]) > 4:
                     self._products |= product
                     yield product
 

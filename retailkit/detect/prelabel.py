@@ -5,16 +5,16 @@ from pathlib import Path
 
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import open_images
+from retailkit.data.output import OutputFolder
 from retailkit.detect.detector import CONFIDENCE, Detector, as_detector
 from retailkit.errors import FileError, Problem
 from retailkit.files import StrPath
 from retailkit.labels.boxes import LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.convert import output_names, write_labels
 from retailkit.labels.drawing import SHEET_IMAGES, boxes_sheet
-from retailkit.labels.reading import require_format
+from retailkit.labels.formats import label_format
 from retailkit.parallel.map import Progress
 from retailkit.report.sheet import save_sheet_beside
-from retailkit.store.writer import open_output
 
 ORDER = "least-certain-first.list"
 
@@ -47,12 +47,27 @@ def prelabel(
     to: LabelFormat = "voc",
     progress: Progress | None = None,
 ) -> PrelabelResult:
-    """Copy the frames to `out`, each with a label file. Files corrected since an earlier run stay as they are."""
-    require_format(to)
+    """Copy frames to a folder, each with a detector's boxes as a label file. Files corrected since stay as they are.
+
+    Args:
+        detector: A detector, or its file.
+        frames: A folder of images, at any depth.
+        out: The folder to write.
+        to: The label format: "voc", "yolo", "createml" or "coco".
+        progress: Receives the number of items done, and their total.
+
+    Returns:
+        The frames, least confident first.
+
+    Raises:
+        RetailkitError: There are no frames, the detector cannot be opened, or `out` holds something else or is being
+            written.
+    """
+    label_format(to)
     dataset, detector, root = open_images(frames), as_detector(detector, CONFIDENCE), Path(out)
     images, problems = [], []
     # Nothing is removed: a frame that has left the source may have been corrected here.
-    with open_output(root, "detector prelabel", dataset.root, keep_outdated=True) as output:
+    with OutputFolder(root, "detector prelabel", dataset.root, keep_outdated=True) as output:
         for done, sample in enumerate(dataset, 1):
             try:
                 pixels = dataset.read(sample)

@@ -25,7 +25,7 @@ def fetch_pretrained(model: str, folder: Path) -> Path:
         except (OSError, HTTPException, ValueError) as error:
             raise RetailkitError(
                 f"the pretrained {path.name} could not be downloaded ({error}); fetch it elsewhere and give it as "
-                "--model FILE, or add --scratch to start from random weights"
+                "`model`, or use `scratch` to start from random weights"
             ) from error
         write_atomic(path, data)
     return path

@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from retailkit.data.dataset import manifest_fields
+from retailkit.data.layouts import manifest_fields
+from retailkit.data.output import OutputFolder
 from retailkit.detect.evaluate import evaluate_detector
 from retailkit.detect.isolation import UltralyticsProcess, require_modern, require_ultralytics
 from retailkit.detect.pretrained import fetch_pretrained
@@ -19,14 +20,14 @@ from retailkit.files import StrPath, read_bytes
 from retailkit.imaging.images import decode_image, encode_image, shrink
 from retailkit.labels.boxes import PRODUCT, LabelledImage, LabelSet
 from retailkit.labels.formats import yolo
-from retailkit.labels.reading import as_labels
+from retailkit.labels.reading import as_labels, record_labels_job
 from retailkit.measure.takes import group_by_take
 from retailkit.parallel.map import Progress, parallel_map
 from retailkit.store.hashing import content_hash, file_hash
-from retailkit.store.records import require_version
-from retailkit.store.writer import Output, open_output
+from retailkit.store.provenance import changed_settings
+from retailkit.store.records import RecordFormat
 
-FORMAT, VERSION = "retailkit-detector-run", 1
+DETECTOR_RUN = RecordFormat("detector-run", "choose another output folder")
 _RUN, _METRICS, _WORK = "run.json", "metrics.json", ".retailkit-training"
 _MODEL = re.compile(r"yolov5[nsmlx]")
 _CACHED_PIXELS = 10**9
@@ -62,14 +63,32 @@ def train_detector(
     progress: Progress | None = None,
     say: Callable[[str], None] = lambda _: None,
 ) -> TrainResult:
-    """Train into `out`, or go on with the same training there. `progress` counts epochs, and `say` hears warnings.
+    """Train a YOLOv5 detector and export it to ONNX. The same call resumes an interrupted training.
 
-    `model` is "yolov5" and one of n, s, m, l or x, or else a `.pt` file to start from. `minutes` takes the place of
-    `epochs`. Without `keep_classes`, every box is of the one class "product".
+    Args:
+        labels: A folder of labelled images, or what `read_labels` made of one.
+        out: The folder to write.
+        model: "yolov5" and one of n, s, m, l or x; or a `.pt` file to start from.
+        scratch: Whether to start from random weights, which needs no download.
+        keep_classes: Whether to keep the labels' classes. If not, every box is a "product".
+        epochs: The number of passes over the frames.
+        minutes: Train for this long instead.
+        size_px: The longer side to which frames are scaled; a multiple of 32.
+        batch: The number of frames in a batch.
+        val_share: The fraction of frames to validate on, in whole takes.
+        seed: Decides everything that is random.
+        progress: Receives the number of epochs done, and their total.
+        say: Receives messages on how the job is going.
+
+    Returns:
+        The two model files, and the scores on the validation frames.
+
+    Raises:
+        RetailkitError: A setting is wrong, too few frames are usable, or `out` holds another training.
     """
     stock = _check_settings(model, scratch, size_px, val_share, min(epochs, batch, 1 if minutes is None else minutes))
-    labels, root = as_labels(labels), Path(out)
-    labels = labels if keep_classes else labels.renamed({"*": PRODUCT})
+    given, root = as_labels(labels), Path(out)
+    labels = given if keep_classes else given.renamed({"*": PRODUCT})
     problems = list(labels.problems)
     frames, fingerprint = _usable_frames(labels, problems)
     takes = group_by_take(list(frames), manifest_fields(labels.root))
@@ -80,13 +99,13 @@ def train_detector(
     settings |= {"epochs": epochs, "minutes": minutes, "size_px": size_px, "val_share": val_share, "seed": seed}
     settings |= {"labels": fingerprint}
 
-    with open_output(root, "detector train", labels.root, keep_outdated=True) as output:
+    with OutputFolder(root, "detector train", labels.root, keep_outdated=True) as output:
         work = (root / _WORK).absolute()
         _require_same(root, settings, started=(work / "last.pt").exists() or (root / _METRICS).exists())
         if not all((root / name).exists() for name in (_METRICS, "detector.pt", "detector.onnx")):
             if (root / _METRICS).exists():
                 raise FileError(root, "held a finished training whose model was moved; choose another output folder")
-            output.write(_RUN, _json({"settings": settings, "train": sides.train, "val": sides.val}))
+            output.write(_RUN, DETECTOR_RUN.encode({"settings": settings, "train": sides.train, "val": sides.val}))
             work.mkdir(exist_ok=True)
             start = Path(model) if not stock else None if scratch else fetch_pretrained(stock, work)
             say(f"Training on {len(sides.train):,} frames, validating on {len(sides.val):,}; see {root / 'train.log'}")
@@ -95,9 +114,14 @@ def train_detector(
             _train(output, work, start or f"{stock}.yaml", options, progress)
             held_out = replace(labels, images=tuple(frames[file] for file in sides.val), problems=())
             scores = asdict(evaluate_detector(root / "detector.onnx", held_out))
-            output.write(_METRICS, _json({key: value for key, value in scores.items() if key != "problems"}))
+            output.write(
+                _METRICS, DETECTOR_RUN.encode({key: value for key, value in scores.items() if key != "problems"})
+            )
         shutil.rmtree(work, ignore_errors=True)
-    metrics = _read(root / _METRICS)
+    arguments = {"model": stock or Path(model), "keep_classes": keep_classes, "batch": batch}
+    arguments |= {key: settings[key] for key in ("scratch", "epochs", "minutes", "size_px", "val_share", "seed")}
+    record_labels_job(given, root, "detector train", arguments)
+    metrics = DETECTOR_RUN.read(root / _METRICS)
     files = root, root / "detector.pt", root / "detector.onnx"
     return TrainResult(*files, len(sides.train), len(sides.val), metrics["map50"], metrics["map50_95"], tuple(problems))
 
@@ -108,13 +132,13 @@ def _check_settings(model: StrPath, scratch: bool, size_px: int, val_share: floa
     if size_px < 64 or size_px % 32:
         raise RetailkitError(f"the size must be a multiple of 32 from 64, not {size_px}")
     if not 0 < val_share <= 0.5 or least <= 0:
-        raise RetailkitError("the validation share must be above 0 and at most 0.5; epochs, minutes and batch above 0")
+        raise RetailkitError("`val_share` must be above 0 and at most 0.5; epochs, minutes and batch above 0")
     if _MODEL.fullmatch(name := str(model).lower().removesuffix("u")):
         return name
     if not Path(model).is_file():
         raise FileError(model, "no such model; give yolov5n, yolov5s, yolov5m, yolov5l, yolov5x or a .pt file")
     if scratch:
-        raise RetailkitError(f"--scratch would throw away the weights in {model}; leave it out or name a stock model")
+        raise RetailkitError(f"`scratch` would throw away the weights in {model}; leave it out or name a stock model")
     require_modern(Path(model))
     return None
 
@@ -137,8 +161,8 @@ def _usable_frames(labels: LabelSet, problems: list[Problem]) -> tuple[dict[str,
 
 
 def _require_same(root: Path, settings: Mapping[str, Any], started: bool) -> None:
-    before = _read(root / _RUN)["settings"] if started else settings
-    if changed := [key for key in settings if before.get(key) != settings[key]]:
+    before = DETECTOR_RUN.read(root / _RUN)["settings"] if started else settings
+    if changed := changed_settings(before, settings):
         cause = f"holds a training with other {', '.join(changed)} (see {_RUN})"
         raise FileError(root, f"{cause}; repeat those to resume it, or choose another output folder")
 
@@ -168,7 +192,7 @@ def _copy_frame(
     except FileError as error:
         return error.problem(image.file)
     (folder / "images" / f"{name}.jpg").write_bytes(encode_image(shrink(pixels, 2 * size_px)))
-    (folder / "labels" / f"{name}.txt").write_bytes(yolo.write(image, ids))
+    (folder / "labels" / f"{name}.txt").write_bytes(yolo.write([image], ids))
     return None
 
 
@@ -186,7 +210,9 @@ def _options(settings: Mapping[str, Any], batch: int, frames: int) -> dict[str, 
     return options | ({"time": settings["minutes"] / 60} if settings["minutes"] else {})
 
 
-def _train(output: Output, work: Path, start: Path | str, options: dict[str, Any], progress: Progress | None) -> None:
+def _train(
+    output: OutputFolder, work: Path, start: Path | str, options: dict[str, Any], progress: Progress | None
+) -> None:
     for left in work.glob("retailkit-*"):
         shutil.rmtree(left, ignore_errors=True)
     process = UltralyticsProcess(work, output.root / "train.log")
@@ -200,16 +226,3 @@ def _train(output: Output, work: Path, start: Path | str, options: dict[str, Any
             output.write(name, read_bytes(process.scratch / made))
     finally:
         process.close()
-
-
-def _json(content: Mapping[str, Any]) -> bytes:
-    return json.dumps({"format": FORMAT, "version": VERSION, **content}, indent=1).encode() + b"\n"
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        content = dict(json.loads(read_bytes(path)))
-    except (ValueError, TypeError):
-        raise FileError(path, "is damaged; choose another output folder") from None
-    require_version(path, content.get("version"), VERSION)
-    return content

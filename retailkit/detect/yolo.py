@@ -13,7 +13,7 @@ Head = Literal["classic", "anchor-free", "end-to-end"]
 
 _GREY = 114
 _IOU = 0.7
-_MOST_BOXES = 300
+_MAX_BOXES = 300
 
 
 @dataclass(frozen=True)
@@ -88,5 +88,5 @@ def decode(output: Pixels, head: Head, confidence: float) -> tuple[Pixels, Pixel
     scores, sizes = by_class[at, ids], rows[at, 2:4]
     starts = rows[at, :2] - sizes / 2
     apart = np.hstack([starts + ids[:, None] * 1e5, sizes])  # so that classes do not suppress each other
-    kept = np.array(cv2.dnn.NMSBoxes(apart.tolist(), scores.tolist(), 0, _IOU, top_k=30_000), int).ravel()[:_MOST_BOXES]
+    kept = np.array(cv2.dnn.NMSBoxes(apart.tolist(), scores.tolist(), 0, _IOU, top_k=30_000), int).ravel()[:_MAX_BOXES]
     return np.hstack([starts, starts + sizes])[kept], scores[kept], ids[kept]

@@ -3,6 +3,7 @@
 import io
 import struct
 import warnings
+from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
@@ -32,9 +33,16 @@ _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 
 def read_image(path: StrPath) -> Pixels:
-    """Read a photo as upright 8-bit RGB, whatever its suffix, depth or colour model. Transparency becomes white.
+    """Read a photo, whatever its suffix, depth or colour model.
 
-    Raises `RetailkitError` for a file that is cut off, is no image, or has more than `MAX_PIXELS`.
+    Args:
+        path: The file.
+
+    Returns:
+        Upright `uint8` RGB of shape (height, width, 3). Transparency becomes white.
+
+    Raises:
+        RetailkitError: The file is cut off, is no image, or has more than `MAX_PIXELS`.
     """
     return decode_image(read_bytes(path), path)
 
@@ -51,6 +59,13 @@ def decode_image(data: bytes, name: StrPath) -> Pixels:
     if image.mode == "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     return np.array(image)
+
+
+def can_be_decoded(path: StrPath) -> bool:
+    with suppress(FileError):
+        read_image(path)
+        return True
+    return False
 
 
 def as_rgb(image: ArrayLike) -> Pixels:
@@ -86,9 +101,9 @@ def image_size(path: StrPath) -> tuple[int, int]:
             return width, height
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_PILLOW_FORMATS) as image:
             width, height = image.size
-            # Pillow turns a TIFF itself, and decodes a whole PNG to look for EXIF unless it came before the pixels.
-            turned = image.format != "TIFF" and "exif" in image.info
-            orientation = image.getexif().get(ExifTags.Base.Orientation) if turned else 1
+            # Pillow rotates a TIFF itself, and decodes a whole PNG to look for EXIF unless it came before the pixels.
+            rotated = image.format != "TIFF" and "exif" in image.info
+            orientation = image.getexif().get(ExifTags.Base.Orientation) if rotated else 1
     except Exception:  # the full reader knows how to word the cause
         height, width = read_image(path).shape[:2]
         return width, height

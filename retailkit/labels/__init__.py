@@ -1,20 +1,6 @@
-"""Boxes in labelImg's formats (YOLO, Pascal VOC, CreateML) and in COCO."""
+"""Boxes in labelImg's formats (YOLO, Pascal VOC, CreateML) and in COCO. Names are imported on first use, so that
+the command line can list the formats quickly."""
 
-from retailkit.labels.boxes import Box, LabelledImage, LabelSet
-from retailkit.labels.check import LabelCheckResult, check_labels
-from retailkit.labels.convert import ConvertResult, convert_labels
-from retailkit.labels.crop import CropResult, crop_labels
-from retailkit.labels.reading import read_labels
+import lazy_loader
 
-__all__ = [
-    "Box",
-    "ConvertResult",
-    "CropResult",
-    "LabelCheckResult",
-    "LabelSet",
-    "LabelledImage",
-    "check_labels",
-    "convert_labels",
-    "crop_labels",
-    "read_labels",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,11 +1,10 @@
 """Boxes, and the images that carry them."""
 
 import difflib
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,8 @@ from retailkit.errors import Problem, RetailkitError
 from retailkit.imaging.images import Pixels
 from retailkit.store.paths import clean_name, name_key
 
-LabelFormat = Literal["voc", "yolo", "createml", "coco"]
+LabelFormat = str
+"""The name of a label format: "voc", "yolo", "createml" or "coco"."""
 Corners = tuple[float, float, float, float]
 
 PRODUCT = "product"
@@ -51,16 +51,27 @@ class LabelledImage:
 
 @dataclass(frozen=True)
 class LabelSet:
-    """A folder's labels. `formats` are those found in it."""
+    """A folder's labels. `formats` are those found in it. With `read_with`, `build` can read it again."""
 
     root: Path
     images: tuple[LabelledImage, ...]
     classes: tuple[str, ...]
     formats: tuple[LabelFormat, ...] = ()
     problems: tuple[Problem, ...] = ()
+    read_with: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def renamed(self, names: Mapping[str, str]) -> "LabelSet":
-        """With classes renamed; those given one name merge. The key "*" stands for every class not named."""
+        """Rename classes. Those that get one name merge.
+
+        Args:
+            names: The new name for each old one. The key "*" stands for every class that is not named.
+
+        Returns:
+            The renamed labels.
+
+        Raises:
+            RetailkitError: An old name is no class, or a new one is empty.
+        """
         new = {name_key(old): clean_name(name) for old, name in names.items()}
         known = [name_key(name) for name in self.classes]
         for old, name in new.items():
@@ -71,53 +82,10 @@ class LabelSet:
                 raise RetailkitError(f"{self.root}: has no class {old!r} to rename; the nearest are {close}")
         to = {name: new.get(name_key(name), new.get("*", name)) for name in self.classes}
         images = (replace(i, boxes=tuple(replace(b, label=to[b.label]) for b in i.boxes)) for i in self.images)
-        return replace(self, images=tuple(images), classes=merge_classes(to.values()))
-
-
-@dataclass(slots=True)
-class Entry:
-    """What one label file says about one image, before it is held against that image.
-
-    `boxes` and `faults` come with their line numbers. YOLO's boxes are `relative`: fractions of the image's sides.
-    """
-
-    image_name: str = ""
-    size_wh: tuple[int, int] | None = None
-    verified: bool = False
-    relative: bool = False
-    line: int | None = None
-    boxes: list[tuple[Box, int | None]] = field(default_factory=list)
-    faults: list[tuple[str, int | None]] = field(default_factory=list)
-
-
-def number(value: object, what: str) -> float:
-    """A finite number, from a number or from text with a decimal point or comma. Raises ValueError."""
-    try:
-        result = math.nan if isinstance(value, bool) else float(str(value).replace(",", "."))
-    except ValueError:
-        result = math.nan
-    if not abs(result) < 1e12:
-        raise ValueError(f"{what} is missing" if value is None else f"{what} is {value!r}, not a usable number")
-    return result
-
-
-def class_name(value: object) -> str:
-    if not isinstance(value, str | int) or not (name := name_key(str(value))):
-        raise ValueError("the class name is missing")
-    return name
-
-
-def is_yes(value: object) -> bool:
-    return str(value).strip().lower() in ("1", "1.0", "yes", "true")
-
-
-def stated_size(width: object, height: object) -> tuple[int, int] | None:
-    """None where it is absent or 0×0, as labelImg writes it for some images."""
-    try:
-        size = round(number(width, "width")), round(number(height, "height"))
-    except ValueError:
-        return None
-    return size if min(size) > 0 else None
+        renamed = replace(self, images=tuple(images), classes=merge_classes(to.values()))
+        if self.read_with:
+            renamed.read_with.update(self.read_with, renames=[*self.read_with["renames"], dict(names)])
+        return renamed
 
 
 def pixel_box(corners: Corners, size_wh: tuple[int, int] | None, margin: float = 0) -> tuple[int, int, int, int]:

@@ -28,7 +28,18 @@ class LabelCheckResult:
 
 
 def check_labels(labels: LabelSet | StrPath, *, sheet_folder: StrPath | None = None) -> LabelCheckResult:
-    """Check a folder, or what `read_labels` made of one. The sheet shows images with problems first."""
+    """Check a folder of labels.
+
+    Args:
+        labels: A folder of labelled images, or what `read_labels` made of one.
+        sheet_folder: Where to draw a contact sheet of the boxes, with faulty images first.
+
+    Returns:
+        The counts of images and boxes, and every problem with its file and line.
+
+    Raises:
+        RetailkitError: The folder holds no labels.
+    """
     labels = labels if isinstance(labels, LabelSet) else read_labels(labels)
     problems = (*labels.problems, *_duplicate_images(labels))
     found, sheet = [image for image in labels.images if image.found], None

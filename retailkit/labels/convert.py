@@ -6,15 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from retailkit.data.classes import CLASSES, class_list
+from retailkit.data.classes import CLASSES, class_list, merge_classes, read_classes
+from retailkit.data.output import OutputFolder
 from retailkit.errors import FileError, Problem
 from retailkit.files import StrPath, read_bytes
 from retailkit.labels.boxes import LabelFormat, LabelledImage, LabelSet
-from retailkit.labels.formats import coco, createml, voc, yolo
+from retailkit.labels.formats import label_format
 from retailkit.labels.layout import stem, without_layout
-from retailkit.labels.reading import as_labels, require_format
+from retailkit.labels.reading import as_labels, record_labels_job
 from retailkit.parallel.map import Progress
-from retailkit.store.writer import Output, open_output
+from retailkit.store.paths import name_key
 
 
 @dataclass(frozen=True)
@@ -32,25 +33,45 @@ class ConvertResult:
 def convert_labels(
     labels: LabelSet | StrPath, out: StrPath, to: LabelFormat, *, images: bool = True, progress: Progress | None = None
 ) -> ConvertResult:
-    """Convert a folder, or what `read_labels` made of one. `images=False` writes the labels alone.
+    """Write labels in another format. Files in `out` that were corrected stay, and so do the class ids that they use.
 
-    Images are copied, never linked: ultralytics rewrites some JPEGs in place, which through a link would reach yours.
+    Args:
+        labels: A folder of labelled images, or what `read_labels` made of one.
+        out: The folder to write.
+        to: The label format: "voc", "yolo", "createml" or "coco".
+        images: Whether to copy the images too. They are never linked, since ultralytics rewrites some JPEGs in
+            place.
+        progress: Receives the number of items done, and their total.
+
+    Returns:
+        The counts written, with notes on what the format cannot hold.
+
+    Raises:
+        RetailkitError: No label can be read, or `out` holds something else or is being written.
     """
-    require_format(to)
+    label_format(to)
     labels = as_labels(labels)
-    with open_output(Path(out), "labels convert", labels.root) as output:
-        return write_labels(labels, output, to, images, progress)
+    with OutputFolder(Path(out), "labels convert", labels.root) as output:
+        result = write_labels(labels, output, to, images, progress)
+    record_labels_job(labels, Path(out), "labels convert", {"to": to, "images": images})
+    return result
 
 
 def write_labels(
-    labels: LabelSet, output: Output, to: LabelFormat, copy_images: bool, progress: Progress | None
+    labels: LabelSet, output: OutputFolder, to: LabelFormat, copy_images: bool, progress: Progress | None
 ) -> ConvertResult:
-    ids = {name: index for index, name in enumerate(labels.classes)}
-    problems, written = list(labels.problems), []
-    names = output_names(labels.images)
+    format, problems, written = label_format(to), list(labels.problems), []
+    names, classes = output_names(labels.images), labels.classes
+    # YOLO files that stay, such as corrected ones, hold ids from the earlier class list, which must then stay too.
+    corrected = [file for file in output.foreign_files(".txt") if posixpath.basename(file) != CLASSES]
+    if (corrected or output.keep_outdated) and (output.root / CLASSES).is_file():
+        classes = merge_classes(read_classes(output.root / CLASSES), classes)
+    by_key = {name_key(name): index for index, name in enumerate(classes)}
+    ids = {name: by_key[name_key(name)] for name in (*classes, *labels.classes)}
+    folders = {posixpath.dirname(name) for name in (*corrected, *(names if to == "yolo" else ()))}
     # First, and fatal: ids written beside somebody else's list would mean other classes.
-    for folder in sorted({"", *(posixpath.dirname(name) for name in names if to == "yolo")}) if to != "coco" else ():
-        output.write(posixpath.join(folder, CLASSES), class_list(labels.classes))
+    for folder in sorted({"", *folders}) if corrected or not format.single_file else ():
+        output.write(posixpath.join(folder, CLASSES), class_list(classes))
     for done, (source, name) in enumerate(zip(labels.images, names, strict=True), 1):
         image, base = replace(source, file=name), posixpath.join(posixpath.dirname(name), stem(name))
         try:
@@ -58,23 +79,19 @@ def write_labels(
                 output.write(name, read_bytes(f"{labels.root}/{source.file}"))
             if image.label_file is None:
                 continue
-            if image.size_wh is None and (to in ("yolo", "coco") or not image.boxes):
+            if image.size_wh is None and (format.needs_size or not image.boxes):
                 raise FileError(image.label_file, f"the size of {source.file} is unknown, so it is not converted")
-            if to == "yolo":
-                output.write(f"{base}.txt", yolo.write(image, ids))
-            elif to == "voc":
-                output.write(f"{base}.xml", voc.write(image))
-            elif to == "createml":
-                output.write(f"{base}.json", createml.write(image))
+            if not format.single_file:
+                output.write(base + format.suffix, format.write([image], ids))
             written.append(image)
         except FileError as error:
             problems.append(error.problem(error.file))
         if progress:
             progress(done, len(names))
-    if to == "coco":
-        output.write(coco.FILE, coco.write(written, ids))
+    if format.single_file:
+        output.write(format.single_file, format.write(written, ids))
     boxes = sum(len(image.boxes) for image in written)
-    return ConvertResult(output.root, len(written), boxes, labels.classes, tuple(_losses(written, to)), tuple(problems))
+    return ConvertResult(output.root, len(written), boxes, classes, tuple(_losses(written, to)), tuple(problems))
 
 
 def output_names(images: Sequence[LabelledImage]) -> list[str]:
@@ -92,7 +109,9 @@ def output_names(images: Sequence[LabelledImage]) -> list[str]:
 
 
 def _losses(images: Sequence[LabelledImage], to: LabelFormat) -> Iterator[str]:
-    if to in ("yolo", "createml") and (lost := sum(box.difficult for image in images for box in image.boxes)):
+    if "difficult" not in label_format(to).marks and (
+        lost := sum(box.difficult for image in images for box in image.boxes)
+    ):
         yield f"{to} cannot mark boxes as difficult; {lost:,} were, and are kept unmarked"
-    if to == "yolo" and (lost := sum(image.verified for image in images)):
+    if "verified" not in label_format(to).marks and (lost := sum(image.verified for image in images)):
         yield f"{to} cannot mark images as verified; {lost:,} were"

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import manifest_fields
-from retailkit.data.writer import DatasetWriter, Staged, require_separate, stage
+from retailkit.data.layouts import manifest_fields
+from retailkit.data.writer import DatasetWriter, Staged, remove_all, require_separate, stage
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.files import StrPath, read_bytes
 from retailkit.imaging.images import decode_image, encode_image
 from retailkit.labels.boxes import LabelledImage, LabelSet, pixel_box
 from retailkit.labels.convert import output_names
 from retailkit.labels.layout import stem
-from retailkit.labels.reading import as_labels
+from retailkit.labels.reading import as_labels, record_labels_job
 from retailkit.parallel.map import Progress, map_batches
 from retailkit.report.sheet import save_dataset_sheet
 from retailkit.store.hashing import content_hash, file_hash
@@ -25,6 +25,8 @@ from retailkit.store.paths import folder_name, relative_path
 
 @dataclass(frozen=True)
 class CropResult:
+    """The dataset in `folder` has this many `crops`. `sheet` is None where it has none."""
+
     folder: Path
     crops: int
     sheet: Path | None
@@ -46,7 +48,21 @@ def crop_labels(
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> CropResult:
-    """Write `out/<class>/<image>_<n>.jpg`. `margin` widens each side by that fraction of the box's size."""
+    """Cut the boxes out, as a dataset.
+
+    Args:
+        labels: A folder of labelled images, or what `read_labels` made of one.
+        out: Gets `<class>/<image>_<n>.jpg`.
+        margin: The fraction of a box's size that is added on each side.
+        workers: The number of processes. The default is one for each core.
+        progress: Receives the number of items done, and their total.
+
+    Returns:
+        The number of crops, and their contact sheet.
+
+    Raises:
+        RetailkitError: No label can be read, or `out` holds something else or is being written.
+    """
     if not 0 <= margin <= 1:
         raise RetailkitError(f"the margin must be from 0 to 1, not {margin}")
     labels, root = as_labels(labels), Path(out)
@@ -63,13 +79,12 @@ def crop_labels(
             files = [f"{folder_name(box.label)}/{base}_{n}.jpg" for n, box in enumerate(image.boxes, 1)]
             if image.found and files:
                 tasks.append(_Task(image, files, carried.get(image.file, {}), [earlier.get(file) for file in files]))
-        for file in earlier.keys() - {file for task in tasks for file in task.files}:
-            if not writer.remove(file):
-                problems.append(Problem(str(root / file), "has no box any more, but was edited, so it was left alone"))
+        problems += remove_all(writer, sorted(earlier.keys() - {file for task in tasks for file in task.files}))
         crop = partial(_crop, labels.root.absolute(), root.absolute(), margin)
         for batch in map_batches(crop, tasks, workers=workers, progress=progress):
             problems += [item for items in batch for item in items if isinstance(item, Problem)]
             problems += writer.commit([item for items in batch for item in items if isinstance(item, Staged)])
+    record_labels_job(labels, root, "labels crop", {"margin": margin})
     return CropResult(root, len(writer.files()), save_dataset_sheet(root, writer.files()), tuple(problems))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from retailkit.errors import Problem
 from retailkit.labels.boxes import Box, LabelledImage
+from retailkit.labels.formats import label_format
 from retailkit.labels.label_files import LabelEntry
 
 _SLACK = 0.01
@@ -12,20 +13,20 @@ _SAME_PX = 1.6
 """labelImg cuts corners to whole pixels in two of its formats, so the same box differs by about a pixel."""
 
 
-def fit(claim: LabelEntry, file: str, size_wh: tuple[int, int] | None, problems: list[Problem]) -> LabelledImage:
-    """The claim's boxes in pixels, inside the image. `size_wh` is None where there is no image to read."""
-    entry, found = claim.entry, size_wh is not None
-    whose = f"{entry.image_name}: " if claim.format in ("createml", "coco") and entry.image_name else ""
+def fit(item: LabelEntry, file: str, size_wh: tuple[int, int] | None, problems: list[Problem]) -> LabelledImage:
+    """The item's boxes in pixels, inside the image. `size_wh` is None where there is no image to read."""
+    entry, found = item.entry, size_wh is not None
+    whose = f"{entry.image_name}: " if label_format(item.format).names_images and entry.image_name else ""
 
     def report(cause: str, line: int | None) -> None:
-        problems.append(Problem(claim.label_file, whose + cause, line))
+        problems.append(Problem(item.label_file, whose + cause, line))
 
     sound = not entry.faults
     for cause, line in entry.faults:
         report(f"{cause}; the box is left out", line)
     if size_wh and entry.size_wh and entry.size_wh != size_wh:
-        turned = entry.size_wh == size_wh[::-1]
-        why = "the labels may ignore its EXIF rotation" if turned else "it may have been resized since"
+        rotated = entry.size_wh == size_wh[::-1]
+        why = "the labels may ignore its EXIF rotation" if rotated else "it may have been resized since"
         stated, real = "{}×{}".format(*entry.size_wh), "{}×{}".format(*size_wh)
         report(f"states the size {stated}, but {file} is {real}; {why}", entry.line)
         sound = False
@@ -55,7 +56,7 @@ def fit(claim: LabelEntry, file: str, size_wh: tuple[int, int] | None, problems:
                 report(f"the {box.label} box is a duplicate of that on line {seen[key]}", line)
             seen.setdefault(key, line)
             boxes.append(Box(box.label, inside, box.confidence, box.difficult))
-    return LabelledImage(file, size_wh, tuple(boxes), entry.verified, claim.label_file, found, sound)
+    return LabelledImage(file, size_wh, tuple(boxes), entry.verified, item.label_file, found, sound)
 
 
 def disagreement(first: Sequence[Box], second: Sequence[Box]) -> str | None:

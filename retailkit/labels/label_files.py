@@ -7,13 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from retailkit.errors import FileError, Problem
-from retailkit.files import decode_text, read_bytes
-from retailkit.labels import json_text
-from retailkit.labels.boxes import Entry, LabelFormat
-from retailkit.labels.formats import coco, createml, voc, yolo
+from retailkit.files import read_bytes
+from retailkit.labels.boxes import LabelFormat
+from retailkit.labels.formats import FORMAT_NAMES, label_format, yolo
+from retailkit.labels.formats.base import Entry, LabelFile
 from retailkit.labels.layout import ImageIndex
-
-_SUFFIXES = {"voc": ".xml", "yolo": ".txt", "createml": ".json", "coco": ".json"}
 
 
 class LabelEntry(NamedTuple):
@@ -33,78 +31,70 @@ class LabelFiles:
         self.problems: list[Problem] = []
         self.unread: set[str] = set()
         self._root, self._index, self._encoding, self._class_list = root, index, encoding, class_list
+        self._formats = {name: label_format(name) for name in FORMAT_NAMES}
 
     def read(self, files: Sequence[str], format: LabelFormat | None) -> list[LabelEntry]:
-        claims: list[LabelEntry] = []
-        suffixes = _SUFFIXES[format] if format else tuple(_SUFFIXES.values())
+        items: list[LabelEntry] = []
+        suffixes = tuple(each.suffix for name, each in self._formats.items() if format in (None, name))
         lists = {file.lower(): file for file in files if posixpath.basename(file).lower() in yolo.CLASS_LISTS}
         for file in files:
             if file.lower().endswith(suffixes) and file.lower() not in lists:
                 try:
-                    claims += (claim for claim in self._parse(file) if format in (None, claim.format))
+                    items += (item for item in self._parse(file) if format in (None, item.format))
                 except FileError as error:
                     self.problems.append(error.problem(file))
                     self.unread.update(self._index.for_label_file(file))
-        return [claim for claim in claims if claim.format != "yolo"] + self._named(claims, lists)
+        return [item for item in items if item.format != "yolo"] + self._named(items, lists)
 
-    def _parse(self, file: str) -> Iterator[LabelEntry]:
-        data, suffix = read_bytes(f"{self._root}/{file}"), file.rpartition(".")[2].lower()
-        if suffix == "xml":
-            if entry := voc.parse(data, file, self._encoding):
-                yield LabelEntry("voc", file, entry, self._index.for_label_file(file, entry.image_name))
-            elif self._index.for_label_file(file):
-                raise FileError(file, "is not Pascal VOC, whose root is <annotation>")
-            return
-        images = self._index.for_label_file(file)
-        if suffix == "txt":
-            if images or yolo.looks_like_rows(data):
-                yield LabelEntry(
-                    "yolo", file, yolo.parse(decode_text(data, file, self._encoding, "save it as UTF-8")), images
-                )
-            return
-        document = json_text.load(decode_text(data, file, self._encoding, yolo.ENCODING_REMEDY), file)
-        if coco.is_coco(document):
-            entries, classes = coco.parse(document, file)
-            self.classes += classes
-            yield from (
-                LabelEntry("coco", file, entry, self._index.for_name(entry.image_name, file)) for entry in entries
-            )
-        elif listed := createml.parse(document):
-            for entry in listed:
-                own = len(listed) == 1 and self._index.for_label_file(file, entry.image_name)
-                yield LabelEntry("createml", file, entry, own or self._index.for_name(entry.image_name, file))
-        elif images:
-            raise FileError(file, "is neither CreateML nor COCO")
+    def _parse(self, file: str) -> list[LabelEntry]:
+        """By the first format with this suffix that knows the file."""
+        namesakes = self._index.for_label_file(file)
+        source = LabelFile(file, read_bytes(f"{self._root}/{file}"), self._encoding, bool(namesakes), self.classes)
+        formats = {name: format for name, format in self._formats.items() if file.lower().endswith(format.suffix)}
+        for name, format in formats.items():
+            if (entries := format.parse(source)) is None:
+                continue
+            found = []
+            for entry in entries:
+                images = namesakes if len(entries) == 1 and not format.single_file else []
+                images = self._index.for_label_file(file, entry.image_name) if len(images) > 1 else images
+                if not images and format.names_images:
+                    images = self._index.for_name(entry.image_name, file)
+                found.append(LabelEntry(name, file, entry, images))
+            return found
+        if namesakes:
+            raise FileError(file, f"is not {' or '.join(format.title for format in formats.values())}")
+        return []
 
-    def _named(self, claims: Sequence[LabelEntry], lists: dict[str, str]) -> list[LabelEntry]:
-        """The YOLO claims, each named by the class list beside it or else the nearest above."""
+    def _named(self, items: Sequence[LabelEntry], lists: dict[str, str]) -> list[LabelEntry]:
+        """The YOLO items, each named by the class list beside it or else the nearest above."""
         served: dict[str, list[LabelEntry]] = defaultdict(list)
         nearest: dict[str, str] = {}
-        for claim in claims:
-            if claim.format == "yolo":
-                folder = posixpath.dirname(claim.label_file)
+        for item in items:
+            if item.format == "yolo":
+                folder = posixpath.dirname(item.label_file)
                 if folder not in nearest:
                     nearest[folder] = str(self._class_list or _nearest_list(folder, lists))
-                served[nearest[folder]].append(claim)
+                served[nearest[folder]].append(item)
         named: list[LabelEntry] = []
         read: dict[str, list[str]] = {}
         for name, group in served.items():
-            used = {int(box.label) for claim in group for box, _ in claim.entry.boxes}
+            used = {int(box.label) for item in group for box, _ in item.entry.boxes}
             try:
                 if not name and used:
-                    raise FileError(name, "has no classes.txt beside or above it; add one, or give --classes FILE")
+                    raise FileError(name, "has no classes.txt beside or above it; add one, or give `classes`")
                 names = (
                     yolo.read_class_list(self._class_list or self._root / name, self._encoding, used) if name else []
                 )
             except FileError as error:
                 self.problems.append(error.problem(name or group[0].label_file))
-                self.unread.update(image for claim in group for image in claim.images)
+                self.unread.update(image for item in group for image in item.images)
                 continue
             self.problems += _conflicts(name, names, read)
             read[name] = names
             self.classes += filter(None, names)
-            for claim in group:
-                yolo.name_boxes(claim.entry, names, name)
+            for item in group:
+                yolo.name_boxes(item.entry, names, name)
             named += group
         if not served:  # beside VOC or CreateML files, a class list still gives the order
             for path in [self._class_list] if self._class_list else [self._root / file for file in lists.values()]:

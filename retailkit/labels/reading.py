@@ -4,56 +4,66 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
-from typing import get_args
+from typing import Any
 
 from retailkit.data.classes import merge_classes
+from retailkit.data.fingerprint import file_input
 from retailkit.data.folders import scan
-from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.errors import FileError, Problem
 from retailkit.files import StrPath
 from retailkit.imaging.images import IMAGE_SUFFIXES, image_size
 from retailkit.labels.boxes import LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.fitting import disagreement, fit
+from retailkit.labels.formats import FORMAT_NAMES, label_format
 from retailkit.labels.label_files import LabelEntry, LabelFiles
 from retailkit.labels.layout import ImageIndex, base_name
+from retailkit.project.defaults import record_in_project
 from retailkit.store.paths import folder_name, stays_inside
-
-FORMATS: tuple[LabelFormat, ...] = get_args(LabelFormat)
-"""In labelImg's order of preference, for an image that has several."""
 
 
 def read_labels(
     folder: StrPath, *, format: LabelFormat | None = None, encoding: str | None = None, classes: StrPath | None = None
 ) -> LabelSet:
-    """Read every label below a folder. All that is wrong, and every box left out, is among the result's `problems`.
+    """Read every label below a folder. Of the images, only the headers are read.
 
-    `format` reads that one alone. `encoding` serves for files that are not Unicode. `classes` is a class list to use in
-    place of the folder's own. Only the images' headers are read.
+    Args:
+        folder: Images and their label files, at any depth.
+        format: Read only this format. The default is every one.
+        encoding: That of files which are not Unicode, such as cp949.
+        classes: A class list to use in place of the folder's own.
+
+    Returns:
+        The images with their boxes. Each fault, and each box that was left out, is among its problems.
+
+    Raises:
+        RetailkitError: The folder is not there, or holds no labels.
     """
     if format is not None:
-        require_format(format)
+        label_format(format)
     root, images, others = Path(folder), [], []
     for inner in scan(root).walk():
         prefix = inner.prefix(root)
         images += [prefix + name for name in inner.images]
         others += [prefix + name for name in inner.others]
     files = LabelFiles(root, ImageIndex(images), encoding, None if classes is None else Path(classes))
-    claims = sorted(files.read(others, format), key=lambda claim: FORMATS.index(claim.format))
+    entries = sorted(files.read(others, format), key=lambda item: FORMAT_NAMES.index(item.format))
     problems = files.problems
-    if not claims and not problems:
+    if not entries and not problems:
         raise FileError(root, f"holds no {format or 'YOLO, VOC, CreateML or COCO'} labels; check the path")
 
     about: dict[str, list[LabelEntry]] = defaultdict(list)
-    for claim in claims:
-        whose = f"{claim.entry.image_name}: " if claim.format in ("createml", "coco") else ""
-        if len(claim.images) > 1:
-            cause = f"{whose}could be for {' or '.join(claim.images[:3])}, so it is left out; rename one of them"
-            problems.append(Problem(claim.label_file, cause, claim.entry.line))
-            files.unread.update(claim.images)
+    for item in entries:
+        whose = f"{item.entry.image_name}: " if label_format(item.format).names_images else ""
+        if len(item.images) > 1:
+            cause = f"{whose}could be for {' or '.join(item.images[:3])}, so it is left out; rename one of them"
+            problems.append(Problem(item.label_file, cause, item.entry.line))
+            files.unread.update(item.images)
             continue
-        if not claim.images:
-            problems.append(Problem(claim.label_file, f"{whose}is an orphan: its image is not here", claim.entry.line))
-        about[claim.images[0] if claim.images else _absent_name(claim)].append(claim)
+        if not item.images:
+            problems.append(Problem(item.label_file, f"{whose}is an orphan: its image is not here", item.entry.line))
+        about[item.images[0] if item.images else _absent_name(item)].append(item)
 
     present = set(images)
     read = [
@@ -62,8 +72,12 @@ def read_labels(
         for image in _image(root, file, file in present, about.get(file, []), file in files.unread, problems)
     ]
     names = merge_classes(files.classes, sorted({box.label for image in read for box in image.boxes}))
-    formats = tuple(dict.fromkeys(claim.format for claim in claims))
-    return LabelSet(root, tuple(read), names, formats, tuple(sorted(problems, key=lambda p: (p.file, p.line or 0))))
+    formats = tuple(dict.fromkeys(item.format for item in entries))
+    labels = LabelSet(root, tuple(read), names, formats, tuple(sorted(problems, key=lambda p: (p.file, p.line or 0))))
+    labels.read_with.update(
+        folder=root, format=format, encoding=encoding, classes=classes and Path(classes), renames=[]
+    )
+    return labels
 
 
 def as_labels(labels: LabelSet | StrPath) -> LabelSet:
@@ -75,13 +89,20 @@ def as_labels(labels: LabelSet | StrPath) -> LabelSet:
     return labels
 
 
-def require_format(format: str) -> None:
-    if format not in FORMATS:
-        raise RetailkitError(f"{format!r} is not a label format; allowed: {', '.join(FORMATS)}")
+def record_labels_job(labels: LabelSet, out: Path, stage: str, arguments: dict[str, Any]) -> None:
+    """Labels that were not read from a folder as they are cannot be read again, so their job cannot be repeated."""
+    paths = filter(None, (labels.read_with.get("folder"), labels.read_with.get("classes")))
+    repeatable = arguments | {"labels": labels.read_with} if labels.read_with else None
+    record_in_project(out, stage, repeatable, lambda: list(map(file_input, paths)))
+
+
+def read_again(renames: list[dict[str, str]], **options: Any) -> LabelSet:
+    """From a `LabelSet`'s `read_with`."""
+    return reduce(LabelSet.renamed, renames, read_labels(**options))
 
 
 def _image(
-    root: Path, file: str, present: bool, claims: list[LabelEntry], unread: bool, problems: list[Problem]
+    root: Path, file: str, present: bool, entries: list[LabelEntry], unread: bool, problems: list[Problem]
 ) -> Iterator[LabelledImage]:
     size_wh = None
     if present:
@@ -89,32 +110,32 @@ def _image(
             size_wh = image_size(f"{root}/{file}")
         except FileError as error:
             problems.append(error.problem(file))
-    if not claims:
+    if not entries:
         if size_wh and not unread:
             problems.append(
                 Problem(file, "is an orphan: it has no labels (a label file with no boxes marks background)")
             )
         yield LabelledImage(file, size_wh, found=size_wh is not None, sound=False)
         return
-    chosen, *rest = (fit(claim, file, size_wh, problems) for claim in claims)
-    for claim, other in zip(claims[1:], rest, strict=True):
+    chosen, *rest = (fit(item, file, size_wh, problems) for item in entries)
+    for item, other in zip(entries[1:], rest, strict=True):
         how = disagreement(chosen.boxes, other.boxes)
-        if claim.format == claims[0].format:
+        if item.format == entries[0].format:
             cause = f"labels {file} a second time{f' ({how})' if how else ''}; that in {chosen.label_file} is used"
-            problems.append(Problem(claim.label_file, cause, claim.entry.line))
-        elif how and (other.size_wh or not claim.entry.relative):
-            cause = f"disagrees on {file} with {chosen.label_file}, which is used: {how}; --from chooses a format"
-            problems.append(Problem(claim.label_file, cause, claim.entry.line))
+            problems.append(Problem(item.label_file, cause, item.entry.line))
+        elif how and (other.size_wh or not item.entry.relative):
+            cause = f"disagrees on {file} with {chosen.label_file}, which is used: {how}; `format` chooses one"
+            problems.append(Problem(item.label_file, cause, item.entry.line))
         elif other.verified:
             chosen = replace(chosen, verified=True)
     yield chosen
 
 
-def _absent_name(claim: LabelEntry) -> str:
+def _absent_name(item: LabelEntry) -> str:
     """What the image of an orphan would be called. A name from inside a file never leads out of the folder."""
-    named = claim.entry.image_name.replace("\\", "/")
-    if claim.format in ("voc", "yolo") or not base_name(named):
+    named = item.entry.image_name.replace("\\", "/")
+    if not label_format(item.format).names_images or not base_name(named):
         suffix = posixpath.splitext(named)[1]
-        return posixpath.splitext(claim.label_file)[0] + (suffix if suffix.lower() in IMAGE_SUFFIXES else ".jpg")
+        return posixpath.splitext(item.label_file)[0] + (suffix if suffix.lower() in IMAGE_SUFFIXES else ".jpg")
     parts = named.split("/") if stays_inside(named) and ":" not in named else [base_name(named)]
-    return posixpath.join(posixpath.dirname(claim.label_file), *(folder_name(part)[-120:] for part in parts))
+    return posixpath.join(posixpath.dirname(item.label_file), *(folder_name(part)[-120:] for part in parts))

@@ -19,7 +19,7 @@ from retailkit.store.hashing import content_hash
 
 SIDE_PX = 160
 """A packshot's longer side when it is compared."""
-_FEATURE_PX, _MOST_FEATURES, _LEAST_FEATURES = 200, 250, 12
+_FEATURE_PX, _MAX_FEATURES, _MIN_FEATURES = 200, 250, 12
 _TILTS = ((1, 1), (0.55, 1), (1, 0.55))
 
 
@@ -66,8 +66,8 @@ def _prepare(start: Path, path: Path) -> Reference | Problem:
     side = max(pack.shape[:2])
     size = [max(8, round(length * SIDE_PX / side)) for length in pack.shape[1::-1]]
     stretches = (np.multiply(tilt, _FEATURE_PX / side) for tilt in _TILTS)
-    found = Features.joined([find_features(pack[..., :3], tuple(s), _MOST_FEATURES, pack[..., 3]) for s in stretches])
-    if len(found.places) < _LEAST_FEATURES:
+    found = Features.joined([find_features(pack[..., :3], tuple(s), _MAX_FEATURES, pack[..., 3]) for s in stretches])
+    if len(found.places) < _MIN_FEATURES:
         return Problem(str(path), "shows too little print to be matched; give a sharper or larger packshot")
     scale = np.float32(SIDE_PX / side)
     features = Features((found.places + 0.5 + 0.5j) * scale - 0.5 - 0.5j, found.frames * scale, found.descriptors)

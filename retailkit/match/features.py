@@ -13,7 +13,7 @@ DESCRIPTOR_SCALE = 512
 
 
 class Features(NamedTuple):
-    """`places` are complex, x + iy. So are `frames`: a feature's size, turned by its angle."""
+    """`places` are complex, x + iy. So are `frames`: a feature's size, rotated by its angle."""
 
     places: Pixels
     frames: Pixels

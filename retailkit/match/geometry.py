@@ -8,7 +8,7 @@ from retailkit.imaging.images import Pixels
 from retailkit.imaging.opencv import cv2
 from retailkit.match.features import DESCRIPTOR_SCALE, Features
 
-_PAIRS, _LEAST_COSINE, _LEAST_INLIERS = 100, 0.85, 4
+_PAIRS, _MIN_COSINE, _MIN_INLIERS = 100, 0.85, 4
 
 
 class Placement(NamedTuple):
@@ -20,24 +20,24 @@ class Placement(NamedTuple):
 
 def place(reference: Features, image: Features, side_px: float) -> Placement | None:
     """The best placement of a reference whose longer side is `side_px`, if there is any."""
-    if min(len(reference.places), len(image.places)) < _LEAST_INLIERS:
+    if min(len(reference.places), len(image.places)) < _MIN_INLIERS:
         return None
     cosines = image.descriptors.astype(np.float32) @ reference.descriptors.T.astype(np.float32)
     nearest = cosines.argmax(1)
     similarity = cosines[np.arange(len(nearest)), nearest] / DESCRIPTOR_SCALE**2
-    chosen = np.argsort(-similarity, kind="stable")[: min(_PAIRS, np.count_nonzero(similarity > _LEAST_COSINE))]
-    if len(chosen) < _LEAST_INLIERS:
+    chosen = np.argsort(-similarity, kind="stable")[: min(_PAIRS, np.count_nonzero(similarity > _MIN_COSINE))]
+    if len(chosen) < _MIN_INLIERS:
         return None
     here, there = reference.places[nearest[chosen]], image.places[chosen]
     rotations = image.frames[chosen] / reference.frames[nearest[chosen]]
-    # Each pair proposes a turn and a scale. Others agree if they have about the same, and lie where it expects them.
+    # Each pair proposes a rotation and a scale. Others agree if they have about the same, and lie where it expects them.
     apart, change = here - here[:, None], rotations / rotations[:, None]
     miss = np.abs((there - there[:, None]) / rotations[:, None] - apart)
     agree = (miss < 0.02 * side_px + 0.35 * np.abs(apart)) & (np.abs(change - 1.05) < 0.6)
     best = None
     for _ in range(2):  # a shelf may show the product more than once
         group = agree[agree.sum(1).argmax()].copy()
-        if group.sum() < max(_LEAST_INLIERS, best.inliers + 1 if best else 0):
+        if group.sum() < max(_MIN_INLIERS, best.inliers + 1 if best else 0):
             break
         tolerance = 0.018 * side_px * float(np.median(np.abs(rotations[group])))
         found = _fit(here[group], there[group], tolerance, side_px)
@@ -68,5 +68,5 @@ def _fit(here: Pixels, there: Pixels, tolerance_px: float, side_px: float) -> Pl
         affine, kept = estimate(as_xy(here), as_xy(there), ransacReprojThreshold=tolerance_px, maxIters=150)
         if affine is not None and is_plausible(homography := np.vstack([affine, [0, 0, 1]]), (side_px, side_px)):
             inliers = len(np.unique(np.round(here[kept[:, 0] > 0] / (0.015 * side_px))))
-            return Placement(homography, inliers) if inliers >= _LEAST_INLIERS - 1 else None
+            return Placement(homography, inliers) if inliers >= _MIN_INLIERS - 1 else None
     return None

@@ -28,7 +28,7 @@ class Index:
 
     def shortlist(self, features: Features, count: int) -> list[int]:
         """The likeliest references, best first. A feature votes for its neighbours by how much nearer they are than
-        the last one, and votes add up only where they agree on the pack's turn."""
+        the last one, and votes add up only where they agree on the pack's rotation."""
         if self._count <= count or not len(features.places):
             return list(range(min(self._count, count)))
         found, squared = self._trees.knnSearch(self._project(features), _NEIGHBOURS, params={"checks": _CHECKS})

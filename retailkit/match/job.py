@@ -6,35 +6,40 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, open_images, open_packshots
+from retailkit.data.dataset import Dataset, as_catalogue, open_images, open_reviewed, require_images
+from retailkit.data.fingerprint import LABELLED, dataset_input
 from retailkit.data.sample import Sample
-from retailkit.data.writer import DatasetWriter, require_same_source, require_separate, stage_link
+from retailkit.data.writer import DatasetWriter, link_all, remove_all, require_same_source, require_separate
 from retailkit.errors import Problem, RetailkitError
 from retailkit.files import StrPath
 from retailkit.labels.boxes import LabelFormat
+from retailkit.labels.formats import label_format
 from retailkit.labels.listed_boxes import write_listed_boxes
-from retailkit.labels.reading import require_format
 from retailkit.match.catalogue import Catalogue
-from retailkit.match.findings import find_all
 from retailkit.match.propagation import propagate_along_tracks
-from retailkit.match.scoring import SearchedImage, score_images
+from retailkit.match.scoring import Match, SearchedImage, score_images
+from retailkit.match.search import search_all
 from retailkit.measure.groups import track_of
 from retailkit.parallel.map import Progress, choose_workers
+from retailkit.project.defaults import followed_arguments
 from retailkit.report.sheet import save_dataset_sheet
 from retailkit.store.hashing import file_hash
 from retailkit.store.paths import folder_name, relative_path, sibling_path
+from retailkit.store.provenance import Provenance
 
-_BATCH = 200
+_ASPECTS = ("images", "names", "fields", "reviewed labels")  # the images' own labels play no part
 # What capture calls `box` and `confidence` is about the camera's frame.
 _RENAMED = {"box": "frame_box", "confidence": "frame_confidence"}
 
 
 @dataclass(frozen=True)
 class MatchedImage:
-    """`label` is None where matching abstains. `by` is "match", or "track" for a label from other crops of the track,
-    which has no `box`."""
+    """`label` is None where matching abstains. `by` is "match", "review", or "track" for a label from other crops of
+    the track, which has no `box`.
+    """
 
     file: str
     label: str | None
@@ -68,57 +73,88 @@ def match_images(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> MatchResult:
-    """Write the images that show a catalogue product to `out/<product>/`, and the rest to `<out>-unmatched/`.
+    """Label images by finding a catalogue's packshots in them.
 
-    `catalogue` has a folder of packshots per product, or one file named for each. The images' own folder names play no
-    part. `labels` is a folder that gets the boxes as labelImg files, in the format `to`. `classes` fixes the first ids.
-    `scheduler` is the address of a Dask cluster to work on.
+    The images' own folder names play no part. Labels from review override matches, and rejected images are left out.
+
+    Args:
+        catalogue: A folder of packshots for each product, or one file named for each.
+        images: Crops or photos.
+        out: Gets the labelled images as `<product>/`. The rest go to `<out>-unmatched`.
+        min_confidence: Below this confidence an image gets no label.
+        labels: A folder that gets the boxes as label files, beside copies of the images.
+        to: The label format: "voc", "yolo", "createml" or "coco".
+        classes: Class names that are to have the first ids, as from a project's product list.
+        workers: The number of processes. The default is one for each core.
+        scheduler: The address of a Dask cluster to work on instead.
+        progress: Receives the number of items done, and their total.
+
+    Returns:
+        Each image's label, confidence and box, and the products that were never found.
+
+    Raises:
+        RetailkitError: No packshot can be matched, there are no images, or `out` holds something else or is being
+            written.
     """
     if not 0 < min_confidence <= 1:
-        raise RetailkitError(f"the least confidence is a number above 0, up to 1, not {min_confidence}")
-    require_format(to)
+        raise RetailkitError(f"the minimum confidence is a number above 0, up to 1, not {min_confidence}")
+    label_format(to)
     pool = choose_workers(workers, scheduler, catalogue, images)
     root, rest = Path(out), sibling_path(Path(out), "unmatched")
     for given in catalogue, images:
         require_separate(Path(given), root)
         require_separate(Path(given), rest)
-    packshots, dataset = open_packshots(catalogue), open_images(images)
+    packshots, dataset = as_catalogue(open_images(catalogue)), require_images(open_reviewed(images, root, hashed=True))
+    arguments: dict[str, Any] = {"catalogue": Path(catalogue), "images": Path(images), "classes": list(classes)}
+    arguments["min_confidence"] = min_confidence
+    inputs = [dataset_input(catalogue, (*LABELLED, "names"), root), dataset_input(images, _ASPECTS, root, dataset)]
+    record = Provenance(root, "match", arguments, inputs, [root], followed_arguments(root, arguments, catalogue))
+    reviewed_labels = sorted({sample.review.label for sample in dataset if sample.review.label})
     with ExitStack() as stack:
         writers = [stack.enter_context(DatasetWriter(folder, "match")) for folder in (root, rest)]
         for writer in writers:
             require_same_source(writer, dataset.root)
+        record.save()
+        for writer in writers:
             source = relative_path(dataset.root, writer.root)
-            known = merge_classes(classes, writer.classes, packshots.classes) if writer.root == root else ()
+            known = (
+                merge_classes(classes, writer.classes, packshots.classes, reviewed_labels)
+                if writer.root == root
+                else ()
+            )
             writer.describe({"source": source, "catalogue": relative_path(packshots.root, writer.root)}, known)
 
         prepared = Catalogue.read(packshots, pool, progress)
         problems, samples, seen = list(prepared.problems), [], []
-        paths = [dataset.path(sample).absolute() for sample in dataset]
-        for sample, path, found in zip(dataset, paths, find_all(prepared, paths, root, pool, progress), strict=True):
+        for sample, found in zip(dataset, search_all(prepared, dataset, pool, progress), strict=True):
             if isinstance(found, Problem):
                 problems.append(replace(found, file=sample.file))
             else:
-                samples.append(replace(sample, hash=found.hash))
-                seen.append(SearchedImage(path, found, track_of(sample)))
-        matches = propagate_along_tracks(
-            score_images(prepared, seen, pool, progress), [s.track for s in seen], min_confidence
-        )
-        matched = [
-            MatchedImage(sample.file, *match)
-            if match.confidence >= min_confidence
-            else MatchedImage(sample.file, None, match.confidence, None, None)
-            for sample, match in zip(samples, matches, strict=True)
-        ]
+                samples.append(sample)
+                seen.append(SearchedImage(dataset.path(sample).absolute(), sample.hash or "", found, track_of(sample)))
+        scored = score_images(prepared, seen, pool, progress)
+        matches = propagate_along_tracks(scored, [image.track for image in seen], min_confidence)
+        matched = [_decide(sample, match, min_confidence) for sample, match in zip(samples, matches, strict=True)]
         lines = _lines(samples, matched)
         for writer in writers:
             problems += _store(writer, dataset, [s for s in lines if (s.label is not None) == (writer.root == root)])
+        record.finish(problems)
     if labels is not None:
-        problems += write_listed_boxes([root], Path(labels), to)
+        problems += write_listed_boxes([root], Path(labels), to).problems
     found_names = {image.label for image in matched}
     unseen = tuple(name for name in packshots.classes if name not in found_names)
     return MatchResult(
         root, rest, save_dataset_sheet(root, writers[0].files()), tuple(matched), unseen, tuple(problems)
     )
+
+
+def _decide(sample: Sample, match: Match, min_confidence: float) -> MatchedImage:
+    """A label from review overrides the match."""
+    if label := sample.review.label:
+        return MatchedImage(sample.file, label, 1.0, match.box if match.product == label else None, "review")
+    if match.confidence >= min_confidence:
+        return MatchedImage(sample.file, *match)
+    return MatchedImage(sample.file, None, match.confidence, None, None)
 
 
 def _lines(samples: Sequence[Sample], matched: Sequence[MatchedImage]) -> list[Sample]:
@@ -134,20 +170,18 @@ def _lines(samples: Sequence[Sample], matched: Sequence[MatchedImage]) -> list[S
         renamed = {} if "labelled_by" in sample.fields else _RENAMED
         fields = {renamed.get(key, key): value for key, value in sample.fields.items()}
         # A synthetic image stays tied to the photo that it was made from.
-        fields |= {"origin": sample.file, "origin_hash": sample.fields.get("origin_hash", sample.hash)}
+        fields |= {"origin": sample.file, "origin_hash": sample.origin_hash or sample.hash}
         fields |= {"labelled_by": image.by, "confidence": image.confidence, "box": image.box}
         lines.append(Sample(file, image.label, sample.hash, fields))
     return lines
 
 
 def _store(writer: DatasetWriter, dataset: Dataset, lines: Sequence[Sample]) -> list[Problem]:
-    wanted = {sample.file for sample in lines}
-    cause = "is no longer matched so, but was edited, so it stays; move it away"
-    problems = [
-        Problem(str(writer.root / f), cause) for f in writer.files() if f not in wanted and not writer.remove(f)
-    ]
-    stale = [s for s in lines if writer.line(s.file) != s.to_line() or file_hash(writer.root / s.file) != s.hash]
-    for start in range(0, len(stale), _BATCH):
-        batch = stale[start : start + _BATCH]
-        problems += writer.commit([stage_link(writer.root, s, dataset.root / s.fields["origin"]) for s in batch])
-    return problems
+    leaving = sorted(set(writer.files()) - {sample.file for sample in lines})
+    present = {sample.hash for sample in (*dataset, *dataset.rejected)} - {None}
+    for file in leaving:  # an image that was edited in place has changed here too, through the hard link
+        if file_hash(writer.root / file) in present:
+            (writer.root / file).unlink()
+    problems = remove_all(writer, leaving)
+    stale = (s for s in lines if writer.line(s.file) != s.to_line() or file_hash(writer.root / s.file) != s.hash)
+    return [*problems, *link_all(writer, ((sample, dataset.root / str(sample.origin)) for sample in stale))]

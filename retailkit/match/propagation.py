@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from retailkit.match.scoring import Match
 
-_MAJORITY, _LEAST_SUPPORT = 0.8, 0.9
+_MAJORITY, _MIN_SUPPORT = 0.8, 0.9
 
 
 def propagate_along_tracks(matches: Sequence[Match], tracks: Sequence[object], min_confidence: float) -> list[Match]:
@@ -20,7 +20,7 @@ def propagate_along_tracks(matches: Sequence[Match], tracks: Sequence[object], m
     agreed = {}
     for track, votes in support.items():
         [(product, weight)] = votes.most_common(1)
-        if weight >= _LEAST_SUPPORT and (fraction := weight / votes.total()) >= _MAJORITY:
+        if weight >= _MIN_SUPPORT and (fraction := weight / votes.total()) >= _MAJORITY:
             agreed[track] = Match(product, round(fraction * best[track, product], 4), None, "track")
     spread = []
     for match, track in zip(matches, tracks, strict=True):

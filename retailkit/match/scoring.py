@@ -14,15 +14,15 @@ from retailkit.labels.boxes import pixel_box
 from retailkit.match.catalogue import Catalogue
 from retailkit.match.search import WORKING_PX, Candidate, SearchResult
 from retailkit.match.similarity import Template
-from retailkit.match.templates import LEAST_EXAMPLES, MOST_EXAMPLES, AveragedTemplate
+from retailkit.match.templates import MAX_EXAMPLES, MIN_EXAMPLES, AveragedTemplate
 from retailkit.parallel.map import Progress, Workers, parallel_map
 
 # Each score at which a match is as likely wrong as right, and the step that multiplies the odds by e. They were chosen
 # on ten cartons, with each in turn taken out of the catalogue.
 _PACKSHOT_EVEN, _PACKSHOT_STEP = 0.30, 0.035
 _LEARNT_EVEN, _LEARNT_STEP = 0.36, 0.08
-_LEAST_SCORE, _EXAMPLE_SCORE, _NEAR_THE_BEST = 0.1, 0.2, 0.85
-_LEAST_AGREEMENT = 0.65
+_MIN_SCORE, _EXAMPLE_SCORE, _NEAR_THE_BEST = 0.1, 0.2, 0.85
+_MIN_AGREEMENT = 0.65
 
 
 class Match(NamedTuple):
@@ -31,13 +31,14 @@ class Match(NamedTuple):
     product: str | None = None
     confidence: float = 0.0
     box: tuple[int, int, int, int] | None = None
-    by: Literal["match", "track"] = "match"
+    by: Literal["match", "track", "review"] = "match"
 
 
 class SearchedImage(NamedTuple):
     """An image and its result. Images with one `track` count as one example."""
 
     path: Path
+    hash: str
     result: SearchResult
     track: object
 
@@ -76,21 +77,21 @@ def _mismatched_products(
         if match.product is not None and match.confidence > 0.3:
             favoured = products[image.result.candidates[0].reference]
             agreed.setdefault(match.product, []).append(favoured == match.product)
-    return {product for product, votes in agreed.items() if np.mean(votes) < _LEAST_AGREEMENT}
+    return {product for product, votes in agreed.items() if np.mean(votes) < _MIN_AGREEMENT}
 
 
 def _examples(images: Sequence[SearchedImage]) -> dict[int, list[tuple[Path, Candidate]]]:
     """For each reference with enough of them, its best matches. Names play no part in the choice."""
     matched = (image for image in images if image.result.candidates)
     best: dict[int, dict[object, tuple[Path, Candidate]]] = {}
-    for image in sorted(matched, key=lambda image: (-image.result.candidates[0].score, image.result.hash)):
+    for image in sorted(matched, key=lambda image: (-image.result.candidates[0].score, image.hash)):
         if (first := image.result.candidates[0]).score > _EXAMPLE_SCORE:
-            best.setdefault(first.reference, {}).setdefault(image.track or image.result.hash, (image.path, first))
+            best.setdefault(first.reference, {}).setdefault(image.track or image.hash, (image.path, first))
     examples = {}
     for number, by_track in best.items():
-        found = list(by_track.values())[:MOST_EXAMPLES]
+        found = list(by_track.values())[:MAX_EXAMPLES]
         second = found[min(1, len(found) - 1)][1].score
-        if len(near := [pair for pair in found if pair[1].score > _NEAR_THE_BEST * second]) >= LEAST_EXAMPLES:
+        if len(near := [pair for pair in found if pair[1].score > _NEAR_THE_BEST * second]) >= MIN_EXAMPLES:
             examples[number] = near
     return examples
 
@@ -104,7 +105,7 @@ def _learn(task: tuple[Pixels, list[tuple[Path, Candidate]]]) -> AveragedTemplat
 def _score_image(
     products: Sequence[str], outlines: Sequence[Pixels], learnt: dict[int, AveragedTemplate], seen: SearchedImage
 ) -> Match:
-    candidates = [candidate for candidate in seen.result.candidates if candidate.score > _LEAST_SCORE]
+    candidates = [candidate for candidate in seen.result.candidates if candidate.score > _MIN_SCORE]
     if not candidates:
         return Match()
     image = shrink(read_image(seen.path), WORKING_PX)

@@ -1,24 +1,28 @@
 """The first pass: which packshots fit an image, and where."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter
 
+from retailkit.data.dataset import Dataset
 from retailkit.errors import FileError, Problem
-from retailkit.files import read_bytes
 from retailkit.imaging.images import Pixels, decode_image, shrink
-from retailkit.match.catalogue import SIDE_PX, Reference
+from retailkit.match.catalogue import SIDE_PX, Catalogue, Reference
 from retailkit.match.features import find_features
 from retailkit.match.geometry import place
 from retailkit.match.index import Index
 from retailkit.match.similarity import Template
-from retailkit.store.hashing import content_hash
+from retailkit.parallel.map import Progress, Workers, parallel_map
+from retailkit.store.cache import Cache
+from retailkit.store.hashing import read_unchanged
 
 WORKING_PX = 360
-_FIRST_LOOK, _SECOND_LOOK = (250, 450), (180, 300)  # the size at which features are found, and how many
+_FIRST_SCALE, _SECOND_SCALE = (250, 450), (180, 300)  # the size at which features are found, and how many
 _DOUBTFUL = 0.1, 0.3
 _SHORTLIST, _COMPARED, _CLOSE = 4, 3, 0.7
 
@@ -37,7 +41,6 @@ class Candidate(NamedTuple):
 class SearchResult(NamedTuple):
     """An image's candidates, the best first."""
 
-    hash: str
     size_wh: tuple[int, int]
     candidates: list[Candidate]
 
@@ -56,27 +59,25 @@ class Searcher:
     def __getstate__(self) -> dict[str, object]:
         return {"_references": self._references, "_templates": {}}
 
-    def __call__(self, path: Path) -> SearchResult | Problem:
+    def __call__(self, task: tuple[Path, str | None]) -> bytes | Problem:
+        """The `SearchResult`, as JSON, for an image with a path and a content hash."""
         try:
-            data = read_bytes(path)
-            image = decode_image(data, path)
+            image = decode_image(read_unchanged(*task), task[0])
         except FileError as error:
-            return error.problem(str(path))
-        return SearchResult(
-            content_hash(data), (image.shape[1], image.shape[0]), self.search(shrink(image, WORKING_PX))
-        )
+            return error.problem(str(task[0]))
+        return json.dumps([image.shape[1::-1], self.search(shrink(image, WORKING_PX))]).encode()
 
     def search(self, image: Pixels) -> list[Candidate]:
         """A doubtful score often comes of a poor alignment, so other features get a try."""
-        candidates = self._look(image, *_FIRST_LOOK)
+        candidates = self._search_at_scale(image, *_FIRST_SCALE)
         if candidates and _DOUBTFUL[0] < candidates[0].score < _DOUBTFUL[1]:
-            candidates += self._look(image, *_SECOND_LOOK)
+            candidates += self._search_at_scale(image, *_SECOND_SCALE)
         best: dict[int, Candidate] = {}
         for candidate in sorted(candidates, key=lambda candidate: -candidate.score):
             best.setdefault(candidate.reference, candidate)
         return list(best.values())
 
-    def _look(self, image: Pixels, side_px: int, most_features: int) -> list[Candidate]:
+    def _search_at_scale(self, image: Pixels, side_px: int, most_features: int) -> list[Candidate]:
         stretch = side_px / max(image.shape[:2])
         features = find_features(image, (stretch, stretch), most_features)
         tried = (
@@ -103,6 +104,21 @@ class Searcher:
         template = self._templates[number]
         homography = template.refined(image, homography)
         return _Fit(number, homography, *template.score(template.laid_over(image, homography)))
+
+
+def search_all(
+    catalogue: Catalogue, dataset: Dataset, workers: Workers, progress: Progress | None
+) -> list[SearchResult | Problem]:
+    """Results are cached by the samples' hashes, so that a stopped job resumes and a repeated one searches only new
+    images."""
+
+    def compute(indices: list[int]) -> Iterator[bytes | Problem]:
+        tasks = [(dataset.path(dataset[index]).absolute(), dataset[index].hash) for index in indices]
+        return parallel_map(Searcher(catalogue.references), tasks, workers=workers, progress=progress)
+
+    keys = [f"{catalogue.digest} {sample.hash}".encode() for sample in dataset]
+    found, parse = dict(Cache("matches1", dataset.root).map(keys, compute)), TypeAdapter(SearchResult).validate_json
+    return [result if isinstance(result, Problem) else parse(result) for _, result in sorted(found.items())]
 
 
 class _Fit(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from retailkit.imaging.images import Pixels
 from retailkit.match.similarity import Template
 
-LEAST_EXAMPLES, MOST_EXAMPLES = 3, 9
+MIN_EXAMPLES, MAX_EXAMPLES = 3, 9
 _CLASH_WEIGHT = 1.5
 
 

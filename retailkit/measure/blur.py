@@ -23,7 +23,7 @@ _PAIRS = np.einsum("ai,aj->aij", _STEERING, _STEERING).reshape(len(_ANGLES), 9).
 _SECOND_DIFFERENCE = np.array([1, -2, 1], np.float32)
 _LAGS = np.arange(2, 19)
 _UPPER = np.triu_indices(10)
-_LEAST_CURVATURE = 5.0
+_MIN_CURVATURE = 5.0
 _UNSEEN_PX = 4.0
 OFFSET_PX = 4.0
 
@@ -41,8 +41,18 @@ _CALIBRATION = np.array([
 
 
 def estimate_blur(image: Pixels) -> float:
-    """The length in pixels of the motion blur in the middle of an RGB image. Under 4/348 of its longer side, or where
-    it has no detail to tell by, this is 0. Defocus counts as blur too."""
+    """Estimate the motion blur in the middle of an image. Defocus counts as blur too.
+
+    Args:
+        image: A `uint8` RGB array.
+
+    Returns:
+        The blur's length in pixels. It is 0 under 4/348 of the longer side, or where there is no detail to tell
+        by.
+
+    Raises:
+        RetailkitError: cv2.error: The array is no RGB image.
+    """
     return (relative_blur(image) or 0) * max(image.shape[:2]) / REFERENCE_PX
 
 
@@ -66,7 +76,7 @@ def _blur_direction(strong: Pixels, broad: Pixels) -> int:
 
 
 def _pooled_curvature(grey: Pixels) -> tuple[Pixels, Pixels, Pixels, Pixels]:
-    """The noise's share and the rest of the curvature, and two logarithmic means of that by scale and direction."""
+    """The noise's part and the rest of the curvature, and two logarithmic means of that by scale and direction."""
     noise, power = _noise_variance(grey), _curvature(grey)
     floor = noise * _noise_gain()
     power = np.maximum(power - floor, 0.1 * floor + 0.02)
@@ -79,7 +89,7 @@ def _pooled_curvature(grey: Pixels) -> tuple[Pixels, Pixels, Pixels, Pixels]:
 def blur_terms(image: Pixels) -> Pixels | None:
     grey, zoom = _working_copy(image)
     floor, power, strong, broad = _pooled_curvature(grey)
-    if strong[2].max() < math.log(_LEAST_CURVATURE + 2 * math.sqrt(floor[2].max())):
+    if strong[2].max() < math.log(_MIN_CURVATURE + 2 * math.sqrt(floor[2].max())):
         return None
     along = _blur_direction(strong, broad)
     across = (along + len(_ANGLES) // 2) % len(_ANGLES)

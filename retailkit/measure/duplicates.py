@@ -59,7 +59,7 @@ def unexplained(original: Pixels, copy: Pixels) -> float:
     terms = np.empty((row**2 + 18, 3, inner, inner), np.float32)
     shifted = terms[: row**2].reshape(row, row, 3, inner, inner)
     shifted[:] = sliding_window_view(planes - planes.mean(), (inner, inner), axis=(1, 2)).transpose(1, 2, 0, 3, 4)
-    # A filter that changes evenly from one side to the other is a zoom or a turn.
+    # A filter that changes evenly from one side to the other is a zoom or a rotation.
     near, ramp = (
         shifted[_REACH - 1 : _REACH + 2, _REACH - 1 : _REACH + 2].reshape(9, 3, inner, inner),
         np.linspace(-1, 1, inner, dtype=np.float32),

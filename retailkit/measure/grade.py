@@ -4,30 +4,34 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from retailkit.data.dataset import open_images
-from retailkit.data.decisions import DIFFICULTIES, THRESHOLDS, Decisions, Difficulty, review_log
+from retailkit.data.dataset import lapsed_notes, open_with_decisions, require_images
+from retailkit.data.decisions import THRESHOLDS, Decisions
+from retailkit.data.fingerprint import dataset_paths
+from retailkit.data.sample import DIFFICULTIES, Decision, Difficulty, Sample
 from retailkit.errors import Problem, RetailkitError
 from retailkit.files import StrPath
 from retailkit.imaging.images import Pixels
 from retailkit.measure.blur import REFERENCE_PX
 from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.parallel.map import Progress, Workers, choose_workers
-from retailkit.store.results import unless_done
+from retailkit.store.results import cached_result
 
-_LEAST_IN_GROUP = 12
+_MIN_IN_GROUP = 12
 _SPEED_WEIGHT = 0.35
-_LEAST_DECISIONS = 10
+_MIN_DECISIONS = 10
 
 
 @dataclass(frozen=True, slots=True)
 class Grade:
-    """`blur_px` is in the image's own pixels, and `blur_348` as if its longer side were 348. `label` and `difficulty`
-    follow any review; `reviewed` says that a person gave the difficulty."""
+    """One image's blur and difficulty.
+
+    `blur_px` is in the image's own pixels, and `blur_348` as if its longer side were 348. `label` and `difficulty`
+    follow any review. `reviewed` says that a person gave the difficulty, and `estimated` is what the blur alone
+    gives.
+    """
 
     file: str
     label: str | None
@@ -36,6 +40,7 @@ class Grade:
     difficulty: Difficulty
     reviewed: bool
     rejected: bool
+    estimated: Difficulty = "easy"
 
 
 @dataclass(frozen=True)
@@ -57,43 +62,51 @@ def grade_dataset(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> GradeResult:
-    """Grade every image. `thirds` makes a third of each product's images easy, medium and hard, however sharp they
-    are. `scheduler` is the address of a Dask cluster to work on."""
+    """Estimate each image's blur, and call it easy, medium or hard.
+
+    Args:
+        folder: A dataset.
+        thirds: Whether to make a third of each product's images easy, medium and hard, however sharp they are.
+        workers: The number of processes. The default is one for each core.
+        scheduler: The address of a Dask cluster to work on instead.
+        progress: Receives the number of items done, and their total.
+
+    Returns:
+        A grade for every image that can be read, rejected ones included.
+
+    Raises:
+        RetailkitError: The folder holds no images.
+    """
     job = partial(_grade_dataset, folder, thirds, choose_workers(workers, scheduler, folder), progress)
-    return unless_done(job, GradeResult, thirds, [folder, review_log(Path(folder))])
+    return cached_result(job, GradeResult, thirds, dataset_paths(folder))
 
 
 def _grade_dataset(folder: StrPath, thirds: bool, workers: Workers, progress: Progress | None) -> GradeResult:
-    dataset = open_images(folder, packed=True)
-    measured, decisions = measure_images(dataset, workers=workers, progress=progress), Decisions(dataset.root)
+    dataset, decisions = open_with_decisions(folder, packed=True)
+    measured = measure_images(require_images(dataset), workers=workers, progress=progress)
     grades = grade(measured, decisions, thirds)
     counted = Counter(item.difficulty for item in grades if not item.rejected)
     counts: dict[str, int] = {name: counted[name] for name in DIFFICULTIES}
-    return GradeResult(tuple(grades), counts, decisions.thresholds(), notes(grades), tuple(measured.problems))
+    remarks = (*notes(grades), *lapsed_notes(dataset))
+    return GradeResult(tuple(grades), counts, decisions.thresholds(), remarks, tuple(measured.problems))
 
 
 def grade(measured: Measurements, decisions: Decisions, thirds: bool = False) -> list[Grade]:
-    blurs, nothing = _with_context(measured), dict[str, Any]()
-    decided = [decisions.of(sample.hash) or nothing for sample in measured.samples]
-    labels = [said.get("label", sample.label) for sample, said in zip(measured.samples, decided, strict=True)]
+    blurs, decided = _with_context(measured), list(map(decisions.of, measured.samples))
+    labels = [decision.label or sample.label for sample, decision in zip(measured.samples, decided, strict=True)]
     levels = np.searchsorted(decisions.thresholds(), blurs, side="right")
     for members in _groups(labels) if thirds else ():
         levels[members[np.argsort(blurs[members], kind="stable")]] = np.arange(len(members)) * 3 // len(members)
-    rows = zip(
-        measured.samples, labels, blurs.tolist(), measured.sides_px.tolist(), levels.tolist(), decided, strict=True
-    )
+    rows = zip(measured.samples, decided, blurs.tolist(), measured.sides_px.tolist(), levels.tolist(), strict=True)
     return [
-        Grade(
-            sample.file,
-            label,
-            round(blur * side_px / REFERENCE_PX, 1),
-            blur,
-            said.get("difficulty", DIFFICULTIES[level]),
-            "difficulty" in said,
-            said.get("rejected", False),
-        )
-        for sample, label, blur, side_px, level, said in rows
+        graded(sample, decision, round(blur * side_px / REFERENCE_PX, 1), blur, DIFFICULTIES[level])
+        for sample, decision, blur, side_px, level in rows
     ]
+
+
+def graded(sample: Sample, decision: Decision, blur_px: float, blur_348: float, estimated: Difficulty) -> Grade:
+    label, difficulty, reviewed = decision.label or sample.label, decision.difficulty or estimated, decision.difficulty
+    return Grade(sample.file, label, blur_px, blur_348, difficulty, bool(reviewed), decision.rejected, estimated)
 
 
 def notes(grades: Sequence[Grade]) -> tuple[str, ...]:
@@ -102,16 +115,16 @@ def notes(grades: Sequence[Grade]) -> tuple[str, ...]:
         return ()
     absent = "hard" if "medium" in present else "medium or hard"
     return (
-        f"no image is {absent}: the footage is too sharp. Shake the product faster or in less light, or use --thirds",
+        f"no image is {absent}: the footage is too sharp. Shake the product faster or in less light, or use `thirds`",
     )
 
 
 def recalibrated(grades: Iterable[Grade]) -> tuple[float, float]:
     """The thresholds that agree with most reviewed difficulties; of those, the nearest to the default."""
     reviewed = [item for item in grades if item.reviewed and not item.rejected]
-    if len(reviewed) < _LEAST_DECISIONS:
+    if len(reviewed) < _MIN_DECISIONS:
         raise RetailkitError(
-            f"recalibrating needs {_LEAST_DECISIONS} reviewed difficulties, and there are {len(reviewed)}"
+            f"recalibrating needs {_MIN_DECISIONS} reviewed difficulties, and there are {len(reviewed)}"
         )
     blurs, levels = np.array([(item.blur_348, DIFFICULTIES.index(item.difficulty)) for item in reviewed]).T
     best: list[float] = []
@@ -129,7 +142,7 @@ def _with_context(measured: Measurements) -> Pixels:
     # A product's sharpest crops show how soft its print and the focus are, unless they are blurred themselves.
     for members in _groups(sample.label for sample in samples):
         seen = blurs[members][~np.isnan(blurs[members])]
-        if len(seen) >= _LEAST_IN_GROUP and (softness := np.percentile(seen, 10)) < THRESHOLDS[0]:
+        if len(seen) >= _MIN_IN_GROUP and (softness := np.percentile(seen, 10)) < THRESHOLDS[0]:
             blurs[members] = np.sqrt(np.maximum(blurs[members] ** 2 - softness**2, 0))
     # Within one camera's take, blur is speed times an exposure, which can be fitted where the two agree.
     stated = (sample.fields.get("speed") for sample in samples)
@@ -142,12 +155,12 @@ def _with_context(measured: Measurements) -> Pixels:
         own, speed = blurs[members], speeds[members]
         moving = (speed > 0) & (own > 0)
         if (
-            moving.sum() >= _LEAST_IN_GROUP
+            moving.sum() >= _MIN_IN_GROUP
             and own[moving].std() * speed[moving].std() > 0
             and np.corrcoef(own[moving], speed[moving])[0, 1] > 0.6
         ):
             expected = speed * np.median(own[moving] / speed[moving])
-            # A turn blurs without moving the box, and a box can jump, so the speed only refines an estimate near it.
+            # A rotation blurs without moving the box, and a box can jump, so the speed only refines an estimate near it.
             agree = moving & (expected < 2 * own) & (own < 2 * expected)
             blurs[members] = np.where(
                 np.isnan(own), expected, np.where(agree, own + _SPEED_WEIGHT * (expected - own), own)

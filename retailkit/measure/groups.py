@@ -1,4 +1,4 @@
-"""Which images must stay on one side of a split."""
+"""Which images must stay in one subset of a split."""
 
 import re
 import sys
@@ -11,9 +11,7 @@ _CAPTURED = re.compile(r"(?:^|/)(\d{8}-\d{6}-[0-9a-f]{4}|f[0-9a-f]{11})_[\w-]+_\
 
 def take_of(sample: Sample) -> str | None:
     """From its manifest line or, for a crop that was copied without one, from the name that capture gave it."""
-    if (take := sample.fields.get("take")) is not None:
-        return str(take)
-    return match[1] if (match := _CAPTURED.search(sample.file)) else None
+    return sample.take or (match[1] if (match := _CAPTURED.search(sample.file)) else None)
 
 
 def track_of(sample: Sample) -> tuple[str, str, str] | None:
@@ -26,7 +24,7 @@ def track_of(sample: Sample) -> tuple[str, str, str] | None:
 def group_keys(sample: Sample) -> Iterator[str]:
     """Images that share any of these belong together: their content, that of the image they were made from, their
     take."""
-    yield from (digest for digest in (sample.hash, sample.fields.get("origin_hash")) if isinstance(digest, str))
+    yield from filter(None, (sample.hash, sample.origin_hash))
     if (take := take_of(sample)) is not None:
         yield sys.intern(f"take {take}")
 

@@ -1,82 +1,118 @@
 """Decodes each image of a dataset once, for everything that grading and splitting need to know."""
 
-import os
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import struct
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from retailkit.data.dataset import Dataset
-from retailkit.data.manifest import MANIFEST
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem
 from retailkit.files import read_bytes
 from retailkit.imaging.images import Pixels, decode_image
 from retailkit.measure.blur import relative_blur
-from retailkit.measure.duplicates import thumbnail
-from retailkit.measure.measures_file import MeasuresFile
+from retailkit.measure.duplicates import SIDE, thumbnail
 from retailkit.parallel.map import Progress, Workers, parallel_map
-from retailkit.store.hashing import content_hash
-from retailkit.store.paths import sibling_path
+from retailkit.store.cache import Cache
+from retailkit.store.hashing import content_hash, pixel_hash, read_unchanged
+
+_NUMBERS = struct.Struct("<32s32sif")  # the two hashes, the longer side and the blur; the thumbnail follows
+_THUMBNAIL_BYTES = SIDE * SIDE * 3
 
 
 @dataclass(frozen=True)
 class Measurements:
-    """The readable images, each with its true hash. `blurs` are at the reference size, and NaN where there is no
-    detail. `thumbnail` takes a place in `samples`."""
+    """The readable images, each with its present hash.
+
+    `blurs` are at the reference size, and NaN where there is no detail. `thumbnail` takes an index into `samples`.
+    `pixel_hashes` has, by content hash, those of JPEGs with metadata.
+    """
 
     samples: list[Sample]
     sides_px: Pixels
     blurs: Pixels
     thumbnail: Callable[[int], Pixels]
     problems: list[Problem]
+    pixel_hashes: dict[str, str] = field(default_factory=dict)
 
 
 def measure_images(
     dataset: Dataset, *, workers: Workers = None, progress: Progress | None = None, blur: bool = True
 ) -> Measurements:
-    """Beside a dataset that retailkit wrote, a hidden cache spares the next run the images that have not changed.
+    """With `blur`, the samples must have their present hashes, under which the measurements are cached.
 
-    Without `blur`, which is how a check asks, every image is read afresh and no blur is measured.
+    Without it, which is how a check asks, every image is read afresh and no blur is measured.
     """
-    cache = sibling_path(dataset.root, "measures.bin") if blur and (dataset.root / MANIFEST).exists() else None
-    cache = cache and cache.with_name(f".{cache.name}")
-    store = MeasuresFile(cache)
-    rows = store.rows(np.fromiter((_key(dataset.root, s.file) if cache else "" for s in dataset), "S32", len(dataset)))
-    missing, problems = np.flatnonzero(rows["hash"] == b""), []
-    files = [dataset.samples[index].file for index in missing]
-    measured = parallel_map(partial(_measure, dataset.root.absolute(), blur), files, workers=workers, progress=progress)
-    for index, result in zip(missing, measured, strict=True):
+    samples, problems = list(dataset.samples), dict[int, Problem]()
+
+    def compute(indices: list[int]) -> Iterator[bytes | Problem]:
+        tasks = [(samples[index].file, samples[index].hash) for index in indices]
+        return parallel_map(partial(_measure, dataset.root.absolute(), blur), tasks, workers=workers, progress=progress)
+
+    if blur:
+        results = Cache("measurements1", dataset.root).map([(s.hash or "").encode() for s in samples], compute)
+    else:
+        results = ((index, result) for index, result in enumerate(compute(list(range(len(samples))))))
+    sides_px, blurs, rows = (np.zeros(len(samples), kind) for kind in (np.int32, np.float32, np.int64))
+    thumbnails, pixel_hashes = _Thumbnails(), {}
+    for index, result in results:
         if isinstance(result, Problem):
-            problems.append(result)
-        else:
-            rows[index] = rows[index]["key"], *result[:-1], store.add(result[-1])
-    readable = np.flatnonzero(rows["hash"] != b"")
-    rows = rows[readable] if problems else rows
-    if cache and len(missing) > len(problems):
-        store.save(cache, rows)
-    pairs = zip((dataset.samples[index] for index in readable), map(bytes.decode, rows["hash"]), strict=True)
-    hashed = [sample if sample.hash == digest else replace(sample, hash=digest) for sample, digest in pairs]
-    sides_px, blurs, places = (rows[name].copy() for name in ("side_px", "blur", "place"))
-    return Measurements(hashed, sides_px, blurs, lambda index: store.thumbnail(int(places[index])), problems)
+            problems[index] = result
+            continue
+        found, pixels, sides_px[index], blurs[index] = _NUMBERS.unpack_from(result)
+        rows[index] = thumbnails.add(result[_NUMBERS.size :])
+        if pixels != found:
+            pixel_hashes[found.decode()] = pixels.decode()
+        if samples[index].hash != found.decode():
+            samples[index] = replace(samples[index], hash=found.decode())
+    readable = np.flatnonzero(sides_px)
+    samples, rows = [samples[index] for index in readable], rows[readable]
+    return Measurements(
+        samples,
+        sides_px[readable],
+        blurs[readable],
+        lambda i: thumbnails.read(int(rows[i])),
+        list(problems.values()),
+        pixel_hashes,
+    )
 
 
-def _key(root: Path, file: str) -> str:
+class _Thumbnails:
+    """Kept in a temporary file, since a large dataset's would not fit in memory. All are added before any is read."""
+
+    def __init__(self) -> None:
+        self._file, self._count = tempfile.TemporaryFile(buffering=0), 0  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def add(self, data: bytes) -> int:
+        try:
+            while data:
+                data = data[self._file.write(data) :]
+        except OSError as error:
+            error.filename = tempfile.gettempdir()
+            raise
+        self._count += 1
+        return self._count - 1
+
+    def read(self, row: int) -> Pixels:
+        self._file.seek(row * _THUMBNAIL_BYTES)
+        return np.frombuffer(self._file.read(_THUMBNAIL_BYTES), np.uint8).reshape(SIDE, SIDE, 3)
+
+
+def _measure(root: Path, with_blur: bool, task: tuple[str, str | None]) -> bytes | Problem:
+    file, expected_hash = task
     try:
-        status = os.stat(f"{root}/{file}")
-    except OSError:
-        return ""
-    return content_hash(f"{file!a} {status.st_size} {status.st_mtime_ns}".encode())
-
-
-def _measure(root: Path, with_blur: bool, file: str) -> tuple[Any, ...] | Problem:
-    try:
-        data = read_bytes(f"{root}/{file}")
+        data = read_unchanged(f"{root}/{file}", expected_hash) if with_blur else read_bytes(f"{root}/{file}")
         image = decode_image(data, file)
     except FileError as error:
         return error.problem(file)
     blur = relative_blur(image) if with_blur else None
-    return content_hash(data), max(image.shape[:2]), np.nan if blur is None else blur, thumbnail(image)
+    found = content_hash(data)
+    pixels = pixel_hash(data) if with_blur and data.startswith(b"\xff\xd8") else found
+    numbers = _NUMBERS.pack(found.encode(), pixels.encode(), max(image.shape[:2]), np.nan if blur is None else blur)
+    return numbers + thumbnail(image).tobytes()

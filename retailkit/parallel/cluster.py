@@ -36,7 +36,7 @@ class ClusterPool:
             import cloudpickle
             import distributed
         except ImportError:
-            raise missing_extra("cluster", "--scheduler") from None
+            raise missing_extra("cluster", "`scheduler`") from None
         self._name = hide_passwords(cluster.address)
         try:
             self._client = distributed.Client(cluster.address, timeout=_CONNECT_S, set_as_default=False)

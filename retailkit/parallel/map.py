@@ -38,10 +38,21 @@ def choose_workers(workers: int | None, scheduler: str | None, *folders: StrPath
 def parallel_map(
     function: Callable[[T], R], items: Sequence[T], *, workers: Workers = None, progress: Progress | None = None
 ) -> Iterator[R]:
-    """Yield `function(item)` for each item, in order.
+    """Apply a function to items in several processes. The calling script needs no `__main__` guard.
 
-    `function` is pickled once per worker, and the calling script needs no `__main__` guard. `workers=None` uses every
-    core, unless the job is too short to repay starting them; `workers=1` stays in this process.
+    Args:
+        function: It is pickled once for each worker.
+        items: Its arguments.
+        workers: The number of processes; 1 stays in this one. The default is one for each core, unless the job is
+            too short to repay starting them.
+        progress: Receives the number of items done, and their total.
+
+    Returns:
+        An iterator over the results, in order.
+
+    Raises:
+        RetailkitError: `workers` is below 1, or a worker was killed. The function's own errors are raised as they
+            are.
     """
     for batch in map_batches(function, items, workers=workers, progress=progress):
         yield from batch

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from retailkit.data.dataset import Dataset, open_packshots
+from retailkit.data.dataset import Dataset, as_catalogue, open_images
+from retailkit.data.layouts import part_of_split
 from retailkit.errors import first_few
 from retailkit.files import StrPath
 from retailkit.match import MatchResult, match_images
 from retailkit.parallel.map import Progress
-from retailkit.split.state import part_of_split
 from retailkit.store.paths import sibling_path
 
 if TYPE_CHECKING:
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class CatalogueResult:
+    """The results of the two stages."""
+
     matched: MatchResult
     trained: "TrainResult"
 
@@ -28,18 +30,31 @@ def train_from_catalogue(
     images: StrPath,
     out: StrPath,
     *,
-    recipe: StrPath = "catalogue",
+    recipe: StrPath | None = "catalogue",
     say: Callable[[str], None] = lambda _: None,
     progress: Progress | None = None,
     **training: Any,
 ) -> CatalogueResult:
-    """Match the images into `<out>-matched`, train on those and on the packshots, and adapt to all the images.
+    """Match images against packshots, train on the matches and the packshots, and adapt to all the images.
 
-    `training` takes the other options of `retailkit.adapt.train_classifier`.
+    Args:
+        catalogue: A folder of packshots for each product, or one file named for each.
+        images: Unlabelled images. Of a whole split, `train` is used.
+        out: The run's folder. The matches go to `<out>-matched`.
+        recipe: The training recipe. None takes that of `start_from`.
+        say: Receives messages on how the job is going.
+        progress: Receives the number of items done, and their total.
+        **training: The other options of `retailkit.adapt.train_classifier`.
+
+    Returns:
+        The results of matching and of training.
+
+    Raises:
+        RetailkitError: As `match_images` and `train_classifier` do.
     """
     from retailkit.adapt import train_classifier
 
-    images, packshots = part_of_split(Path(images), "train"), open_packshots(catalogue)
+    images, packshots = part_of_split(Path(images), "train"), as_catalogue(open_images(catalogue))
     say(f"Matching {images} against {len(packshots.classes):,} products")
     matched = match_images(
         catalogue, images, sibling_path(Path(out), "matched"), classes=training.get("classes", ()), progress=progress
@@ -54,8 +69,10 @@ def train_from_catalogue(
     for note in notes:
         say(f"{note}.")
     sources = [packshots, *([Dataset.open(matched.folder)] if named else [])]
-    training["settings"] = {**(training.get("settings") or {}), "match": False}
-    trained = train_classifier(sources, images, out, recipe=recipe, say=say, progress=progress, **training)
+    training["settings"] = {**(training.get("settings") or {}), "match": True}
+    trained = train_classifier(
+        sources, images, out, recipe=recipe, say=say, progress=progress, _matched=True, **training
+    )
     # Training lists the unreadable images again; a packshot with too little print is known only to matching.
     listed = {problem.file for problem in trained.problems}
     more = (p for p in matched.problems if p.file not in listed and str(images / p.file) not in listed)

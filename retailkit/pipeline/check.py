@@ -9,6 +9,7 @@ from pathlib import Path
 from retailkit.data.classes import CLASSES, read_classes
 from retailkit.data.dataset import Dataset
 from retailkit.data.folders import Folder, scan
+from retailkit.data.lists import CATEGORIES
 from retailkit.data.manifest import MANIFEST, read_lines
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem
@@ -18,8 +19,10 @@ from retailkit.parallel.map import Progress
 from retailkit.project.project import PROJECT_FILE, Project
 from retailkit.report.sheet import save_sheet
 from retailkit.split.audit import Leak, find_leaks, is_split, leaks_sheet, open_split
+from retailkit.store.cache import clear_caches
+from retailkit.store.fingerprint import HASHES
 from retailkit.store.paths import clean_name, name_key
-from retailkit.store.results import forget_receipts, unless_done
+from retailkit.store.results import RESULTS, cached_result
 
 _PARTS = ("source", "target", "synth", "splits")
 
@@ -44,17 +47,28 @@ def check_dataset(
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> CheckResult:
-    """Decode every image of a dataset, a folder of them or a project, and hold it to its manifest and class list.
+    """Decode every image, and compare the files with their manifests and class lists. A split is audited for leaks too.
 
-    A folder with two of train, val and test is audited for leaks, which are drawn in `sheet_folder`.
+    Args:
+        folder: A dataset, a folder of datasets or a project.
+        sheet_folder: Where to draw the leaking pairs.
+        workers: The number of processes. The default is one for each core.
+        progress: Receives the number of items done, and their total.
+
+    Returns:
+        The counts, the leaks and every problem.
+
+    Raises:
+        RetailkitError: The folder is not there, or holds no images.
     """
     job = partial(_check, Path(folder), sheet_folder, workers, progress)
     # A project's other folders, such as its recordings, are not checked.
     is_project = (Path(folder) / PROJECT_FILE).is_file()
     reads = [Path(folder) / name for name in (*_PARTS, PROJECT_FILE, "products.csv")] if is_project else [folder]
-    result = unless_done(job, CheckResult, None, reads, by_content=True)
+    reads.append(Path(folder).absolute().parent / CATEGORIES)
+    result = cached_result(job, CheckResult, None, reads, by_content=True)
     if result.problems:  # the damage may not show in a file's size or time
-        forget_receipts()
+        clear_caches(RESULTS, HASHES)
     return result
 
 

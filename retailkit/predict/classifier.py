@@ -45,7 +45,7 @@ class Scores(NamedTuple):
     def choices(self, min_confidence: float = 0.0) -> Array:
         """Each image's class id, or `UNKNOWN`."""
         if not 0 <= min_confidence <= 1:
-            raise RetailkitError(f"the least confidence is a number from 0 to 1, not {min_confidence}")
+            raise RetailkitError(f"the minimum confidence is a number from 0 to 1, not {min_confidence}")
         answered = (self.strangeness <= 0) & (self.probabilities.max(1) >= min_confidence)
         return np.where(answered, self.probabilities.argmax(1), UNKNOWN)
 
@@ -69,10 +69,22 @@ class Classifier:
         self.card, self._forward = card, forward
 
     def __call__(self, image: ArrayLike, min_confidence: float = 0.0) -> Prediction:
-        """The product in an RGB array or Pillow image of any size."""
+        """Predict the product in one image.
+
+        Args:
+            image: An RGB array or Pillow image of any size.
+            min_confidence: Below this confidence there is no label.
+
+        Returns:
+            The label and its confidence.
+
+        Raises:
+            RetailkitError: The image is not `uint8` RGB.
+        """
         return self.predictions(self.score(self.view(as_rgb(image))[None]), min_confidence)[0]
 
     def view(self, image: Pixels) -> Pixels:
+        """An RGB `image` resized and cropped as the network takes it."""
         return centre_view(image, self.card.size_px, self.card.centre_crop)
 
     def score(self, views: Pixels) -> Scores:
@@ -80,6 +92,7 @@ class Classifier:
         return self._forward(views)
 
     def predictions(self, scores: Scores, min_confidence: float = 0.0) -> list[Prediction]:
+        """One prediction for each row of `scores`, with no label below `min_confidence`."""
         rows = zip(scores.choices(min_confidence).tolist(), scores.probabilities.max(1).tolist(), strict=True)
         return [Prediction(None if i == UNKNOWN else self.card.classes[i], round(chance, 5)) for i, chance in rows]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from retailkit.data.dataset import Dataset, open_images
+from retailkit.data.dataset import Dataset, open_unreviewed, require_images
 from retailkit.data.lists import LIST_SUFFIXES
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, RetailkitError
@@ -25,6 +25,8 @@ class PredictedImage:
 
 @dataclass(frozen=True)
 class PredictResult:
+    """`calibrated` says whether the confidences of the `images` have been calibrated."""
+
     images: tuple[PredictedImage, ...]
     calibrated: bool
     problems: tuple[Problem, ...]
@@ -38,16 +40,26 @@ def predict_images(
     vote: Vote | None = None,
     progress: Progress | None = None,
 ) -> PredictResult:
-    """Name the product in each image of a folder or list, or in one image. Folder names play no part.
+    """Predict the product in each image. Folder names and review decisions play no part.
 
-    An image gets no label where its confidence is below `min_confidence`, or where a DCC model finds it unknown.
-    `vote` gives one answer to each "track", or to the tracks that the "cameras" saw at one time.
+    Args:
+        classifier: From `open_model` or `retailkit.adapt.open_run`.
+        images: A folder, a list or one image.
+        min_confidence: Below this confidence an image gets no label.
+        vote: Give one answer to each "track", or to the tracks that the "cameras" saw at one time.
+        progress: Receives the number of items done, and their total.
+
+    Returns:
+        A label and a confidence for each image. A product that a DCC model finds unknown gets no label.
+
+    Raises:
+        RetailkitError: No image can be read, or there are no tracks to vote over.
     """
     path = Path(images)
     if vote not in (None, "track", "cameras"):
         raise RetailkitError(f'the vote is over a "track" or across "cameras", not {vote!r}')
     single = path.is_file() and path.suffix.lower() not in LIST_SUFFIXES
-    dataset = Dataset(path.parent, (Sample(path.name),), ()) if single else open_images(path)
+    dataset = Dataset(path.parent, (Sample(path.name),), ()) if single else require_images(open_unreviewed(path))
     if vote and not voters(dataset.samples, "track"):
         raise FileError(path, "has no tracks to vote over; they come from the manifest that `retailkit capture` writes")
     problems: list[Problem] = []

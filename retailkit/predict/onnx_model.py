@@ -12,11 +12,10 @@ from retailkit.files import StrPath
 from retailkit.imaging.images import Pixels
 from retailkit.onnx_session import open_session
 from retailkit.predict.classifier import Classifier, ModelCard, Scores
-from retailkit.store.records import require_version
+from retailkit.store.records import RecordFormat
 
 KEY = "retailkit"
-FORMAT = "retailkit-classifier"
-VERSION = 1
+_FORMAT = RecordFormat("classifier", "give the file that `retailkit export` wrote")
 INPUT = "images"
 
 
@@ -28,21 +27,27 @@ def card_text(card: ModelCard) -> str:
         f"{card.size_px}x{card.size_px}, divide by 255, and give it as float32 Nx3xHxW. Normalisation is in the model."
     )
     unknown = "An image is unknown where `strangeness` is above 0." if card.finds_unknown else None
-    about = {"format": FORMAT, "version": VERSION, **asdict(card)}
-    return json.dumps(about | {"preprocessing": preprocessing, "unknown": unknown})
+    return json.dumps(_FORMAT.stamped(asdict(card)) | {"preprocessing": preprocessing, "unknown": unknown})
 
 
 def open_model(file: StrPath) -> Classifier:
-    """Open what `retailkit export` wrote. It needs the `onnx` extra, and no torch."""
+    """Open an exported model. This needs the `onnx` extra, and no torch.
+
+    Args:
+        file: What `retailkit export` wrote.
+
+    Returns:
+        A classifier that runs in onnxruntime.
+
+    Raises:
+        RetailkitError: The file is no exported model, or is from a newer retailkit.
+    """
     path = Path(file)
     if not path.is_file():
         raise FileError(path, "no such file; give the .onnx file that `retailkit export` wrote")
     session = open_session(path, "running an exported model")
     try:
-        about = json.loads(session.get_modelmeta().custom_metadata_map[KEY])
-        if about["format"] != FORMAT:
-            raise ValueError
-        require_version(path, about["version"], VERSION)
+        about = _FORMAT.parse(session.get_modelmeta().custom_metadata_map[KEY], path)
         card = TypeAdapter(ModelCard).validate_python(about)
     except (KeyError, TypeError, ValueError) as error:
         raise FileError(path, "is not a classifier from `retailkit export`, or has lost its metadata") from error

@@ -6,9 +6,9 @@ from typing import Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, StrictInt, model_validator
 
-from retailkit.project import products
 from retailkit.errors import FileError
 from retailkit.files import StrPath
+from retailkit.project import products
 from retailkit.shipped import shipped
 from retailkit.store.atomic import write_new
 from retailkit.store.paths import folder_name
@@ -50,17 +50,40 @@ class ProjectSettings(Settings):
 
 @dataclass(frozen=True)
 class Project:
+    """A folder with a `retailkit.toml`, and the `settings` in that file."""
+
     root: Path
     settings: ProjectSettings
 
     @classmethod
     def open(cls, folder: StrPath) -> "Project":
+        """Open a project.
+
+        Args:
+            folder: The folder that holds `retailkit.toml`.
+
+        Returns:
+            The project.
+
+        Raises:
+            RetailkitError: The file is not there, or a setting is wrong.
+        """
         path = Path(folder) / PROJECT_FILE
         return cls(Path(folder), validate(ProjectSettings, read_toml(path, VERSION), path))
 
     @classmethod
     def find(cls, start: StrPath = ".") -> "Project | None":
-        """The project that `start` lies in, if any."""
+        """Find the project that a folder lies in.
+
+        Args:
+            start: Any folder.
+
+        Returns:
+            The project, or None.
+
+        Raises:
+            RetailkitError: A setting of that project is wrong.
+        """
         here = Path(start).resolve()
         for folder in here, *here.parents:
             if (folder / PROJECT_FILE).is_file():
@@ -69,7 +92,17 @@ class Project:
 
     @classmethod
     def create(cls, folder: StrPath) -> "Project":
-        """Make whatever part of a project is missing. Files that are there stay as they are."""
+        """Make whatever part of a project is missing. Files that are there stay as they are.
+
+        Args:
+            folder: The project's folder.
+
+        Returns:
+            The project.
+
+        Raises:
+            RetailkitError: A file lies where the project needs a folder.
+        """
         root = Path(folder)
         for path in root, *(root / name for name in FOLDERS):
             if path.exists() and not path.is_dir():
@@ -80,6 +113,7 @@ class Project:
         return cls.open(root)
 
     def products(self) -> tuple[products.Product, ...]:
+        """The products of `products.csv` in id order. Raises `RetailkitError` where that file cannot be read."""
         path = self.root / "products.csv"
         return products.read_products(path) if path.exists() else ()
 

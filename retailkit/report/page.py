@@ -4,8 +4,6 @@ import base64
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
 from retailkit.errors import FileError
 from retailkit.imaging.images import Pixels, encode_image, read_image, shrink
 from retailkit.shipped import shipped
@@ -16,9 +14,10 @@ _OURS = b'<meta name="generator" content="retailkit">'
 
 
 def render(template: str, **values: Any) -> bytes:
-    pages = Environment(
-        loader=FileSystemLoader(shipped("assets") / "pages"), autoescape=True, undefined=StrictUndefined
-    )
+    import jinja2  # here, since most jobs draw no page
+
+    loader = jinja2.FileSystemLoader(shipped("assets") / "pages")
+    pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     return pages.get_template(template).render(**values).encode("utf-8", "replace")
 
 

@@ -7,7 +7,6 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from retailkit.data.folders import SHEET_MARK, is_sheet
 from retailkit.errors import FileError
 from retailkit.imaging.images import Pixels, encode_image, read_image, shrink
 from retailkit.imaging.opencv import cv2
@@ -16,6 +15,8 @@ from retailkit.store.paths import free_name, sibling_path
 
 T = TypeVar("T")
 
+SHEET_MARK = b"retailkit contact sheet"
+"""The JPEG comment by which a sheet is known to be ours: never a sample, and safe to redraw."""
 TILE_PX = 160
 _GAP_PX, _CAPTION_PX = 6, 18
 _PAPER, _BEHIND_CUT_OUTS, _INK = 244, (132, 142, 152), (30, 30, 30)
@@ -95,3 +96,11 @@ def _shorten(text: str, width_px: int) -> str:
         keep -= 1
         shown = _printable(f"{text[:keep]}..{text[-keep:]}")
     return shown
+
+
+def is_sheet(path: Path) -> bool:
+    try:
+        with path.open("rb") as stream:
+            return SHEET_MARK in stream.read(128)
+    except OSError:
+        return False

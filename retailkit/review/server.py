@@ -4,21 +4,21 @@ import json
 import re
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import TCPServer
 from typing import Any, Self
 
-from filelock import FileLock, Timeout
-
-from retailkit.data.dataset import open_images
+from retailkit.data.dataset import lapsed_notes, open_with_decisions, require_images
 from retailkit.errors import FileError, RetailkitError
 from retailkit.files import StrPath
 from retailkit.measure.measurements import measure_images
 from retailkit.parallel.map import Progress
 from retailkit.review.session import Session
 from retailkit.shipped import shipped
-from retailkit.store.paths import sibling_path
+from retailkit.store.fingerprint import digest
+from retailkit.store.lock import holding
+from retailkit.store.paths import relative_path
 
 _FILES = {
     "/": ("review.html", "text/html"),
@@ -32,31 +32,43 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_MOST_BYTES = 10_000
+_MAX_BYTES = 10_000
 
 
 class ReviewServer:
-    """Grades a dataset, and serves its page at `url` inside a `with` block. `problems` are the unreadable images."""
+    """Grades a dataset, and serves its review page inside a `with` block.
+
+    Args:
+        folder: A dataset, or any part of one or of a split.
+        port: The port on 127.0.0.1. With 0, a free one is taken.
+        workers: The number of processes that grade. The default is one for each core.
+        progress: Receives the number of images graded, and their total.
+
+    Attributes:
+        url: The page's address, once it is served.
+        log: The file that gets the decisions.
+        problems: The images that cannot be read.
+        notes: Remarks, as on decisions that no longer apply.
+
+    Raises:
+        RetailkitError: The folder holds no images or is already being reviewed, or the port is taken.
+    """
 
     def __init__(
         self, folder: StrPath, *, port: int = 0, workers: int | None = None, progress: Progress | None = None
     ) -> None:
-        self._dataset, self._port = open_images(folder), port
-        self._measured = measure_images(self._dataset, workers=workers, progress=progress)
-        self.problems, self.url = tuple(self._measured.problems), ""
+        self._dataset, self._decisions = open_with_decisions(folder)
+        self._measured = measure_images(require_images(self._dataset), workers=workers, progress=progress)
+        self.problems, self.notes = tuple(self._measured.problems), tuple(lapsed_notes(self._dataset))
+        self.log, self.url, self._port = self._decisions.path, "", port
 
     def __enter__(self) -> Self:
-        lock = sibling_path(self._dataset.root, "review.lock")
-        self._lock = FileLock(lock.with_name(f".{lock.name}"), thread_local=False)
-        try:
-            self._lock.acquire(timeout=0)
-        except Timeout:
-            raise FileError(self._dataset.root, "is already being reviewed; use that page, or stop it first") from None
-        try:
-            self._server = _Server(self._port, Session(self._dataset, self._measured))
-        except BaseException:
-            self._lock.release()
-            raise
+        with ExitStack() as stack:
+            busy = FileError(self._dataset.root, "is already being reviewed; use that page, or stop it first")
+            lock = f".review-{digest([relative_path(self._dataset.root, self.log.parent)])}.lock"
+            stack.enter_context(holding(self.log.with_name(lock), busy))
+            self._server = _Server(self._port, Session(self._dataset, self._measured, self._decisions))
+            self._exit = stack.pop_all()
         self.url = f"http://127.0.0.1:{self._server.server_address[1]}/"
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
         return self
@@ -65,7 +77,7 @@ class ReviewServer:
         self._server.shutdown()
         self._server.server_close()
         with self._server.lock:
-            self._lock.release()
+            self._exit.close()
 
 
 class _Server(ThreadingHTTPServer):
@@ -76,7 +88,7 @@ class _Server(ThreadingHTTPServer):
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
-            raise RetailkitError(f"port {port} cannot be used: {error.strerror}; choose another --port") from error
+            raise RetailkitError(f"port {port} cannot be used: {error.strerror}; choose another `port`") from error
 
     def server_bind(self) -> None:
         TCPServer.server_bind(self)  # HTTPServer's own would also look the host's name up
@@ -116,7 +128,7 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             length = int(self.headers.get("Content-Length", 0))
             # Another site's form cannot send this type, and its scripts would have to ask first.
-            if self.headers.get_content_type() != "application/json" or not 0 < length <= _MOST_BYTES:
+            if self.headers.get_content_type() != "application/json" or not 0 < length <= _MAX_BYTES:
                 raise ValueError("expected a short JSON object")
             request = dict(json.loads(self.rfile.read(length)))
             with self.server.lock:

@@ -2,28 +2,27 @@
 
 import math
 from collections import Counter
-from dataclasses import replace
 from typing import Any
 
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset
-from retailkit.data.decisions import DIFFICULTIES, Decisions
+from retailkit.data.decisions import Decisions
+from retailkit.data.sample import DIFFICULTIES
 from retailkit.imaging.images import encode_image, shrink
-from retailkit.measure.grade import Grade, grade, recalibrated
+from retailkit.measure.grade import Grade, grade, graded, recalibrated
 from retailkit.measure.measurements import Measurements
 from retailkit.store.paths import clean_name, folder_name, name_key
 
 _PAGE = 60
 _IMAGE_PX = 640
-_SURE = 0.95
+_CONFIDENT = 0.95
 
 
 class Session:
-    """A crop's `id` is its place in the survey. Methods raise ValueError or LookupError for a request that makes no
-    sense."""
+    """A crop's `id` is its index in the measurements. A senseless request raises ValueError or LookupError."""
 
-    def __init__(self, dataset: Dataset, measured: Measurements) -> None:
-        self._dataset, self._measured, self._decisions = dataset, measured, Decisions(dataset.root)
+    def __init__(self, dataset: Dataset, measured: Measurements, decisions: Decisions) -> None:
+        self._dataset, self._measured, self._decisions = dataset, measured, decisions
         self._ids: dict[str | None, list[int]] = {}
         for index, sample in enumerate(measured.samples):
             self._ids.setdefault(sample.hash, []).append(index)
@@ -40,18 +39,18 @@ class Session:
             "name": self._dataset.root.resolve().name,
             "products": products,
             "reviewed": reviewed,
-            "thresholds": self._thresholds(),
+            "thresholds": self._decisions.thresholds(),
         }
 
     def order(self, label: str | None, shelf: str) -> dict[str, Any]:
         """The ids of one product (None: all) and one difficulty, or "all" or "rejected". Unreviewed crops come first:
         those with a doubtful label from matching, then the nearest to a threshold of blur."""
-        low, high = (math.log(value + 1) for value in self._thresholds())
+        low, high = (math.log(value + 1) for value in self._decisions.thresholds())
 
         def doubt(index: int) -> tuple[bool, float, float]:
             blur = math.log(self._grades[index].blur_348 + 1)
-            sureness = min(self._match_confidence(index) or 1, _SURE)
-            return self._grades[index].reviewed, sureness, min(abs(blur - low), abs(blur - high))
+            confidence = min(self._match_confidence(index) or 1, _CONFIDENT)
+            return self._grades[index].reviewed, confidence, min(abs(blur - low), abs(blur - high))
 
         shelves = DIFFICULTIES if shelf == "all" else (shelf,)
         ids = (
@@ -78,42 +77,31 @@ class Session:
                 other for other in self._dataset.classes if name_key(other) in (name_key(str(change["label"])), name)
             )
             change["label"] = next(known, name)
-        self._decisions.add({"hash": sample.hash, "file": sample.file, **change})
+        self._decisions.decide(sample, **change)
         return self._changed(sample.hash)
 
     def undo(self) -> dict[str, Any]:
         undone = self._decisions.undo()
-        if undone and "thresholds" in undone:
+        if undone and undone.get("hash") not in self._ids:  # the thresholds, or an image whose metadata has changed
             self._grades = grade(self._measured, self._decisions)
         return {**self._changed(undone.get("hash") if undone else None), "undone": undone}
 
     def recalibrate(self) -> dict[str, Any]:
         self._decisions.add({"thresholds": list(recalibrated(self._grades))})
         self._grades = grade(self._measured, self._decisions)
-        return {"thresholds": self._thresholds()}
+        return {"thresholds": self._decisions.thresholds()}
 
     def _match_confidence(self, index: int) -> float | None:
         """None unless the crop's label is from matching, and nobody has changed it."""
         sample = self._measured.samples[index]
-        confidence = sample.fields.get("confidence") if sample.fields.get("labelled_by") else None
-        stands = "label" not in self._decisions.of(sample.hash)
-        return confidence if stands and isinstance(confidence, int | float) else None
-
-    def _thresholds(self) -> tuple[float, float]:
-        return self._decisions.thresholds()
+        from_matching = sample.fields.get("labelled_by") in ("match", "track") and not self._decisions.of(sample).label
+        return sample.confidence if from_matching else None
 
     def _changed(self, digest: str | None) -> dict[str, Any]:
         """Bring one crop's grade, and that of any identical file, up to date without grading all again."""
-        said, thresholds = self._decisions.of(digest), self._thresholds()
         for index in self._ids.get(digest, ()):
-            item = self._grades[index]
-            self._grades[index] = replace(
-                item,
-                label=said.get("label", self._measured.samples[index].label),
-                difficulty=said.get("difficulty", DIFFICULTIES[sum(item.blur_348 >= value for value in thresholds)]),
-                reviewed="difficulty" in said,
-                rejected=said.get("rejected", False),
-            )
+            sample, old = self._measured.samples[index], self._grades[index]
+            self._grades[index] = graded(sample, self._decisions.of(sample), old.blur_px, old.blur_348, old.estimated)
         return self.crops(self._ids.get(digest, []))
 
     def _crop(self, index: int) -> dict[str, Any]:

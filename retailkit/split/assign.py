@@ -21,7 +21,7 @@ _REFILLS = 3
 
 @dataclass
 class Assignment:
-    """`present` maps an image's place in the survey to its entry."""
+    """`present` maps an image's index in the measurements to its entry."""
 
     present: dict[int, Entry]
     search: DuplicateSearch
@@ -64,15 +64,19 @@ def _match_entries(state: State, measured: Measurements, grades: Sequence[Grade]
         old.removed = old.removed or GONE
     for index in labelled:
         sample, item = measured.samples[index], grades[index]
-        time = sample.fields.get("time")
         if index not in present:
-            present[index] = Entry("", "", "", item.difficulty, [], time if isinstance(time, int | float) else None)
+            present[index] = Entry("", "", "", item.difficulty, [], sample.time_s)
             state.entries.append(present[index])
         entry = present[index]
+        # What a crop was before an edit, and its pixels, keep its later copies in the same subset.
+        known_by = [*entry.group_keys, entry.hash, measured.pixel_hashes.get(sample.hash or ""), *group_keys(sample)]
         entry.file, entry.hash, entry.label = sample.file, sample.hash or "", class_folder(str(item.label))
-        entry.group_keys = [key for key in dict.fromkeys([*entry.group_keys, *group_keys(sample)]) if key != entry.hash]
-        if item.reviewed or not entry.used:
-            entry.difficulty = item.difficulty
+        entry.group_keys = [key for key in dict.fromkeys(known_by) if key and key != entry.hash]
+        # A crop in the split keeps its first estimate, except while a review overrides that.
+        frozen = entry.unreviewed or (entry.difficulty if entry.used else item.estimated)
+        if item.reviewed and frozen == item.difficulty and not entry.unreviewed:  # 0.2.0 did not keep the estimate
+            frozen = item.estimated
+        entry.difficulty, entry.unreviewed = (item.difficulty, frozen) if item.reviewed else (frozen, None)
         if entry.removed in (None, GONE, REJECTED):
             entry.removed = REJECTED if item.rejected else None
     return dict(sorted(present.items()))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from retailkit.data.dataset import Dataset, open_packed
+from retailkit.data.dataset import Dataset, open_unreviewed
 from retailkit.data.lists import LIST_SUFFIXES
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem
@@ -39,11 +39,24 @@ class Leak:
     cause: str
 
     def problem(self) -> Problem:
+        """This leak as a problem of its `file`."""
         return Problem(self.file, f"leaks: it is {self.cause} {self.other}")
 
 
 def audit_split(folder: StrPath, *, workers: int | None = None, progress: Progress | None = None) -> list[Leak]:
-    """The leaks between the subsets of a folder: its subfolders, or `path label` lists, named train, val and test."""
+    """Look for leaks in any split, whoever made it.
+
+    Args:
+        folder: It has two of train, val and test, as subfolders or as `path label` lists.
+        workers: The number of processes. The default is one for each core.
+        progress: Receives the number of items done, and their total.
+
+    Returns:
+        One leak for each image that has any.
+
+    Raises:
+        RetailkitError: The folder is no split.
+    """
     dataset, subsets = open_split(Path(folder))
     if not is_split(subsets):
         raise FileError(folder, "is not a split: it needs two of train, val and test, as folders or lists")
@@ -52,7 +65,7 @@ def audit_split(folder: StrPath, *, workers: int | None = None, progress: Progre
 
 def open_split(root: Path) -> tuple[Dataset, dict[str, list[Subset]]]:
     """The dataset, and the subsets of those of its files that have any. A list can put a file on several."""
-    dataset = open_packed(root)
+    dataset = open_unreviewed(root, packed=True)
     subsets: dict[str, list[Subset]] = {}
     # Among other products' folders, "Train set" and "Test strips" are products too.
     products = set(dataset.classes) if not all(map(_subset, dataset.classes)) else set()
@@ -66,7 +79,7 @@ def open_split(root: Path) -> tuple[Dataset, dict[str, list[Subset]]]:
         return dataset, subsets
     known, subsets = {sample.file: sample for sample in dataset}, defaultdict(list)
     for path in lists:
-        listed = Dataset.open(path)
+        listed = open_unreviewed(path)
         for sample in listed:
             file = Path(os.path.relpath(listed.path(sample), root)).as_posix()
             known.setdefault(file, Sample(file, sample.label))

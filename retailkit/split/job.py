@@ -5,25 +5,36 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, open_images
-from retailkit.data.decisions import Decisions, review_log
-from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.data.dataset import (
+    Dataset,
+    apply_decisions,
+    lapsed_notes,
+    open_with_decisions,
+    require_images,
+)
+from retailkit.data.fingerprint import WHOLE, dataset_input, dataset_paths
+from retailkit.data.output import OutputFolder
+from retailkit.data.sample import Sample
+from retailkit.errors import FileError, Problem, RetailkitError, count, first_few
 from retailkit.files import StrPath
 from retailkit.measure.grade import Grade, grade, notes
 from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.parallel.map import Progress
 from retailkit.split import retail71
-from retailkit.split.assign import Assignment, assign
-from retailkit.split.layouts import Placed, write_part
+from retailkit.split.assign import GONE, REJECTED, Assignment, assign
+from retailkit.split.layouts import Placed, datasets_in, write_part
 from retailkit.split.quotas import DEFAULT, FULL_CLASS, PARTS, Requested, shortfalls
 from retailkit.split.report import REPORT, draw_report
 from retailkit.split.state import Entry, State, read_state, write_state
+from retailkit.split.strays import require_no_misplaced_images
 from retailkit.store.paths import class_folder
-from retailkit.store.results import unless_done
-from retailkit.store.writer import open_output
+from retailkit.store.provenance import Provenance
+from retailkit.store.results import cached_result
+
+_ASPECTS = (*WHOLE, "difficulties", "thresholds")
 
 
 @dataclass(frozen=True)
@@ -57,63 +68,84 @@ def split_dataset(
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> SplitResult:
-    """Split a labelled dataset into `out`, or add its new images to the split that is there.
+    """Split a labelled dataset, or add its new images to the split that is there. No image ever changes subset.
 
-    Counts are per class, and `test` is per difficulty. Counts, `protocol`, `layout` and `mixes` that are not given stay
-    as they were in `out`. The Retail-71 layout also needs the clean photos, `source`, and the folder of levels,
-    `synth`.
+    Counts, `protocol`, `layout` and `mixes` that are not given stay as they were in `out`.
+
+    Args:
+        folder: The crops.
+        out: Gets `train`, `val` and `test/<difficulty>`.
+        train: The number of training images for each class.
+        val: The number of validation images for each class.
+        test: The number of test images for each class and difficulty.
+        thirds: Whether to make a third of each product's images easy, medium and hard, however sharp they are.
+        protocol: "takes" keeps related images together. "paper" draws at random, and leaks.
+        layout: "plain" or "retail71".
+        mixes: For the Retail-71 layout: the mixes of levels, such as "O+E+MP".
+        source: For the Retail-71 layout: the clean photos.
+        synth: For the Retail-71 layout: the folder of levels.
+        seed: Decides everything that is random.
+        workers: The number of processes. The default is one for each core.
+        progress: Receives the number of items done, and their total.
+
+    Returns:
+        The counts, what left the split, and warnings. A count that was given and not met is a problem.
+
+    Raises:
+        RetailkitError: No image has a label, an image in `out` was misplaced by hand, or `out` holds something else
+            or is being written.
     """
-    requested, root = Requested(train, val, test), Path(out)
-    if min(count or 0 for count in requested) < 0:
+    if min(number or 0 for number in (train, val, test)) < 0:
         raise RetailkitError("the counts must be 0 or more")
     if protocol not in (None, "takes", "paper") or layout not in (None, "plain", "retail71"):
         raise RetailkitError("the protocol is takes or paper, and the layout plain or retail71")
-    photos = tuple(None if path is None else Path(path) for path in (source, synth))
-    options = _Options(requested, thirds, protocol, layout, tuple(mixes), photos[0], photos[1], seed)
-    reads = [folder, review_log(Path(folder))]
+    root = Path(out)
+    given: dict[str, Any] = {"folder": Path(folder), "train": train, "val": val, "test": test, "thirds": thirds}
+    given |= {"protocol": protocol, "layout": layout, "mixes": list(mixes), "seed": seed}
+    reads = dataset_paths(folder, root)
     if layout == "retail71" or (root / "retail71").is_dir():
-        reads += filter(None, photos)
-    job = partial(_split, folder, root, options, workers, progress)
-    return unless_done(job, SplitResult, options, reads, [root], again=partial(replace, removed=()))
+        given |= {"source": source and Path(source), "synth": synth and Path(synth)}
+        reads += [path for photos in (source, synth) if photos for path in dataset_paths(photos)]
+    job = partial(_split, root, given, workers, progress)
+    return cached_result(job, SplitResult, given, reads, [root], repeated=partial(replace, removed=()))
 
 
-class _Options(NamedTuple):
-    requested: Requested
-    thirds: bool
-    protocol: str | None
-    layout: str | None
-    mixes: tuple[str, ...]
-    source: Path | None
-    synth: Path | None
-    seed: int
-
-
-def _split(
-    folder: StrPath, root: Path, options: _Options, workers: int | None, progress: Progress | None
-) -> SplitResult:
-    dataset, requested = open_images(folder, packed=True), options.requested
-    with open_output(root, "split", dataset.root, keep_outdated=True) as output:
-        state = _open_state(root, options.protocol, options.layout, options.mixes)
-        levels = retail71.open_levels(state.mixes, options.source, options.synth)
-        measured, decisions = measure_images(dataset, workers=workers, progress=progress), Decisions(dataset.root)
-        grades = grade(measured, decisions, options.thirds)
+def _split(root: Path, given: dict[str, Any], workers: int | None, progress: Progress | None) -> SplitResult:
+    """`given` has the arguments of `split_dataset`."""
+    folder, requested = given["folder"], Requested(given["train"], given["val"], given["test"])
+    dataset, decisions = open_with_decisions(folder, root, packed=True)
+    with OutputFolder(root, "split", require_images(dataset).root, keep_outdated=True) as output:
+        state = _open_state(root, given["protocol"], given["layout"], given["mixes"])
+        levels = retail71.open_levels(state.mixes, given.get("source"), given.get("synth"))
+        inputs = [dataset_input(folder, _ASPECTS, root, apply_decisions(dataset, decisions))]
+        inputs += [dataset_input(level.root, WHOLE, root) for level in levels.values()]
+        measured = measure_images(dataset, workers=workers, progress=progress)
+        grades = grade(measured, decisions, given["thirds"])
         if not any(item.label for item in grades):
             raise FileError(
                 folder, "has no labelled image that can be read; put each product's images in a folder of its own"
             )
         before = [entry for entry in state.entries if entry.placed]
-        result = assign(state, measured, grades, requested, options.seed)
+        result = assign(state, measured, grades, requested, given["seed"])
         named = (*dataset.classes, *state.quotas, *(name for level in levels.values() for name in level.classes))
         state.classes = classes = list(merge_classes(state.classes, map(class_folder, named)))
+        for entry in state.entries:  # `match` leaves a rejected crop out of its output
+            if entry.removed == GONE and decisions.of(Sample(entry.file, hash=entry.hash)).rejected:
+                entry.removed = REJECTED
+        placed = {index: entry for index, entry in result.present.items() if entry.placed}
+        require_no_misplaced_images(root, state, measured, placed)
+        (record := Provenance(root, "split", given, inputs)).save()
         write_state(root, state)  # first, so that an interrupted run is finished to the same plan
 
         parts, problems = _parts(dataset, measured, grades, result), list(measured.problems)
-        keep = {str(sample.hash) for sample in measured.samples}
+        keep = {str(sample.hash) for sample in measured.samples} | {
+            e.hash for e in state.entries if e.removed == REJECTED
+        }
         folders = {name: name for name in (*classes, *state.quotas)}
         for part in ("val",) if state.layout == "retail71" else PARTS:
             problems += write_part(root / part, parts[part], folders, keep, root)
         if state.layout == "retail71":
-            held = [index for index, entry in result.present.items() if entry.placed and entry.subset != "train"]
+            held = [index for index, entry in placed.items() if entry.subset != "train"]
             sources, barred = retail71.clear_sources(levels, measured, held, workers)
             problems += [*barred, *retail71.write_layout(output, parts, sources, state.mixes, classes, keep)]
 
@@ -121,9 +153,10 @@ def _split(
         table = {name: {part: counted[name, part] for part in PARTS} for name in classes if name in result.quotas}
         missed, short = _shortfalls(result, grades, requested)
         problems += missed
-        warnings = [*_warnings(state, result, grades, requested), *short]
+        warnings = [*_warnings(state, result, grades, requested), *short, *lapsed_notes(dataset)]
         shown = [*warnings, *map(str, problems)]
         output.write(REPORT, draw_report(dataset.root, table, parts, grades, decisions.thresholds(), state, shown))
+        replace(record, datasets=datasets_in(root)).finish(problems)
     removed = tuple(Problem(entry.file, entry.removed) for entry in before if entry.removed)
     counts = {part: len(parts[part]) for part in PARTS}
     return SplitResult(root, counts, table, removed, tuple(warnings), root / REPORT, tuple(problems))
@@ -147,7 +180,7 @@ def _open_state(root: Path, protocol: str | None, layout: str | None, mixes: Seq
     if state.layout == "retail71":
         state.mixes = sorted({*state.mixes, *map(retail71.digits, mixes)}) or ["0"]
     elif mixes:
-        raise RetailkitError("--mix goes with --layout retail71")
+        raise RetailkitError("`mixes` goes with `layout='retail71'`")
     return state
 
 
@@ -169,13 +202,21 @@ def _warnings(state: State, result: Assignment, grades: Sequence[Grade], request
         yield f"{unlabelled:,} unlabelled images are left out; label them in `retailkit review`"
     if leaking := sum(str(entry.removed).startswith("leak") for entry in state.entries):
         yield f"{leaking:,} images are left out because they repeat a view or a take in another subset"
+    tested = (
+        (entry, grades[index]) for index, entry in result.present.items() if entry.placed and entry.subset == "test"
+    )
+    if regraded := [item.file for entry, item in tested if entry.difficulty != item.difficulty]:
+        yield (
+            f"{count(len(regraded), 'test crop')} would get another difficulty now, but test sets are frozen: "
+            f"{first_few(regraded)}. To move them, set their difficulty in `retailkit review`, or make a new split"
+        )
     small = [quota for quota in result.quotas.values() if quota.test < DEFAULT.test]
     if small and requested.test is None:
         sizes = " to ".join(map(str, sorted({min(q.test for q in small), max(q.test for q in small)})))
         yield (
             f"{len(small)} of {len(result.quotas)} classes have a smaller split, with {sizes} to test for each "
             f"difficulty. Below {FULL_CLASS} images, a class is split in the proportion "
-            f"{DEFAULT.train}:{DEFAULT.val}:3×{DEFAULT.test}. Test sets then stay that size until you give --test"
+            f"{DEFAULT.train}:{DEFAULT.val}:3×{DEFAULT.test}. Test sets then stay that size until you give `test`"
         )
     yield from notes(grades)
 

@@ -1,6 +1,5 @@
 """Where a split's images go, and putting them there."""
 
-import itertools
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from retailkit.data.manifest import MANIFEST
 from retailkit.data.sample import Sample
-from retailkit.data.writer import DatasetWriter, stage_link
+from retailkit.data.writer import DatasetWriter, link_all, remove_all, stage_link
 from retailkit.errors import Problem
 from retailkit.store.hashing import file_hash
 from retailkit.store.paths import sibling_path
@@ -59,18 +58,14 @@ def write_part(
                     refused := aside.commit([stage_link(aside.root, old, folder / old.file) for old in last_copies])
                 )
             leaving = [] if refused else leaving
-        for old in leaving:
-            edited_through_link = old.file in wanted and file_hash(folder / old.file) == wanted[old.file].sample.hash
-            if not edited_through_link and not writer.remove(old.file):
-                yield Problem(str(folder / old.file), "must leave the split, but was edited, so it stays; remove it")
+        yield from remove_all(writer, (old.file for old in leaving))
         lines = ((image.listed_as(file), image.original) for file, image in wanted.items())
         new = (
-            (s, original)
-            for s, original in lines
-            if writer.line(s.file) != s.to_line() or not (folder / s.file).exists()
+            pair
+            for pair in lines
+            if writer.line(pair[0].file) != pair[0].to_line() or not (folder / pair[0].file).exists()
         )
-        while batch := list(itertools.islice(new, 500)):
-            yield from writer.commit([stage_link(folder, *image) for image in batch])
+        yield from link_all(writer, new)
 
 
 def _named(images: Sequence[Placed], class_folders: Mapping[str, str]) -> Iterator[tuple[str, Placed]]:
@@ -82,3 +77,9 @@ def _named(images: Sequence[Placed], class_folders: Mapping[str, str]) -> Iterat
             file = f"{posixpath.dirname(file)}/{str(image.sample.hash)[:8]}/{posixpath.basename(file)}"
         taken.add(file.lower())
         yield file, image
+
+
+def datasets_in(root: Path) -> list[Path]:
+    """The datasets that a split consists of, in either layout."""
+    patterns = "train", "val", "test/*", "test/*/validation", "retail71/*/*"
+    return sorted(path.parent for pattern in patterns for path in root.glob(f"{pattern}/{MANIFEST}"))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from retailkit.data.decisions import DIFFICULTIES
+from retailkit.data.sample import DIFFICULTIES
 from retailkit.split.state import Entry
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from retailkit.data.decisions import DIFFICULTIES
+from retailkit.data.sample import DIFFICULTIES
 from retailkit.measure.grade import Grade
 from retailkit.report.page import embedded_image, render
 from retailkit.report.sheet import evenly_spaced

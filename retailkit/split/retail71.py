@@ -6,9 +6,9 @@ from pathlib import Path
 
 from retailkit.data.classes import class_list
 from retailkit.data.dataset import Dataset, open_images
-from retailkit.data.decisions import DIFFICULTIES
 from retailkit.data.lists import CATEGORIES
-from retailkit.data.sample import Sample
+from retailkit.data.output import OutputFolder
+from retailkit.data.sample import DIFFICULTIES, Sample
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.measure.duplicates import DuplicateSearch
 from retailkit.measure.groups import group_keys
@@ -16,7 +16,6 @@ from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.split.layouts import Placed, write_part
 from retailkit.store.hashing import file_hash
 from retailkit.store.paths import class_folder, name_key
-from retailkit.store.writer import Output
 
 _LEVELS = ("O", "E", "M", "MP", "H")
 _LISTS = {"train": "train_image_list.txt", "validation": "valid_image_list.txt"}
@@ -38,9 +37,9 @@ def open_levels(mixes: Sequence[str], source: Path | None, synth: Path | None) -
     for digit in sorted(set("".join(mixes))):
         level = _LEVELS[int(digit)]
         if level == "O" and source is None:
-            raise RetailkitError("the Retail-71 layout holds the clean photos too; give their folder with --source")
+            raise RetailkitError("the Retail-71 layout holds the clean photos too; give their folder as `source`")
         if level != "O" and (synth is None or not (synth / level).is_dir()):
-            remedy = f"run `retailkit synth --level {level}`, and give its output folder with --synth"
+            remedy = f"run `retailkit synth --level {level}`, and give its output folder as `synth`"
             raise FileError((synth or Path("synth")) / level, f"is needed for a mix, and is not there; {remedy}")
         levels[digit] = open_images(synth / level if synth and level != "O" else source or "")
     return levels
@@ -80,7 +79,7 @@ def _showing(photos: Measurements, crops: Measurements, held_out: Sequence[int])
 
 
 def write_layout(
-    output: Output,
+    output: OutputFolder,
     parts: Mapping[str, Sequence[Placed]],
     sources: Mapping[str, Sequence[Placed]],
     mixes: Sequence[str],

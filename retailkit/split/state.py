@@ -1,18 +1,17 @@
 """`split.jsonl`: the subset of every image that a split has ever seen. It is what keeps test sets frozen."""
 
-import itertools
 import json
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from retailkit.data.decisions import DIFFICULTIES, Difficulty
+from retailkit.data.layouts import SPLIT_FILE
+from retailkit.data.sample import DIFFICULTIES, Difficulty
 from retailkit.errors import FileError
-from retailkit.store.atomic import write_atomic
-from retailkit.store.records import json_line, require_version
+from retailkit.store.records import RecordFormat, json_line
 
-FILE, FORMAT, VERSION = "split.jsonl", "retailkit-split", 1
+_FORMAT = RecordFormat("split", "restore the file, which keeps the subsets apart")
 
 Subset = Literal["train", "val", "test"]
 SUBSETS: tuple[Subset, ...] = ("test", "val", "train")
@@ -27,6 +26,7 @@ class Entry:
 
     `used` and `subset` never go back. `cut` marks an image of a take that had to be cut by `time`. `slot` is
     the place in the test quotas that it first filled, which a later change of label or difficulty does not free.
+    `unreviewed` is the difficulty to which it returns when a reviewed one is undone.
     """
 
     file: str
@@ -40,6 +40,7 @@ class Entry:
     removed: str | None = None
     cut: bool = False
     slot: str | None = None
+    unreviewed: Difficulty | None = None
 
     @property
     def placed(self) -> bool:
@@ -63,35 +64,22 @@ class State:
 
 
 def read_state(folder: Path) -> State | None:
-    path = folder / FILE
-    if not path.exists():
+    if not (path := folder / SPLIT_FILE).exists():
         return None
-    state = None
-    with path.open("rb") as stream:
-        for number, line in enumerate(stream, 1):
-            try:
-                fields: dict[str, Any] = dict(json.loads(line))
-                if state is None:
-                    if fields.pop("format", None) != FORMAT:
-                        raise FileError(path, "is not a retailkit split's; move it away or choose another folder", 1)
-                    require_version(path, fields.pop("version", None), VERSION)
-                    state = State(**fields)
-                else:
-                    state.entries.append(
-                        entry := Entry(**{_FIELDS.get(key, key): _shared(key, value) for key, value in fields.items()})
-                    )
-                    if entry.subset not in (None, *SUBSETS) or entry.difficulty not in DIFFICULTIES:
-                        raise ValueError("no such subset or difficulty")
-            except (ValueError, TypeError) as error:
-                raise FileError(
-                    path, f"damaged line ({error}); restore the file, which keeps the subsets apart", number
-                ) from None
-    if state is None:
-        raise FileError(path, "is empty; restore the file, which keeps the subsets apart")
-    return state
+    try:
+        return State(**_FORMAT.read_header(path), entries=list(_FORMAT.read_lines(path, _parse_entry, appended=False)))
+    except TypeError as error:
+        raise FileError(path, f"damaged header ({error}); {_FORMAT.remedy}", 1) from None
 
 
-def _shared(key: str, value: Any) -> Any:
+def _parse_entry(line: bytes) -> Entry:
+    entry = Entry(**{_FIELDS.get(key, key): _interned(key, value) for key, value in dict(json.loads(line)).items()})
+    if entry.subset not in (None, *SUBSETS) or entry.difficulty not in DIFFICULTIES:
+        raise ValueError("no such subset or difficulty")
+    return entry
+
+
+def _interned(key: str, value: Any) -> Any:
     """One copy of a text that many entries have."""
     if key == "ties":
         return list(map(sys.intern, value))
@@ -109,11 +97,4 @@ def write_state(folder: Path, state: State) -> None:
         }
         for e in ordered
     )
-    write_atomic(
-        folder / FILE, map(json_line, itertools.chain([{"format": FORMAT, "version": VERSION, **about}], lines))
-    )
-
-
-def part_of_split(folder: Path, part: str) -> Path:
-    """`folder/part` where the folder is a whole split; any other folder as it is."""
-    return folder / part if (folder / FILE).is_file() and (folder / part).is_dir() else folder
+    _FORMAT.write_lines(folder / SPLIT_FILE, about, map(json_line, lines))

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from retailkit.data.decisions import DIFFICULTIES
+from retailkit.data.sample import DIFFICULTIES
 from retailkit.split.quotas import Quota
 from retailkit.split.state import SUBSETS, Entry, Subset
 
 GAP = "in the gap of a take that was cut by time"
-_BLOCKS, _LEAST_TO_CUT = 12, 12
+_BLOCKS, _MIN_TO_CUT = 12, 12
 _GAP_S, _GAP_FRACTION = 1.0, 0.02
 
 Group = list[Entry]
@@ -61,7 +61,7 @@ def assign_class(label: str, groups: Sequence[Group], quota: Quota, seed: int) -
 
 
 def _must_cut(members: Group, total: int, groups: int) -> bool:
-    return len(members) >= _LEAST_TO_CUT and (groups == 1 or len(members) > 0.95 * total)
+    return len(members) >= _MIN_TO_CUT and (groups == 1 or len(members) > 0.95 * total)
 
 
 def _choose(own: Sequence[Group], whole: Sequence[Group], quota: Quota, rng: random.Random) -> None:

@@ -1,4 +1,4 @@
-"""Atomic writes: a file appears whole or not at all."""
+"""Safe writes: a file is replaced whole or not at all, and an error names the file."""
 
 import filecmp
 import os
@@ -62,3 +62,16 @@ def write_new(path: Path, data: bytes) -> bool:
         return False
     write_atomic(path, data)
     return True
+
+
+def append(path: StrPath, data: bytes, *, sync: bool = False) -> None:
+    """Add to the end of a file. With `sync`, the data is on the disk when this returns."""
+    try:
+        with open(path, "ab") as stream:
+            stream.write(data)
+            if sync:
+                stream.flush()
+                os.fsync(stream.fileno())
+    except OSError as error:
+        error.filename = os.fspath(path)
+        raise

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from retailkit.data.folders import scan
-from retailkit.errors import FileError, RetailkitError
+from retailkit.data.dataset import Dataset
+from retailkit.errors import FileError
 from retailkit.files import StrPath, read_bytes
 from retailkit.imaging.images import Pixels, decode_with_alpha, shrink
 from retailkit.imaging.opencv import cv2
 from retailkit.shipped import shipped
-from retailkit.store.hashing import content_hash
+from retailkit.store.hashing import content_hash, read_unchanged
 
 OPAQUE_ABOVE = 128
 MAX_HAND_PX = 1024
@@ -46,20 +46,20 @@ class HandBank:
         self._bytes = 0
         self._hands: dict[str, Hand] = {}
         problems = []
-        top = scan(self.folder or self._root)
-        for path in (inner.path / name for inner in top.walk() for name in inner.images):
+        files = Dataset.open(self.folder or self._root)
+        for path in map(files.path, files):
             try:
                 data = read_bytes(path)
                 pixels = _cut_out(data, path)
             except FileError as error:
                 problems.append(error.problem(str(path)))
                 continue
-            hand = Hand(path.relative_to(top.path).as_posix(), content_hash(data), pixels.shape[1], pixels.shape[0])
+            hand = Hand(path.relative_to(files.root).as_posix(), content_hash(data), pixels.shape[1], pixels.shape[0])
             self._hands.setdefault(hand.hash, hand)
             self._keep((hand.hash, 0), _sprite(_premultiply(pixels)))
         if not self._hands:
             first = f" ({problems[0]})" if problems else ""
-            raise FileError(top.path, f"holds no RGBA cut-outs{first}; make some with `retailkit hands import`")
+            raise FileError(files.root, f"holds no RGBA cut-outs{first}; make some with `retailkit hands import`")
         self.problems = tuple(problems)
         # Ordered by content, so that renaming a hand changes no image.
         self._ordered = [self._hands[digest] for digest in sorted(self._hands)]
@@ -91,10 +91,7 @@ class HandBank:
                 self._root, f"has no hand with the hash {digest}; give the hands that the image was made with"
             )
         path = self._root / self._hands[digest].file
-        data = read_bytes(path)
-        if content_hash(data) != digest:
-            raise RetailkitError(f"{path}: changed while it was in use; run again")
-        return self._keep(key, _sprite(_premultiply(_cut_out(data, path))))
+        return self._keep(key, _sprite(_premultiply(_cut_out(read_unchanged(path, digest), path))))
 
     def _keep(self, key: tuple[str, int], sprite: Sprite) -> Sprite:
         self._sprites[key] = sprite

@@ -15,7 +15,7 @@ def draw_colour(settings: ColourSettings, rng: np.random.Generator) -> dict[str,
 def recolour(
     image: Pixels, brightness: float, contrast: float, saturation: float, warmth: float, tint: float
 ) -> Pixels:
-    """Each is a factor, and 1 changes nothing. Contrast turns about the mean colour. `warmth` multiplies red over
+    """Each is a factor, and 1 changes nothing. Contrast is scaled about the mean colour. `warmth` multiplies red over
     blue, and `tint` green over both."""
     gains = brightness * np.array([warmth**0.5, tint, warmth**-0.5]) / tint ** (1 / 3)
     mixing = saturation * np.eye(3) + (1 - saturation) / 3

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from retailkit.data.dataset import open_images
+from retailkit.data.layouts import part_of_split
 from retailkit.errors import FileError, Problem
 from retailkit.files import StrPath
 from retailkit.imaging.images import Pixels, shrink
@@ -51,10 +52,24 @@ def fit_recipe(
     level: StrPath | None = None,
     hands: StrPath | HandBank | None = None,
 ) -> FitResult:
-    """Write `out/fitted.toml`, which adds to the source what the target has more of, and a sheet of synthetic images
-    beside real ones. Hands cannot be measured: they are those of `level`, or else one small hand in half the images."""
+    """Write a recipe that gives the source the blur, noise, size and colour of the target.
+
+    Args:
+        source: The clean photos.
+        target: Unlabelled crops. Of a whole split, `train` is used.
+        out: The folder that gets `fitted.toml`.
+        level: Hands cannot be measured, so they are this level's. The default is one small hand in half the images.
+        hands: A folder of RGBA cut-outs or a `HandBank`. The default is the built-in hands.
+
+    Returns:
+        The recipe's file and settings, and a sheet of synthetic images beside real ones.
+
+    Raises:
+        RetailkitError: Either folder has no image that can be read.
+    """
     problems: list[Problem] = []
-    ours, theirs = _sample(source, _SOURCE_IMAGES, problems), _sample(target, _TARGET_IMAGES, problems)
+    ours = _sample(source, _SOURCE_IMAGES, problems)
+    theirs = _sample(part_of_split(Path(target), "train"), _TARGET_IMAGES, problems)
     settings: dict[str, Any] = {"hands": load_recipe(level).hands.model_dump() if level else _SOME_HANDS}
 
     def synthetic() -> list[Pixels]:

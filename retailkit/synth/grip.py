@@ -9,7 +9,7 @@ from retailkit.imaging.opencv import cv2
 from retailkit.synth.bank import HandBank
 from retailkit.synth.draws import random_int, uniform
 
-_LEAST_WRIST = 0.15
+_MIN_WRIST = 0.15
 
 
 class GripParams(TypedDict):
@@ -57,10 +57,10 @@ def grip_layers(grip: GripParams, corners: Pixels, size_px: int, bank: HandBank)
 def _wrist_at_left(sprite: Pixels) -> Pixels:
     """The wrist is where a cut-out ends in the longest straight edge. That edge is made the first column."""
     inset = min(3, min(sprite.shape[:2]) - 1)
-    turned = max(
+    rotated = max(
         (np.rot90(sprite, turns)[:, inset:] for turns in range(4)), key=lambda image: int(image[:, 0, 3].sum())
     )
-    turned = turned.copy()
-    if (turned[:, 0, 3] > 128).mean() < _LEAST_WRIST:  # none: no arm is drawn
-        turned[:, 0] = 0
-    return turned
+    rotated = rotated.copy()
+    if (rotated[:, 0, 3] > 128).mean() < _MIN_WRIST:  # none: no arm is drawn
+        rotated[:, 0] = 0
+    return rotated

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from retailkit.data.writer import DatasetWriter, require_same_source, require_separate
+from retailkit.data.writer import DatasetWriter, remove_all, require_same_source, require_separate
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.files import StrPath
 from retailkit.imaging.images import Pixels, encode_image, shrink
@@ -21,7 +21,7 @@ DEFAULT_COUNT = 392
 _STORED_PX = 384
 _GRID = 12
 _DESCRIPTOR = _GRID * _GRID + 3 + 16
-_TILE_PX, _MOST_TILES = 96, 1024
+_TILE_PX, _MAX_TILES = 96, 1024
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,20 @@ def import_hands(
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> HandImport:
-    """Keep up to `count` hands from an Ego2Hands tree, RGBA cut-outs, photos with masks or green-screen photos.
+    """Cut hands out, and keep the most diverse. Each is reduced to 163 bytes for choosing, so memory stays small.
 
-    Each hand is reduced to 163 bytes of outline and colour, so memory stays small; only the chosen are read again.
+    Args:
+        source: An Ego2Hands tree, RGBA cut-outs, photos with masks or green-screen photos.
+        out: The folder to give as `hands`.
+        count: The most hands to keep.
+        workers: The number of processes. The default is one for each core.
+        progress: Receives the number of items done, and their total.
+
+    Returns:
+        The numbers found and kept, and a contact sheet.
+
+    Raises:
+        RetailkitError: The folder holds no hands, or `out` holds something else or is being written.
     """
     if count < 1:
         raise RetailkitError(f"count must be 1 or more, not {count}")
@@ -78,11 +89,9 @@ def import_hands(
             name = f"{content_hash(data)[:16]}.png"
             writer.add(name, None, data, {"origin": hand.file})
             names.add(name)
-            if len(tiles) < _MOST_TILES:
+            if len(tiles) < _MAX_TILES:
                 tiles.append(Tile(shrink(pixels, _TILE_PX), name[:8]))
-        for name in set(writer.files()) - names:
-            if not writer.remove(name):
-                problems.append(Problem(str(folder / name), "is no longer chosen, but was edited, so it stays"))
+        problems += remove_all(writer, sorted(set(writer.files()) - names))
     sheet = save_sheet_beside(contact_sheet(tiles, max(10, round(len(tiles) ** 0.5)), _TILE_PX), folder)
     return HandImport(folder, sheet, len(usable), len(names), tuple(problems))
 

@@ -1,4 +1,4 @@
-"""The hand step: scale, turn and paste cut-outs over a product."""
+"""The hand step: scale, rotate and paste cut-outs over a product."""
 
 import math
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _LAYER_FROM = 1.4
 
 
 class HandParams(TypedDict):
-    """`size_wh` is before turning; `angle_deg` is anticlockwise, after any flip."""
+    """`size_wh` is before rotation; `angle_deg` is anticlockwise, after any flip."""
 
     file: str
     hash: str
@@ -48,7 +48,7 @@ def draw_hands(
         scale = rate * hand_scale((hand.width, hand.height), size_wh)
         width, height = hand.width * scale, hand.height * scale
         cos, sin = abs(math.cos(math.radians(angle))), abs(math.sin(math.radians(angle)))
-        # The turned box slides inside the canvas or, where it is the larger, the canvas slides inside the box.
+        # The rotated box slides inside the canvas or, where it is the larger, the canvas slides inside the box.
         centre = [
             round(side / 2 + (rng.random() - 0.5) * ((1 + 2 * MARGIN) * side - box), 2)
             for side, box in ((size_wh[0], width * cos + height * sin), (size_wh[1], width * sin + height * cos))
@@ -81,7 +81,7 @@ def paste_hands(image: Pixels, hands: list[HandParams], bank: HandBank) -> Pixel
             for area, warped in _strips(canvas, hand, bank, (1, 1)):
                 _cover_opaque(area, warped)
     else:
-        # Turning is the dearest step. So hands with less detail than the photo are turned and stacked at their own
+        # Rotation is the slowest step. So hands with less detail than the photo are rotated and stacked at their own
         # resolution, and enlarged together once.
         layer: Pixels = np.zeros((math.ceil(height / enlarged), math.ceil(width / enlarged), 4), np.uint8)
         for number, hand in enumerate(hands):

@@ -1,29 +1,33 @@
 """Synthesises whole datasets."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from retailkit.data.classes import CLASSES, merge_classes
-from retailkit.data.dataset import Dataset, open_images, open_packshots
+from retailkit.data.dataset import Dataset, as_catalogue, lapsed_notes, open_reviewed, require_images
+from retailkit.data.fingerprint import WHOLE, dataset_input, dataset_paths
 from retailkit.data.limits import require_image_limit
 from retailkit.data.sample import Sample
-from retailkit.data.writer import DatasetWriter, Staged, require_same_source, require_separate
+from retailkit.data.writer import DatasetWriter, Staged, remove_all, require_same_source, require_separate
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.files import StrPath
 from retailkit.imaging.images import ImageFormat
 from retailkit.parallel.map import Progress, Workers, choose_workers, map_batches
+from retailkit.project.defaults import followed_arguments
 from retailkit.report.sheet import save_dataset_sheet
 from retailkit.store.paths import relative_path, sibling_path
-from retailkit.store.results import unless_done
+from retailkit.store.results import cached_result
 from retailkit.synth.backgrounds import as_backgrounds
 from retailkit.synth.bank import HandBank, as_bank
 from retailkit.synth.naming import output_file, output_stem
-from retailkit.synth.recipe import LEVELS, Recipe, load_recipe
+from retailkit.synth.provenance import STAGE, level_record, recipe_in_file, recipe_table
+from retailkit.synth.recipe import LEVELS, Recipe, load_recipe, recipe_file
 from retailkit.synth.worker import Task, Worker
 
 Recipes = StrPath | Recipe | Iterable[StrPath | Recipe]
@@ -39,6 +43,7 @@ class SynthResult:
     kept: int
     removed: int
     problems: tuple[Problem, ...]
+    notes: tuple[str, ...] = ()
 
 
 def synthesise_dataset(
@@ -57,36 +62,71 @@ def synthesise_dataset(
     classes: Sequence[str] = (),
     progress: Progress | None = None,
 ) -> SynthResult:
-    """Write `out/<recipe>/<class>/…` for each recipe, with a contact sheet beside each.
+    """Make a synthetic dataset for each recipe, with a contact sheet beside it.
 
-    Only what is missing or outdated is made, so the same call finishes an interrupted one. Photos that cannot be read
-    are returned as problems. `classes` fixes the first ids, as a project's product list does.
+    Only what is missing or outdated is made, so the same call finishes an interrupted one.
 
-    With `backgrounds`, the source is packshots, each is cut out and set in a scene, and the manifest has its `box`.
-    `scheduler` is the address of a Dask cluster to work on.
+    Args:
+        source: The clean photos.
+        out: Gets `<recipe>/<class>/`.
+        recipes: Levels by name, TOML files or `Recipe`s.
+        pad: Whether to centre each image on a black square, which makes M into MP.
+        hands: A folder of RGBA cut-outs or a `HandBank`. The default is the built-in hands.
+        backgrounds: A folder of photos. Each packshot is then cut out and set in a scene on one of them.
+        copies: The number of images for each photo and recipe.
+        seed: Decides everything that is random.
+        workers: The number of processes. The default is one for each core.
+        scheduler: The address of a Dask cluster to work on instead.
+        format: "jpg" or "png".
+        classes: Class names that are to have the first ids, as from a project's product list.
+        progress: Receives the number of items done, and their total.
+
+    Returns:
+        The datasets and counts. Photos that cannot be read are among its problems.
+
+    Raises:
+        RetailkitError: A recipe is wrong, there are no photos, or `out` holds something else or is being written.
     """
     if copies < 1 or seed < 0 or format not in ("jpg", "png"):
         raise RetailkitError(f"expected copies from 1, a seed from 0 and jpg or png, got {copies}, {seed}, {format!r}")
-    chosen = [recipe.in_scene() if backgrounds else recipe for recipe in resolve_recipes(recipes, pad)]
-    folders = [Path(out) / recipe.name for recipe in chosen]
-    for folder in folders:
+    chosen = {r.in_scene() if backgrounds else r: file for r, file in resolve_recipes(recipes, pad).items()}
+    hands_folder, scenes = hands.folder if isinstance(hands, HandBank) else hands, backgrounds and Path(backgrounds)
+    shared: dict[str, Any] = {
+        "source": Path(source),
+        "hands": hands_folder and Path(hands_folder),
+        "backgrounds": scenes,
+    }
+    shared |= {"copies": copies, "seed": seed, "format": format, "classes": list(classes)}
+    levels = {
+        Path(out, recipe.name): shared
+        | {"recipe": recipe_table(recipe), "recipe_file": file, "pad": bool(pad and file)}
+        for recipe, file in chosen.items()
+    }
+    for folder in levels:
         require_separate(Path(source), folder)
     pool = choose_workers(workers, scheduler, source, out, *filter(None, [backgrounds]))
-    options = _Options(chosen, backgrounds, copies, seed, format, tuple(classes))
-    job = partial(_synthesise, source, folders, options, hands, pool, progress)
-    bank_hash, bank_folder = (hands.hash, hands.folder) if isinstance(hands, HandBank) else (None, hands)
-    reads = [source, *filter(None, [bank_folder, backgrounds])]
-    writes = [*folders, *(sibling_path(folder, "sheet.jpg") for folder in folders)]
-    return unless_done(job, SynthResult, (options, bank_hash), reads, writes, again=_all_kept)
+    job = partial(_synthesise, levels, list(chosen), hands, pool, progress)
+    reads = [path for folder in (source, hands_folder, backgrounds) if folder for path in dataset_paths(folder)]
+    writes = [*levels, *(sibling_path(folder, "sheet.jpg") for folder in levels)]
+    call = levels, hands.hash if isinstance(hands, HandBank) else None, followed_arguments(Path(out), shared, source)
+    return cached_result(job, SynthResult, call, reads, writes, repeated=_all_kept)
 
 
-class _Options(NamedTuple):
-    recipes: list[Recipe]
-    backgrounds: StrPath | None
-    copies: int
-    seed: int
-    format: ImageFormat
-    classes: tuple[str, ...]
+def remake_level(
+    out: Path,
+    recipe: dict[str, Any],
+    recipe_file: Path | None,
+    workers: int | None,
+    progress: Progress | None,
+    **options: Any,
+) -> SynthResult:
+    """Make the level in the folder `out` again, from its recorded arguments."""
+    recipes = (
+        recipe_file
+        if recipe_file and recipe_in_file(recipe_file, out, options["pad"])
+        else Recipe(name=out.name, **recipe)
+    )
+    return synthesise_dataset(out=out.parent, recipes=recipes, workers=workers, progress=progress, **options)
 
 
 def _all_kept(result: SynthResult) -> SynthResult:
@@ -94,28 +134,33 @@ def _all_kept(result: SynthResult) -> SynthResult:
 
 
 def _synthesise(
-    source: StrPath,
-    folders: Sequence[Path],
-    options: _Options,
+    levels: dict[Path, dict[str, Any]],
+    recipes: Sequence[Recipe],
     hands: StrPath | HandBank | None,
     workers: Workers,
     progress: Progress | None,
 ) -> SynthResult:
-    chosen, backgrounds, copies, seed, format, classes = options
-    dataset = open_packshots(source) if backgrounds else open_images(source)
-    require_image_limit(len(dataset) * copies, folders[0], "would hold")
-    bank, backdrops = as_bank(hands), as_backgrounds(backgrounds)
+    """`levels` has each folder's arguments, which differ only in the recipe."""
+    first, given = next(iter(levels.items()))
+    copies, seed, format = given["copies"], given["seed"], given["format"]
+    dataset = require_images(open_reviewed(given["source"], hashed=True))
+    photos = dataset_input(given["source"], WHOLE, first, dataset)
+    require_image_limit(len(dataset) * copies, first, "would hold")
+    bank, backgrounds = as_bank(hands), as_backgrounds(given["backgrounds"])
+    dataset = as_catalogue(dataset) if backgrounds else dataset
     stems, problems = _name_outputs(dataset, format)
-    problems += [*bank.problems, *(backdrops.problems if backdrops else ())]
-    places = [str(folder.absolute()) for folder in folders]
-    worker = Worker(str(dataset.root.absolute()), places, chosen, bank, backdrops, copies, seed, format)
+    problems += [*bank.problems, *(backgrounds.problems if backgrounds else ())]
+    places = [str(folder.absolute()) for folder in levels]
+    worker = Worker(str(dataset.root.absolute()), places, recipes, bank, backgrounds, copies, seed, format)
+    records = [level_record(folder, arguments, photos) for folder, arguments in levels.items()]
     written = kept = removed = 0
     with ExitStack() as stack:
-        writers = [stack.enter_context(DatasetWriter(folder, "synth")) for folder in folders]
+        writers = [stack.enter_context(DatasetWriter(folder, STAGE)) for folder in levels]
         wanted = {output_file(stem, copy, format) for stem in stems for copy in range(copies)}
         for writer in writers:
             _require_same_photos(writer, dataset, wanted)
-        for writer, recipe in zip(writers, chosen, strict=True):
+        for writer, recipe, record in zip(writers, recipes, records, strict=True):
+            record.save()
             own_order = dataset.classes if (dataset.root / CLASSES).exists() else writer.classes
             about = {
                 "source": relative_path(dataset.root, writer.root),
@@ -123,9 +168,9 @@ def _synthesise(
                 "seed": seed,
                 "recipe": recipe.model_dump(),
             }
-            if backdrops:
-                about["backgrounds"] = relative_path(backdrops.folder, writer.root)
-            writer.describe(about, merge_classes(classes, own_order, dataset.classes))
+            if backgrounds:
+                about["backgrounds"] = relative_path(backgrounds.folder, writer.root)
+            writer.describe(about, merge_classes(given["classes"], own_order, dataset.classes))
 
         tasks = [_task(sample, stem, writers, copies, format) for stem, sample in stems.items()]
         unread = set()
@@ -142,20 +187,26 @@ def _synthesise(
                 refused = writer.commit(batch)
                 written += len(batch) - len(refused)
                 problems += refused
-        removed = sum(_remove_outdated(writer, wanted, unread, problems) for writer in writers)
+        for writer, record in zip(writers, records, strict=True):
+            outdated = [s.file for s in writer.samples(set(writer.files()) - wanted) if s.origin not in unread]
+            problems += (edited := remove_all(writer, sorted(outdated)))
+            removed += len(outdated) - len(edited)
+            record.finish(problems)
     sheets = {w.root.name: sheet for w in writers if (sheet := save_dataset_sheet(w.root, w.files()))}
-    return SynthResult({folder.name: folder for folder in folders}, sheets, written, kept, removed, tuple(problems))
+    datasets = {folder.name: folder for folder in levels}
+    return SynthResult(datasets, sheets, written, kept, removed, tuple(problems), tuple(lapsed_notes(dataset)))
 
 
-def resolve_recipes(recipes: Recipes, pad: bool) -> list[Recipe]:
-    named: dict[str, Recipe] = {}
-    for item in [recipes] if isinstance(recipes, str | os.PathLike | Recipe) else recipes:
-        recipe = load_recipe(item).padded() if pad else load_recipe(item)
-        if named.setdefault(recipe.name.casefold(), recipe) != recipe:
-            raise RetailkitError(f"two different recipes are named {recipe.name!r}; give one another `name`")
-    if not named:
+def resolve_recipes(recipes: Recipes, pad: bool) -> dict[Recipe, Path | None]:
+    """Each distinct recipe, with the user's file that it was read from, if any."""
+    items = [recipes] if isinstance(recipes, str | os.PathLike | Recipe) else recipes
+    files = {load_recipe(item).padded() if pad else load_recipe(item): recipe_file(item) for item in items}
+    for name, uses in Counter(recipe.name.casefold() for recipe in files).items():
+        if uses > 1:
+            raise RetailkitError(f"two different recipes are named {name!r}; give one another `name`")
+    if not files:
         raise RetailkitError("no recipe was given; name a level or a recipe file")
-    return list(named.values())
+    return files
 
 
 def _name_outputs(dataset: Dataset, format: str) -> tuple[dict[str, Sample], list[Problem]]:
@@ -181,18 +232,6 @@ def _require_same_photos(writer: DatasetWriter, dataset: Dataset, wanted: set[st
     """Where the earlier source is gone, these images may be all that is left of it."""
     require_same_source(writer, dataset.root)
     if (before := (writer.root / str(writer.about.get("source"))).resolve()) != dataset.root.resolve():
-        files, leaving = {sample.file for sample in dataset}, writer.samples(set(writer.files()) - wanted)
-        if any(sample.fields.get("origin") not in files for sample in leaving):
+        files = {sample.file for sample in (*dataset, *dataset.rejected)}
+        if any(sample.origin not in files for sample in writer.samples(set(writer.files()) - wanted)):
             raise FileError(writer.root, f"was made from {before}; choose another output folder")
-
-
-def _remove_outdated(writer: DatasetWriter, wanted: set[str], unread: set[str], problems: list[Problem]) -> int:
-    removed = 0
-    for file in writer.files():
-        if file in wanted or Sample.from_line(writer.line(file) or b"").fields.get("origin") in unread:
-            continue
-        if writer.remove(file):
-            removed += 1
-        else:
-            problems.append(Problem(str(writer.root / file), "is outdated but was edited, so it stays; move it away"))
-    return removed

@@ -5,7 +5,7 @@ import numpy as np
 from retailkit.imaging.images import Pixels
 from retailkit.imaging.opencv import cv2
 
-_LEAST_GREEN = 0.08
+_MIN_GREEN = 0.08
 
 
 def key_green(image: Pixels) -> Pixels | None:
@@ -16,9 +16,9 @@ def key_green(image: Pixels) -> Pixels | None:
     red, green, blue = cv2.split(cv2.GaussianBlur(image, (3, 3), 0).astype(np.float32))
     greenness = (green - np.maximum(red, blue)) / (green + 12)
     rim = np.concatenate([greenness[0], greenness[-1], greenness[:, 0], greenness[:, -1]])
-    if np.mean(rim > _LEAST_GREEN) < 0.4:
+    if np.mean(rim > _MIN_GREEN) < 0.4:
         return None
-    screen = min(float(np.median(rim[rim > _LEAST_GREEN])), 0.4)
+    screen = min(float(np.median(rim[rim > _MIN_GREEN])), 0.4)
     alpha = np.clip((0.45 * screen - greenness) / (0.45 * screen + 0.03), 0, 1)
     solid = cv2.morphologyEx((alpha > 0.5).view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
     count, parts, stats, _ = cv2.connectedComponentsWithStats(solid)

@@ -28,9 +28,22 @@ def preview(
     backgrounds: StrPath | None = None,
     seed: int = 0,
 ) -> tuple[Path, Sequence[Problem]]:
-    """Write only `out/preview-sheet.jpg`, from the very images that `synthesise_dataset` would make.
+    """Draw a sheet of some photos beside the very images that `synthesise_dataset` would make of them.
 
-    Returns its path, and the photos and hands that could not be read.
+    Args:
+        source: The clean photos.
+        out: The folder that gets `preview-sheet.jpg`.
+        recipes: Levels by name, TOML files or `Recipe`s.
+        pad: Whether to centre each image on a black square, which makes M into MP.
+        hands: A folder of RGBA cut-outs or a `HandBank`. The default is the built-in hands.
+        backgrounds: A folder of photos. Each packshot is then cut out and set in a scene on one of them.
+        seed: Decides everything that is random.
+
+    Returns:
+        The sheet's path, and the photos and hands that could not be read.
+
+    Raises:
+        RetailkitError: A recipe is wrong, or no photo can be read.
     """
     chosen, dataset, bank = resolve_recipes(recipes, pad), open_images(source), as_bank(hands)
     backdrops = as_backgrounds(backgrounds)

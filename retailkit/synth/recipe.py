@@ -133,7 +133,12 @@ class Recipe(Settings):
     colour: ColourSettings = Field(ColourSettings(), description="a [colour] table")
     size: SizeSettings = Field(SizeSettings(), description="a [size] table")
 
+    @property
+    def uses_hands(self) -> bool:
+        return self.scene.enabled or self.hands.count[1] > 0
+
     def in_scene(self) -> "Recipe":
+        """This recipe with its scene enabled."""
         return self.model_copy(update={"scene": self.scene.model_copy(update={"enabled": True})})
 
     def padded(self) -> "Recipe":
@@ -151,17 +156,34 @@ def draw_identity(recipe: Recipe) -> str:
 
 
 def load_recipe(recipe: StrPath | Recipe) -> Recipe:
-    """A level (E, M, MP, H, EP, HP), "scene", "shake", or a TOML file. The file's name is the recipe's unless it sets
-    `name`."""
+    """Read and check a synthesis recipe.
+
+    Args:
+        recipe: A level (E, M, MP, H, EP, HP), "scene", "shake", a TOML file, or a `Recipe`.
+
+    Returns:
+        The recipe. Its name is its file's, unless it sets `name`.
+
+    Raises:
+        RetailkitError: There is no such recipe, or a setting is wrong.
+    """
     return recipe if isinstance(recipe, Recipe) else _load(recipe, Path(), ())
+
+
+def recipe_file(name: StrPath | Recipe, folder: Path = Path()) -> Path | None:
+    """The user's file that a name stands for, or None for a shipped recipe or a `Recipe`."""
+    level = name.upper() if isinstance(name, str) else None
+    if isinstance(name, Recipe) or level in (*LEVELS, "EP", "HP"):
+        return None
+    return None if level in [known.upper() for known in SHIPPED] and not (folder / name).is_file() else folder / name
 
 
 def _load(name: StrPath, folder: Path, extending: tuple[Path, ...]) -> Recipe:
     level = name.upper() if isinstance(name, str) else None
     if level in ("EP", "HP"):
         return load_recipe(level[0]).padded()
-    ours = [known for known in SHIPPED if known.upper() == level and (known in LEVELS or not (folder / name).is_file())]
-    path = shipped("recipes") / "synth" / f"{ours[0]}.toml" if ours else folder / name
+    ours = next((known for known in SHIPPED if known.upper() == level), None)
+    path = recipe_file(name, folder) or shipped("recipes") / "synth" / f"{ours}.toml"
     unknown = f"{str(name)!r} is neither a level nor a file; allowed: {', '.join(SHIPPED)}, or a recipe's .toml file"
     table, parent = read_recipe(path, VERSION, extending, unknown)
     table = {"name": path.stem} | table

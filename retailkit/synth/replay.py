@@ -22,10 +22,20 @@ def replay(
     hands: StrPath | HandBank | None = None,
     backgrounds: StrPath | None = None,
 ) -> Pixels:
-    """The pixels of a synthetic image, as they were before encoding. The image's own file is not read.
+    """Make a synthetic image again from its manifest line. Its own file is not read.
 
-    `line` is a line of the manifest in the folder `dataset`, or its `Sample`. The three folders default to
-    those that the manifest names; give them if those have moved. Another OpenCV version may round a hand differently.
+    Args:
+        dataset: The folder of one level.
+        line: A line of its manifest, or that line's `Sample`.
+        source: The photos, if they have moved.
+        hands: The hands, if they have moved.
+        backgrounds: The backgrounds, if they have moved.
+
+    Returns:
+        The pixels as they were before encoding. Another OpenCV version may round a hand differently.
+
+    Raises:
+        RetailkitError: The line is no synthetic image's, or an input has changed since.
     """
     manifest = Path(dataset) / MANIFEST
     if not manifest.is_file():
@@ -35,12 +45,12 @@ def replay(
         sample = line if isinstance(line, Sample) else Sample.from_line(line)
     except ValueError as error:
         raise FileError(manifest, f"the line given is not an image's ({error})") from error
-    origin = sample.fields.get("origin")
-    if "params" not in sample.fields or not isinstance(origin, str) or not stays_inside(origin):
+    origin = sample.origin
+    if "params" not in sample.fields or not origin or not stays_inside(origin):
         raise FileError(sample.file, "is not a synthetic image: its line lacks `params`, or an `origin` in the source")
     path = Path(source or Path(dataset) / header["source"]) / origin
     data = read_bytes(path)
-    if content_hash(data) != sample.fields.get("origin_hash"):
+    if content_hash(data) != sample.origin_hash:
         raise FileError(path, f"has changed since {sample.file} was made from it")
     if hands is None and header.get("hands"):
         hands = Path(dataset) / header["hands"]

@@ -43,9 +43,7 @@ class Synthesiser:
         self.hands = as_bank(hands)
         self.backgrounds = as_backgrounds(backgrounds)
         if self.recipe.scene.enabled and backgrounds is None:
-            raise RetailkitError(
-                f"the recipe {self.recipe.name} makes scenes; give `retailkit synth` some --backgrounds"
-            )
+            raise RetailkitError(f"the recipe {self.recipe.name} makes scenes, which need `backgrounds`")
 
     def __call__(self, image: ArrayLike, rng: np.random.Generator | int | None = None) -> Pixels:
         """A new RGB array from an RGB array or Pillow image, which is left as it was.
@@ -111,7 +109,20 @@ def synthesise(
     rng: np.random.Generator | int | None = None,
     hands: StrPath | HandBank | None = None,
 ) -> Pixels:
-    """Hands, motion blur, noise and padding on one RGB image. In a loop, a `Synthesiser` saves reading the recipe."""
+    """Add hands, motion blur, noise and padding to one image. In a loop, a `Synthesiser` saves reading the recipe.
+
+    Args:
+        image: An RGB array or Pillow image.
+        recipe: A level by name, a TOML file or a `Recipe`.
+        rng: A generator or a seed. The default draws afresh.
+        hands: A folder of RGBA cut-outs or a `HandBank`. The default is the built-in hands.
+
+    Returns:
+        A new RGB array.
+
+    Raises:
+        RetailkitError: The image is not `uint8` RGB, or the recipe is wrong.
+    """
     return Synthesiser(recipe, hands)(image, rng)
 
 

@@ -37,6 +37,12 @@ class Outcome(NamedTuple):
     problem: Problem | None
 
 
+def settings_digest(recipe: Recipe, hands: HandBank, backgrounds: Backgrounds | None, seed: int) -> str:
+    """What a manifest line holds as `settings`. An image whose digest is the same need not be made again."""
+    used = f"{hands.hash} {backgrounds.hash}" if backgrounds else hands.hash if recipe.uses_hands else None
+    return content_hash(f"{draw_identity(recipe)} {padding_params(recipe)} {used} {seed}".encode())[:16]
+
+
 class Worker:
     def __init__(
         self,
@@ -55,13 +61,9 @@ class Worker:
         self.paddings = [padding_params(recipe) for recipe in recipes]
         # Recipes that differ only in padding share their drawing and rendering.
         self.alike: dict[str, list[int]] = {}
-        self.settings: list[str] = []
         for index, recipe in enumerate(recipes):
-            identity = draw_identity(recipe)
-            self.alike.setdefault(identity, []).append(index)
-            used = hands.hash if recipe.hands.count[1] else None
-            used = f"{hands.hash} {backgrounds.hash}" if backgrounds else used
-            self.settings.append(content_hash(f"{identity} {self.paddings[index]} {used} {seed}".encode())[:16])
+            self.alike.setdefault(draw_identity(recipe), []).append(index)
+        self.settings = [settings_digest(recipe, hands, backgrounds, seed) for recipe in recipes]
 
     def __call__(self, task: Task) -> Outcome:
         staged: list[tuple[int, Staged]] = []

@@ -10,11 +10,12 @@ from safetensors.torch import save_file
 from retailkit import RetailkitError
 from retailkit.adapt.device import DeviceContext
 from retailkit.adapt.evaluation.attention import attention_rollout
+from retailkit.adapt.methods import METHODS
 from retailkit.adapt.models.backbone import Backbone
 from retailkit.adapt.models.network import Network
 from retailkit.adapt.models.pretrained import architecture, create_model
 from retailkit.adapt.models.tensor_file import read_tensors
-from retailkit.adapt.recipe import METHOD_NAMES, load_training_recipe, shipped_recipes
+from retailkit.adapt.recipe_files import load_training_recipe, shipped_recipes
 from retailkit.adapt.training.defaults import choose_recipe
 from retailkit.data import Dataset
 from retailkit.predict.preprocessing import centre_view
@@ -103,7 +104,7 @@ def test_rollout_finds_the_patch_that_a_vit_attends_to():
 
 @pytest.mark.parametrize("name", shipped_recipes())
 def test_every_shipped_recipe_suits_every_method(name):
-    for method in METHOD_NAMES:
+    for method in METHODS:
         recipe = load_training_recipe(name, {"method": method})
         assert recipe.method == method and timm.is_model(architecture(recipe.network.backbone))
 

@@ -5,7 +5,7 @@ import sys
 import onnx
 import pytest
 
-from retailkit.adapt.models import export
+from retailkit.adapt.evaluation import export
 from retailkit.data import read_image
 from retailkit.predict import open_model
 from tests.adapt.samples import adapt

@@ -13,7 +13,8 @@ from retailkit.data.decisions import Decisions
 from retailkit.store.hashing import file_hash
 from retailkit.store.lock import locked
 from tests.adapt.samples import RECIPE, adapt, weights, write_domain
-from tests.samples import contents
+from tests.review.samples import review
+from tests.samples import contents, write_hands
 
 LOSSES = {
     "source-only": set(),
@@ -240,3 +241,39 @@ def test_review_decisions_reach_levels_on_disk_and_scores(cli, trained):
     done = cli(*adapt("--mix", "O+E", "--synth", "synth", "--method", "source-only", out="again"))
     assert "Level E is read from" in done.stderr and "34 source" in done.stderr
     assert cli("evaluate", "run", "photos", "--no-report", "--json").json["overall"]["images"] == 17
+
+
+@pytest.mark.parametrize("change", ["recipe", "hands"])
+def test_an_outdated_level_is_never_trained_on(cli, shop, change):
+    (shop / "mine.toml").write_text('extends = "E"')
+    hands = write_hands(shop / "hands", range(2))
+    cli("synth", "photos", "-o", "synth", "--recipe", "mine.toml", "--hands", hands)
+    options = "--mix", "O+mine.toml", "--synth", "synth", "--method", "source-only", "--json"
+    assert cli(*adapt(*options)).json["notes"][0] == "Level mine is read from synth/mine"
+    if change == "recipe":
+        (shop / "mine.toml").write_text('extends = "E"\nnoise.sigma = 40')
+    else:
+        write_hands(hands, [5])
+    note = cli(*adapt(*options, out="again")).json["notes"][0]
+    assert "on the fly" in note and {"recipe": "recipe.noise.sigma", "hands": "in hands"}[change] in note
+
+
+def test_rejected_crops_are_not_adapted_to(cli, shop):
+    review("crops", "cola/0.png", rejected=True)
+    assert "17 target" in cli(*adapt()).stderr
+    assert file_hash("crops/cola/0.png") not in (shop / "run/seen.json").read_text()
+
+
+def test_starting_from_a_run_keeps_its_own_recipe_and_shortens_it_only_once(cli, shop):
+    def recipe(run):
+        return json.loads((shop / run / "run.json").read_text())["recipe"]
+
+    write_domain(shop / "first", ("cola", "milk"))
+    cli("adapt", "--source", "first", "--target", "crops", "--recipe", "tiny.toml", "--set", "sdat.rho=0.07", "-o", "a")
+    (shop / "tiny.toml").unlink()
+    cli("adapt", "--source", "first", "--target", "crops", "--start-from", "a", "-o", "same")
+    assert recipe("same") == recipe("a")
+    cli("adapt", "--source", "photos", "--target", "crops", "--start-from", "a", "-o", "b")
+    write_domain(shop / "photos", ("soap",))
+    cli("adapt", "--source", "photos", "--target", "crops", "--start-from", "b", "-o", "c")
+    assert recipe("b") == recipe("c") and (recipe("c")["warm_up"]["steps"], recipe("c")["sdat"]["rho"]) == (6, 0.07)

@@ -4,7 +4,7 @@ import pytest
 from retailkit.adapt.data.domain import Domain, Item
 from retailkit.adapt.data.loading import LoadedImage
 from retailkit.adapt.data.views import positive_view, random_crop, shuffle_patches, square_px
-from retailkit.adapt.recipe import ImageSettings, NvcSettings
+from retailkit.adapt.recipe import ImageSettings
 from retailkit.data import Sample
 from retailkit.synth import Recipe, Synthesiser
 from tests.samples import photo
@@ -37,7 +37,7 @@ def test_crops_cover_the_area_asked_for_and_half_are_mirrored():
 
 def test_a_fifth_of_the_positive_views_are_grey_and_the_image_is_untouched():
     image, rng = photo(1, 64, 64), np.random.default_rng(0)
-    views = [positive_view(image, ImageSettings(size_px=64), NvcSettings(), rng) for _ in range(300)]
+    views = [positive_view(image, ImageSettings(size_px=64), 1.0, 0.0, rng) for _ in range(300)]
     assert 40 < sum(not np.ptp(view, axis=2).any() for view in views) < 80
     assert np.array_equal(image, photo(1, 64, 64))
 

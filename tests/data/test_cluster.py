@@ -15,6 +15,7 @@ from retailkit.data import parallel_map
 from retailkit.demo.products import draw_front
 from retailkit.parallel import cluster
 from retailkit.parallel.cluster import Cluster
+from retailkit.store.cache import clear_caches
 from retailkit.synth import synthesise_dataset
 from tests.match.samples import NAMES, in_shop, packshot, save
 from tests.samples import contents, wait_for
@@ -89,8 +90,10 @@ def test_grade_and_match_give_what_they_give_here(dask, cli, tmp_path):
         save(packshot(draw_front(number)), tmp_path / "catalogue" / f"{name}.png")
         for seed in range(4):
             save(in_shop(draw_front(number), 10 * number + seed)[0], tmp_path / "shop" / f"{number}{seed}.jpg")
-    assert cli("grade", "shop", "--json", "--scheduler", dask.address).json == cli("grade", "shop", "--json").json
+    graded = cli("grade", "shop", "--json").json
     cli("match", "catalogue", "shop", "-o", "here/out")
+    clear_caches("*")
+    assert cli("grade", "shop", "--json", "--scheduler", dask.address).json == graded
     assert "Labelled 12 of" in cli("match", "catalogue", "shop", "-o", "there/out", "--scheduler", dask.address).stderr
     assert contents(tmp_path / "here") == contents(tmp_path / "there")
 

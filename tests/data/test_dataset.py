@@ -1,9 +1,11 @@
+import pandas
 import pytest
 
 from retailkit import RetailkitError
 from retailkit.data import Dataset
 from retailkit.imaging.images import encode_image
 from tests.samples import photo
+from tests.split.samples import add_take
 
 HEADER = '{"format":"retailkit-manifest","version":1}\n'
 
@@ -65,3 +67,26 @@ def test_a_bad_manifest_is_refused(tmp_path, text, message):
     (tmp_path / "manifest.jsonl").write_text(text)
     with pytest.raises(RetailkitError, match=message):
         Dataset.open(tmp_path)
+
+
+def test_a_dataset_is_a_sequence_of_typed_samples(tmp_path):
+    dataset = Dataset.open(add_take(add_take(tmp_path / "t", "cola", "a"), "milk", "b"))
+    assert repr(dataset) == f"<Dataset {tmp_path / 't'}: 24 images, 2 classes>"
+    assert (dataset[0].take, dataset[0].camera, dataset[0].time_s, dataset[0].box) == ("a", "cam0", 0, None)
+    assert dataset[-1] == dataset.samples[-1] and dataset[2:5].samples == dataset.samples[2:5]
+    chosen = dataset.filter(lambda sample: sample.time_s > 1, label="milk", camera="cam1")
+    assert [sample.file for sample in chosen] == ["milk/b-10-hard.jpg", "milk/b-7-medium.jpg"]
+    assert chosen.classes == dataset.classes and chosen.read(chosen[0]).shape == (176, 176, 3)
+    with pytest.raises(RetailkitError, match="no 'product'"):
+        dataset.filter(product="cola")
+
+
+def test_pandas_takes_the_records(tmp_path):
+    frame = pandas.DataFrame(Dataset.open(add_take(add_take(tmp_path / "t", "milk", "a"), "cola", "b")).records())
+    assert frame.groupby(["label", "class_id", "take"]).size().to_dict() == {("cola", 1, "b"): 12, ("milk", 0, "a"): 12}
+
+
+def test_a_notebook_gets_a_few_thumbnails_with_names_as_text(tmp_path):
+    lay(tmp_path, *(f"<b>cola/{number}.jpg" for number in range(40)))
+    page = Dataset.open(tmp_path)._repr_html_()
+    assert page.count("data:image/jpeg") == 24 and "&lt;b&gt;cola" in page and "<b>" not in page

@@ -10,21 +10,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retailkit import RetailkitError
-from retailkit.adapt.recipe import load_training_recipe
-from retailkit.capture.recording import read_about, read_frames
+from retailkit.adapt.recipe_files import load_training_recipe
+from retailkit.capture.recording import read_frames, read_info
 from retailkit.data import Dataset, Project, Sample
 from retailkit.data.classes import read_classes
 from retailkit.data.decisions import Decisions
-from retailkit.data.manifest import header_line, read_lines
+from retailkit.data.manifest import MANIFEST_FORMAT, read_lines
+from retailkit.data.output import OutputFolder
 from retailkit.data.sample import PackedFields
 from retailkit.imaging.images import jpeg_size
-from retailkit.labels import json_text
+from retailkit.labels.formats import json_text
 from retailkit.measure.takes import group_by_take
 from retailkit.project.products import Product, read_products
 from retailkit.split.retail71 import digits
 from retailkit.split.state import read_state
 from retailkit.store.paths import clean_name, name_key, stays_inside
-from retailkit.store.writer import open_output
+from retailkit.store.records import json_line
 from retailkit.synth import load_recipe
 
 NAME = st.text('abcÄé콜 ,;"=-+@0.&<', min_size=1, max_size=8).map(clean_name).filter(bool)
@@ -172,14 +173,17 @@ def test_a_manifest_line_comes_back_whole_or_not_at_all(write, name, fields, dat
     line, packed = sample.to_line(), PackedFields(fields)
     assert dict(packed) == fields and [packed.get(key) for key in KEYS] == [fields.get(key) for key in KEYS]
     kept = data.draw(st.integers(0, len(line)))
-    found = [s.to_line() for s, _ in read_lines(write("manifest.jsonl", header_line({}) + line + line[:kept]))]
+    found = [
+        s.to_line()
+        for s, _ in read_lines(write("manifest.jsonl", json_line(MANIFEST_FORMAT.stamped({})) + line + line[:kept]))
+    ]
     assert found == [line] * (1 + (kept >= len(line) - 1))
 
 
 @given(st.lists(VALUE, max_size=3))
 def test_any_lines_in_a_stored_file_are_read_or_refused_by_its_name(write, values):
     def read_ledger(path):
-        with open_output(path.parent, "x", path.parent / "y"):
+        with OutputFolder(path.parent, "x", path.parent / "y"):
             pass
 
     def read_manifest(path):
@@ -190,8 +194,8 @@ def test_any_lines_in_a_stored_file_are_read_or_refused_by_its_name(write, value
         ("manifest.jsonl", {"format": "retailkit-manifest", "version": 1}, read_manifest),
         ("split.jsonl", {"format": "retailkit-split", **about}, lambda path: read_state(path.parent)),
         ("t-review.jsonl", {"format": "retailkit-review", "version": 1}, lambda path: Decisions(path.with_name("t"))),
-        (".retailkit-ledger.jsonl", json.loads(header_line({"stage": "x", "source": "y"})), read_ledger),
-        ("recording.json", values[0] if values else {}, lambda path: read_about(path.parent)),
+        (".retailkit-ledger.jsonl", MANIFEST_FORMAT.stamped({"stage": "x", "source": "y"}), read_ledger),
+        ("recording.json", values[0] if values else {}, lambda path: read_info(path.parent)),
     ):
         try:
             read(write(name, "".join(json.dumps(value) + "\n" for value in (header, *values)).encode()))
@@ -210,7 +214,7 @@ def test_any_list_of_frames_stays_within_its_recording(write, text):
 @given(VALUE, st.sampled_from([None, 0, 2]))
 def test_json_keeps_its_value_and_each_object_knows_its_line(value, indent):
     text = json.dumps(['{"}\n', {"last": value}], indent=indent)
-    loaded = json_text.load(text, "a.json")
+    loaded = json_text.load_json(text, "a.json")
     assert loaded == json.loads(text) and json_text.line_of(loaded[1]) == (1 if indent is None else 3)
 
 

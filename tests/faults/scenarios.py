@@ -15,6 +15,7 @@ from PIL import Image
 
 from retailkit.demo.products import draw_front
 from retailkit.shipped import shipped
+from retailkit.store.cache import clear_caches
 from tests.adapt.samples import write_shop
 from tests.capture.samples import take_video
 from tests.labels.samples import make, xml
@@ -44,7 +45,7 @@ WITH_EXTRAS = {
     "detector prelabel": "detector prelabel fixed.onnx frames -o out",
 }
 # What holds a time, or is only a lock or a cache.
-_UNCOMPARED = (".retailkit.lock", "-measures.bin", ".retailkit")
+_UNCOMPARED = (".retailkit.lock", ".retailkit")
 
 
 def command(line):
@@ -133,6 +134,7 @@ class Scenario:
         self.wanted = outcome(calm)
 
     def fresh(self):
+        clear_caches("*")
         shutil.rmtree(self._scratch / "work", ignore_errors=True)
         return shutil.copytree(self._inputs, self._scratch / "work")
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from benchmarks.ultralytics_reference import ask
 from retailkit.data import Dataset, read_image
 from retailkit.labels import Box, LabelledImage, LabelSet, convert_labels, read_labels
-from retailkit.labels.reading import FORMATS
+from retailkit.labels.formats import FORMAT_NAMES
 from retailkit.store.paths import name_key
 from tests.labels.samples import MILK, ROW, make, plain, xml
 from tests.samples import contents, difference
@@ -23,7 +23,7 @@ _BOXES = st.builds(
 )
 
 
-@given(st.lists(_BOXES, max_size=4), st.booleans(), st.lists(st.sampled_from(FORMATS), min_size=1, max_size=3))
+@given(st.lists(_BOXES, max_size=4), st.booleans(), st.lists(st.sampled_from(FORMAT_NAMES), min_size=1, max_size=3))
 def test_round_trips(tmp_path_factory, boxes, verified, chain):
     root = make(tmp_path_factory.mktemp("trip"), {"0/a.jpg": None})
     image = LabelledImage("a.jpg", (200, 100), tuple(boxes), verified, "a.xml")
@@ -112,7 +112,8 @@ def test_nothing_of_the_users_is_changed_or_lost(cli, tmp_path):
         in cli("labels", "convert", "in", "-o", "in/out", "--to", "yolo", code=1).stderr
     )
     cli("labels", "convert", "in", "-o", "in/out", "--to", "coco")
-    assert [path.read_text() for path in (tmp_path / "in/out").glob("*.txt")] == ["corrected"]
+    left = {path.name: path.read_text() for path in (tmp_path / "in/out").glob("*.txt")}
+    assert left == {"a.txt": "corrected", "classes.txt": "cola\nmilk\n"}  # its ids still need their names
     assert before.items() <= contents(tmp_path / "in").items()
 
 
@@ -148,3 +149,12 @@ def test_check_draws_outside_the_folder(cli, tmp_path):
     result = cli("labels", "check", "in", "--json", code=1).json
     assert [(problem["file"], problem["line"]) for problem in result["problems"]] == [("a.txt", 2)]
     assert read_image(result["sheet"]).shape[0] > 100 and contents(tmp_path / "in") == before
+
+
+def test_a_corrected_yolo_file_keeps_its_meaning_when_classes_are_added(cli, tmp_path):
+    make(tmp_path / "in", {"a.jpg": None, "a.xml": xml(*MILK)})
+    cli("labels", "convert", "in", "-o", "out", "--to", "yolo")
+    (tmp_path / "out/a.txt").write_text("0 0.5 0.5 0.2 0.2\n")
+    make(tmp_path / "in", {"b.jpg": None, "b.xml": xml(("cola", (5, 5, 50, 50)), name="b.jpg")})
+    cli("labels", "convert", "in", "-o", "out", "--to", "yolo", code=1)
+    assert [image.boxes[0].label for image in read_labels("out").images] == ["milk", "cola"]

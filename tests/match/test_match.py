@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from retailkit.data import Dataset
+from retailkit.data.decisions import Decisions
 from retailkit.data.writer import DatasetWriter
 from retailkit.demo.products import draw_front
 from retailkit.imaging.cut_out import cut_out
@@ -17,6 +18,7 @@ from retailkit.match.propagation import propagate_along_tracks
 from retailkit.match.scoring import Match
 from retailkit.measure.measurements import measure_images
 from retailkit.review.session import Session
+from retailkit.store.cache import clear_caches
 from tests.match.samples import NAMES, in_shop, packshot, save
 from tests.samples import contents, photo
 
@@ -55,6 +57,7 @@ def test_products_get_labels_and_boxes_and_a_stranger_gets_none(cli, tmp_path, b
 
 def test_workers_and_reruns_give_the_same_bytes_and_a_new_product_moves_its_images(cli, tmp_path, boxes):
     cli("match", "catalogue", "photos", "-o", "out", "--workers", 1)
+    clear_caches("*")
     cli("match", "catalogue", "photos", "-o", "two", "--workers", 2)
     before = contents(tmp_path / "out")
     cli("match", "catalogue", "photos", "-o", "out")
@@ -117,7 +120,9 @@ def test_a_label_reaches_the_blurred_crops_of_its_track_and_review_shows_the_dou
         changed = [line | {"confidence": 0.6 if number == doubtful else 0.99} for number, line in enumerate(lines)]
         manifest.write_text("".join(json.dumps(line) + "\n" for line in (header, *changed)))
         dataset = Dataset.open(tmp_path / "out")
-        assert Session(dataset, measure_images(dataset)).order(None, "all")["ids"][0] == doubtful
+        assert (
+            Session(dataset, measure_images(dataset), Decisions(dataset.root)).order(None, "all")["ids"][0] == doubtful
+        )
 
 
 @pytest.mark.parametrize(

@@ -31,16 +31,16 @@ def test_following_the_status_leads_to_a_model_and_back_after_each_change(cli, t
     assert status() == ("retailkit export runs/sdat-nvc", [])
 
     write_domain(tmp_path / "source", ["soap"])
-    follow("synth --level E", outdated=["synth/E/", "runs/sdat-nvc/"])
+    follow("build", outdated=["synth/E/", "runs/sdat-nvc/"])
     write_domain(tmp_path / "target", ["soap"], count=30, seed=1)
     tests_before = contents(tmp_path / "splits/test/easy/cola")
-    follow("split", outdated=["splits/", "runs/sdat-nvc/"])
+    follow("build", outdated=["splits/", "runs/sdat-nvc/"])
     assert tests_before and contents(tmp_path / "splits/test/easy/cola") == tests_before
     follow("adapt --start-from runs/sdat-nvc", "--recipe", "tiny.toml", outdated=["runs/sdat-nvc/"])
     assert status()[0] == "retailkit evaluate runs/sdat-nvc-2"
 
     Decisions(Path("target")).add({"hash": file_hash(next(Path("splits/val").glob("*/*"))), "rejected": True})
-    follow("split", outdated=["splits/", "runs/sdat-nvc/"])
+    follow("build", outdated=["splits/", "runs/sdat-nvc/"])
     before = contents(tmp_path)
     assert status()[1] == ["runs/sdat-nvc/"] and contents(tmp_path) == before
 

@@ -1,4 +1,3 @@
-import http.client
 import json
 import signal
 
@@ -7,26 +6,9 @@ import pytest
 from retailkit import RetailkitError
 from retailkit.measure import grade_dataset
 from retailkit.review import ReviewServer
+from tests.review.samples import decide, send
 from tests.samples import contents
 from tests.split.samples import add_take
-
-
-def send(url, path, body=None, **headers):
-    connection = http.client.HTTPConnection(url.split("/")[2])
-    connection.request(
-        "GET" if body is None else "POST",
-        path,
-        body and json.dumps(body),
-        {"Content-Type": "application/json"} | headers,
-    )
-    response = connection.getresponse()
-    data = response.read()
-    return response.status, json.loads(data) if data.startswith(b"{") else data
-
-
-def decide(url, index, **change):
-    [crop] = send(url, "/api/crops", {"ids": [index]})[1]["crops"]
-    return send(url, "/api/decide", {"id": index, "hash": crop["hash"], **change})[0]
 
 
 @pytest.fixture

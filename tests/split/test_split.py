@@ -254,3 +254,32 @@ def test_the_retail71_layout_is_written_and_read(cli, target, source, tmp_path):
     listed, folders = Dataset.open(top / "validation/valid_image_list.txt"), Dataset.open(top / "validation")
     assert listed == folders and listed.classes == ("milk", "cola") and all(s.label in s.file for s in listed)
     assert Dataset.open("s/test").classes == ("milk", "cola")
+
+
+@pytest.mark.parametrize(
+    ("put", "part", "into"),
+    [
+        (shutil.move, "test/hard", "train"),
+        (shutil.copy, "test/hard", "train"),
+        (shutil.move, "train", "test/easy"),
+        (shutil.move, "test/hard", "test/easy"),
+        (lambda old, new: cv2.imwrite(str(new.with_name("mine.jpg")), cv2.imread(str(old))[3:]), "val", "train"),
+    ],
+)
+def test_an_image_that_was_moved_by_hand_stops_the_split(cli, target, tmp_path, put, part, into):
+    cli("split", target, "-o", "s", *COUNTS)
+    image = min(tmp_path.glob(f"s/{part}/cola/*.jpg"))
+    put(image, tmp_path / "s" / into / "cola" / image.name)
+    before = contents(tmp_path / "s")
+    said = cli("split", target, "-o", "s", *COUNTS, code=2).stderr
+    assert f"s/{into}/cola/" in said and "by hand" in said and contents(tmp_path / "s") == before
+
+
+def test_an_unrelated_image_may_be_added_by_hand_and_a_damaged_copy_is_mended(cli, target, tmp_path):
+    cli("split", target, "-o", "s", *COUNTS)
+    (tmp_path / "s/train/cola/mine.jpg").write_bytes(encode_image(crop("mine")))
+    before, damaged = contents(tmp_path / "s"), min(tmp_path.glob("s/val/cola/*.jpg"))
+    damaged.unlink()
+    damaged.write_bytes(b"damaged")
+    cli("split", target, "-o", "s", *COUNTS)
+    assert contents(tmp_path / "s") == before

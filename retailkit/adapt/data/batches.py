@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from retailkit.adapt.device import DeviceContext
 from retailkit.adapt.models.network import as_input
@@ -50,7 +50,7 @@ def load_batches(plan: Callable[[int], Plan], steps: range, context: DeviceConte
         yield {key: as_input(rows, device) if rows.ndim == 4 else rows.to(device) for key, rows in batch.items()}
 
 
-class _Steps:
+class _Steps(Dataset[dict[str, Tensor] | str]):
     def __init__(self, plan: Callable[[int], Plan], rank: int, processes: int) -> None:
         self._plan, self._own = plan, slice(rank, None, processes)
 

@@ -9,13 +9,17 @@ from pathlib import Path
 from retailkit.adapt.data.domain import Domain, Item
 from retailkit.adapt.data.loading import ImageLoader, LoadedImage
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, open_images
-from retailkit.data.decisions import Decisions
+from retailkit.data.dataset import Dataset, lapsed_notes, open_images
+from retailkit.data.fingerprint import fingerprint_now
+from retailkit.data.manifest import MANIFEST
 from retailkit.errors import FileError, Problem, RetailkitError, first_few
 from retailkit.files import StrPath
 from retailkit.store.paths import name_key
+from retailkit.store.provenance import why_outdated
 from retailkit.synth import Recipe, Synthesiser, load_recipe
 from retailkit.synth.bank import as_bank
+from retailkit.synth.provenance import level_arguments, read_level_record, recipe_table
+from retailkit.synth.recipe import recipe_file
 
 
 @dataclass
@@ -27,13 +31,19 @@ class Inputs:
     target: Domain
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    levels_read: list[Path] = field(default_factory=list)
+    uses_hands: bool = False
 
 
-def parse_mix(mix: str) -> list[Recipe | None]:
-    """The levels of a mix such as O+E+MP or O+mine.toml, with None for O."""
-    names = dict.fromkeys(n if n.lower().endswith(".toml") else n.upper() for n in re.split(r"\s*\+\s*", mix.strip()))
+def mix_names(mix: str) -> list[str]:
+    return list(
+        dict.fromkeys(n if n.lower().endswith(".toml") else n.upper() for n in re.split(r"\s*\+\s*", mix.strip()))
+    )
+
+
+def _load_level(name: str, mix: str) -> Recipe:
     try:
-        return [None if name == "O" else load_recipe(name) for name in names]
+        return load_recipe(name)
     except FileError:
         raise
     except RetailkitError as error:
@@ -51,10 +61,11 @@ def read_inputs(
     synth: Path | None,
     hands: StrPath | None,
 ) -> Inputs:
-    levels = parse_mix(mix)
+    levels = {name: None if name == "O" else _load_level(name, mix) for name in mix_names(mix)}
     labelled = [each if isinstance(each, Dataset) else open_images(each) for each in sources]
     others = open_images(target) if target else None
     inputs = Inputs((), Domain(()), Domain(()))
+    inputs.notes += [f"The {note}" for each in (*labelled, others) if each for note in lapsed_notes(each)]
     originals = [photo for each in labelled for photo in _read_labelled(each, reader, inputs.problems)]
     if others and target_labels:
         labelled.append(others)
@@ -84,12 +95,14 @@ def read_inputs(
     def items(photos: Sequence[LoadedImage], synthesiser: Synthesiser | None = None) -> list[Item]:
         return [Item(photo, ids[name_key(photo.sample.label or "")], synthesiser) for photo in photos]
 
-    bank = as_bank(hands) if any(levels) else None
+    bank = as_bank(hands) if any(levels.values()) else None
     mixed = []
-    for level in levels:
-        if level and (made := _from_disk(synth, level.name, originals, reader, inputs.notes)):
-            mixed += items(made)
+    for name, level in levels.items():
+        own_recipe = level if recipe_file(name) else None
+        if level and synth and (made := _from_disk(synth / level.name, own_recipe, originals, inputs)):
+            mixed += items(reader.read(made))
         else:
+            inputs.uses_hands |= bool(level and level.uses_hands)
             mixed += items(originals, Synthesiser(level, bank) if level else None)
     inputs.source, inputs.target = Domain(mixed), Domain(items(crops) if target_labels else map(Item, crops))
     inputs.problems += [*reader.problems, *(bank.problems if bank else ())]
@@ -97,28 +110,34 @@ def read_inputs(
 
 
 def _read_labelled(dataset: Dataset, reader: ImageLoader, problems: list[Problem]) -> list[LoadedImage]:
-    """With the labels and rejections of `retailkit review`."""
     labelled = tuple(sample for sample in dataset if sample.label is not None)
     if not labelled:
         raise FileError(dataset.root, "has no labels; put the images into one folder per product")
     cause = "is in no product's folder, so it was left out"
     problems += [Problem(str(dataset.path(sample)), cause) for sample in dataset if sample.label is None]
-    decisions = Decisions(dataset.root)
-    photos = reader.read(replace(dataset, samples=labelled))
-    return [replace(photo, sample=sample) for photo in photos if (sample := decisions.corrected(photo.sample))]
+    return reader.read(replace(dataset, samples=labelled))
 
 
 def _from_disk(
-    synth: Path | None, level: str, originals: Sequence[LoadedImage], reader: ImageLoader, notes: list[str]
-) -> list[LoadedImage]:
-    """A level that `retailkit synth` made from these very photos, under their labels; nothing where it lacks any."""
-    if synth is None or not (synth / level).is_dir():
-        return []
-    dataset = Dataset.open(synth / level)
+    folder: Path, own_recipe: Recipe | None, originals: Sequence[LoadedImage], inputs: Inputs
+) -> Dataset | None:
+    """A level that is up to date and covers these very photos, under their labels. `own_recipe` is the user's file,
+    where the mix names one."""
+    if not (folder / MANIFEST).is_file():
+        return None
+    record, level = read_level_record(folder), Dataset.open(folder)
+    wanted = level_arguments(record)
+    if own_recipe:
+        wanted["recipe"] = recipe_table(own_recipe.in_scene() if wanted["backgrounds"] else own_recipe)
+    # The photos are compared one by one below, since a level may serve a part of those that it was made from.
+    reasons = why_outdated(record, wanted, lambda i: {} if i.path == wanted["source"] else fingerprint_now(i, folder))
     labels = {photo.sample.hash: photo.sample.label for photo in originals}
-    made = [replace(s, label=labels[origin]) for s in dataset if (origin := s.fields.get("origin_hash")) in labels]
-    if {sample.fields["origin_hash"] for sample in made} != labels.keys():
-        notes.append(f"{dataset.root} lacks some of these photos, so {level} is synthesised on the fly")
-        return []
-    notes.append(f"Level {level} is read from {dataset.root}")
-    return reader.read(replace(dataset, samples=tuple(made)))
+    if not labels.keys() <= {sample.origin_hash for sample in (*level, *level.rejected)}:
+        reasons.append("it lacks some of these photos")
+    if reasons:
+        inputs.notes.append(f"{folder} is outdated ({'; '.join(reasons)}), so {folder.name} is synthesised on the fly")
+        return None
+    inputs.notes.append(f"Level {folder.name} is read from {folder}")
+    inputs.levels_read.append(folder)
+    made = (replace(sample, label=labels[sample.origin_hash]) for sample in level if sample.origin_hash in labels)
+    return replace(level, samples=tuple(made))

@@ -10,7 +10,7 @@ from retailkit.errors import FileError, Problem
 from retailkit.files import read_bytes
 from retailkit.imaging.images import Pixels, decode_image, shrink
 from retailkit.parallel.map import Progress, parallel_map
-from retailkit.store.hashing import content_hash
+from retailkit.store.hashing import content_hash, read_unchanged
 
 _LONGEST_ASPECT = 3
 
@@ -28,9 +28,7 @@ class LoadedImage:
     def read(self) -> Pixels:
         if self.pixels is not None:
             return self.pixels
-        data = read_bytes(self.path)
-        if content_hash(data) != self.sample.hash:
-            raise FileError(self.path, "was changed during training; put it back, or start a new run")
+        data = read_unchanged(self.path, self.sample.hash)
         return _small(decode_image(data, self.path), self.side_px)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from retailkit.data.sample import Sample
 from retailkit.measure.groups import group_keys
-from retailkit.project.runs import SEEN, read_seen, write_record
+from retailkit.project.runs import SEEN, read_seen, run_format
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ def write_seen(run: Path, labelled: Iterable[Sample], unlabelled: Iterable[Sampl
     before = read_seen(earlier) if earlier else {}
     kinds = {"with_labels": labelled, "without_labels": unlabelled}
     marks = {kind: {key for sample in samples for key in group_keys(sample)} for kind, samples in kinds.items()}
-    write_record(run / SEEN, {kind: sorted(marks[kind] | before.get(kind, set())) for kind in kinds})
+    run_format(SEEN).write(run / SEEN, {kind: sorted(marks[kind] | before.get(kind, set())) for kind in kinds})
 
 
 def count_seen(run: Path, samples: Sequence[Sample]) -> Seen:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from retailkit.adapt.recipe import ImageSettings, NvcSettings
+from retailkit.adapt.recipe import ImageSettings
 from retailkit.imaging.images import Pixels
 from retailkit.imaging.opencv import cv2
 
@@ -29,13 +29,13 @@ def random_crop(image: Pixels, settings: ImageSettings, rng: np.random.Generator
     return cv2.flip(crop, 1) if mirror < settings.flip else crop
 
 
-def positive_view(image: Pixels, images: ImageSettings, nvc: NvcSettings, rng: np.random.Generator) -> Pixels:
+def positive_view(image: Pixels, images: ImageSettings, colour: float, flip: float, rng: np.random.Generator) -> Pixels:
     """Another crop, with colour jitter, grey and Gaussian blur. The blur's σ is 0.1 to 2 at 224 px, and in proportion
     at other sizes."""
-    view = random_crop(image, images.model_copy(update={"flip": nvc.flip}), rng)
+    view = random_crop(image, images.model_copy(update={"flip": flip}), rng)
     if rng.random() < 0.8:
-        view = _jitter(view, nvc.colour, rng)
-    if rng.random() < 0.2 * nvc.colour:
+        view = _jitter(view, colour, rng)
+    if rng.random() < 0.2 * colour:
         view = _grey(view)
     return cv2.GaussianBlur(view, (0, 0), rng.uniform(0.1, 2) * images.size_px / _PAPER_PX)
 
@@ -69,7 +69,7 @@ def _jitter(image: Pixels, strength: float, rng: np.random.Generator) -> Pixels:
         elif change == 2:
             image = cv2.addWeighted(image, factor, _grey(image), 1 - factor, 0)
         else:
-            turned = cv2.cvtColor(image, cv2.COLOR_RGB2HSV_FULL)
-            turned[..., 0] += np.uint8(round(0.2 * amount * 256) % 256)
-            image = cv2.cvtColor(turned, cv2.COLOR_HSV2RGB_FULL)
+            hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV_FULL)
+            hsv[..., 0] += np.uint8(round(0.2 * amount * 256) % 256)
+            image = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL)
     return image

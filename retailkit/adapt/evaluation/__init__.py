@@ -1,1 +1,1 @@
-"""Scores, calibration and the report of a trained run."""
+"""Scores, calibration, the report and the export of a trained run."""

@@ -7,13 +7,15 @@ import numpy as np
 
 from retailkit.adapt.data.seen import Seen, count_seen
 from retailkit.adapt.evaluation.scoring import score_labelled
-from retailkit.adapt.models.trained import TrainedRun
+from retailkit.adapt.training.trained import TrainedRun
+from retailkit.data.fingerprint import LABELLED, dataset_input, file_input
+from retailkit.data.layouts import part_of_split
 from retailkit.errors import FileError, Problem
 from retailkit.files import StrPath
 from retailkit.parallel.map import Progress
 from retailkit.predict.classifier import UNKNOWN, Array
-from retailkit.project.runs import CALIBRATION, write_record
-from retailkit.split.state import part_of_split
+from retailkit.project.defaults import record_in_project
+from retailkit.project.runs import CALIBRATION, MODEL, run_format
 from retailkit.store.paths import relative_path
 
 _TEMPERATURES = np.geomspace(0.25, 16, 145)
@@ -31,6 +33,8 @@ class Threshold:
 
 @dataclass(frozen=True)
 class Calibration:
+    """The `temperature` that divides the logits, fitted on this many `images`, of which the run had `seen` some."""
+
     temperature: float
     images: int
     thresholds: tuple[Threshold, ...]
@@ -41,8 +45,20 @@ class Calibration:
 def calibrate_run(
     run: StrPath, folder: StrPath, *, device: str | None = None, progress: Progress | None = None
 ) -> Calibration:
-    """Fit a run's confidences to labelled images that it was not trained on, and keep that in the run. No image gets
-    another likeliest product by it."""
+    """Fit a run's confidences by temperature scaling, and store the temperature in the run. No prediction changes.
+
+    Args:
+        run: The folder of a training run.
+        folder: Labelled images that the run was not trained on. Of a whole split, `val` is used.
+        device: "cpu", "cuda" or "cuda:N". The default is a GPU if there is one.
+        progress: Receives the number of items done, and their total.
+
+    Returns:
+        The temperature, and how many images are answered, and how accurately, at several minimum confidences.
+
+    Raises:
+        RetailkitError: The run is unfinished, or was trained on most of these images, or they have no labels.
+    """
     trained = TrainedRun.open(run, device, calibrated=False)
     if not trained.finished:
         raise FileError(run, "is not finished; run the same `retailkit adapt` again, then calibrate it")
@@ -61,7 +77,9 @@ def calibrate_run(
         right = float((choices == scored.truth)[answered].mean()) if answered.any() else None
         thresholds.append(Threshold(least, float(answered.mean()), right))
     about = {"folder": relative_path(folder, trained.folder), "images": len(known)}
-    write_record(trained.folder / CALIBRATION, {"temperature": temperature, **about})
+    run_format(CALIBRATION).write(path := trained.folder / CALIBRATION, {"temperature": temperature, **about})
+    inputs = file_input(trained.folder / MODEL), dataset_input(folder, LABELLED, trained.folder)
+    record_in_project(path, "calibrate", {"run": Path(run), "folder": folder}, lambda: list(inputs))
     return Calibration(temperature, len(known), tuple(thresholds), seen, scored.problems)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from retailkit.adapt.evaluation.scoring import Scored
 from retailkit.adapt.methods.clustering import l2_normalise
-from retailkit.adapt.models.trained import TrainedRun
+from retailkit.adapt.training.trained import TrainedRun
 from retailkit.data.dataset import Dataset
 from retailkit.errors import RetailkitError
 from retailkit.report.sheet import evenly_spaced

@@ -1,4 +1,4 @@
-"""`evaluate_run`: how well a run names labelled images."""
+"""`evaluate_run`: how well a run classifies labelled images."""
 
 import re
 from collections import Counter
@@ -12,15 +12,16 @@ from retailkit.adapt.evaluation.metrics import Rate, open_set, rate
 from retailkit.adapt.evaluation.report import write_report
 from retailkit.adapt.evaluation.results import Confusion, Evaluation, ProductScore
 from retailkit.adapt.evaluation.scoring import Scored, score_labelled
-from retailkit.adapt.models.trained import TrainedRun
-from retailkit.data.decisions import DIFFICULTIES
-from retailkit.data.sample import Sample
+from retailkit.adapt.training.trained import TrainedRun
+from retailkit.data.fingerprint import LABELLED, dataset_input
+from retailkit.data.layouts import part_of_split
+from retailkit.data.sample import DIFFICULTIES, Sample
 from retailkit.errors import first_few
 from retailkit.files import StrPath
 from retailkit.measure.groups import take_of
 from retailkit.parallel.map import Progress
 from retailkit.predict.classifier import UNKNOWN, Array
-from retailkit.split.state import part_of_split
+from retailkit.project.defaults import record_in_project
 
 _CONFUSIONS = 20
 
@@ -35,17 +36,31 @@ def evaluate_run(
     device: str | None = None,
     progress: Progress | None = None,
 ) -> Evaluation:
-    """Score a run on labelled folders or a list. The HTML report goes into the folder `out`, or else into the run.
+    """Score a run on labelled images.
 
-    A product that the run lacks is *unknown*, and is right where the model gives no label: by DCC's rule, or below
-    `min_confidence`. Given a whole split, only its test sets are scored.
+    A product that the run lacks is *unknown*. Its images count as right where the model gives no label.
+
+    Args:
+        run: The folder of a training run.
+        folder: Labelled folders or a list. Of a whole split, the test sets are used.
+        min_confidence: Below this confidence the model gives no label.
+        report: Whether to write an HTML report.
+        out: The folder for the report. The default is the run.
+        device: "cpu", "cuda" or "cuda:N". The default is a GPU if there is one.
+        progress: Receives the number of items done, and their total.
+
+    Returns:
+        Top-1 accuracies overall, by difficulty and by product, with 95% intervals.
+
+    Raises:
+        RetailkitError: The run has no weights, or the folder has no labelled image of its products.
     """
     trained, folder = TrainedRun.open(run, device), part_of_split(Path(folder), "test")
     notes = [] if trained.finished else ["The run is not finished; this is its last healthy checkpoint"]
     scored = score_labelled(trained.classifier(), folder, progress=progress)
     samples, truth, classes = scored.dataset.samples, scored.truth, trained.card.classes
     choices = scored.plain.choices(min_confidence)
-    marks = _Marks(
+    outcomes = _Outcomes(
         truth == choices,
         np.array([take_of(sample) or f"/{number}" for number, sample in enumerate(samples)]),
         np.array([_difficulty(folder, sample) for sample in samples]),
@@ -54,19 +69,19 @@ def evaluate_run(
         [sample.label if id == UNKNOWN else classes[id] for sample, id in zip(samples, truth, strict=True)]
     )
     present = set(labels.tolist())
-    strangers = sorted(present - set(classes))
-    if strangers and not (trained.card.finds_unknown or min_confidence):
-        remedy = "count as wrong; only DCC or a least confidence can call them unknown"
-        notes.append(f"The run lacks {first_few(strangers)}, whose images {remedy}")
+    unknown = sorted(present - set(classes))
+    if unknown and not (trained.card.finds_unknown or min_confidence):
+        remedy = "count as wrong; only DCC or a minimum confidence can call them unknown"
+        notes.append(f"The run lacks {first_few(unknown)}, whose images {remedy}")
     products = [
-        ProductScore(name, name in classes, marks.rate(labels == name), marks.by_difficulty(labels == name))
-        for name in (*classes, *strangers)
+        ProductScore(name, name in classes, outcomes.rate(labels == name), outcomes.by_difficulty(labels == name))
+        for name in (*classes, *unknown)
         if name in present
     ]
-    wrong = Counter(zip(labels[~marks.right].tolist(), choices[~marks.right].tolist(), strict=True))
+    wrong = Counter(zip(labels[~outcomes.right].tolist(), choices[~outcomes.right].tolist(), strict=True))
     everything = np.ones(len(truth), bool)
-    difficulties = marks.by_difficulty(everything)
-    overall = marks.rate(everything)
+    difficulties = outcomes.by_difficulty(everything)
+    overall = outcomes.rate(everything)
     negative_accuracy, negative_confidence = _negative(scored)
     evaluation = Evaluation(
         run=trained.folder,
@@ -84,7 +99,7 @@ def evaluate_run(
         ),
         negative_accuracy=negative_accuracy,
         negative_confidence=negative_confidence,
-        open_set=open_set(truth, choices, marks.takes),
+        open_set=open_set(truth, choices, outcomes.takes),
         seen=count_seen(trained.folder, samples),
         report=None,
         notes=tuple(notes),
@@ -92,12 +107,18 @@ def evaluate_run(
     )
     if not report:
         return evaluation
-    return replace(evaluation, report=write_report(evaluation, trained, scored, choices, Path(out or trained.folder)))
+    page = write_report(evaluation, trained, scored, choices, Path(out or trained.folder))
+    arguments = {"run": Path(run), "folder": folder, "min_confidence": min_confidence}
+    aspects = *LABELLED, "names", "difficulties"
+    record_in_project(
+        page, "evaluate", arguments, lambda: [*trained.inputs(), dataset_input(folder, aspects, page.parent)]
+    )
+    return replace(evaluation, report=page)
 
 
 @dataclass(frozen=True)
-class _Marks:
-    """For each image: whether it was named rightly, its take, and its difficulty."""
+class _Outcomes:
+    """For each image: whether its prediction is correct, its take, and its difficulty."""
 
     right: Array
     takes: Array
@@ -112,12 +133,15 @@ class _Marks:
 
 
 def _difficulty(folder: Path, sample: Sample) -> str:
-    """From the nearest folder above the product's that is named for one, as easy or "1 easy"; else from the
-    manifest."""
+    """From review; else from the nearest folder above the product's that is named for one, as easy or "1 easy"; else
+    from the manifest.
+    """
+    if sample.review.difficulty:
+        return sample.review.difficulty
     for name in reversed([folder.resolve().name, *sample.file.split("/")[:-2]]):
         if (word := re.sub(r"^\d+[ _-]*", "", name.lower())) in DIFFICULTIES:
             return word
-    return str(sample.fields.get("difficulty", ""))
+    return sample.difficulty or ""
 
 
 def _negative(scored: Scored) -> tuple[float, float]:

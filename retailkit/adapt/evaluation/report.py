@@ -11,8 +11,8 @@ from retailkit.adapt.evaluation.attention import attention_overlay, attention_ro
 from retailkit.adapt.evaluation.feature_map import feature_map
 from retailkit.adapt.evaluation.results import Evaluation
 from retailkit.adapt.evaluation.scoring import Scored
-from retailkit.adapt.models.trained import TrainedRun
 from retailkit.adapt.training.metrics_log import read_metrics
+from retailkit.adapt.training.trained import TrainedRun
 from retailkit.predict.classifier import UNKNOWN, Array
 from retailkit.report.page import embedded_image, embedded_pixels, render, save_page
 from retailkit.report.sheet import evenly_spaced
@@ -53,7 +53,8 @@ def write_report(evaluation: Evaluation, trained: TrainedRun, scored: Scored, ch
 
 def _curves(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     curves = []
-    for key, title in _CURVES.items():
+    others = {key: key for row in rows for key in row if key not in (*_CURVES, "step", "phase", "lr", "matched")}
+    for key, title in (_CURVES | others).items():
         if points := [(row["step"], row[key]) for row in rows if key in row]:
             values = [value for _, value in points]
             low, high = min(0, *values), max(0, *values)

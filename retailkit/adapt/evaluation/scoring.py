@@ -1,18 +1,16 @@
 """Runs a classifier over labelled images."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from retailkit.adapt.data.views import shuffle_patches
 from retailkit.data.dataset import Dataset, open_images
-from retailkit.data.decisions import Decisions
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, first_few
 from retailkit.parallel.map import Progress
 from retailkit.predict.classifier import UNKNOWN, Array, Classifier, Scores
-from retailkit.store.hashing import file_hash
 from retailkit.store.paths import name_key
 
 
@@ -29,11 +27,7 @@ class Scored:
 
 
 def score_labelled(classifier: Classifier, folder: Path, *, progress: Progress | None) -> Scored:
-    """With the labels and rejections of `retailkit review`."""
     dataset = open_images(folder)
-    if (decisions := Decisions(dataset.root)).path.exists():
-        hashed = (replace(sample, hash=file_hash(dataset.path(sample))) for sample in dataset)
-        dataset = replace(dataset, samples=tuple(filter(None, map(decisions.corrected, hashed))))
     ids = {name_key(name): number for number, name in enumerate(classifier.card.classes)}
     labelled = tuple(sample for sample in dataset if sample.label is not None)
     if not labelled:

@@ -1,16 +1,14 @@
-"""The methods of adaptation. A new one is a `Method` in a file of its own, named here and in `recipe.MethodName`."""
+"""The methods of adaptation. To add one, write a `Method` and its settings in a module here, and name it below."""
 
-from retailkit.adapt.methods.dcc import Dcc
-from retailkit.adapt.methods.labelled import SourceOnly, Supervised
+from pkgutil import resolve_name
+
 from retailkit.adapt.methods.method import Method
-from retailkit.adapt.methods.sdat import Sdat, SdatNvc
 
-__all__: list[str] = []
-
-METHODS: dict[str, type[Method]] = {
-    "source-only": SourceOnly,
-    "supervised": Supervised,
-    "sdat": Sdat,
-    "sdat-nvc": SdatNvc,
-    "dcc": Dcc,
+_CLASSES = {
+    "source-only": "labelled:SourceOnly",
+    "supervised": "labelled:Supervised",
+    "sdat": "sdat:Sdat",
+    "sdat-nvc": "sdat:SdatNvc",
+    "dcc": "dcc:Dcc",
 }
+METHODS: dict[str, type[Method]] = {name: resolve_name(f"{__name__}.{place}") for name, place in _CLASSES.items()}

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from types import MappingProxyType
 
 import numpy as np
 import torch
@@ -20,20 +21,42 @@ from retailkit.adapt.methods.clustering import (
 )
 from retailkit.adapt.methods.losses import cdd_loss, prototype_loss, update_prototypes
 from retailkit.adapt.methods.method import Method, Outcome, Setup
+from retailkit.adapt.recipe import fraction_field, integer_field, positive_field, weight_field
 from retailkit.imaging.images import Pixels
 from retailkit.predict.preprocessing import centre_view
+from retailkit.store.settings import Settings
 
 _FEATURE_BATCH = 64
+
+
+class DccSettings(Settings):
+    cluster_every: int = integer_field(200, 1)
+    clusters_per_class: int = integer_field(3, 1)
+    cluster_step: int = integer_field(2, 1)
+    tolerance: float = fraction_field(0.0)
+    closeness: float = fraction_field(0.0)
+    smallest_cluster: int = integer_field(3, 1)
+    cdd_classes: int = integer_field(6, 2)
+    cdd_images: int = integer_field(6, 2)
+    cdd_weight: float = weight_field(0.1)
+    prototype_weight: float = weight_field(1.0)
+    temperature: float = positive_field(0.1)
 
 
 class Dcc(Method):
     """`matches` has each cluster's class, or -1. `counts` has the count of clusters in the last two rounds."""
 
+    tables = MappingProxyType({"dcc": DccSettings})
+    rectified_features = False
     prototypes: Tensor
+    clusters: Tensor
+    matches: Tensor
+    consensus: Tensor
     counts: Tensor
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
+        self.dcc = self.settings(DccSettings)
         self.register_buffer("prototypes", torch.zeros(0, setup.network.head.in_features))
         for name, size in ("clusters", len(setup.target)), ("matches", 0), ("counts", 2):
             self.register_buffer(name, torch.zeros(size, dtype=torch.long))
@@ -42,14 +65,14 @@ class Dcc(Method):
         self._pairs: list[tuple[Array, Array]] = []
 
     def prepare(self, step: int) -> int:
-        every = self.setup.recipe.dcc.cluster_every
+        every = self.dcc.cluster_every
         if step % every == 0:
             self._cluster(step)
         self._clusters = self.clusters.cpu().numpy()
         self._pairs = [
             (np.flatnonzero(self.setup.source.labels == label), members)
             for cluster, label in enumerate(self.matches.tolist())
-            if label >= 0 and len(members := np.flatnonzero(self._clusters == cluster)) >= self._smallest()
+            if label >= 0 and len(members := np.flatnonzero(self._clusters == cluster)) >= self.dcc.smallest_cluster
         ]
         if len(self._pairs) < 2:
             self.notes.append(
@@ -59,7 +82,7 @@ class Dcc(Method):
         return min(step - step % every + every, self.setup.phase.steps)
 
     def plan(self, step: int) -> Plan:
-        source, target, settings = self.setup.source, self.setup.target, self.setup.recipe.dcc
+        source, target, settings = self.setup.source, self.setup.target, self.dcc
         (chosen, crops), (others, other_crops) = self.draw(source, step, 0), self.draw(target, step, 1)
         if len(self._pairs) >= 2:
             rng, count = self.rng(2, step), settings.cdd_images
@@ -71,7 +94,7 @@ class Dcc(Method):
         return Plan({"images": crops + other_crops}, numbers)
 
     def backward(self, batch: Batch, step: int) -> Outcome:
-        network, settings, size = self.setup.network, self.setup.recipe.dcc, len(batch["labels"])
+        network, settings, size = self.setup.network, self.dcc, len(batch["labels"])
         features, logits = network(batch["images"])
         target, paired = features[size : 2 * size], features[2 * size :]
         self.prototypes = update_prototypes(self.prototypes, target, batch["clusters"])
@@ -82,7 +105,7 @@ class Dcc(Method):
         }
         if len(paired):
             losses["cdd"] = settings.cdd_weight * cdd_loss(*paired.view(2, -1, settings.cdd_images, paired.shape[1]))
-        network.context.backward(sum(losses.values()), network.parameters())
+        network.context.backward(losses.values(), network.parameters())
         return Outcome(losses, logits[:size], logits[size : 2 * size])
 
     def finish(self) -> None:
@@ -95,11 +118,8 @@ class Dcc(Method):
     def exported(self) -> dict[str, Tensor]:
         return {"prototypes": self.prototypes, "matches": self.matches}
 
-    def _smallest(self) -> int:
-        return self.setup.recipe.dcc.smallest_cluster
-
     def _cluster(self, step: int) -> None:
-        settings, labels = self.setup.recipe.dcc, self.setup.source.labels
+        settings, labels = self.dcc, self.setup.source.labels
         source, target = self._features(self.setup.source), self._features(self.setup.target)
         earlier, last = self.counts.tolist()
         seed, classes = int(self.rng(3, step).integers(2**32)), len(set(labels.tolist()))

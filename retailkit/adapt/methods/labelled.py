@@ -17,7 +17,7 @@ class SourceOnly(Method):
         network = self.setup.network
         logits = network(batch["images"]).logits
         loss = cross_entropy(logits, batch["labels"])
-        network.context.backward(loss, network.parameters())
+        network.context.backward([loss], network.parameters())
         return Outcome({"cross_entropy": loss}, logits)
 
 

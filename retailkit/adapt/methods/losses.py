@@ -40,7 +40,7 @@ def cdd_loss(source: Tensor, target: Tensor) -> Tensor:
     lengths = pooled.square().sum(3)
     squared = (lengths[..., None] + lengths[..., None, :] - 2 * pooled @ pooled.mT).clamp_min(0)
     bandwidth = squared.detach().sum((2, 3), keepdim=True).clamp_min(1e-12) / (2 * images * (2 * images - 1))
-    kernel = sum((-squared / (2.0**power * bandwidth)).exp() for power in range(-2, 3))
+    kernel = torch.stack([(-squared / (2.0**power * bandwidth)).exp() for power in range(-2, 3)]).sum(0)
     sign = torch.cat([source.new_ones(images), -source.new_ones(images)]) / images
     discrepancy = kernel @ sign @ sign
     return discrepancy.trace() / classes - (discrepancy.sum() - discrepancy.trace()) / (classes * (classes - 1))

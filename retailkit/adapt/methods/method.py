@@ -1,9 +1,9 @@
 """What the trainer asks of a method."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from torch import Tensor, nn
@@ -14,6 +14,9 @@ from retailkit.adapt.data.views import random_crop
 from retailkit.adapt.models.network import Network
 from retailkit.adapt.recipe import Phase, TrainingRecipe
 from retailkit.imaging.images import Pixels
+from retailkit.store.settings import Settings
+
+S = TypeVar("S", bound=Settings)
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,9 @@ class Outcome(NamedTuple):
 class Method(nn.Module):
     """A method's own parameters are trained beside the network's, and its buffers are kept in checkpoints."""
 
+    tables: ClassVar[Mapping[str, type[Settings]]] = {}
+    """The tables that the method adds to a training recipe, by name."""
+    rectified_features: ClassVar[bool] = True
     uses_target: ClassVar[bool] = True
     uses_target_labels: ClassVar[bool] = False
 
@@ -70,6 +76,10 @@ class Method(nn.Module):
     def exported(self) -> dict[str, Tensor]:
         """What prediction needs beside the network."""
         return {}
+
+    def settings(self, kind: type[S]) -> S:
+        """The recipe's values for one of the method's `tables`."""
+        return next(table for _, table in self.setup.recipe if isinstance(table, kind))
 
     def rng(self, *key: int) -> np.random.Generator:
         return np.random.default_rng([*self.setup.seed, *key])

@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from types import MappingProxyType
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
@@ -15,13 +17,33 @@ from retailkit.adapt.methods.losses import cdan_loss, mcc_loss, nvc_loss
 from retailkit.adapt.methods.method import Method, Outcome, Setup
 from retailkit.adapt.models.network import Output
 from retailkit.adapt.models.pretrained import patch_px
+from retailkit.adapt.recipe import fraction_field, integer_field, positive_field, weight_field
 from retailkit.imaging.images import Pixels
+from retailkit.store.settings import Settings
+
+
+class SdatSettings(Settings):
+    rho: float = weight_field(0.02)
+    mcc_temperature: float = positive_field(2.0)
+    reversal_steps: int = integer_field(1000, 1)
+    discriminator: int = integer_field(1024, 1)
+
+
+class NvcSettings(Settings):
+    weight: float = weight_field(0.5)
+    temperature: float = positive_field(0.5)
+    share: float = Field(1.0, strict=True, gt=0, le=1, description="a number above 0, up to 1")
+    colour: float = fraction_field(1.0)
+    flip: float = fraction_field(0.0)
 
 
 class Sdat(Method):
+    tables = MappingProxyType({"sdat": SdatSettings, "nvc": NvcSettings})
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        head, width = setup.network.head, setup.recipe.sdat.discriminator
+        self.sdat, self.nvc = self.settings(SdatSettings), self.settings(NvcSettings)
+        head, width = setup.network.head, self.sdat.discriminator
         self.discriminator = nn.Sequential(
             *(nn.Linear(head.in_features * head.out_features, width), nn.BatchNorm1d(width), nn.ReLU()),
             *(nn.Linear(width, width), nn.BatchNorm1d(width), nn.ReLU()),
@@ -37,30 +59,30 @@ class Sdat(Method):
         return {}
 
     def backward(self, batch: Batch, step: int) -> Outcome:
-        network, settings, labels = self.setup.network, self.setup.recipe.sdat, batch["labels"]
+        network, settings, labels = self.setup.network, self.sdat, batch["labels"]
         early = {key: network.early(rows) for key, rows in batch.items() if key != "labels"}
         losses, output = self._task_losses(early, labels)
         outcome = Outcome(losses, output.logits[: len(labels)], output.logits[len(labels) :])
-        network.context.backward(sum(losses.values()), network.parameters())
+        network.context.backward(losses.values(), network.parameters())
         with _sam_ascent(network.parameters(), settings.rho), network.frozen_batch_norm_statistics():
             there, output = self._task_losses(early, labels)
             reversal = 2 / (1 + math.exp(-step / settings.reversal_steps)) - 1
             losses["cdan"] = cdan_loss(self.discriminator, *output, len(labels), reversal)
-            network.context.backward(sum(there.values()) + losses["cdan"], [*network.parameters(), *self.parameters()])
+            network.context.backward([*there.values(), losses["cdan"]], [*network.parameters(), *self.parameters()])
         return outcome
 
     def _task_losses(self, early: Batch, labels: Tensor) -> tuple[dict[str, Tensor], Output]:
-        network, recipe, sources = self.setup.network, self.setup.recipe, len(labels)
+        network, sources = self.setup.network, len(labels)
         output = network.late(early["images"])
         losses = {
             "cross_entropy": cross_entropy(output.logits[:sources], labels),
-            "mcc": mcc_loss(output.logits[sources:], recipe.sdat.mcc_temperature),
+            "mcc": mcc_loss(output.logits[sources:], self.sdat.mcc_temperature),
         }
         if "positive" in early:
             with network.frozen_batch_norm_statistics():
                 positives, negatives = (network.late(early[view]).features for view in ("positive", "negative"))
             anchors = output.features[sources : sources + len(positives)]
-            losses["nvc"] = recipe.nvc.weight * nvc_loss(anchors, positives, negatives, recipe.nvc.temperature)
+            losses["nvc"] = self.nvc.weight * nvc_loss(anchors, positives, negatives, self.nvc.temperature)
         return losses, output
 
 
@@ -70,26 +92,26 @@ class SdatNvc(Sdat):
         side = square_px(recipe.images.size_px, patch_px(recipe.network.backbone))
 
         def positive(row: int) -> Pixels:
-            return positive_view(target[row](), recipe.images, recipe.nvc, self.rng(2, step, row))
+            return positive_view(target[row](), recipe.images, self.nvc.colour, self.nvc.flip, self.rng(2, step, row))
 
         def negative(row: int) -> Pixels:
             return shuffle_patches(target[row](), side, self.rng(3, step, row))
 
-        rows = range(max(2 * self.setup.network.context.world_size, round(recipe.nvc.share * len(target))))
+        rows = range(max(2 * self.setup.network.context.world_size, round(self.nvc.share * len(target))))
         return {view.__name__: [partial(view, row) for row in rows] for view in (positive, negative)}
 
 
 @contextmanager
 def _sam_ascent(parameters: Iterable[Tensor], distance: float) -> Iterator[None]:
     """The weights moved along their gradient by `distance`, and afterwards exactly as they were."""
-    moved = [parameter for parameter in parameters if parameter.grad is not None]
+    moved = {parameter: parameter.grad for parameter in parameters if parameter.grad is not None}
     with torch.no_grad():
         before = [parameter.clone() for parameter in moved]
-        length = torch.stack([parameter.grad.norm() for parameter in moved]).norm()
+        length = torch.stack([gradient.norm() for gradient in moved.values()]).norm().item()
         # A gradient that overflowed in float16 moves nothing.
-        if math.isfinite(length := float(length)) and length > 0:
-            for parameter in moved:
-                parameter.add_(parameter.grad, alpha=distance / length)
+        if math.isfinite(length) and length > 0:
+            for parameter, gradient in moved.items():
+                parameter.add_(gradient, alpha=distance / length)
     try:
         yield
     finally:

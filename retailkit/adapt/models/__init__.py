@@ -1,1 +1,1 @@
-"""Networks, their weights, and trained runs as classifiers."""
+"""Networks and their weights."""

@@ -14,6 +14,9 @@ from retailkit.errors import RetailkitError
 class Backbone(nn.Module):
     """`late(early(images))` is the model's pooled output, of `width` numbers. Images are N×3×S×S, RGB from 0 to 1."""
 
+    mean: Tensor
+    std: Tensor
+
     def __init__(self, model: Any, size_px: int) -> None:
         super().__init__()
         self.model = model.eval().to(memory_format=torch.channels_last)

@@ -79,11 +79,13 @@ def learnt_classes(weights: Mapping[str, Tensor]) -> list[int]:
     return (weights["head.bias"] > _SILENT / 10).nonzero()[:, 0].tolist()
 
 
-def build_network(recipe: TrainingRecipe, classes: int, context: DeviceContext, *, empty: bool = False) -> Network:
+def build_network(
+    recipe: TrainingRecipe, classes: int, context: DeviceContext, *, rectified: bool, empty: bool
+) -> Network:
     """`empty` fetches no weights, for a network whose own are about to be loaded."""
     size_px = recipe.images.size_px
     model = create_model(recipe.network.backbone, "random" if empty else recipe.network.weights, size_px)
-    network = Network(Backbone(model, size_px), recipe.network.bottleneck, classes, recipe.method != "dcc", context)
+    network = Network(Backbone(model, size_px), recipe.network.bottleneck, classes, rectified, context)
     return network.to(context.device)
 
 

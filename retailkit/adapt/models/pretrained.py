@@ -70,7 +70,7 @@ def create_model(backbone: str, weights: str, size_px: int) -> Any:
     except Exception as error:  # the hub's client, its HTTP library and timm each raise their own
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise RetailkitError(
-            f"the weights of {backbone} could not be had ({cause}); give a file with --weights, or another --backbone"
+            f"the weights of {backbone} could not be had ({cause}); give a file as `weights`, or another `backbone`"
         ) from error
     return _fill(model, Path(file), name)
 

@@ -9,8 +9,8 @@ import numpy as np
 from retailkit.adapt.data.domain import Domain, Item
 from retailkit.adapt.data.inputs import Inputs
 from retailkit.adapt.models.network import learnt_classes
-from retailkit.adapt.models.trained import open_run, read_weights
 from retailkit.adapt.recipe import AddingSettings, TrainingRecipe
+from retailkit.adapt.training.trained import open_run, read_weights
 from retailkit.predict.classifier import BATCH, UNKNOWN
 from retailkit.project.runs import read_seen
 

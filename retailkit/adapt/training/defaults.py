@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from retailkit.adapt.models.pretrained import patch_px
-from retailkit.adapt.recipe import TrainingRecipe, load_training_recipe, shipped_recipes
+from retailkit.adapt.recipe import TrainingRecipe
+from retailkit.adapt.recipe_files import load_training_recipe, shipped_recipes
 from retailkit.files import StrPath
 from retailkit.project.runs import read_run
 
@@ -17,16 +18,20 @@ _HIGHEST_VIT_RATE = 5e-4
 def choose_recipe(
     name: StrPath | None, changes: Mapping[str, Any], device: torch.device, earlier: Path | None
 ) -> tuple[TrainingRecipe, list[str]]:
-    """The recipe, and notes on what was changed in it. A run that starts from an `earlier` one has that one's
-    network; and where no recipe is named, its recipe, method and mix."""
+    """The recipe, and notes on what was changed in it.
+
+    A run that starts from an `earlier` one has that one's network; and where no recipe is named, all its settings.
+    """
     if earlier:
-        old = read_run(earlier)["recipe"]
+        old = (record := read_run(earlier)).get("base_recipe", record["recipe"])
         network = {f"network.{key}": old["network"][key] for key in ("backbone", "bottleneck")}
         changes = {**network, "images.size_px": old["images"]["size_px"], **changes}
         if name is None:
-            name = old["name"] if old["name"] in shipped_recipes() else None
-            changes = {key: old[key] for key in ("method", "mix") if old[key]} | changes
-            changes = {f"images.{key}": value for key, value in old["images"].items()} | changes
+            # A shipped recipe knows what another method or mix needs, and what a run from 0.2.0 had before it was cut.
+            varied = any(changes.get(key, old[key]) != old[key] for key in ("method", "mix"))
+            reload = old["name"] in shipped_recipes() and (varied or "base_recipe" not in record)
+            name = old["name"] if reload else "cpu"
+            changes = {key: old[key] for key in (("method", "mix", "images") if reload else old)} | changes
     if name is None and device.type == "cuda":
         name = "dcc-office-home" if changes.get("method") == "dcc" else "retail71-vit-small"
     elif name is None:

@@ -18,19 +18,21 @@ from retailkit.adapt.device import DeviceContext, choose_device, process_group
 from retailkit.adapt.methods import METHODS
 from retailkit.adapt.methods.method import Setup
 from retailkit.adapt.models.network import Network, build_network
-from retailkit.adapt.models.trained import read_weights
 from retailkit.adapt.recipe import TrainingRecipe
+from retailkit.adapt.recipe_files import own_recipe_file
 from retailkit.adapt.training.adding import for_adding, new_products, shortened
 from retailkit.adapt.training.defaults import choose_recipe
+from retailkit.adapt.training.provenance import run_record
 from retailkit.adapt.training.resuming import claim_run, describe_run, free_run
+from retailkit.adapt.training.trained import read_weights
 from retailkit.adapt.training.trainer import Trainer, TrainingFailed
 from retailkit.data.dataset import Dataset
+from retailkit.data.layouts import part_of_split
 from retailkit.errors import FileError, Problem, RetailkitError, first_few
 from retailkit.files import StrPath
 from retailkit.imaging.opencv import single_threaded
 from retailkit.parallel.map import Progress
-from retailkit.project.runs import CHECKPOINT, RUN, read_run, write_record
-from retailkit.split.state import part_of_split
+from retailkit.project.runs import CHECKPOINT, RUN, read_run, run_format
 from retailkit.store.lock import locked
 from retailkit.store.paths import relative_path
 
@@ -71,13 +73,36 @@ def train_classifier(
     workers: int | None = None,
     say: Callable[[str], None] = lambda _: None,
     progress: Progress | None = None,
+    _matched: bool = False,
 ) -> TrainResult:
-    """Train on labelled `source` folders or lists, adapt to `target`, and write the run `out`.
+    """Train a classifier on labelled images, and adapt it to unlabelled ones. The same call resumes an interrupted run.
 
-    The same call goes on with an interrupted run. With no `out`, the run is `<runs>/<method>`, numbered where that
-    holds another. `settings` changes the recipe by dotted keys. Levels of the `mix` are read from `synth` where they
-    are up to date there. `classes` fixes the first ids. `start_from` is a run whose weights and ids are taken over;
-    where the source has products that it lacks, the schedule is the recipe's shorter one for adding them.
+    Args:
+        source: Labelled folders, lists or datasets.
+        target: What the cameras see. Of a whole split, `train` is used.
+        out: The run's folder. The default is `<runs>/<method>`, numbered where that holds another run.
+        method: Such as "source-only", "supervised", "sdat", "sdat-nvc" or "dcc". The default is the recipe's.
+        recipe: A shipped recipe's name, or a TOML file. The default depends on the device.
+        mix: The levels to train on, such as "O+E+M". A synthesis recipe's file can stand for a level.
+        settings: Changes to the recipe by dotted keys, such as `{"training.steps": 300}`.
+        synth: A folder of levels. Those that are up to date are read; others are synthesised on the fly.
+        hands: The hands for levels that are synthesised on the fly.
+        classes: Class names that are to have the first ids, as from a project's product list.
+        start_from: A run whose weights, ids and recipe to begin with. Where products are added to it, the schedule
+            is shorter.
+        runs: The folder in which to name the run, where there is no `out`.
+        seed: Decides everything that is random.
+        device: "cpu", "cuda" or "cuda:N". The default is a GPU if there is one.
+        workers: The number of processes that load batches. The default is none on a CPU.
+        say: Receives messages on how the job is going.
+        progress: Receives the number of items done, and their total.
+
+    Returns:
+        The run's folder and classes, with notes. Images that cannot be read are among its problems.
+
+    Raises:
+        RetailkitError: A setting is wrong, the first weights cannot be had, `out` holds another run, or training
+            diverged.
     """
     sources = [source] if isinstance(source, str | os.PathLike) else list(source)
     if not sources or seed < 0:
@@ -85,13 +110,13 @@ def train_classifier(
     where, earlier = choose_device(device), Path(start_from) if start_from else None
     given = {key: value for key, value in {"method": method, "mix": mix}.items() if value is not None}
     chosen, notes = choose_recipe(recipe, {**(settings or {}), **given}, where, earlier)
-    if chosen.match:
+    if chosen.match and not _matched:
         raise RetailkitError(
             f"the recipe {chosen.name} begins by matching; call retailkit.pipeline.train_from_catalogue"
         )
     kind = METHODS[chosen.method]
     if kind.uses_target and target is None:
-        raise RetailkitError(f"{chosen.method} needs target images; give --target, or --method source-only")
+        raise RetailkitError(f"{chosen.method} needs target images; give `target`, or `method='source-only'`")
     target = Path(target) if target is not None and kind.uses_target else None
     if target and (part := part_of_split(target, "train")) != target:
         notes.append(f"{target} is a split, so only {part} is learnt from")
@@ -116,20 +141,34 @@ def train_classifier(
             synth=Path(synth) if synth else None,
             hands=hands,
         )
+        arguments: dict[str, Any] = {
+            "source": [each if isinstance(each, Dataset) else Path(each) for each in sources],
+            "target": target,
+            "method": chosen.method,
+            "recipe": (own_recipe_file(recipe) or recipe) if recipe else None if earlier else chosen.name,
+            "settings": dict(settings or {}),
+            "synth": synth and Path(synth),
+            "hands": hands and Path(hands),
+            "classes": list(classes),
+            "start_from": earlier,
+            "seed": seed,
+        }
+        base_recipe = chosen.model_dump(mode="json")
         new = new_products(inputs, earlier) if earlier else []
         added = tuple(inputs.classes[number] for number in new)
         if new:
             chosen = shortened(chosen, settings or {})
             notes.append(f"Adding {first_few(added)} to {earlier}, on a shorter schedule")
-        record = describe_run(chosen, inputs, seed, earlier)
+        record = describe_run(chosen, inputs, seed, earlier) | {"base_recipe": base_recipe}
         run = context.broadcast_object(Path(out) if out else free_run(Path(runs), record))
-        finished = claim_run(run, record)
+        finished, provenance = claim_run(run, record), run_record(run, arguments, chosen, inputs)
         if finished is None:
             torch.manual_seed(seed)
             network = _first_network(chosen, inputs, context, run, earlier)
             if context.rank == 0:
                 stack.enter_context(locked(run))
                 claim_run(run, record)  # another may have been written while the weights were fetched
+                provenance.save()
             folders = (each.root if isinstance(each, Dataset) else Path(each) for each in sources)
             record |= {"sources": [relative_path(folder, run) for folder in folders], "retailkit": __version__}
             record |= {"target": target and relative_path(target, run), "device": f"{where.type} {context.precision}"}
@@ -145,7 +184,8 @@ def train_classifier(
             notes += _train(setup, run, record, earlier, say, progress)
         if context.rank == 0:
             (run / CHECKPOINT).unlink(missing_ok=True)
-    timing = finished or record
+            provenance.finish()
+    timing: dict[str, Any] = finished or record
     seconds, data_s = timing.get("seconds", 0.0), timing.get("data_s", 0.0)
     return TrainResult(
         run=run,
@@ -172,7 +212,7 @@ def _train(
     """Train, and keep `run.json` true to how it stands. Returns the method's notes."""
     first = setup.network.context.rank == 0
     if first:
-        write_record(run / RUN, record | {"state": "unfinished"})
+        run_format(RUN).write(run / RUN, record | {"state": "unfinished"})
         items = [item for item in (*setup.source.items, *setup.target.items) if not item.guessed]
         labelled, unlabelled = ([i.photo.sample for i in items if (i.label >= 0) == known] for known in (True, False))
         write_seen(run, labelled, unlabelled, earlier)
@@ -182,13 +222,13 @@ def _train(
         trainer.train()
     except TrainingFailed as error:
         if first:
-            write_record(run / RUN, record | {"state": "stopped", "cause": str(error)})
+            run_format(RUN).write(run / RUN, record | {"state": "stopped", "cause": str(error)})
         kept = "The last healthy checkpoint is kept" if (run / CHECKPOINT).is_file() else "No step was worth keeping"
         remedy = "lower training.lr or nvc.weight, or raise nvc.temperature"
         raise FileError(run, f"{error}. {kept}. For another run, {remedy}") from error
     record |= {"seconds": round(trainer.position.seconds, 2), "data_s": round(trainer.position.data_s, 2)}
     if first:
-        write_record(run / RUN, record | {"state": "finished"})
+        run_format(RUN).write(run / RUN, record | {"state": "finished"})
     for note in trainer.notes:
         say(f"{note}.")
     return trainer.notes
@@ -197,7 +237,8 @@ def _train(
 def _first_network(
     recipe: TrainingRecipe, inputs: Inputs, context: DeviceContext, run: Path, earlier: Path | None
 ) -> Network:
-    network = build_network(recipe, len(inputs.classes), context, empty=bool(earlier) or (run / CHECKPOINT).is_file())
+    rectified, empty = METHODS[recipe.method].rectified_features, bool(earlier) or (run / CHECKPOINT).is_file()
+    network = build_network(recipe, len(inputs.classes), context, rectified=rectified, empty=empty)
     network.silence(set(range(len(inputs.classes))) - {*inputs.source.labels.tolist(), *inputs.target.labels.tolist()})
     if earlier:
         try:

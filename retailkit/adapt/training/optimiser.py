@@ -15,8 +15,8 @@ _WARM_UP_FRACTION = 0.05
 def build_optimiser(network: Network, method: nn.Module, phase: Phase) -> Any:
     above = [*network.bottleneck.parameters(), *network.head.parameters(), *method.parameters()]
     groups = [
-        {"params": [p for p in network.backbone.parameters() if p.requires_grad], "share": phase.backbone_lr_share},
-        {"params": above, "share": 1.0},
+        {"params": [p for p in network.backbone.parameters() if p.requires_grad], "lr_scale": phase.backbone_lr_share},
+        {"params": above, "lr_scale": 1.0},
     ]
     if phase.optimiser == "adamw":
         return torch.optim.AdamW(groups, phase.lr, weight_decay=phase.weight_decay, fused=True)
@@ -31,5 +31,5 @@ def set_learning_rate(optimiser: Any, phase: Phase, step: int) -> float:
         rise = min(1, (step + 1) / (_WARM_UP_FRACTION * phase.steps))
         rate = phase.lr * rise * (1 + math.cos(math.pi * step / phase.steps)) / 2
     for group in optimiser.param_groups:
-        group["lr"] = rate * group["share"]
+        group["lr"] = rate * group["lr_scale"]
     return rate

@@ -1,4 +1,4 @@
-"""What makes a run that run, and which folder it may have."""
+"""Decides whether a folder holds this very run, to be resumed, or another, to be left alone."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,14 +6,15 @@ from typing import Any
 
 from retailkit.adapt.data.inputs import Inputs
 from retailkit.adapt.recipe import TrainingRecipe
+from retailkit.adapt.recipe_files import recipe_of_run
 from retailkit.errors import FileError
 from retailkit.project.runs import MODEL, RUN, read_run, weights_file
 from retailkit.store.hashing import file_hash
 from retailkit.store.paths import free_name
-from retailkit.store.settings import validate
+from retailkit.store.provenance import changed_settings
 
-_NO_BEARING = ("name", "checkpoint_s", "cache_mb", "network.weights")
-"""Settings that may change when a run goes on. A file of weights may move: its hash is what counts."""
+_MAY_CHANGE = ("name", "match", "checkpoint_s", "cache_mb", "network.weights")
+"""Settings that may change when a run resumes. A file of weights may move: its hash is what counts."""
 
 
 def describe_run(recipe: TrainingRecipe, inputs: Inputs, seed: int, earlier: Path | None) -> dict[str, Any]:
@@ -27,19 +28,11 @@ def describe_run(recipe: TrainingRecipe, inputs: Inputs, seed: int, earlier: Pat
 def _difference(run: Path, record: Mapping[str, Any]) -> str | None:
     """How the run in a folder differs from the one that is wanted."""
     there = read_run(run)
-    # Through the model, so that a setting which a later version added has its default.
-    old = _dotted(validate(TrainingRecipe, there["recipe"], run / RUN).model_dump(mode="json"))
-    for key, value in _dotted(record["recipe"]).items():
-        if key not in _NO_BEARING and old[key] != value:
-            return f"another {key} ({old[key]})"
+    for key, (old, _) in changed_settings(recipe_of_run(run).model_dump(mode="json"), record["recipe"]).items():
+        if key not in _MAY_CHANGE:
+            return f"another {key} ({old})"
     names = {"seed": "another seed", "classes": "other products", "data": "other images or first weights"}
     return next((name for key, name in names.items() if there[key] != record[key]), None)
-
-
-def _dotted(recipe: Mapping[str, Any]) -> dict[str, Any]:
-    tables = {key: value for key, value in recipe.items() if isinstance(value, dict)}
-    inner = {f"{key}.{name}": value for key, table in tables.items() for name, value in table.items()}
-    return {key: value for key, value in recipe.items() if key not in tables} | inner
 
 
 def _in_the_way(run: Path, record: Mapping[str, Any]) -> str | None:
@@ -58,6 +51,6 @@ def free_run(runs: Path, record: Mapping[str, Any]) -> Path:
 def claim_run(run: Path, record: Mapping[str, Any]) -> dict[str, Any] | None:
     """Refuse a folder that holds something else. Returns its record where this very run is finished there."""
     if cause := _in_the_way(run, record):
-        raise FileError(run, f"{cause}; choose another folder with -o")
+        raise FileError(run, f"{cause}; choose another folder as `out`")
     there = read_run(run) if (run / MODEL).is_file() else None
     return there if there and there["state"] == "finished" else None

@@ -1,4 +1,4 @@
-"""The one training loop: a source-only warm-up, then the method. It can be killed at any moment and go on."""
+"""The one training loop: a source-only warm-up, then the method. It can be killed at any moment and resumed."""
 
 import time
 from collections.abc import Callable
@@ -38,7 +38,7 @@ class Position:
 
 
 class Trainer:
-    """`steps_before` are those of a run that this one starts from. It goes on with new batches, as a phase does."""
+    """`steps_before` are those of a run that this one starts from. It continues with new batches, as a phase does."""
 
     def __init__(
         self, setup: Setup, run: Path, steps_before: int, say: Callable[[str], None], progress: Progress | None
@@ -72,7 +72,7 @@ class Trainer:
         if (accuracy := self.monitor.last_accuracy) is not None and accuracy < _LEARNT:
             self.notes.append(
                 f"The run ends with only {accuracy:.0%} of its training images right; give it more steps, "
-                "as with --set warm_up.steps=N, and look for wrong labels"
+                "as with the setting warm_up.steps, and look for wrong labels"
             )
         if self.context.rank == 0:
             write_tensors(self.run / MODEL, {"network": self.network.state_dict(), "unknown": method.exported()}, {})

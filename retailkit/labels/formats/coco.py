@@ -5,18 +5,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from retailkit.errors import FileError
-from retailkit.labels.boxes import Box, Entry, LabelledImage, class_name, is_yes, number, stated_size
-from retailkit.labels.json_text import line_of, member, tidy
-
-FILE = "annotations.json"
+from retailkit.labels.boxes import Box, LabelledImage
+from retailkit.labels.formats.base import Entry, Format, LabelFile, class_name, is_yes, number, stated_size
+from retailkit.labels.formats.json_text import line_of, member, tidy
 
 
 def is_coco(document: Any) -> bool:
     return isinstance(member(document, "images"), list) and member(document, "annotations", "categories") is not None
 
 
-def parse(document: Any, file: str) -> tuple[list[Entry], list[str]]:
-    """The images, and the class names in id order."""
+def parse(source: LabelFile) -> list[Entry] | None:
+    document, file = source.json, source.name
+    if not is_coco(document):
+        return None
     categories, images = _by_id(document, "categories", file), _by_id(document, "images", file)
     names = {}
     for key in sorted(categories, key=lambda key: (len(key), key)):
@@ -40,7 +41,8 @@ def parse(document: Any, file: str) -> tuple[list[Entry], list[str]]:
             entry.boxes.append((_box(item, names), line_of(item)))
         except ValueError as error:
             entry.faults.append((f"annotation {member(item, 'id')}: {error}", line_of(item)))
-    return list(entries.values()), list(names.values())
+    source.classes += names.values()
+    return list(entries.values())
 
 
 def write(images: Sequence[LabelledImage], ids: Mapping[str, int]) -> bytes:
@@ -89,3 +91,6 @@ def _box(item: Any, names: Mapping[str, str]) -> Box:
     left, top, width, height = (number(value, "a bbox value") for value in place)
     confidence = None if score is None else number(score, "score")
     return Box(names[category], (left, top, left + width, top + height), confidence, is_yes(member(item, "difficult")))
+
+
+FORMAT = Format("COCO", ".json", parse, write, single_file="annotations.json", names_images=True, needs_size=True)

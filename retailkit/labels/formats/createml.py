@@ -1,25 +1,27 @@
 """CreateML: a JSON list of images, whose boxes have a centre and a size in pixels."""
 
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
-from retailkit.labels.boxes import Box, Entry, LabelledImage, class_name, is_yes, number
-from retailkit.labels.json_text import line_of, member, tidy
+from retailkit.labels.boxes import Box, LabelledImage
+from retailkit.labels.formats.base import Entry, Format, LabelFile, class_name, is_yes, number
+from retailkit.labels.formats.coco import is_coco
+from retailkit.labels.formats.json_text import line_of, member, tidy
 
 _IMAGE_KEYS = ("image", "imagefilename", "imageFilename")
 
 
-def parse(document: Any) -> list[Entry] | None:
-    """None for JSON of another kind."""
-    items = document if isinstance(document, list) else [document]
-    if all(member(item, "annotations", "annotation") is None for item in items):
+def parse(source: LabelFile) -> list[Entry] | None:
+    items = source.json if isinstance(source.json, list) else [source.json]
+    if is_coco(source.json) or all(member(item, "annotations", "annotation") is None for item in items):
         return None
     return [_entry(item) for item in items]
 
 
-def write(image: LabelledImage) -> bytes:
-    annotations = []
+def write(images: Sequence[LabelledImage], ids: Mapping[str, int]) -> bytes:
+    [image], annotations = images, []
     for box in image.boxes:
         left, top, right, bottom = box.corners
         place = {"x": (left + right) / 2, "y": (top + bottom) / 2, "width": right - left, "height": bottom - top}
@@ -43,3 +45,6 @@ def _entry(item: Any) -> Entry:
         except ValueError as error:
             entry.faults.append((str(error), line))
     return entry
+
+
+FORMAT = Format("CreateML", ".json", parse, write, names_images=True, marks=("verified",))

@@ -1,22 +1,32 @@
 """Pascal VOC: an XML file per image, with corners in pixels. As in labelImg, nothing is shifted by 1."""
 
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
+from typing import Any
 from xml.etree import ElementTree
 
 from retailkit.errors import FileError
 from retailkit.files import decode_text
-from retailkit.labels.boxes import Box, Entry, LabelledImage, class_name, is_yes, number, pixel_box, stated_size
-from retailkit.labels.formats.yolo import ENCODING_REMEDY
+from retailkit.labels.boxes import Box, LabelledImage, pixel_box
+from retailkit.labels.formats.base import (
+    ENCODING_REMEDY,
+    Entry,
+    Format,
+    LabelFile,
+    class_name,
+    is_yes,
+    number,
+    stated_size,
+)
 
 _DECLARED = re.compile(rb"""\s*<\?xml[^>]*encoding=["']([\w-]+)""")
 _OBJECT_OR_COMMENT = re.compile(r"<!--.*?-->|<object[\s>/]", re.DOTALL)
-_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def parse(data: bytes, file: str, encoding: str | None) -> Entry | None:
-    """None for XML of another kind."""
+def parse(source: LabelFile) -> list[Entry] | None:
+    data, file, encoding = source.data, source.name, source.encoding
     declared = _DECLARED.match(data)
     text = decode_text(data, file, encoding or _known(declared[1].decode() if declared else None), ENCODING_REMEDY)
     if (at := text.find("<!ENTITY")) >= 0:
@@ -47,29 +57,33 @@ def parse(data: bytes, file: str, encoding: str | None) -> Entry | None:
             entry.boxes.append((_box(element), line))
         except ValueError as error:
             entry.faults.append((str(error), line))
-    return entry
+    return [entry]
 
 
-def write(image: LabelledImage) -> bytes:
+def write(images: Sequence[LabelledImage], ids: Mapping[str, int]) -> bytes:
     """Corners are rounded, because labelImg would cut their fractions off."""
+    [image] = images
     path, (width, height) = PurePosixPath(image.file), image.size_wh or (0, 0)
-    parts = [
-        '<annotation verified="yes">\n' if image.verified else "<annotation>\n",
-        f"\t<folder>{_text(path.parent.name)}</folder>\n\t<filename>{_text(path.name)}</filename>\n"
-        "\t<source>\n\t\t<database>Unknown</database>\n\t</source>\n"
-        f"\t<size>\n\t\t<width>{width}</width>\n\t\t<height>{height}</height>\n\t\t<depth>3</depth>\n\t</size>\n"
-        "\t<segmented>0</segmented>\n",
-    ]
+    root = ElementTree.Element("annotation", {"verified": "yes"} if image.verified else {})
+    _add(root, folder=path.parent.name, filename=path.name, source={"database": "Unknown"})
+    _add(root, size={"width": width, "height": height, "depth": 3}, segmented=0)
     for box in image.boxes:
         left, top, right, bottom = pixel_box(box.corners, image.size_wh)
         truncated = min(left, top) <= 1 or right == width or bottom == height
-        parts.append(
-            f"\t<object>\n\t\t<name>{_text(box.label)}</name>\n\t\t<pose>Unspecified</pose>\n"
-            f"\t\t<truncated>{truncated:d}</truncated>\n\t\t<difficult>{box.difficult:d}</difficult>\n"
-            f"\t\t<bndbox>\n\t\t\t<xmin>{left}</xmin>\n\t\t\t<ymin>{top}</ymin>\n"
-            f"\t\t\t<xmax>{right}</xmax>\n\t\t\t<ymax>{bottom}</ymax>\n\t\t</bndbox>\n\t</object>\n"
-        )
-    return "".join([*parts, "</annotation>\n"]).encode()
+        element = ElementTree.SubElement(root, "object")
+        _add(element, name=box.label, pose="Unspecified", truncated=int(truncated), difficult=int(box.difficult))
+        _add(element, bndbox={"xmin": left, "ymin": top, "xmax": right, "ymax": bottom})
+    ElementTree.indent(root, "\t")
+    return ElementTree.tostring(root, "unicode", short_empty_elements=False).encode() + b"\n"
+
+
+def _add(parent: ElementTree.Element, **children: Any) -> None:
+    for tag, content in children.items():
+        child = ElementTree.SubElement(parent, tag)
+        if isinstance(content, dict):
+            _add(child, **content)
+        else:
+            child.text = _NOT_XML.sub("?", str(content))
 
 
 def _box(element: ElementTree.Element) -> Box:
@@ -88,5 +102,4 @@ def _known(encoding: str | None) -> str | None:
         return None
 
 
-def _text(text: str) -> str:
-    return _NOT_XML.sub("?", text).translate(_ESCAPES)
+FORMAT = Format("Pascal VOC", ".xml", parse, write)

@@ -6,22 +6,20 @@ from pathlib import Path
 
 from retailkit.data.classes import CLASSES
 from retailkit.errors import FileError
-from retailkit.files import read_text
-from retailkit.labels.boxes import Box, Entry, LabelledImage, number
+from retailkit.files import decode_text, read_text
+from retailkit.labels.boxes import Box, LabelledImage
+from retailkit.labels.formats.base import ENCODING_REMEDY, Entry, Format, LabelFile, number
 from retailkit.store.paths import name_key
 
 CLASS_LISTS = (CLASSES, "classes.names", "obj.names", "data.yaml", "data.yml", "dataset.yaml")
-ENCODING_REMEDY = "name its encoding with --encoding, such as cp949 (Korean Windows) or cp1252 (Western)"
 _ROW = re.compile(rb"\W*\d[\d.]*([\s,;]+[-+\d.e]+){4}")
 
 
-def looks_like_rows(data: bytes) -> bool:
-    return bool(_ROW.match(data[:200].replace(b"\0", b"")))
-
-
-def parse(text: str) -> Entry:
+def parse(source: LabelFile) -> list[Entry] | None:
     """The labels are still ids, as text: `name_boxes` replaces them."""
-    entry = Entry(relative=True)
+    if not source.has_image and not _ROW.match(source.data[:200].replace(b"\0", b"")):
+        return None
+    entry, text = Entry(relative=True), decode_text(source.data, source.name, source.encoding, "save it as UTF-8")
     for line, row in enumerate(text.split("\n"), 1):
         cells = [cell.rstrip(",;") for cell in row.split()]
         if len(cells) == 1:
@@ -43,7 +41,7 @@ def parse(text: str) -> Entry:
             continue
         corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
         entry.boxes.append((Box(str(int(index)), corners, rest[0] if rest else None), line))
-    return entry
+    return [entry]
 
 
 def name_boxes(entry: Entry, names: Sequence[str], list_name: str) -> None:
@@ -74,10 +72,10 @@ def read_class_list(path: Path, encoding: str | None, used_ids: Collection[int])
     raise FileError(path, cause, first_blank + 1)
 
 
-def write(image: LabelledImage, ids: Mapping[str, int]) -> bytes:
+def write(images: Sequence[LabelledImage], ids: Mapping[str, int]) -> bytes:
     """Five columns and single spaces, which is all that labelImg accepts."""
-    assert image.size_wh is not None
-    (width, height), rows = image.size_wh, []
+    [image], rows = images, []
+    width, height = image.size_wh or (0, 0)
     for box in image.boxes:
         left, top, right, bottom = box.corners
         centre = f"{(left + right) / 2 / width:.6f} {(top + bottom) / 2 / height:.6f}"
@@ -95,4 +93,7 @@ def _names_in_yaml(text: str, path: Path) -> list[str]:
             return [name_key(name) for name in listed]
     except (yaml.YAMLError, KeyError, TypeError):
         pass
-    raise FileError(path, "has no `names` that list the classes from id 0; mend it or give --classes FILE")
+    raise FileError(path, "has no `names` that list the classes from id 0; mend it or give `classes`")
+
+
+FORMAT = Format("YOLO", ".txt", parse, write, needs_size=True, marks=())

@@ -8,17 +8,19 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from retailkit.adapt.models.trained import TrainedRun
+from retailkit.adapt.training.trained import TrainedRun
 from retailkit.data.dataset import Dataset
 from retailkit.errors import FileError, RetailkitError, missing_extra
 from retailkit.files import StrPath
 from retailkit.imaging.images import Pixels
 from retailkit.predict.classifier import Classifier, Scores
 from retailkit.predict.onnx_model import INPUT, KEY, card_text, open_model
+from retailkit.project.defaults import record_in_project
 from retailkit.report.sheet import evenly_spaced
 from retailkit.store.atomic import write_pending
 
@@ -39,9 +41,19 @@ class ExportResult:
 
 
 def export_run(run: StrPath, out: StrPath) -> ExportResult:
-    """Write the ONNX file `out`, which holds the class names, the preprocessing and the rule for unknown products.
+    """Write a run as one ONNX file, with its class names, preprocessing and rule for unknown products.
 
-    It appears only once onnxruntime has given torch's answers. It replaces an earlier export, and no other file.
+    The file appears only once onnxruntime has given the same outputs as torch.
+
+    Args:
+        run: The folder of a training run.
+        out: The file to write. An earlier export there is replaced.
+
+    Returns:
+        The file, and the largest difference that was seen.
+
+    Raises:
+        RetailkitError: The run has no weights, its network cannot be exported, or `out` is some other file.
     """
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise missing_extra("adapt", "exporting")
@@ -68,6 +80,7 @@ def export_run(run: StrPath, out: StrPath) -> ExportResult:
         os.replace(temporary, path)
     finally:
         Path(temporary).unlink(missing_ok=True)
+    record_in_project(path, "export", {"run": Path(run)}, trained.inputs)
     calibrated = trained.card.temperature is not None
     return ExportResult(path, trained.card.classes, calibrated, trained.finished, len(views), difference)
 
@@ -76,7 +89,7 @@ def _onnx_bytes(trained: TrainedRun) -> bytes:
     example = torch.zeros(2, 3, trained.card.size_px, trained.card.size_px)
     try:
         with _quiet():
-            program = torch.onnx.export(
+            program: Any = torch.onnx.export(
                 trained.model.to(memory_format=torch.contiguous_format),
                 (example,),
                 input_names=[INPUT],

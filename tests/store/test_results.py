@@ -7,7 +7,7 @@ from retailkit.data.decisions import Decisions
 from retailkit.measure import grade_dataset
 from retailkit.pipeline import check_dataset
 from retailkit.split import split_dataset
-from retailkit.store import results as receipts
+from retailkit.store import results
 from retailkit.store.hashing import file_hash
 from retailkit.synth import synthesise_dataset
 from tests.samples import contents
@@ -15,7 +15,7 @@ from tests.samples import contents
 
 @pytest.fixture(autouse=True)
 def _for_any_job(monkeypatch):
-    monkeypatch.setattr(receipts, "LEAST_S", 0)
+    monkeypatch.setattr(results, "MIN_SECONDS", 0)
 
 
 def worked(job, *arguments, **options):
@@ -78,8 +78,9 @@ def test_a_check_goes_by_the_bytes_and_leaves_the_dataset_alone(source, tmp_path
 def test_a_damaged_or_unwritable_cache_costs_only_time(source, tmp_path, monkeypatch):
     monkeypatch.setenv("RETAILKIT_CACHE", str(tmp_path / "cache"))
     graded = grade_dataset(source)
-    [receipt] = (tmp_path / "cache/receipts").iterdir()
-    receipt.write_bytes(receipt.read_bytes()[:-9])
+    for cache in (files := list((tmp_path / "cache/caches").iterdir())):
+        cache.write_bytes(b"damaged" * 1000)
     assert worked(grade_dataset, source) == (graded, True)
-    monkeypatch.setenv("RETAILKIT_CACHE", str(receipt))
+    assert worked(grade_dataset, source) == (graded, False)
+    monkeypatch.setenv("RETAILKIT_CACHE", str(files[0]))
     assert worked(grade_dataset, source) == (graded, True)

@@ -13,7 +13,7 @@ class Located(dict[str, Any]):
     line: int | None = None
 
 
-def load(text: str, file: str) -> Any:
+def load_json(text: str, file: str) -> Any:
     made: list[Located] = []
 
     def locate(pairs: list[tuple[str, Any]]) -> Located:

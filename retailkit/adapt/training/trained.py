@@ -10,20 +10,26 @@ from torch import Tensor, nn
 
 from retailkit.adapt.data.views import square_px
 from retailkit.adapt.device import DeviceContext
+from retailkit.adapt.methods import METHODS
 from retailkit.adapt.models.network import Network, as_input, build_network
 from retailkit.adapt.models.pretrained import patch_px
 from retailkit.adapt.models.tensor_file import read_tensors
 from retailkit.adapt.recipe import TrainingRecipe
+from retailkit.adapt.recipe_files import recipe_of_run
+from retailkit.data.fingerprint import file_input
 from retailkit.errors import FileError
 from retailkit.files import StrPath
 from retailkit.imaging.images import Pixels
 from retailkit.predict.classifier import Classifier, ModelCard, Scores
-from retailkit.project.runs import CALIBRATION, MODEL, RUN, read_record, read_run, weights_file
-from retailkit.store.settings import validate
+from retailkit.project.runs import CALIBRATION, MODEL, RUN, read_run, run_format, weights_file
+from retailkit.store.provenance import Input
 
 
 class InferenceModel(nn.Module):
     """All that an exported model computes: images from 0 to 1 in, the fields of `Scores` out."""
+
+    prototypes: Tensor
+    matches: Tensor
 
     def __init__(self, network: Network, unknown: Mapping[str, Tensor], temperature: float) -> None:
         super().__init__()
@@ -51,20 +57,18 @@ class TrainedRun:
     @classmethod
     def open(cls, run: StrPath, device: str | None = None, *, calibrated: bool = True) -> "TrainedRun":
         folder = Path(run)
-        record = read_run(folder)
-        if (file := weights_file(folder)) is None:
-            raise FileError(folder, "has no weights yet; run the same `retailkit adapt` again")
-        recipe, context = validate(TrainingRecipe, record["recipe"], folder / RUN), DeviceContext(device, alone=True)
-        tensors, _ = read_tensors(file)
+        record, file = read_run(folder), _require_weights(folder)
+        recipe, context = recipe_of_run(folder), DeviceContext(device, alone=True)
+        (tensors, _), rectified = read_tensors(file), METHODS[recipe.method].rectified_features
         with torch.random.fork_rng([]):
-            network = build_network(recipe, len(record["classes"]), context, empty=True)
+            network = build_network(recipe, len(record["classes"]), context, rectified=rectified, empty=True)
         try:
             network.load_state_dict(tensors["network"])
         except (RuntimeError, KeyError) as error:
             raise FileError(file, f"does not fit the network in {RUN}; copy the run again") from error
         temperature = None
         if calibrated and (folder / CALIBRATION).is_file():
-            temperature = float(read_record(folder / CALIBRATION, "temperature")["temperature"])
+            temperature = float(run_format(CALIBRATION).read(folder / CALIBRATION, "temperature")["temperature"])
         images, backbone, unknown = recipe.images, recipe.network.backbone, tensors.get("unknown", {})
         card = ModelCard(
             classes=tuple(record["classes"]),
@@ -84,6 +88,10 @@ class TrainedRun:
     def finished(self) -> bool:
         return (self.folder / MODEL).is_file()
 
+    def inputs(self) -> list[Input]:
+        """The files that decide its answers, for the record of what is made from it."""
+        return [file_input(self.folder / name) for name in (MODEL, CALIBRATION)]
+
     def classifier(self) -> Classifier:
         @torch.no_grad()
         def forward(views: Pixels) -> Scores:
@@ -93,12 +101,27 @@ class TrainedRun:
         return Classifier(self.card, forward)
 
 
-def read_weights(run: Path) -> dict[str, Tensor]:
+def _require_weights(run: Path) -> Path:
     if (file := weights_file(run)) is None:
-        raise FileError(run, "has no weights yet; finish that run first")
-    return read_tensors(file)[0]["network"]
+        raise FileError(run, "has no weights yet; run the same `retailkit adapt` again")
+    return file
+
+
+def read_weights(run: Path) -> dict[str, Tensor]:
+    return read_tensors(_require_weights(run))[0]["network"]
 
 
 def open_run(run: StrPath, device: str | None = None) -> Classifier:
-    """A run's model; or its last healthy checkpoint, where it was stopped."""
+    """Open a run's model; or its last healthy checkpoint, where training was stopped.
+
+    Args:
+        run: The folder of a training run.
+        device: "cpu", "cuda" or "cuda:N". The default is a GPU if there is one.
+
+    Returns:
+        A classifier that runs in torch.
+
+    Raises:
+        RetailkitError: The folder is no run, or has no weights yet.
+    """
     return TrainedRun.open(run, device).classifier()

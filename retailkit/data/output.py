@@ -1,0 +1,61 @@
+"""An output folder that is no dataset, such as converted labels."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from retailkit.data.folders import scan
+from retailkit.data.manifest import LEDGER
+from retailkit.data.writer import DatasetWriter, Staged, remove_all, require_separate
+from retailkit.errors import FileError
+from retailkit.store.atomic import write_temporary
+from retailkit.store.hashing import content_hash, file_hash
+from retailkit.store.paths import relative_path
+from retailkit.store.records import json_line
+
+
+class OutputFolder(DatasetWriter):
+    """Writes any kind of file as safely as a dataset's images. A hidden ledger takes the place of the manifest.
+
+    When the job succeeds, untouched files of ours that it did not write again are removed, unless `keep_outdated`.
+    """
+
+    _index = LEDGER
+
+    def __init__(self, root: Path, stage: str, source: Path, *, keep_outdated: bool = False) -> None:
+        if not (root / LEDGER).exists():
+            require_separate(source, root)
+        super().__init__(root, stage)
+        self.about["source"] = relative_path(source, root)
+        self.keep_outdated, self._written = keep_outdated, set[str]()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        with ExitStack() as stack:
+            stack.callback(super().__exit__, kind)
+            if kind is None and not self.keep_outdated:
+                remove_all(self, self._lines.keys() - self._written)
+
+    def write(self, file: str, data: bytes) -> None:
+        """Raises `FileError` where the name is taken by a file that retailkit did not write, or that was edited."""
+        self._written.add(file)
+        if file_hash(f"{self.root}/{file}") != (found := content_hash(data)):
+            line = json_line({"file": file, "hash": found})
+            for problem in self.commit([Staged(write_temporary(self.root, data), file, line)]):
+                raise FileError(problem.file, problem.cause)
+
+    def foreign_files(self, suffix: str) -> list[str]:
+        """The files of one kind that somebody else has added or edited."""
+        files = (inner.prefix(self.root) + name for inner in scan(self.root).walk() for name in inner.others)
+        return [file for file in files if file.lower().endswith(suffix) and not self._is_ours(file)]
+
+    def _resume(self, header: dict[str, Any]) -> None:
+        if header != self.about:
+            made = f"`{header.get('stage')}` from {os.path.normpath(self.root / str(header.get('source')))}"
+            raise FileError(self.root, f"was made by {made}; choose another output folder")
+
+    def _is_damaged(self, file: str) -> bool:
+        return False
+
+    def _load_classes(self) -> None:
+        """A class list is a file like any other here."""

@@ -1,0 +1,23 @@
+from .adaptation import AdaptationResult, run_adaptation
+from .build import BuildResult, BuildStep, build_project
+from .catalogue import CatalogueResult, train_from_catalogue
+from .check import CheckResult, check_dataset
+from .demo import DemoResult, run_demo
+from .status import StatusPart, StatusResult, project_status
+
+__all__ = [
+    "AdaptationResult",
+    "BuildResult",
+    "BuildStep",
+    "CatalogueResult",
+    "CheckResult",
+    "DemoResult",
+    "StatusPart",
+    "StatusResult",
+    "build_project",
+    "check_dataset",
+    "project_status",
+    "run_adaptation",
+    "run_demo",
+    "train_from_catalogue",
+]

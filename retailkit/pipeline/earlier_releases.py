@@ -1,0 +1,83 @@
+"""Records for outputs from before 0.3, which have none. Each is inferred from what the output itself stores.
+
+Settings that were not stored have their defaults. The first `build` that remakes an output gives it a true record.
+"""
+
+from pathlib import Path
+
+from retailkit.data.dataset import open_reviewed, open_unreviewed
+from retailkit.data.fingerprint import file_input, inferred_input
+from retailkit.data.manifest import MANIFEST, made_by, read_header
+from retailkit.project.runs import CALIBRATION, MODEL, is_classifier_run, read_run, read_seen
+from retailkit.split.assign import GONE, REJECTED
+from retailkit.split.layouts import datasets_in
+from retailkit.split.state import read_state
+from retailkit.store.paths import class_folder, sibling_path
+from retailkit.store.provenance import Input, Provenance
+from retailkit.synth.provenance import read_level_record
+
+
+def inferred_records(folder: Path) -> list[Provenance]:
+    stage, source = made_by(folder)
+    if stage == "synth":
+        return [read_level_record(folder)]
+    if stage in ("split", "match") and source and source.exists():
+        return _split(folder, source) if stage == "split" else _match(folder, source)
+    return _run(folder) if is_classifier_run(folder) else []
+
+
+def _split(folder: Path, source: Path) -> list[Provenance]:
+    if (state := read_state(folder)) is None:
+        return []
+    entries, crops = (
+        {entry.hash: entry for entry in state.entries},
+        open_reviewed(source, folder, packed=True, hashed=True),
+    )
+    unchanged = {entry.hash for entry in state.entries if entry.placed} <= {sample.hash for sample in crops} and all(
+        (entry := entries.get(sample.hash or ""))
+        and entry.removed not in (REJECTED, GONE)
+        and (entry.label, entry.difficulty)
+        == (class_folder(sample.label), sample.review.difficulty or entry.difficulty)
+        for sample in crops
+        if sample.label is not None
+    )
+    arguments = {"folder": source, "source": folder.parent / "source", "synth": folder.parent / "synth"}
+    inputs = [inferred_input(source, folder, unchanged)]
+    return [Provenance(folder, "split", arguments, inputs, datasets_in(folder), finished=True)]
+
+
+def _match(folder: Path, source: Path) -> list[Provenance]:
+    if not (rest := sibling_path(folder, "unmatched")).is_dir():  # this is that folder
+        return []
+    matched, unmatched = open_unreviewed(folder), open_unreviewed(rest)
+    labels, images = {s.hash: s.label for s in (*matched, *unmatched)}, open_reviewed(source, folder, hashed=True)
+    unchanged = labels.keys() == {s.hash for s in images} and all(
+        s.review.label in (None, labels[s.hash]) for s in images
+    )
+    lowest = min((sample.confidence or 1 for sample in matched), default=1)
+    is_default = max((sample.confidence or 0 for sample in unmatched), default=0) < 0.5 <= lowest
+    arguments = {"catalogue": folder / read_header(folder / MANIFEST)["catalogue"], "images": source}
+    arguments["min_confidence"] = 0.5 if is_default else lowest
+    inputs = [inferred_input(source, folder, unchanged)]
+    return [Provenance(folder, "match", arguments, inputs, [folder], finished=True)]
+
+
+def _run(run: Path) -> list[Provenance]:
+    record, seen = read_run(run), set[str]().union(*read_seen(run).values())
+    sources, target = [(run / path).resolve() for path in record["sources"]], record.get("target")
+    target, inputs = target and (run / target).resolve(), []
+    for folder in filter(Path.exists, filter(None, (*sources, target))):
+        images = open_reviewed(folder, packed=True, hashed=True)
+        unchanged = all(s.hash in seen for s in images) and not any(s.hash in seen for s in images.rejected)
+        inputs.append(inferred_input(folder, run, unchanged))
+    matched = sources[-1].name.endswith("-matched") and len(sources) == 2
+    arguments = {"source": sources[:1] if matched else sources, "target": target, "seed": record["seed"]}
+    arguments |= {"recipe": "cpu", "settings": record["recipe"], "classes": record["classes"]}
+    records = [
+        Provenance(run, "catalogue" if matched else "adapt", arguments, inputs, finished=(run / MODEL).is_file())
+    ]
+    if (model := run / "model.onnx").is_file() and (calibration := run / CALIBRATION).is_file():
+        stale = calibration.stat().st_mtime > model.stat().st_mtime
+        inputs = [Input(calibration, {"contents": "unknown"}) if stale else file_input(calibration)]
+        records.append(Provenance(run, "export", {"run": run}, inputs, file=model.name, finished=True))
+    return records

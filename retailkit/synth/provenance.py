@@ -1,0 +1,82 @@
+"""What a synthetic level was made from, and the arguments with which it would be made now."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from retailkit.data.dataset import as_catalogue, open_reviewed, open_unreviewed
+from retailkit.data.fingerprint import dataset_input, inferred_input
+from retailkit.data.manifest import MANIFEST, read_header
+from retailkit.errors import FileError
+from retailkit.project.defaults import arguments_now, followed_arguments
+from retailkit.store.provenance import PROVENANCE, Input, Provenance
+from retailkit.store.settings import validate
+from retailkit.synth.backgrounds import as_backgrounds
+from retailkit.synth.bank import as_bank
+from retailkit.synth.recipe import Recipe, load_recipe, recipe_file
+from retailkit.synth.worker import settings_digest
+
+STAGE = "synth"
+
+
+def recipe_table(recipe: Recipe) -> dict[str, Any]:
+    """Without defaults, so that a setting which a later version adds is no change."""
+    return recipe.model_dump(mode="json", exclude={"name"}, exclude_defaults=True)
+
+
+def level_record(folder: Path, arguments: dict[str, Any], photos: Input) -> Provenance:
+    """`arguments` are those of `remake_level`. Hands and backgrounds count only where the recipe uses them."""
+    recipe = Recipe(name=folder.name, **arguments["recipe"])
+    hands = arguments["hands"] if recipe.uses_hands else None
+    inputs = [photos, *(dataset_input(path, ["images"], folder) for path in (hands, arguments["backgrounds"]) if path)]
+    follows = followed_arguments(folder, arguments, arguments["source"])
+    follows = [key for key in follows if key != "hands" or recipe.uses_hands]
+    return Provenance(folder, STAGE, arguments, inputs, [folder], follows)
+
+
+def level_arguments(record: Provenance) -> dict[str, Any]:
+    """With the recipe as its file has it now. If that file is gone or has another name, the recorded recipe stands."""
+    arguments = arguments_now(record)
+    if recipe := recipe_in_file(arguments["recipe_file"], record.folder, arguments["pad"]):
+        return arguments | {"recipe": recipe_table(recipe.in_scene() if arguments["backgrounds"] else recipe)}
+    return arguments
+
+
+def recipe_in_file(file: Path | None, level: Path, pad: bool) -> Recipe | None:
+    """None where the file is gone, or now names another level."""
+    recipe = file.is_file() and (load_recipe(file).padded() if pad else load_recipe(file)) if file else None
+    return recipe if recipe and recipe.name == level.name else None
+
+
+def read_level_record(folder: Path) -> Provenance:
+    """The level's record; or for one from before 0.3, what its manifest shows of it."""
+    if (path := folder / f"{PROVENANCE}.json").is_file():
+        return Provenance.read(path)
+    header, level = read_header(folder / MANIFEST), open_unreviewed(folder, packed=True)
+    if header.get("stage") != STAGE or "recipe" not in header:
+        raise FileError(folder, "is not a finished level; run `retailkit synth` again")
+    recipe = validate(Recipe, header["recipe"], folder / MANIFEST)
+    files = (place / f"{folder.name}.toml" for place in (folder.parent.parent, folder.parent))
+    arguments: dict[str, Any] = {
+        key: header.get(key) and (folder / header[key]).resolve() for key in ("source", "hands", "backgrounds")
+    }
+    arguments |= {
+        "recipe": recipe_table(recipe),
+        "recipe_file": next(filter(Path.is_file, files), None) if recipe_file(folder.name) else None,
+        "pad": False,
+        "copies": 1 + max((sample.fields.get("copy", 0) for sample in level), default=0),
+        "seed": header["seed"],
+        "format": "png" if any(sample.hash and sample.file.endswith(".png") for sample in level) else "jpg",
+    }
+    inputs = []
+    with suppress(FileError):  # an input is gone
+        photos = open_reviewed(arguments["source"], folder, hashed=True)
+        made = {(sample.origin, sample.origin_hash, sample.label) for sample in level if sample.origin}
+        wanted = {(s.file, s.hash, s.label) for s in (as_catalogue(photos) if arguments["backgrounds"] else photos)}
+        inputs.append(inferred_input(arguments["source"], folder, unchanged=made == wanted))
+        if used := arguments["hands"] or arguments["backgrounds"]:
+            bank, backgrounds = as_bank(arguments["hands"]), as_backgrounds(arguments["backgrounds"])
+            digests = {sample.fields.get("settings") for sample in level if sample.origin}
+            unchanged = digests <= {settings_digest(recipe, bank, backgrounds, header["seed"])}
+            inputs.append(inferred_input(used, folder, unchanged))
+    return Provenance(folder, STAGE, arguments, inputs, [folder], finished=True)

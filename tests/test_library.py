@@ -1,0 +1,119 @@
+"""What a program that imports retailkit can expect, and what it takes to extend it."""
+
+import inspect
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import retailkit
+from retailkit.adapt import train_classifier
+from tests.adapt.samples import adapt, write_shop
+from tests.compatibility.surface import public_objects
+from tests.labels.samples import make, xml
+
+ROOT = Path(__file__).resolve().parents[1]
+
+TSV_FORMAT = """
+from retailkit.labels.boxes import Box
+from retailkit.labels.formats.base import Entry, Format
+
+def parse(source):
+    rows = [line.split("\\t") for line in source.data.decode().splitlines()]
+    return [Entry(boxes=[(Box(name, tuple(map(float, corners))), None) for name, *corners in rows])]
+
+def write(images, ids):
+    return "".join("\\t".join(map(str, (box.label, *box.corners))) + "\\n" for box in images[0].boxes).encode()
+
+FORMAT = Format("TSV", ".tsv", parse, write)
+"""
+SMOOTHED_METHOD = """
+from torch.nn.functional import cross_entropy
+from retailkit.adapt.methods.labelled import SourceOnly
+from retailkit.adapt.methods.method import Outcome
+from retailkit.store.settings import Settings
+
+class SmoothingSettings(Settings):
+    amount: float = 0.1
+
+class Smoothed(SourceOnly):
+    tables = {"smoothing": SmoothingSettings}
+
+    def backward(self, batch, step):
+        network = self.setup.network
+        logits = network(batch["images"]).logits
+        loss = cross_entropy(logits, batch["labels"], label_smoothing=self.settings(SmoothingSettings).amount)
+        network.context.backward([loss], network.parameters())
+        return Outcome({"cross_entropy": loss}, logits)
+"""
+
+
+def python(*arguments, cwd):
+    done = subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout + done.stderr
+
+
+def extend(folder, file, code, registry_line, with_ours):
+    """Copy the package into a folder, with one more file and one more entry in the `__init__` beside it."""
+    for name in "retailkit", "recipes", "assets":
+        shutil.copytree(ROOT / name, folder / name)
+    (folder / file).write_text(code)
+    registry = (folder / file).with_name("__init__.py")
+    registry.write_text(registry.read_text().replace(registry_line, with_ours))
+
+
+def test_subpackages_are_imported_on_first_use(tmp_path):
+    check = "print(sorted({'numpy', 'torch'} & sys.modules.keys()))"
+    code = (
+        f"import sys, retailkit; {check}; retailkit.synth.load_recipe('M'); retailkit.pipeline.build_project; {check}"
+    )
+    assert python("-c", code, cwd=tmp_path).splitlines() == ["[]", "['numpy']"]
+
+
+def test_each_public_call_documents_its_arguments_and_result():
+    lacking = []
+    for name, value in public_objects():
+        if inspect.isfunction(value) or inspect.isclass(value):
+            text = inspect.getdoc(value) or ""
+            lacking += [name] * (not text or text.startswith(f"{value.__name__}("))  # a dataclass's own
+        if inspect.isfunction(value):
+            arguments = [argument for argument in inspect.signature(value).parameters if argument[0] != "_"]
+            lacking += [f"{name}: {word}" for word in (*arguments, "Returns", "Raises") if f"{word}:" not in text]
+    assert lacking == []
+
+
+def test_the_library_names_arguments_and_the_command_names_flags(cli, tmp_path):
+    write_shop(tmp_path)
+    with pytest.raises(retailkit.RetailkitError, match="give `target`, or `method='source-only'`"):
+        train_classifier("photos", recipe="tiny.toml")
+    assert "give --target, or --method source-only" in cli("adapt", "--source", "photos", code=2).stderr
+    library = (path for path in (ROOT / "retailkit").rglob("*.py") if path.parent.name != "cli")
+    lines = (line for path in library for line in path.read_text().splitlines())
+    assert [line for line in lines if re.search(r"(give|with|add|use|another) --?[a-z]", line)] == []
+
+
+def test_a_label_format_is_one_file_and_one_line(tmp_path):
+    extend(tmp_path, "retailkit/labels/formats/tsv.py", TSV_FORMAT, '"coco")', '"coco", "tsv")')
+    make(tmp_path / "voc", {"a.jpg": None, "a.xml": xml(("milk", (10, 20, 50, 60)))})
+    python("-m", "retailkit", "labels", "convert", "voc", "-o", "tsv", "--to", "tsv", cwd=tmp_path)
+    python("-m", "retailkit", "labels", "convert", "tsv", "-o", "back", "--to", "voc", cwd=tmp_path)
+    assert (
+        retailkit.labels.read_labels(tmp_path / "back").images == retailkit.labels.read_labels(tmp_path / "voc").images
+    )
+
+
+def test_a_method_with_its_settings_is_one_file_and_one_line(tmp_path):
+    extend(
+        tmp_path,
+        "retailkit/adapt/methods/smoothed.py",
+        SMOOTHED_METHOD,
+        '"dcc": ',
+        '"ls": "smoothed:Smoothed", "dcc": ',
+    )
+    write_shop(tmp_path)
+    said = python("-m", "retailkit", *adapt("--method", "ls", "--set", "smoothing.amount=0.3"), cwd=tmp_path)
+    assert "ls: 6 steps" in said and '"amount": 0.3' in (tmp_path / "run/run.json").read_text()
