@@ -2,11 +2,9 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from retailkit.cli.defaults import find_project
 from retailkit.cli.evaluate import by_product
-from retailkit.cli.options import DeviceOption
+from retailkit.cli.options import DeviceOption, option, out_option
 from retailkit.cli.terminal import Command, as_command, duration, say
 from retailkit.errors import RetailkitError
 
@@ -15,57 +13,36 @@ from retailkit.errors import RetailkitError
 def adapt(
     command: Command,
     source: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="DIR", help="Labelled folders or a list; may be repeated. [default: source/]"),
+        list[Path] | None, option("DIR", "Labelled folders or a list; may be repeated. [default: source/]")
     ] = None,
     target: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="What the cameras see; needs no labels. [default: splits/train]")
+        Path | None, option("DIR", "What the cameras see; needs no labels. [default: splits/train]")
     ] = None,
     mix: Annotated[
         str | None,
-        typer.Option(
-            metavar="O+E+MP",
-            help="Levels of the source. [default: the recipe's; else O+E+M in a project, O outside]",
-        ),
+        option("O+E+MP", "Levels of the source. [default: the recipe's; else O+E+M in a project, O outside]"),
     ] = None,
     method: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Such as source-only, supervised, sdat or dcc. [default: sdat-nvc]"),
+        str | None, option("NAME", "Such as source-only, supervised, sdat or dcc. [default: sdat-nvc]")
     ] = None,
-    recipe: Annotated[
-        str | None, typer.Option(metavar="NAME|FILE", help="[default: cpu; with a GPU, retail71-vit-small]")
-    ] = None,
-    out: Annotated[Path | None, typer.Option("--out", "-o", metavar="RUN", help="[default: runs/<method>]")] = None,
-    backbone: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A timm model, or facebook/dinov2-small.")
-    ] = None,
-    weights: Annotated[
-        str | None, typer.Option(metavar="FILE|random", help="The backbone's first weights. [default: downloaded]")
-    ] = None,
+    recipe: Annotated[str | None, option("NAME|FILE", "[default: cpu; with a GPU, retail71-vit-small]")] = None,
+    out: Annotated[Path | None, out_option("RUN", "[default: runs/<method>]")] = None,
+    backbone: Annotated[str | None, option("NAME", "A timm model, or facebook/dinov2-small.")] = None,
+    weights: Annotated[str | None, option("FILE|random", "The backbone's first weights. [default: downloaded]")] = None,
     changes: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change the recipe, as training.steps=500; may be repeated."),
+        list[str] | None, option("KEY=VALUE", "Change the recipe, as training.steps=500; may be repeated.", "--set")
     ] = None,
     start_from: Annotated[
-        Path | None, typer.Option(metavar="RUN", help="Begin with another run's weights and ids, as to add products.")
+        Path | None, option("RUN", "Begin with another run's weights and ids, as to add products.")
     ] = None,
     test: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR", help="Compare with --start-from on these. [default: splits/test, if products are added]"
-        ),
+        Path | None, option("DIR", "Compare with --start-from on these. [default: splits/test, if products are added]")
     ] = None,
-    synth: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Levels made by `synth`. [default: synth/, else on the fly]")
-    ] = None,
-    hands: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="For levels made on the fly. [default: built-in]")
-    ] = None,
-    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="[default: the project's, or 0]")] = None,
+    synth: Annotated[Path | None, option("DIR", "Levels made by `synth`. [default: synth/, else on the fly]")] = None,
+    hands: Annotated[Path | None, option("DIR", "For levels made on the fly. [default: built-in]")] = None,
+    seed: Annotated[int | None, option("N", "[default: the project's, or 0]", min=0)] = None,
     device: DeviceOption = None,
-    workers: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Processes that load images. [default: 0 on a CPU]")
-    ] = None,
+    workers: Annotated[int | None, option("N", "Processes that load images. [default: 0 on a CPU]", min=0)] = None,
 ) -> None:
     """Train a classifier on photos, and adapt it to the cameras.
 

@@ -3,14 +3,14 @@ from typing import Annotated
 
 import typer
 
-from retailkit.cli.options import WorkersOption
+from retailkit.cli.options import WorkersOption, argument
 from retailkit.cli.terminal import Command, as_command, say
 
 
 @as_command
 def build(
     command: Command,
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A project, or a folder in one.")] = Path(),
+    folder: Annotated[Path, argument("[DIR]", "A project, or a folder in one.")] = Path(),
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be made, and why.")] = False,
     retrain: Annotated[
         bool, typer.Option("--retrain", help="Also train outdated runs again, into new folders.")

@@ -5,7 +5,7 @@ import typer
 
 from retailkit.cli.defaults import project_path
 from retailkit.cli.evaluate import seen_line
-from retailkit.cli.options import DeviceOption
+from retailkit.cli.options import DeviceOption, argument
 from retailkit.cli.terminal import Command, as_command, table
 
 
@@ -13,9 +13,7 @@ from retailkit.cli.terminal import Command, as_command, table
 def calibrate(
     command: Command,
     run: Annotated[Path, typer.Argument(metavar="RUN")],
-    folder: Annotated[
-        Path | None, typer.Argument(metavar="[DIR]", help="Labelled camera images. [default: splits/val]")
-    ] = None,
+    folder: Annotated[Path | None, argument("[DIR]", "Labelled camera images. [default: splits/val]")] = None,
     device: DeviceOption = None,
 ) -> None:
     """Make a run's confidences true, for `predict --min-confidence`."""

@@ -1,9 +1,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from retailkit.cli.defaults import find_project
+from retailkit.cli.options import option, out_option
 from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import Problem
 
@@ -13,11 +12,11 @@ if TYPE_CHECKING:
 
 CameraOption = Annotated[
     list[str] | None,
-    typer.Option(
-        "--camera",
-        metavar="SRC",
-        help="A device, address, video, folder of frames, recording, or a project's camera by name; may be repeated. "
+    option(
+        "SRC",
+        "A device, address, video, folder of frames, recording, or a project's camera by name; may be repeated. "
         "[default: the project's]",
+        "--camera",
     ),
 ]
 
@@ -32,8 +31,8 @@ def chosen_cameras(given: list[str] | None, project: "Project | None") -> "list[
 def cameras(
     command: Command,
     camera: CameraOption = None,
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="OUT", help="Gets the snapshots.")] = Path(),
-    seconds: Annotated[float, typer.Option(min=0.5, max=600, metavar="S", help="How long to count frames.")] = 3,
+    out: Annotated[Path, out_option("OUT", "Gets the snapshots.")] = Path(),
+    seconds: Annotated[float, option("S", "How long to count frames.", min=0.5, max=600)] = 3,
 ) -> None:
     """List the devices, and show what the cameras deliver together."""
     from retailkit.capture.probe import list_devices, probe_cameras

@@ -7,6 +7,7 @@ import typer
 from retailkit.cli.cameras import CameraOption, chosen_cameras
 from retailkit.cli.defaults import find_project, project_path
 from retailkit.cli.detector import ConfidenceOption
+from retailkit.cli.options import option, out_option
 from retailkit.cli.terminal import Command, as_command, say
 from retailkit.errors import RetailkitError, count
 
@@ -15,29 +16,25 @@ from retailkit.errors import RetailkitError, count
 def capture(
     command: Command,
     product: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A name, or a barcode from products.csv. [default: unlabelled]")
+        str | None, option("NAME", "A name, or a barcode from products.csv. [default: unlabelled]")
     ] = None,
     every: Annotated[bool, typer.Option("--all", help="Go through products.csv, from where you stopped.")] = False,
     cameras: CameraOption = None,
-    detector: Annotated[
-        str | None, typer.Option(metavar="motion|FILE", help="[default: the project's, or motion]")
-    ] = None,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", metavar="OUT", help="Gets OUT/<product>/. [default: target/]")
-    ] = None,
-    most: Annotated[int | None, typer.Option("--count", min=1, metavar="N", help="End a take at N crops.")] = None,
-    seconds: Annotated[float | None, typer.Option(metavar="S", help="End a take after S seconds.")] = None,
+    detector: Annotated[str | None, option("motion|FILE", "[default: the project's, or motion]")] = None,
+    out: Annotated[Path | None, out_option("OUT", "Gets OUT/<product>/. [default: target/]")] = None,
+    most: Annotated[int | None, option("N", "End a take at N crops.", "--count", min=1)] = None,
+    seconds: Annotated[float | None, option("S", "End a take after S seconds.")] = None,
     record: Annotated[
         bool, typer.Option("--record", help="Keep every frame in OUT-recordings, to crop later.")
     ] = False,
     frames: Annotated[bool, typer.Option("--frames", help="Save varied whole frames in OUT-frames, to label.")] = False,
-    margin: Annotated[float, typer.Option(min=0, max=1, metavar="SHARE", help="Added on each side of a box.")] = 0.1,
+    margin: Annotated[float, option("FRACTION", "Added on each side of a box.", min=0, max=1)] = 0.1,
     confidence: ConfidenceOption = 0.25,
     standing: Annotated[bool, typer.Option("--standing", help="Also save what a model finds standing still.")] = False,
     preview: Annotated[bool | None, typer.Option(help="Show a window. [default: on a terminal with a screen]")] = None,
     withdraw: Annotated[bool, typer.Option("--withdraw", help="Only move the last take to OUT-withdrawn.")] = False,
     restore: Annotated[bool, typer.Option("--restore", help="Only move the last withdrawn take back.")] = False,
-    take: Annotated[str | None, typer.Option(metavar="ID", help="The take to withdraw or restore instead.")] = None,
+    take: Annotated[str | None, option("ID", "The take to withdraw or restore instead.")] = None,
 ) -> None:
     """Record a product being handled, and save its crops.
 

@@ -1,10 +1,8 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from retailkit.cli.defaults import project_path, sheet_folder
-from retailkit.cli.options import SheetOption, WorkersOption
+from retailkit.cli.options import SheetOption, WorkersOption, argument
 from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import count
 
@@ -12,9 +10,7 @@ from retailkit.errors import count
 @as_command
 def check(
     command: Command,
-    folder: Annotated[
-        Path | None, typer.Argument(metavar="[DIR]", help="A dataset or a folder of them. [default: the project]")
-    ] = None,
+    folder: Annotated[Path | None, argument("[DIR]", "A dataset or a folder of them. [default: the project]")] = None,
     out: SheetOption = None,
     workers: WorkersOption = None,
 ) -> None:

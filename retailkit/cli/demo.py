@@ -3,13 +3,14 @@ from typing import Annotated
 
 import typer
 
+from retailkit.cli.options import argument
 from retailkit.cli.terminal import Command, as_command, say
 
 
 @as_command
 def demo(
     command: Command,
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A new or empty folder.")] = Path("retailkit-demo"),
+    folder: Annotated[Path, argument("[DIR]", "A new or empty folder.")] = Path("retailkit-demo"),
     no_training: Annotated[bool, typer.Option("--no-training", help="Stop after the split.")] = False,
 ) -> None:
     """Run every stage on drawn products; needs no download."""

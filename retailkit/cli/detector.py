@@ -15,18 +15,16 @@ from retailkit.cli.labels import (
     OutOption,
     read,
 )
-from retailkit.cli.options import group
+from retailkit.cli.options import argument, group, option, out_option
 from retailkit.cli.terminal import Command, as_command, say, table
 from retailkit.errors import count
 
 app = group("Train, score and use a YOLOv5 product detector.")
 
-ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx or .pt file, or a training's folder.")]
+ModelArgument = Annotated[Path, argument("MODEL", "An .onnx or .pt file, or a training's folder.")]
 ConfidenceOption = Annotated[
     float,
-    typer.Option(
-        "--min-confidence", "--confidence", min=0, max=1, metavar="P", help="A model's boxes below this are dropped."
-    ),
+    option("P", "A model's boxes below this are dropped.", "--min-confidence", "--confidence", min=0, max=1),
 ]
 
 
@@ -35,18 +33,16 @@ ConfidenceOption = Annotated[
 def train(
     command: Command,
     folder: LabelsArgument,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", metavar="OUT", help="Gets the model. [default: runs/detector]")
-    ] = None,
-    model: Annotated[str, typer.Option(metavar="NAME|FILE", help="yolov5n, s, m, l or x, or a .pt file.")] = "yolov5m",
+    out: Annotated[Path | None, out_option("OUT", "Gets the model. [default: runs/detector]")] = None,
+    model: Annotated[str, option("NAME|FILE", "yolov5n, s, m, l or x, or a .pt file.")] = "yolov5m",
     scratch: Annotated[bool, typer.Option("--scratch", help="Start from random weights; needs no network.")] = False,
     keep_classes: Annotated[bool, typer.Option("--keep-classes", help="Do not merge all to `product`.")] = False,
-    epochs: Annotated[int, typer.Option(min=1, metavar="N", help="Passes over the frames.")] = 100,
-    minutes: Annotated[float | None, typer.Option(metavar="M", help="As many epochs as fit in this time.")] = None,
-    size: Annotated[int, typer.Option(metavar="PX", help="Frames are scaled to this longer side.")] = 640,
-    batch: Annotated[int, typer.Option(min=1, metavar="N", help="Frames in memory at once.")] = 8,
-    val_share: Annotated[float, typer.Option(metavar="SHARE", help="Held out, in whole takes.")] = 0.15,
-    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="[default: the project's, or 0]")] = None,
+    epochs: Annotated[int, option("N", "Passes over the frames.", min=1)] = 100,
+    minutes: Annotated[float | None, option("M", "As many epochs as fit in this time.")] = None,
+    size: Annotated[int, option("PX", "Frames are scaled to this longer side.")] = 640,
+    batch: Annotated[int, option("N", "Frames in memory at once.", min=1)] = 8,
+    val_share: Annotated[float, option("FRACTION", "Held out, in whole takes.")] = 0.15,
+    seed: Annotated[int | None, option("N", "[default: the project's, or 0]", min=0)] = None,
     mapped: MapOption = None,
     format: FromOption = None,
     encoding: EncodingOption = None,
@@ -106,7 +102,7 @@ def evaluate(
 def prelabel(
     command: Command,
     model: ModelArgument,
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Frames, at any depth.")],
+    folder: Annotated[Path, argument("DIR", "Frames, at any depth.")],
     out: OutOption,
     to: Annotated[FormatName, typer.Option(case_sensitive=False, help="The format to write.")] = VOC,
     confidence: ConfidenceOption = 0.25,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from retailkit.cli.defaults import project_path
-from retailkit.cli.options import ConfidenceOption, DeviceOption
+from retailkit.cli.options import ConfidenceOption, DeviceOption, argument, out_option
 from retailkit.cli.terminal import Command, as_command, table
 from retailkit.errors import RetailkitError, count
 
@@ -21,12 +21,8 @@ _PRODUCTS_SHOWN, _PAIRS_SHOWN = 30, 5
 @as_command
 def evaluate(
     command: Command,
-    paths: Annotated[
-        list[Path], typer.Argument(metavar="RUN... [DIR]", help="Runs, then labelled images. [default: splits/test]")
-    ],
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", metavar="OUT", help="Gets the report. [default: the run]")
-    ] = None,
+    paths: Annotated[list[Path], argument("RUN... [DIR]", "Runs, then labelled images. [default: splits/test]")],
+    out: Annotated[Path | None, out_option("OUT", "Gets the report. [default: the run]")] = None,
     min_confidence: ConfidenceOption = 0.0,
     no_report: Annotated[bool, typer.Option("--no-report", help="Only print the figures.")] = False,
     device: DeviceOption = None,

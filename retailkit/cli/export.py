@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from retailkit.cli.options import out_option
 from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import count
 
@@ -11,7 +12,7 @@ from retailkit.errors import count
 def export(
     command: Command,
     run: Annotated[Path, typer.Argument(metavar="RUN")],
-    out: Annotated[Path | None, typer.Option("--out", "-o", metavar="MODEL", help="[default: RUN/model.onnx]")] = None,
+    out: Annotated[Path | None, out_option("MODEL", "[default: RUN/model.onnx]")] = None,
 ) -> None:
     """Write a run as one ONNX file, and check it against torch."""
     from retailkit.adapt import export_run

@@ -4,11 +4,11 @@ from typing import Annotated
 import typer
 
 from retailkit.cli.defaults import project_path
-from retailkit.cli.options import SchedulerOption, WorkersOption
+from retailkit.cli.options import SchedulerOption, WorkersOption, argument
 from retailkit.cli.terminal import Command, as_command, table
 from retailkit.errors import count
 
-CropsArgument = Annotated[Path | None, typer.Argument(metavar="[DIR]", help="A dataset of crops. [default: target/]")]
+CropsArgument = Annotated[Path | None, argument("[DIR]", "A dataset of crops. [default: target/]")]
 ThirdsOption = Annotated[bool, typer.Option("--thirds", help="Equal thirds of each product, however sharp it is.")]
 
 

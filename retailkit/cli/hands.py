@@ -1,9 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from retailkit.cli.options import WorkersOption, group
+from retailkit.cli.options import WorkersOption, argument, group, option, out_option
 from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import count
 
@@ -14,9 +12,9 @@ app = group("Prepare your own hands for synthesis.")
 @as_command
 def import_(
     command: Command,
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="SearchedImage with all its subfolders.")],
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="OUT", help="The folder to give to `synth --hands`.")],
-    most: Annotated[int, typer.Option("--count", min=1, metavar="N", help="How many hands to keep.")] = 392,
+    folder: Annotated[Path, argument("DIR", "SearchedImage with all its subfolders.")],
+    out: Annotated[Path, out_option("OUT", "The folder to give to `synth --hands`.")],
+    most: Annotated[int, option("N", "How many hands to keep.", "--count", min=1)] = 392,
     workers: WorkersOption = None,
 ) -> None:
     """Cut hands out and keep the most unlike.

@@ -1,15 +1,14 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
+from retailkit.cli.options import argument
 from retailkit.cli.terminal import Command, as_command
 
 
 @as_command
 def init(
     command: Command,
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Files that are there are kept.")] = Path(),
+    folder: Annotated[Path, argument("[DIR]", "Files that are there are kept.")] = Path(),
 ) -> None:
     """Start a project, in which commands need no paths."""
     from retailkit.data import Project

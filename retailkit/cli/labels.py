@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from retailkit.cli.defaults import sheet_folder
-from retailkit.cli.options import SheetOption, WorkersOption, group
+from retailkit.cli.options import SheetOption, WorkersOption, argument, group, option, out_option
 from retailkit.cli.terminal import Command, as_command, table
 from retailkit.errors import RetailkitError, count
 from retailkit.labels.formats import FORMAT_NAMES
@@ -19,16 +19,14 @@ app = group("Check, convert and crop labelImg and COCO files.")
 
 FormatName = StrEnum("FormatName", FORMAT_NAMES)  # type: ignore[misc]
 VOC = FormatName("voc")
-LabelsArgument = Annotated[Path, typer.Argument(metavar="DIR", help="Images and their labels, at any depth.")]
-OutOption = Annotated[Path, typer.Option("--out", "-o", metavar="OUT", help="The folder to write.")]
+LabelsArgument = Annotated[Path, argument("DIR", "Images and their labels, at any depth.")]
+OutOption = Annotated[Path, out_option("OUT", "The folder to write.")]
 FromOption = Annotated[
     FormatName | None, typer.Option("--from", case_sensitive=False, help="Read this format alone. [default: detect]")
 ]
-EncodingOption = Annotated[str | None, typer.Option(metavar="NAME", help="For files that are not Unicode, e.g. cp949.")]
-ClassesOption = Annotated[Path | None, typer.Option(metavar="FILE", help="A class list in place of the folder's.")]
-MapOption = Annotated[
-    list[str] | None, typer.Option("--map", metavar="OLD=NEW", help="Rename or merge classes; may be repeated.")
-]
+EncodingOption = Annotated[str | None, option("NAME", "For files that are not Unicode, e.g. cp949.")]
+ClassesOption = Annotated[Path | None, option("FILE", "A class list in place of the folder's.")]
+MapOption = Annotated[list[str] | None, option("OLD=NEW", "Rename or merge classes; may be repeated.", "--map")]
 SingleOption = Annotated[
     bool, typer.Option("--single-class", help="Merge all classes, but those mapped, to `product`.")
 ]
@@ -106,7 +104,7 @@ def crop(
     command: Command,
     folder: LabelsArgument,
     out: OutOption,
-    margin: Annotated[float, typer.Option(min=0, max=1, metavar="SHARE", help="Added on each side of a box.")] = 0,
+    margin: Annotated[float, option("FRACTION", "Added on each side of a box.", min=0, max=1)] = 0,
     mapped: MapOption = None,
     single: SingleOption = False,
     format: FromOption = None,

@@ -5,7 +5,7 @@ import typer
 
 from retailkit.cli.defaults import project_options
 from retailkit.cli.labels import VOC, FormatName
-from retailkit.cli.options import SchedulerOption, WorkersOption
+from retailkit.cli.options import SchedulerOption, WorkersOption, argument, option, out_option
 from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import count
 
@@ -13,15 +13,11 @@ from retailkit.errors import count
 @as_command
 def match(
     command: Command,
-    catalogue: Annotated[
-        Path, typer.Argument(metavar="CATALOGUE", help="Packshots: <product>/<photo>, or <product>.jpg.")
-    ],
-    images: Annotated[Path, typer.Argument(metavar="IMAGES", help="Crops or photos; they need no labels.")],
-    out: Annotated[
-        Path, typer.Option("--out", "-o", metavar="OUT", help="Gets OUT/<product>/; the rest go to OUT-unmatched.")
-    ],
-    min_confidence: Annotated[float, typer.Option(min=0, max=1, metavar="P", help="Give no label below this.")] = 0.5,
-    labels: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write the boxes here, for labelImg.")] = None,
+    catalogue: Annotated[Path, argument("CATALOGUE", "Packshots: <product>/<photo>, or <product>.jpg.")],
+    images: Annotated[Path, argument("IMAGES", "Crops or photos; they need no labels.")],
+    out: Annotated[Path, out_option("OUT", "Gets OUT/<product>/; the rest go to OUT-unmatched.")],
+    min_confidence: Annotated[float, option("P", "Give no label below this.", min=0, max=1)] = 0.5,
+    labels: Annotated[Path | None, option("DIR", "Also write the boxes here, for labelImg.")] = None,
     to: Annotated[FormatName, typer.Option(case_sensitive=False, help="The format of those boxes.")] = VOC,
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,

@@ -1,20 +1,33 @@
 """The options that several commands share, and how commands are grouped."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+
+def argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help)
+
+
+def option(metavar: str, help: str, *flags: str, **limits: Any) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=help, **limits)
+
+
+def out_option(metavar: str, help: str) -> Any:
+    return option(metavar, help, "--out", "-o")
+
+
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 DebugOption = Annotated[bool, typer.Option("--debug", help="Show a traceback with an error.")]
-WorkersOption = Annotated[int | None, typer.Option(min=1, metavar="N", help="Processes to use. [default: every core]")]
+WorkersOption = Annotated[int | None, option("N", "Processes to use. [default: every core]", min=1)]
 SchedulerOption = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Work on this Dask cluster, whose machines share the folders.")
+    str | None, option("ADDRESS", "Work on this Dask cluster, whose machines share the folders.")
 ]
-SheetOption = Annotated[Path | None, typer.Option("--out", "-o", metavar="OUT", help="Gets the sheet. [default: here]")]
-DeviceOption = Annotated[str | None, typer.Option(metavar="cpu|cuda:N", help="[default: a GPU if there is one]")]
+SheetOption = Annotated[Path | None, out_option("OUT", "Gets the sheet. [default: here]")]
+DeviceOption = Annotated[str | None, option("cpu|cuda:N", "[default: a GPU if there is one]")]
 ConfidenceOption = Annotated[
-    float, typer.Option(min=0, max=1, metavar="P", help="Give no label below this confidence.", show_default=False)
+    float, option("P", "Give no label below this confidence.", min=0, max=1, show_default=False)
 ]
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from retailkit.cli.options import ConfidenceOption, DeviceOption
+from retailkit.cli.options import ConfidenceOption, DeviceOption, argument
 from retailkit.cli.terminal import Command, as_command, printable
 from retailkit.errors import count
 
@@ -17,10 +17,8 @@ class Vote(StrEnum):
 @as_command
 def predict(
     command: Command,
-    model: Annotated[
-        Path, typer.Argument(metavar="RUN|MODEL", help="A run, or an exported model, which needs no torch.")
-    ],
-    images: Annotated[Path, typer.Argument(metavar="IMAGES", help="A folder, a list or one image.")],
+    model: Annotated[Path, argument("RUN|MODEL", "A run, or an exported model, which needs no torch.")],
+    images: Annotated[Path, argument("IMAGES", "A folder, a list or one image.")],
     min_confidence: ConfidenceOption = 0.0,
     vote: Annotated[
         Vote | None, typer.Option(case_sensitive=False, help="One answer per track, or across the cameras as well.")

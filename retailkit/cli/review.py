@@ -9,7 +9,7 @@ import typer
 
 from retailkit.cli.defaults import project_path
 from retailkit.cli.grade import CropsArgument
-from retailkit.cli.options import WorkersOption
+from retailkit.cli.options import WorkersOption, option
 from retailkit.cli.terminal import Command, as_command, say
 
 
@@ -17,7 +17,7 @@ from retailkit.cli.terminal import Command, as_command, say
 def review(
     command: Command,
     folder: CropsArgument = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="On 127.0.0.1; 0 takes a free one.")] = 0,
+    port: Annotated[int, option("N", "On 127.0.0.1; 0 takes a free one.", min=0, max=65535)] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page, where there is a terminal and a screen.")] = True,
     workers: WorkersOption = None,
 ) -> None:

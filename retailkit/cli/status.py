@@ -1,15 +1,14 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
+from retailkit.cli.options import argument
 from retailkit.cli.terminal import Command, as_command, table
 
 
 @as_command
 def status(
     command: Command,
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A project, or a folder in one.")] = Path(),
+    folder: Annotated[Path, argument("[DIR]", "A project, or a folder in one.")] = Path(),
 ) -> None:
     """Show what a project holds, what is outdated, and the next command."""
     from retailkit.pipeline import project_status

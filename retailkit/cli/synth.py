@@ -5,7 +5,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from retailkit.cli.defaults import find_project, project_options, project_path
-from retailkit.cli.options import SchedulerOption, WorkersOption
+from retailkit.cli.options import SchedulerOption, WorkersOption, argument, option, out_option
 from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import RetailkitError, count
 
@@ -18,36 +18,24 @@ class Format(StrEnum):
 @as_command
 def synth(
     command: Command,
-    source: Annotated[
-        Path | None, typer.Argument(metavar="[SRC]", help="Clean photos, <class>/<image>. [default: source/]")
-    ] = None,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", metavar="OUT", help="Gets OUT/<level>/<class>/. [default: synth/]")
-    ] = None,
+    source: Annotated[Path | None, argument("[SRC]", "Clean photos, <class>/<image>. [default: source/]")] = None,
+    out: Annotated[Path | None, out_option("OUT", "Gets OUT/<level>/<class>/. [default: synth/]")] = None,
     level: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="E|M|MP|H", help="May be repeated. [default: all four; with --backgrounds, the recipe scene]"
-        ),
+        option("E|M|MP|H", "May be repeated. [default: all four; with --backgrounds, the recipe scene]"),
     ] = None,
     pad: Annotated[bool, typer.Option("--pad", help="Centre on a black square: M becomes MP.")] = False,
     recipe: Annotated[
-        list[str] | None, typer.Option(metavar="NAME|FILE", help="A level or your own TOML recipe; may be repeated.")
+        list[str] | None, option("NAME|FILE", "A level or your own TOML recipe; may be repeated.")
     ] = None,
-    hands: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="RGBA cut-outs, as from `hands import`. [default: built-in]")
-    ] = None,
+    hands: Annotated[Path | None, option("DIR", "RGBA cut-outs, as from `hands import`. [default: built-in]")] = None,
     backgrounds: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Cut each packshot out, and set it on these photos, in a hand.")
+        Path | None, option("DIR", "Cut each packshot out, and set it on these photos, in a hand.")
     ] = None,
-    labels: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Gets the scenes' boxes, for `detector train`.")
-    ] = None,
-    fit: Annotated[
-        Path | None, typer.Option(metavar="TARGET", help="Only write a recipe that imitates these crops, and a sheet.")
-    ] = None,
-    copies: Annotated[int, typer.Option(min=1, metavar="N", help="Images per photo and level.")] = 1,
-    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="[default: the project's, or 0]")] = None,
+    labels: Annotated[Path | None, option("DIR", "Gets the scenes' boxes, for `detector train`.")] = None,
+    fit: Annotated[Path | None, option("TARGET", "Only write a recipe that imitates these crops, and a sheet.")] = None,
+    copies: Annotated[int, option("N", "Images per photo and level.", min=1)] = 1,
+    seed: Annotated[int | None, option("N", "[default: the project's, or 0]", min=0)] = None,
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,
     format: Annotated[Format, typer.Option(case_sensitive=False, help="JPEG has quality 95.")] = Format.jpg,

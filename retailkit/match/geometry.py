@@ -30,7 +30,7 @@ def place(reference: Features, image: Features, side_px: float) -> Placement | N
         return None
     here, there = reference.places[nearest[chosen]], image.places[chosen]
     rotations = image.frames[chosen] / reference.frames[nearest[chosen]]
-    # Each pair proposes a rotation and a scale. Others agree if they have about the same, and lie where it expects them.
+    # Each pair proposes a rotation and a scale. Others agree if theirs are similar, and lie where it expects them.
     apart, change = here - here[:, None], rotations / rotations[:, None]
     miss = np.abs((there - there[:, None]) / rotations[:, None] - apart)
     agree = (miss < 0.02 * side_px + 0.35 * np.abs(apart)) & (np.abs(change - 1.05) < 0.6)

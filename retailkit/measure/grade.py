@@ -160,7 +160,7 @@ def _with_context(measured: Measurements) -> Pixels:
             and np.corrcoef(own[moving], speed[moving])[0, 1] > 0.6
         ):
             expected = speed * np.median(own[moving] / speed[moving])
-            # A rotation blurs without moving the box, and a box can jump, so the speed only refines an estimate near it.
+            # A rotation blurs without moving the box, and a box can jump, so speed only refines an estimate near it.
             agree = moving & (expected < 2 * own) & (own < 2 * expected)
             blurs[members] = np.where(
                 np.isnan(own), expected, np.where(agree, own + _SPEED_WEIGHT * (expected - own), own)

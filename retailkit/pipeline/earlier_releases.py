@@ -8,10 +8,11 @@ from pathlib import Path
 from retailkit.data.dataset import open_reviewed, open_unreviewed
 from retailkit.data.fingerprint import file_input, inferred_input
 from retailkit.data.manifest import MANIFEST, made_by, read_header
+from retailkit.data.sample import Sample
 from retailkit.project.runs import CALIBRATION, MODEL, is_classifier_run, read_run, read_seen
 from retailkit.split.assign import GONE, REJECTED
 from retailkit.split.layouts import datasets_in
-from retailkit.split.state import read_state
+from retailkit.split.state import Entry, read_state
 from retailkit.store.paths import class_folder, sibling_path
 from retailkit.store.provenance import Input, Provenance
 from retailkit.synth.provenance import read_level_record
@@ -29,21 +30,18 @@ def inferred_records(folder: Path) -> list[Provenance]:
 def _split(folder: Path, source: Path) -> list[Provenance]:
     if (state := read_state(folder)) is None:
         return []
-    entries, crops = (
-        {entry.hash: entry for entry in state.entries},
-        open_reviewed(source, folder, packed=True, hashed=True),
-    )
-    unchanged = {entry.hash for entry in state.entries if entry.placed} <= {sample.hash for sample in crops} and all(
-        (entry := entries.get(sample.hash or ""))
-        and entry.removed not in (REJECTED, GONE)
-        and (entry.label, entry.difficulty)
-        == (class_folder(sample.label), sample.review.difficulty or entry.difficulty)
-        for sample in crops
-        if sample.label is not None
-    )
+    entries = {entry.hash: entry for entry in state.entries if entry.removed not in (REJECTED, GONE)}
+    crops = open_reviewed(source, folder, packed=True, hashed=True).filter(lambda sample: sample.label)
+    placed = {entry.hash for entry in state.entries if entry.placed}
+    unchanged = placed <= {crop.hash for crop in crops} and all(_agree(c, entries.get(c.hash or "")) for c in crops)
     arguments = {"folder": source, "source": folder.parent / "source", "synth": folder.parent / "synth"}
     inputs = [inferred_input(source, folder, unchanged)]
     return [Provenance(folder, "split", arguments, inputs, datasets_in(folder), finished=True)]
+
+
+def _agree(crop: Sample, entry: Entry | None) -> bool:
+    label = class_folder(crop.label or "")
+    return entry is not None and entry.label == label and crop.review.difficulty in (None, entry.difficulty)
 
 
 def _match(folder: Path, source: Path) -> list[Provenance]:
@@ -51,9 +49,8 @@ def _match(folder: Path, source: Path) -> list[Provenance]:
         return []
     matched, unmatched = open_unreviewed(folder), open_unreviewed(rest)
     labels, images = {s.hash: s.label for s in (*matched, *unmatched)}, open_reviewed(source, folder, hashed=True)
-    unchanged = labels.keys() == {s.hash for s in images} and all(
-        s.review.label in (None, labels[s.hash]) for s in images
-    )
+    obeyed = all(sample.review.label in (None, labels.get(sample.hash)) for sample in images)
+    unchanged = obeyed and labels.keys() == {sample.hash for sample in images}
     lowest = min((sample.confidence or 1 for sample in matched), default=1)
     is_default = max((sample.confidence or 0 for sample in unmatched), default=0) < 0.5 <= lowest
     arguments = {"catalogue": folder / read_header(folder / MANIFEST)["catalogue"], "images": source}
@@ -73,9 +70,8 @@ def _run(run: Path) -> list[Provenance]:
     matched = sources[-1].name.endswith("-matched") and len(sources) == 2
     arguments = {"source": sources[:1] if matched else sources, "target": target, "seed": record["seed"]}
     arguments |= {"recipe": "cpu", "settings": record["recipe"], "classes": record["classes"]}
-    records = [
-        Provenance(run, "catalogue" if matched else "adapt", arguments, inputs, finished=(run / MODEL).is_file())
-    ]
+    stage = "catalogue" if matched else "adapt"
+    records = [Provenance(run, stage, arguments, inputs, finished=(run / MODEL).is_file())]
     if (model := run / "model.onnx").is_file() and (calibration := run / CALIBRATION).is_file():
         stale = calibration.stat().st_mtime > model.stat().st_mtime
         inputs = [Input(calibration, {"contents": "unknown"}) if stale else file_input(calibration)]

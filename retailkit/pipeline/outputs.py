@@ -16,6 +16,7 @@ from retailkit.imaging.images import can_be_decoded
 from retailkit.pipeline.earlier_releases import inferred_records
 from retailkit.project.defaults import arguments_now
 from retailkit.project.project import PROJECT_FILE
+from retailkit.project.runs import RUN
 from retailkit.store.fingerprint import file_hashes
 from retailkit.store.paths import relative_path, sibling_path
 from retailkit.store.provenance import PROVENANCE, Provenance, why_outdated
@@ -33,7 +34,7 @@ def find_outputs(root: Path, problems: list[Problem]) -> list[Provenance]:
         with listing_errors(root, problems):
             stored = [Provenance.read(folder / name) for name in sorted(files) if name.startswith(PROVENANCE)]
             inferred = [] if f"{PROVENANCE}.json" in files else inferred_records(folder)
-            records |= {(folder / r.file).resolve(): r for r in (*inferred, *stored) if (folder / r.file).exists()}
+            records |= {(folder / r.file).resolve(): r for r in (*inferred, *stored) if _is_there(r)}
         is_leaf = not {MANIFEST, LEDGER}.isdisjoint(files) or (folder != root and PROJECT_FILE in files)
         folders[:] = [] if is_leaf else sorted(name for name in folders if not name.startswith("."))
     graph = {
@@ -43,6 +44,10 @@ def find_outputs(root: Path, problems: list[Problem]) -> list[Provenance]:
         return [records[path] for path in TopologicalSorter(graph).static_order()]
     except CycleError as error:
         raise FileError(error.args[1][0], "is made from an output that is made from it; remove one of them") from None
+
+
+def _is_there(record: Provenance) -> bool:
+    return (record.folder / (RUN if record.stage in TRAINING else record.file)).exists()
 
 
 def is_made_from(record: Provenance, other: Provenance) -> bool:

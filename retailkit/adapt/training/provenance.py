@@ -6,7 +6,6 @@ from typing import Any
 from retailkit.adapt.data.inputs import Inputs, mix_names
 from retailkit.adapt.methods import METHODS
 from retailkit.adapt.recipe import TrainingRecipe
-from retailkit.data.dataset import Dataset
 from retailkit.data.fingerprint import LABELLED, dataset_input, file_input
 from retailkit.project.defaults import followed_arguments
 from retailkit.project.runs import weights_file
@@ -17,29 +16,20 @@ from retailkit.synth.recipe import recipe_file
 def run_record(run: Path, arguments: dict[str, Any], recipe: TrainingRecipe, inputs: Inputs) -> Provenance:
     """`arguments` are those of `train_classifier`, with paths as `Path`s and `source` as a list."""
     sources, target, earlier = arguments["source"], arguments["target"], arguments["start_from"]
-    mix = [recipe_file(name) or name if name != "O" else name for name in mix_names(recipe.mix or "O")]
-    weights = (
-        recipe.network.weights if recipe.network.weights in ("pretrained", "random") else Path(recipe.network.weights)
-    )
+    mix = [name if name == "O" else recipe_file(name) or name for name in mix_names(recipe.mix or "O")]
+    named = recipe.network.weights
+    weights = named if named in ("pretrained", "random") else Path(named)
     files = [arguments["recipe"], *mix, weights_file(earlier) if earlier else weights]
-
-    # A `Dataset` may be any selection of a folder's images. Those of a catalogue run are whole folders.
-    folders = [
-        each.root if isinstance(each, Dataset) else each for each in sources if recipe.match or isinstance(each, Path)
-    ]
-    read = [dataset_input(folder, LABELLED, run) for folder in folders]
-    read += (
-        [dataset_input(target, LABELLED if METHODS[recipe.method].uses_target_labels else ["images"], run)]
-        if target
-        else []
-    )
-    hands = [arguments["hands"]] if arguments["hands"] and inputs.uses_hands else []
-    read += [dataset_input(folder, ["images"], run) for folder in (*inputs.levels_read, *hands)]
+    # A `Dataset` may be any selection of a folder's images, which no later job can repeat. A catalogue run's are whole.
+    folders = [each.root for each in sources] if recipe.match else [each for each in sources if isinstance(each, Path)]
+    labelled = [*folders, *([target] if METHODS[recipe.method].uses_target_labels else [])]
+    others = [target, *inputs.levels_read, arguments["hands"] if inputs.uses_hands else None]
+    read = [dataset_input(folder, LABELLED, run) for folder in labelled]
+    read += [dataset_input(folder, ["images"], run) for folder in others if folder and folder not in labelled]
     read += [file_input(file) for file in files if isinstance(file, Path)]
     if len(folders) < len(sources):
         return Provenance(run, "adapt", None, read)
-
-    arguments = arguments | {"source": folders[: 1 if recipe.match else None], "mix": mix}
+    arguments = arguments | {"source": folders[:1] if recipe.match else folders, "mix": mix}
     arguments["settings"] = {**arguments["settings"], "network.weights": weights}
     follows = [key for key in followed_arguments(run, arguments, *folders) if key != "hands" or inputs.uses_hands]
     return Provenance(run, "catalogue" if recipe.match else "adapt", arguments, read, follows=follows)
