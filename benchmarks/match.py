@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.harness import Table
 from benchmarks.tasks import CARTONS, PRODUCTS, some_of
 from retailkit.match import match_images
+from retailkit.store.cache import clear_caches
 
 
 def draw_pack(seed: int) -> Image.Image:
@@ -59,6 +60,7 @@ def timed(catalogue: Path, work: Path):
     seconds = []
     with threadpool_limits(1):
         for folder in one, CARTONS / "store":
+            clear_caches("*")
             started = time.perf_counter()
             images = match_images(catalogue, folder, work / f"{catalogue.name}-{folder.name}", workers=1).images
             seconds.append(time.perf_counter() - started)

@@ -109,6 +109,12 @@ def _open(folder: Path) -> Dataset:
     return open_reviewed(folder, packed=True) if folder.exists() else Dataset(folder, (), ())
 
 
+def _has_labels(crops: Dataset) -> bool:
+    """A few corrections to matches do not make unlabelled crops fit to split."""
+    by_review = sum(bool(sample.review.label) for sample in crops)
+    return any(sample.label and not sample.review.label for sample in crops) or by_review > len(crops) / 2
+
+
 def _amount(dataset: Dataset, noun: str) -> str:
     rejected = f", and {len(dataset.rejected):,} rejected" if dataset.rejected else ""
     return f"{count(len(dataset), noun)} of {count(len({s.label for s in dataset} - {None}), 'product')}{rejected}"
@@ -135,7 +141,7 @@ def _target(project: Project, notes: list[str]) -> tuple[str, str | None]:
     notes += [f"target/: {note}" for note in lapsed_notes(crops)]
     for sample in crops:  # with no takes known, each image counts as one
         takes.setdefault(name_key(sample.label or ""), set()).add(take_of(sample) or sample.file)
-    if takes.keys() == {""}:  # unlabelled crops cannot be split, but can be learnt from
+    if crops.samples and not _has_labels(crops):  # unlabelled crops cannot be split, but can be learnt from
         command = None if any(root.glob(f"runs/*/{RUN}")) else "retailkit adapt --target target --recipe catalogue"
         return count(len(crops), "unlabelled crop"), command
     products = merge_classes(project.classes(), _open(root / "source").classes)
@@ -151,7 +157,7 @@ def _target(project: Project, notes: list[str]) -> tuple[str, str | None]:
 
 def _splits(root: Path) -> tuple[str, str | None]:
     if (state := read_state(root / "splits")) is None:
-        return "no split", "retailkit split" if any(sample.label for sample in _open(root / "target")) else None
+        return "no split", "retailkit split" if _has_labels(_open(root / "target")) else None
     sizes = Counter[str | None](entry.subset for entry in state.entries if entry.placed)
     return ", ".join(f"{sizes[subset]:,} {subset}" for subset in ("train", "val", "test")), None
 

@@ -13,14 +13,19 @@ from pathlib import Path
 
 from PIL import Image
 
+from retailkit.data import Dataset, Project
+from retailkit.data.decisions import Decisions
 from retailkit.demo.products import draw_front
 from retailkit.shipped import shipped
+from retailkit.split import split_dataset
 from retailkit.store.cache import clear_caches
-from tests.adapt.samples import write_shop
+from retailkit.synth import synthesise_dataset
+from tests.adapt.samples import write_domain, write_shop
 from tests.capture.samples import take_video
 from tests.labels.samples import make, xml
 from tests.match.samples import NAMES, in_shop, packshot, save
 from tests.samples import contents, photo
+from tests.split.samples import add_take
 
 TRAIN = "adapt --source photos --target crops --recipe tiny.toml --set checkpoint_s=0"
 BASE = {
@@ -36,6 +41,7 @@ BASE = {
     "split": "split captured -o out",
     "split --layout retail71": "split captured -o out --layout retail71 --source photos",
     "match": "match catalogue shop -o out --labels out-boxes",
+    "build": "build project",
 }
 WITH_EXTRAS = {
     "adapt": f"{TRAIN} -o out",
@@ -83,7 +89,22 @@ def write_inputs(folder, extras=False):
         lines.append(f"{TRAIN} -o run")
     for line in lines:
         assert (done := run(line, folder)).returncode == 0, done.stderr
+    write_outdated_project(folder / "project")
     return folder
+
+
+def write_outdated_project(root):
+    Project.create(root)
+    write_domain(root / "source", ["cola"])
+    for take in "abc":
+        add_take(root / "target", "cola", take)
+    synthesise_dataset(root / "source", root / "synth", copies=2)
+    split_dataset(root / "target", root / "splits")
+    write_domain(root / "source", ["milk", "tea"])
+    for take in "def":
+        add_take(root / "target", "milk", take)
+    for crop in Dataset.open(root / "target")[::5]:
+        Decisions(root / "target").add({"hash": crop.hash, "rejected": True})
 
 
 def outcome(folder):
@@ -100,9 +121,13 @@ def differences(folder, wanted):
 
 
 def _glance(folder):
-    """Changes when anything is made or removed in the folder, or in one of its own."""
+    """Changes when anything is made or removed in the folder, in one of its own, or in the project's outputs."""
     with suppress(FileNotFoundError):
-        return [path.stat().st_mtime_ns for path in (folder, *folder.iterdir()) if path.is_dir()]
+        return [
+            path.stat().st_mtime_ns
+            for path in (folder, *folder.iterdir(), *folder.glob("project/s*/**"))
+            if path.is_dir()
+        ]
 
 
 def watch(line, folder, kill_after=None):
