@@ -19,7 +19,7 @@ from tests.capture.samples import jpegs
 from tests.faults.scenarios import BASE, WITH_EXTRAS, Scenario, run, watch, write_inputs
 
 DETECTOR = "detector train frames -o out --model yolov5n --scratch --size 64 --epochs 6"
-COMMANDS = BASE | {"grade": "grade captured", "demo": "demo out --no-training"} | WITH_EXTRAS
+COMMANDS = BASE | {"demo": "demo out --no-training"} | WITH_EXTRAS
 SLOW = ("demo", "evaluate", "calibrate", "export", "detector train")
 """These get two kills each, and the others share the rest."""
 

@@ -1,4 +1,4 @@
-"""Level M on the store photos, against the floor, the plain version and the peers.
+"""Level M on the store photos, and scenes of the packshots, against the floor, the plain version and the peers.
 
 Each contender is a process of its own, pinned to its cores, run on the photos once and on several copies of them.
 The difference, per added image, leaves start-up out. Rounds are interleaved, and each contender's median is reported.
@@ -15,6 +15,7 @@ from statistics import median
 from benchmarks.harness import DATA, RETAILKIT, Table, peer_python, run, version
 
 HANDS = DATA / "hands" / "rgba"
+SCENES = 27  # of each of the 20 packshots, for 531 photos
 PEERS = ("albumentations", "albumentationsx")
 
 
@@ -36,6 +37,13 @@ def main() -> None:
         options = ["--level", "M", "--hands", HANDS, "--workers", workers]
         return lambda source, out: [*RETAILKIT, "synth", source, "-o", out, *options]
 
+    def scenes(source, out):
+        """About as many as there are photos in `source`, every one of them blurred."""
+        recipe = Path(source).with_name("blurred.toml")
+        recipe.write_text('extends = "scene"\nblur.length = [[0.01, 0.06], [0.06, 0.15]]')
+        options = ["--recipe", recipe, "--copies", SCENES * int(Path(source).name), "--workers", 1]
+        return [*RETAILKIT, "synth", DATA / "cartons" / "catalogue", "-o", out, *options]
+
     def other(name, python=sys.executable):
         return lambda source, out: [python, "-m", "benchmarks.synth_contenders", name, source, out, HANDS]
 
@@ -44,6 +52,7 @@ def main() -> None:
         "floor": (other("floor"), 1, 9),
         "retailkit": (ours(1), 1, 9),
         "retailkit, two workers": (ours(2), 2, 9),
+        "scenes": (scenes, 1, 3),
         "plain": (other("paper"), 1, 2),
         **{peer: (other("albumentations", peer_python(peer)), 1, 3) for peer in PEERS},
     }
@@ -64,6 +73,7 @@ def main() -> None:
         shown = f"{name} {version(peer_python(name), name)}" if name in PEERS else name
         table.figure(f"{shown}, ms per image ({min(values):.2f} to {max(values):.2f})", ms[name])
     table.at_most("time against the floor", ms["retailkit"] / ms["floor"], 2.5)
+    table.at_most("time of a scene against the floor", ms["scenes"] / ms["floor"], 7)
     table.at_least("speed against the plain version", ms["plain"] / ms["retailkit"], 6)
     table.at_least("speed against the faster peer", min(ms[peer] for peer in PEERS) / ms["retailkit"], 2.5)
     table.at_least("two workers against one", ms["retailkit"] / ms["retailkit, two workers"], 1.8)

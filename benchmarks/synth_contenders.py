@@ -8,8 +8,8 @@ import numpy as np
 
 from benchmarks import plain_synthesis as plain
 from retailkit.synth import Synthesiser
-from retailkit.synth.bank import crop_to_opaque
-from retailkit.synth.hands import draw_hands, paste_hands
+from retailkit.synth.hands.bank import crop_to_opaque
+from retailkit.synth.picture import Picture
 
 RNG = np.random.default_rng(0)
 
@@ -22,10 +22,10 @@ def paper(level: Synthesiser):
     hands = {h.file: crop_to_opaque(cv2.imread(str(level.hands.folder / h.file), -1), h.file) for h in level.hands}
 
     def apply(image):
-        params = level.draw(image.shape[1::-1], RNG)
-        for hand in params["hands"]:
+        picture = Picture(image, level.assets)
+        for hand in level.recipe.hands.draw(picture, RNG):
             image = plain.paste(image, hands[hand["file"]], hand)
-        return plain.noise(plain.blur(image, params["blur"]["length_px"]), params["noise"]["sigma"], RNG)
+        return plain.noise(plain.blur(image, level.recipe.blur.draw(picture, RNG)["length_px"]), 5, RNG)
 
     return apply
 
@@ -41,8 +41,10 @@ def albumentations(level: Synthesiser):
     steps = peer.Compose([blur, peer.GaussNoise(std_range=(5 / 255, 5 / 255), per_channel=True, p=1)], seed=0)
 
     def apply(image):
-        hands = draw_hands(level.recipe.hands, level.hands, image.shape[1::-1], RNG)
-        return steps(image=paste_hands(image, hands, level.hands))["image"]
+        picture, hands = Picture(image, level.assets), level.recipe.hands
+        picture.will_be_blurred = True
+        hands.render(picture, hands.draw(picture, RNG))
+        return steps(image=picture.image)["image"]
 
     return apply
 

@@ -16,7 +16,7 @@ from retailkit.demo.products import draw_front, photograph
 from retailkit.imaging.images import Pixels
 from retailkit.imaging.opencv import cv2
 from retailkit.measure.blur import OFFSET_PX, REFERENCE_PX, blur_terms
-from retailkit.synth.blur import motion_blur
+from retailkit.synth.steps.blur import motion_blur
 
 
 def plain_pack(rng: np.random.Generator) -> Pixels:

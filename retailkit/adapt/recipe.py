@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from retailkit.store.settings import Settings
 
@@ -79,9 +79,10 @@ class TrainingRecipe(Settings):
     name: str = Field(description="text")
     method: str = Field("sdat-nvc", description="the name of a method")
     mix: str | None = Field(None, description='levels joined by +, such as "O+E+MP"')
-    match: bool = Field(False, strict=True, description="true or false")
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = Field(
-        "auto", description='"auto", "float32", "bfloat16" or "float16"'
+    match: StrictBool | Literal["if-target"] = Field(False, description='true, false or "if-target"')
+    scenes: float = Field(0.0, strict=True, ge=0, lt=1, description="a fraction from 0, below 1")
+    precision: Literal["auto", "fastest", "float32", "bfloat16", "float16"] = Field(
+        "auto", description='"auto", "fastest", "float32", "bfloat16" or "float16"'
     )
     checkpoint_s: float = weight_field(30.0)
     cache_mb: int = integer_field(4000, 0)

@@ -39,8 +39,8 @@ def shipped_recipes() -> list[str]:
 def load_training_recipe(recipe: StrPath, changes: Mapping[str, Any] | None = None) -> TrainingRecipe:
     """A shipped recipe by name, or a TOML file. `changes` has dotted keys, such as `{"training.steps": 100}`.
 
-    What a file says overrides all that it extends; within a file, `[unmixed]` overrides the rest where
-    the mix is O alone, and `[for.<method>]` overrides both.
+    What a file says overrides all that it extends; within a file, `[unmatched]` overrides the rest where
+    there is no matching, `[unmixed]` where the mix is O alone, and `[for.<method>]` overrides them all.
     """
     files = _lineage(recipe, Path(), ())
     given: dict[str, Any] = {}
@@ -48,6 +48,10 @@ def load_training_recipe(recipe: StrPath, changes: Mapping[str, Any] | None = No
         for part in reversed(key.split(".")):
             value = {part: value}
         given = _merged(given, value)
+    is_matched = ChainMap(given, *(table for _, table in reversed(files))).get("match") is True
+    for _, table in files:
+        unmatched = table.pop("unmatched", {})
+        table.update({} if is_matched else _merged(table, unmatched))
     said = ChainMap(given, *(table for _, table in reversed(files)))
     method, unmixed = said.get("method", "sdat-nvc"), str(said.get("mix") or "O").strip().upper() == "O"
     if "method" in given and str(method) not in METHODS:
@@ -59,7 +63,9 @@ def load_training_recipe(recipe: StrPath, changes: Mapping[str, Any] | None = No
         for part in *parts, *(part.get("for", {}).get(str(method), {}) for part in parts):
             merged = _merged(merged, {key: value for key, value in part.items() if key not in ("for", "unmixed")})
     try:
-        return validate(FullRecipe, _merged(merged, given), path, also_allowed=("extends", "for", "unmixed", "version"))
+        return validate(
+            FullRecipe, _merged(merged, given), path, also_allowed=("extends", "for", "unmatched", "unmixed", "version")
+        )
     except FileError as error:
         if path.parent == shipped("recipes") / "adapt":
             raise RetailkitError(f"a setting is wrong: {error.cause}") from error
@@ -86,6 +92,8 @@ def _lineage(name: StrPath, folder: Path, extending: tuple[Path, ...]) -> list[t
 def _parts(table: dict[str, Any], path: Path) -> list[dict[str, Any]]:
     """A file's table, and those inside it that hold only in some cases."""
     parts = [table, table.get("unmixed", {})]
+    if not isinstance(table.get("unmatched", {}), dict):
+        raise FileError(path, "`unmatched` is a table of the settings for training with no matching")
     if not isinstance(parts[1], dict):
         raise FileError(path, "`unmixed` is a table of the settings for training with no synthesis")
     for special in [part.get("for", {}) for part in parts]:

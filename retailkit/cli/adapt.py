@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from retailkit.cli.defaults import find_project
 from retailkit.cli.evaluate import by_product
-from retailkit.cli.options import DeviceOption, option, out_option
+from retailkit.cli.options import AllowImportOption, DeviceOption, option, out_option
 from retailkit.cli.terminal import Command, as_command, duration, say
 from retailkit.errors import RetailkitError
 
@@ -40,6 +40,10 @@ def adapt(
     ] = None,
     synth: Annotated[Path | None, option("DIR", "Levels made by `synth`. [default: synth/, else on the fly]")] = None,
     hands: Annotated[Path | None, option("DIR", "For levels made on the fly. [default: built-in]")] = None,
+    backgrounds: Annotated[
+        Path | None, option("DIR", "For scenes. [default: generated ones, or a project's empty frames]")
+    ] = None,
+    allow_imports: AllowImportOption = None,
     seed: Annotated[int | None, option("N", "[default: the project's, or 0]", min=0)] = None,
     device: DeviceOption = None,
     workers: Annotated[int | None, option("N", "Processes that load images. [default: 0 on a CPU]", min=0)] = None,
@@ -54,6 +58,7 @@ def adapt(
     settings |= {f"network.{key}": value for key, value in (("backbone", backbone), ("weights", weights)) if value}
     options: dict[str, Any] = {"method": method, "recipe": recipe, "mix": mix, "settings": settings, "seed": seed}
     options |= {"synth": synth, "hands": hands, "start_from": start_from, "device": device, "workers": workers}
+    options |= {"backgrounds": backgrounds, "allow_imports": allow_imports}
     project = find_project()
     adapted = run_adaptation(
         source or (), target, out, project=project, test=test, say=say, progress=command.progress, **options

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from retailkit.cli.options import WorkersOption, argument
+from retailkit.cli.options import AllowImportOption, WorkersOption, argument
 from retailkit.cli.terminal import Command, as_command, say
 
 
@@ -15,19 +15,24 @@ def build(
     retrain: Annotated[
         bool, typer.Option("--retrain", help="Also train outdated runs again, into new folders.")
     ] = False,
+    allow_imports: AllowImportOption = None,
     workers: WorkersOption = None,
 ) -> None:
     """Remake what is outdated in a project, with the settings that it was made with."""
     from retailkit.pipeline import build_project
 
     result = build_project(
-        folder, dry_run=dry_run, retrain=retrain, workers=workers, say=say, progress=command.progress
+        folder,
+        dry_run=dry_run,
+        retrain=retrain,
+        allow_imports=allow_imports or (),
+        workers=workers,
+        say=say,
+        progress=command.progress,
     )
     lines = [f"Note: {note}" for note in result.notes]
     lines += [f"{step.action.capitalize()} {step.name}: {step.reason}" for step in result.steps]
-    lines += [f"The new run is {step.output}" for step in result.steps if step.action == "retrained"]
-    if not retrain and any(step.action == "skipped" for step in result.steps):
-        lines.append("Outdated runs are trained again only with --retrain.")
+    lines += [f"The run is in {step.output}" for step in result.steps if step.action == "retrained"]
     command.finish(
         result, lines if result.steps or result.problems else [*lines, "Everything is up to date."], result.problems
     )

@@ -41,3 +41,8 @@ def group(help: str) -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
+
+
+AllowImportOption = Annotated[
+    list[str] | None, option("MODULE", "Let recipes run the steps of this module; may be repeated.", "--allow-import")
+]

@@ -5,7 +5,8 @@ from typing import Annotated, NoReturn
 import typer
 
 from retailkit.cli.defaults import find_project, project_options, project_path
-from retailkit.cli.options import SchedulerOption, WorkersOption, argument, option, out_option
+from retailkit.cli.labels import VOC, FormatName
+from retailkit.cli.options import AllowImportOption, SchedulerOption, WorkersOption, argument, option, out_option
 from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import RetailkitError, count
 
@@ -26,13 +27,19 @@ def synth(
     ] = None,
     pad: Annotated[bool, typer.Option("--pad", help="Centre on a black square: M becomes MP.")] = False,
     recipe: Annotated[
-        list[str] | None, option("NAME|FILE", "A level or your own TOML recipe; may be repeated.")
+        list[str] | None, option("NAME|FILE", "A level, scene, detection or a TOML file; may be repeated.")
     ] = None,
     hands: Annotated[Path | None, option("DIR", "RGBA cut-outs, as from `hands import`. [default: built-in]")] = None,
     backgrounds: Annotated[
-        Path | None, option("DIR", "Cut each packshot out, and set it on these photos, in a hand.")
+        Path | None,
+        option("DIR", "Make scenes on these photos. [default: generated ones, or a project's empty frames]"),
     ] = None,
     labels: Annotated[Path | None, option("DIR", "Gets the scenes' boxes, for `detector train`.")] = None,
+    to: Annotated[FormatName, typer.Option(case_sensitive=False, help="The format of those boxes.")] = VOC,
+    masks: Annotated[
+        bool, typer.Option("--masks", help="Write COCO with segmentation, to --labels or OUT-labels.")
+    ] = False,
+    allow_imports: AllowImportOption = None,
     fit: Annotated[Path | None, option("TARGET", "Only write a recipe that imitates these crops, and a sheet.")] = None,
     copies: Annotated[int, option("N", "Images per photo and level.", min=1)] = 1,
     seed: Annotated[int | None, option("N", "[default: the project's, or 0]", min=0)] = None,
@@ -47,16 +54,18 @@ def synth(
 
     Running it again makes only what is missing or outdated.
     """
+    from retailkit.project.defaults import empty_frames
+    from retailkit.store.paths import sibling_path
     from retailkit.synth import preview, synthesise_dataset
-    from retailkit.synth.recipe import LEVELS
+    from retailkit.synth.recipe import LEVELS, load_recipe
 
     project = find_project()
     source = project_path(source, "source", "a folder of photos")
-    options = project_options(hands=hands, seed=seed)
+    options = project_options(hands=hands, seed=seed, allow_imports=allow_imports or ())
     named = [*(level or ()), *(recipe or ())]
     recipes = named or (["scene"] if backgrounds else list(LEVELS))
-    if labels and not backgrounds:
-        raise RetailkitError("only scenes have boxes; give --backgrounds too, or leave --labels out")
+    if not backgrounds and not fit and all(load_recipe(name).scene.enabled for name in recipes):
+        backgrounds = empty_frames(project)
     if fit is not None:
         if backgrounds or len(named) > 1:
             raise RetailkitError("--fit takes at most one level, for its hands, and no --backgrounds")
@@ -67,11 +76,12 @@ def synth(
         command.finish({"sheet": sheet}, [f"See {sheet}"], problems)
     result = synthesise_dataset(
         source,
-        project_path(out, "synth", "an output folder with -o"),
+        out := project_path(out, "synth", "an output folder with -o"),
         recipes,
         pad=pad,
         backgrounds=backgrounds,
         copies=copies,
+        masks=masks,
         workers=workers,
         scheduler=scheduler,
         format="png" if format is Format.png else "jpg",
@@ -83,10 +93,10 @@ def synth(
     done += f"; removed {result.removed:,} outdated" if result.removed else ""
     made = [f"  {result.datasets[name]}  (see {sheet})" for name, sheet in result.sheets.items()]
     problems = list(result.problems)
-    if labels:
+    if labels := labels or (sibling_path(out, "labels") if masks else None):
         from retailkit.labels.listed_boxes import write_listed_boxes
 
-        problems += write_listed_boxes(list(result.datasets.values()), labels, "voc").problems
+        problems += write_listed_boxes(list(result.datasets.values()), labels, "coco" if masks else to.value).problems
         made.append(f"  {labels}  (the boxes)")
     command.finish(result, [f"{done}.", *made, *(f"Note: {note}" for note in result.notes)], problems)
 

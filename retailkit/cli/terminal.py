@@ -132,7 +132,7 @@ class Command:
         def flag(match: re.Match[str]) -> str:
             return f"{self._flags[match[1]]} {match[2] or ''}".rstrip() if match[1] in self._flags else match[0]
 
-        return re.sub(r"`(\w+)(?:='([\w-]+)')?`", flag, message)
+        return re.sub(r"`(\w+)(?:='([\w.-]+)')?`", flag, message)
 
 
 def as_command(function: Callable[..., None]) -> Callable[..., None]:

@@ -139,7 +139,8 @@ def open_with_decisions(
         dataset = replace(dataset, samples=tuple(samples))
     if decisions:
         decisions.identify(dataset.samples)
-        dataset = replace(dataset, lapsed=decisions.lapsed(dataset.samples))
+        if Path(folder).is_dir():  # a list may name only some of the images
+            dataset = replace(dataset, lapsed=decisions.lapsed(dataset.samples))
     return dataset, decisions
 
 

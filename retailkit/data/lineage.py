@@ -10,6 +10,7 @@ from retailkit.errors import FileError
 from retailkit.store.paths import sibling_path
 
 _LOG = "-review.jsonl"
+_SOURCE_COPIES = "retail71/*/train"  # the part of a split whose images are not its crops
 _PASSES_IMAGES_ON = ("match", "split")
 
 
@@ -46,6 +47,7 @@ def logs_to_read(folders: Sequence[Path], subfolders: Iterable[Path] = ()) -> li
             stage, source = _made_by(chain[-1])
             waiting += [source] if stage == "synth" and source else []
     splits = [folder for folder in related if _made_by(folder)[0] == "split"]
+    related |= {copies for split in splits for copies in split.glob(_SOURCE_COPIES)}
     related |= inner | {parent for folder in related for parent in folder.parents}
     places = {folder.parent for folder in (*related, *map(Path.absolute, folders))}
     places |= {place for split in splits for place in (split, split / "test")}  # release 0.2.0 wrote logs there
@@ -56,6 +58,8 @@ def logs_to_read(folders: Sequence[Path], subfolders: Iterable[Path] = ()) -> li
 def _enclosing_dataset(folder: Path) -> Path:
     """A class folder belongs to its dataset, and a subset of a split to that split."""
     for above in folder, *folder.parents:
+        if above.match(_SOURCE_COPIES):
+            return above
         stage, source = _made_by(above)
         is_dataset = stage not in (None, "split") and os.path.isfile(above / MANIFEST)
         if is_dataset or (stage == "split" and source):

@@ -1,6 +1,5 @@
 """An output folder that is no dataset, such as converted labels."""
 
-import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -28,7 +27,7 @@ class OutputFolder(DatasetWriter):
             require_separate(source, root)
         super().__init__(root, stage)
         self.about["source"] = relative_path(source, root)
-        self.keep_outdated, self._written = keep_outdated, set[str]()
+        self.keep_outdated, self._source, self._written = keep_outdated, source.resolve(), set[str]()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         with ExitStack() as stack:
@@ -50,8 +49,10 @@ class OutputFolder(DatasetWriter):
         return [file for file in files if file.lower().endswith(suffix) and not self._is_ours(file)]
 
     def _resume(self, header: dict[str, Any]) -> None:
-        if header != self.about:
-            made = f"`{header.get('stage')}` from {os.path.normpath(self.root / str(header.get('source')))}"
+        earlier = self.root / str(header.get("source"))
+        has_moved = self.keep_outdated and not earlier.exists()
+        if header.get("stage") != self.about["stage"] or not (has_moved or earlier.resolve() == self._source):
+            made = f"`{header.get('stage')}` from {earlier.resolve()}"
             raise FileError(self.root, f"was made by {made}; choose another output folder")
 
     def _is_damaged(self, file: str) -> bool:

@@ -70,6 +70,11 @@ class Sample:
         return tuple(box) if len(box := self._typed("box", list, tuple) or ()) == 4 else None
 
     @property
+    def visible(self) -> float | None:
+        """In a synthetic image, the fraction of the product that nothing covers."""
+        return self._typed("visible", int, float)
+
+    @property
     def confidence(self) -> float | None:
         """That of its match, or else of its detection."""
         return self._typed("confidence", int, float)

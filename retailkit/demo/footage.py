@@ -9,7 +9,7 @@ from retailkit.demo.products import PRODUCTS, draw_front
 from retailkit.imaging.images import Pixels
 from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import Corners
-from retailkit.synth.blur import motion_blur
+from retailkit.synth.steps.blur import motion_blur
 
 _EXPOSURE_S = 1 / 40
 _SKINS = ((232, 184, 156), (198, 140, 104), (150, 98, 68), (104, 66, 46))

@@ -1,4 +1,4 @@
-"""Finds the product in a packshot: by its alpha, or against a plain background."""
+"""Cuts a product out by its convex hull, as matching needs it: no print is ever lost."""
 
 import numpy as np
 
@@ -8,20 +8,20 @@ from retailkit.imaging.opencv import cv2
 _PLAIN_RIM = 0.6
 
 
-def cut_out(image: Pixels) -> Pixels | None:
+def convex_cut_out(image: Pixels) -> Pixels | None:
     """An RGB or RGBA packshot as RGBA, cropped to the product. None where it has no plain background.
 
     Without alpha, the product is the convex hull of what differs from the background, since a white pack on white
     shows only through its print and edges. So a bottle's neck keeps some background, and a soft shadow is dropped.
     """
-    alpha = image[..., 3] if image.shape[2] == 4 and image[..., 3].min() < 128 else _against_background(image[..., :3])
+    alpha = image[..., 3] if image.shape[2] == 4 and image[..., 3].min() < 128 else convex_alpha(image[..., :3])
     if alpha is None or not (alpha > 128).any():
         return None
     left, top, width, height = cv2.boundingRect((alpha > 128).view(np.uint8))
     return np.ascontiguousarray(np.dstack([image[..., :3], alpha])[top : top + height, left : left + width])
 
 
-def _against_background(image: Pixels) -> Pixels | None:
+def convex_alpha(image: Pixels) -> Pixels | None:
     rim = np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]]).astype(np.float32)
     colour = np.median(rim, 0)
     spread = np.abs(rim - colour).max(1)

@@ -55,10 +55,21 @@ def decode_image(data: bytes, name: StrPath) -> Pixels:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
         if pixels is not None:
             return pixels
-    image = _decode_with_pillow(data, name)
-    if image.mode == "RGBA":
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
-    return np.array(image)
+    return on_white(decode_with_alpha(data, name))
+
+
+def decode_packshot(data: bytes, name: StrPath) -> Pixels:
+    """As `decode_image`, but RGBA where the file has transparency."""
+    return decode_image(data, name) if data.startswith(b"\xff\xd8") else decode_with_alpha(data, name)
+
+
+def on_white(image: Pixels) -> Pixels:
+    """RGB from RGB or RGBA."""
+    if image.shape[2] == 3:
+        return image
+    return np.array(
+        Image.alpha_composite(Image.new("RGBA", image.shape[1::-1], "white"), Image.fromarray(image)).convert("RGB")
+    )
 
 
 def can_be_decoded(path: StrPath) -> bool:

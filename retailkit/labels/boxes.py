@@ -23,12 +23,16 @@ PRODUCT = "product"
 
 @dataclass(frozen=True, slots=True)
 class Box:
-    """`corners` are (left, top, right, bottom) in pixels of the upright image. A detector's box has a `confidence`."""
+    """`corners` are (left, top, right, bottom) in pixels of the upright image. A detector's box has a `confidence`.
+
+    `polygons` outline the visible part, each as x, y, x, y, …; only COCO stores them.
+    """
 
     label: str
     corners: Corners
     confidence: float | None = None
     difficult: bool = False
+    polygons: tuple[tuple[float, ...], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,13 +1,14 @@
 """Writes the boxes that datasets' manifests list as label files, beside copies of their images."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset
 from retailkit.data.fingerprint import WHOLE, dataset_input
 from retailkit.data.output import OutputFolder
+from retailkit.data.sample import Sample
 from retailkit.data.writer import require_separate
 from retailkit.errors import FileError
 from retailkit.imaging.images import image_size
@@ -15,9 +16,19 @@ from retailkit.labels.boxes import Box, LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.convert import ConvertResult, write_labels
 from retailkit.project.defaults import record_in_project
 
+_MIN_VISIBLE = 0.1
+
+
+def _boxes(sample: Sample) -> Iterator[Box]:
+    """A scene's further products get a box unless they are nearly hidden."""
+    for number, product in enumerate(sample.fields.get("products") or [{"label": sample.label, "box": sample.box}]):
+        if number == 0 or product["visible"] >= _MIN_VISIBLE:
+            polygons = tuple(map(tuple, product.get("polygons", ())))
+            yield Box(product["label"] if number else str(sample.label), tuple(product["box"]), polygons=polygons)
+
 
 def write_listed_boxes(folders: Sequence[Path], out: Path, to: LabelFormat) -> ConvertResult:
-    """For scenes and matches, whose `box` lies in the image itself. Images with no box are left out."""
+    """For synthetic images and matches, whose `box` lies in the image itself. Images with no box are left out."""
     datasets = [Dataset.open(folder.absolute()) for folder in folders]
     root = Path(os.path.commonpath([dataset.root for dataset in datasets]))
     images = []
@@ -27,8 +38,8 @@ def write_listed_boxes(folders: Sequence[Path], out: Path, to: LabelFormat) -> C
             raise FileError(out, f"would be taken for a product of {dataset.root}; choose a folder beside it")
         for sample in dataset:
             if sample.label and sample.box:
-                file, box = dataset.path(sample).relative_to(root).as_posix(), Box(sample.label, sample.box)
-                images.append(LabelledImage(file, image_size(root / file), (box,), label_file=file))
+                file = dataset.path(sample).relative_to(root).as_posix()
+                images.append(LabelledImage(file, image_size(root / file), tuple(_boxes(sample)), label_file=file))
     classes = merge_classes(*(dataset.classes for dataset in datasets))
     with OutputFolder(out, "listed boxes", root) as output:
         result = write_labels(LabelSet(root, tuple(images), classes), output, to, True, None)

@@ -10,7 +10,7 @@ import numpy as np
 from retailkit.data.dataset import Dataset
 from retailkit.errors import FileError, Problem
 from retailkit.files import read_bytes
-from retailkit.imaging.cut_out import cut_out
+from retailkit.imaging.cut_out import convex_cut_out
 from retailkit.imaging.images import Pixels, decode_with_alpha, shrink
 from retailkit.imaging.opencv import cv2
 from retailkit.match.features import Features, find_features
@@ -58,7 +58,7 @@ def _prepare(start: Path, path: Path) -> Reference | Problem:
         image = shrink(decode_with_alpha(read_bytes(start / path), path), 4 * _FEATURE_PX)
     except FileError as error:
         return error.problem(str(path))
-    pack = cut_out(image)
+    pack = convex_cut_out(image)
     if pack is None:  # no plain background: the pack is taken to fill the picture
         pack = np.dstack([image[..., :3], np.full(image.shape[:2], 255, np.uint8)])
     alpha = pack[..., 3:] / np.float32(255)

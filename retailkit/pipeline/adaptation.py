@@ -11,7 +11,7 @@ from retailkit.errors import FileError, RetailkitError
 from retailkit.files import StrPath
 from retailkit.parallel.map import Progress
 from retailkit.pipeline.catalogue import train_from_catalogue
-from retailkit.project.defaults import project_arguments, reads_source
+from retailkit.project.defaults import empty_frames, project_arguments, reads_source
 from retailkit.project.project import Project
 
 if TYPE_CHECKING:
@@ -71,8 +71,10 @@ def run_adaptation(
     from retailkit.adapt.training.defaults import choose_recipe
 
     changes = {**options.get("settings", {}), **{key: options[key] for key in ("method", "mix") if key in options}}
-    recipe, _ = choose_recipe(options.get("recipe"), changes, choose_device(options.get("device")), earlier)
-    options = project_arguments(project, *sources) | options
+    recipe, _ = choose_recipe(
+        options.get("recipe"), changes, choose_device(options.get("device")), earlier, target is not None
+    )
+    options = project_arguments(project, *sources) | {"backgrounds": empty_frames(project)} | options
     if project and reads_source(project, sources):
         options = {"mix": recipe.mix or PROJECT_MIX, "synth": None if recipe.match else root / "synth"} | options
     if project and target is None and (recipe.match or METHODS[recipe.method].uses_target):
@@ -97,7 +99,12 @@ def run_adaptation(
 
 
 def retrain(
-    out: Path, match: bool, say: Callable[[str], None], progress: Progress | None, **recorded: Any
+    out: Path,
+    match: bool,
+    allow_imports: Sequence[str],
+    say: Callable[[str], None],
+    progress: Progress | None,
+    **recorded: Any,
 ) -> "TrainResult":
     """Train with a run's recorded arguments, in which the mix is a list and the first weights may be a path."""
     settings = {key: str(value) if isinstance(value, Path) else value for key, value in recorded["settings"].items()}
@@ -105,4 +112,4 @@ def retrain(
         "settings": settings | ({"match": True} if match else {}),
         "mix": "+".join(map(str, recorded.get("mix", ()))) or None,
     }
-    return run_adaptation(out=out, say=say, progress=progress, **options).trained
+    return run_adaptation(out=out, allow_imports=allow_imports, say=say, progress=progress, **options).trained

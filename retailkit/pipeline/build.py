@@ -27,7 +27,7 @@ from retailkit.pipeline.outputs import (
 from retailkit.project.defaults import require_project
 from retailkit.project.runs import RUN, is_classifier_run, read_run
 from retailkit.store.paths import free_name
-from retailkit.store.provenance import UNFINISHED, Provenance
+from retailkit.store.provenance import PROVENANCE, UNFINISHED, Provenance
 
 _FUNCTIONS = {
     "synth": "synth.job:remake_level",
@@ -75,6 +75,7 @@ def build_project(
     *,
     dry_run: bool = False,
     retrain: bool = False,
+    allow_imports: Sequence[str] = (),
     workers: int | None = None,
     say: Callable[[str], None] = lambda _: None,
     progress: Progress | None = None,
@@ -85,6 +86,7 @@ def build_project(
         folder: A project, or a folder in one.
         dry_run: Whether only to say what would be done.
         retrain: Whether to train outdated runs again, each into a new folder, and to resume unfinished ones.
+        allow_imports: The modules from which the steps that recipes name may be imported. Records never hold consent.
         workers: The number of processes. The default is one for each core.
         say: Receives a message as each step begins.
         progress: Receives the number of items done in a step, and their total.
@@ -99,25 +101,29 @@ def build_project(
     records, steps, notes, waiting = find_outputs(root, problems), list[BuildStep](), list[str](), list[Provenance]()
     for record in records:
         with listing_errors(root, problems):
-            (reasons, remarks), name = examine(record, waiting, root), name_of(record, root)
+            (reasons, remarks), name, is_run = (
+                examine(record, waiting, root),
+                name_of(record, root),
+                record.stage in TRAINING,
+            )
             notes += [f"{name}: {remark}" for remark in remarks]
             if not reasons:
                 continue
-            step, is_run = partial(BuildStep, name, "; ".join(reasons)), record.stage in TRAINING
-            blocked = not dry_run and waiting_sources(record, waiting)
+            obstacle = _obstacle(record, records, [] if dry_run else waiting, retrain)
+            step = partial(BuildStep, name, "; ".join(reasons))
             waiting.append(record)
-            if blocked or record.arguments is None or (is_run and not (retrain and _is_current_run(record, records))):
-                steps.append(step("skipped"))
-                continue
-            if dry_run:
-                steps.append(step("would retrain" if is_run else "would remake"))
+            if obstacle or dry_run:
+                steps.append(step("skipped" if obstacle else "would retrain" if is_run else "would remake"))
+                notes += [f"{name} is left: {obstacle}"] if obstacle else []
                 continue
             say(f"Making {name} again: {'; '.join(reasons)}")
+            if record.stage != "synth" and not record.file and not (record.folder / f"{PROVENANCE}.json").exists():
+                notes.append(f"{name}: it is from before 0.3, so settings that it did not store have their defaults")
             out = record.folder / record.file
             if is_run and reasons != [UNFINISHED]:
                 out = free_name(out.parent, re.sub(r"-\d+$", "", out.name), "", lambda _: False)
             try:
-                result = _remake(record, out, workers=workers, say=say, progress=progress)
+                result = _remake(record, out, allow_imports=allow_imports, workers=workers, say=say, progress=progress)
             except RetailkitError as error:
                 steps.append(step("failed"))
                 problems.append(Problem(name, f"could not be made again: {error}"))
@@ -127,6 +133,19 @@ def build_project(
             notes += [f"{name}: {note}" for kind in ("warnings", "notes") for note in getattr(result, kind, ())]
             problems += [Problem(name, str(problem)) for problem in getattr(result, "problems", ())]
     return BuildResult(root, tuple(steps), tuple(notes), tuple(problems))
+
+
+def _obstacle(
+    record: Provenance, records: Sequence[Provenance], waiting: Sequence[Provenance], retrain: bool
+) -> str | None:
+    """Why an outdated output is not made again, if it is not."""
+    if record.stage in TRAINING and _is_superseded(record, records):
+        return "it diverged, or a later run has replaced it"
+    if record.arguments is None:
+        return "its settings are not all known; repeat the command that made it"
+    if record.stage in TRAINING and not retrain:
+        return "runs are trained again only with `retrain`"
+    return "an output that it is made from is still outdated" if waiting_sources(record, waiting) else None
 
 
 def _remake(record: Provenance, out: Path, **extras: Any) -> Any:
@@ -140,10 +159,10 @@ def _remake(record: Provenance, out: Path, **extras: Any) -> Any:
     return function(**arguments, **{key: value for key, value in extras.items() if key in accepted})
 
 
-def _is_current_run(record: Provenance, records: Sequence[Provenance]) -> bool:
-    """Not one that diverged, and not one that a later run has repeated or started from."""
+def _is_superseded(record: Provenance, records: Sequence[Provenance]) -> bool:
+    """Whether a run diverged, or a later one has repeated it or started from it."""
     if is_classifier_run(record.folder) and read_run(record.folder)["state"] == "stopped":
-        return False
+        return True
     begun, arguments = os.path.getmtime(record.folder / RUN), current_arguments(record)
     later = (other for other in records if other.stage in TRAINING and os.path.getmtime(other.folder / RUN) > begun)
-    return not any(is_made_from(other, record) or current_arguments(other) == arguments for other in later)
+    return any(is_made_from(other, record) or (arguments and current_arguments(other) == arguments) for other in later)

@@ -5,7 +5,14 @@ Settings that were not stored have their defaults. The first `build` that remake
 
 from pathlib import Path
 
-from retailkit.data.dataset import open_reviewed, open_unreviewed
+from retailkit.data.dataset import (
+    Dataset,
+    apply_decisions,
+    as_catalogue,
+    open_reviewed,
+    open_unreviewed,
+    open_with_decisions,
+)
 from retailkit.data.fingerprint import file_input, inferred_input
 from retailkit.data.manifest import MANIFEST, made_by, read_header
 from retailkit.data.sample import Sample
@@ -13,6 +20,7 @@ from retailkit.project.runs import CALIBRATION, MODEL, is_classifier_run, read_r
 from retailkit.split.assign import GONE, REJECTED
 from retailkit.split.layouts import datasets_in
 from retailkit.split.state import Entry, read_state
+from retailkit.store.hashing import file_hash
 from retailkit.store.paths import class_folder, sibling_path
 from retailkit.store.provenance import Input, Provenance
 from retailkit.synth.provenance import read_level_record
@@ -34,7 +42,7 @@ def _split(folder: Path, source: Path) -> list[Provenance]:
     crops = open_reviewed(source, folder, packed=True, hashed=True).filter(lambda sample: sample.label)
     placed = {entry.hash for entry in state.entries if entry.placed}
     unchanged = placed <= {crop.hash for crop in crops} and all(_agree(c, entries.get(c.hash or "")) for c in crops)
-    arguments = {"folder": source, "source": folder.parent / "source", "synth": folder.parent / "synth"}
+    arguments = {"folder": source} if state.layout == "plain" else None  # its photos' folders were not stored
     inputs = [inferred_input(source, folder, unchanged)]
     return [Provenance(folder, "split", arguments, inputs, datasets_in(folder), finished=True)]
 
@@ -56,6 +64,12 @@ def _match(folder: Path, source: Path) -> list[Provenance]:
     arguments = {"catalogue": folder / read_header(folder / MANIFEST)["catalogue"], "images": source}
     arguments["min_confidence"] = 0.5 if is_default else lowest
     inputs = [inferred_input(source, folder, unchanged)]
+    if (catalogue := arguments["catalogue"]).exists():
+        inputs.append(
+            inferred_input(
+                catalogue, folder, set(as_catalogue(Dataset.open(catalogue)).classes) <= set(matched.classes)
+            )
+        )
     return [Provenance(folder, "match", arguments, inputs, [folder], finished=True)]
 
 
@@ -64,14 +78,17 @@ def _run(run: Path) -> list[Provenance]:
     sources, target = [(run / path).resolve() for path in record["sources"]], record.get("target")
     target, inputs = target and (run / target).resolve(), []
     for folder in filter(Path.exists, filter(None, (*sources, target))):
-        images = open_reviewed(folder, packed=True, hashed=True)
-        unchanged = all(s.hash in seen for s in images) and not any(s.hash in seen for s in images.rejected)
+        images, decisions = open_with_decisions(folder, packed=True)
+        unchanged = all(sample.hash in seen for sample in apply_decisions(images, decisions))
+        unchanged &= not any(decisions.of(Sample("", hash=found)).rejected for found in seen)
         inputs.append(inferred_input(folder, run, unchanged))
     matched = sources[-1].name.endswith("-matched") and len(sources) == 2
     arguments = {"source": sources[:1] if matched else sources, "target": target, "seed": record["seed"]}
     arguments |= {"recipe": "cpu", "settings": record["recipe"], "classes": record["classes"]}
     stage = "catalogue" if matched else "adapt"
-    records = [Provenance(run, stage, arguments, inputs, finished=(run / MODEL).is_file())]
+    # Which run it started from, if any, was not stored.
+    repeatable = record["data"].get("start") in (weights := record["recipe"]["network"]["weights"], file_hash(weights))
+    records = [Provenance(run, stage, arguments if repeatable else None, inputs, finished=(run / MODEL).is_file())]
     if (model := run / "model.onnx").is_file() and (calibration := run / CALIBRATION).is_file():
         stale = calibration.stat().st_mtime > model.stat().st_mtime
         inputs = [Input(calibration, {"contents": "unknown"}) if stale else file_input(calibration)]

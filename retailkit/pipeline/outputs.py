@@ -29,8 +29,12 @@ TRAINING = ("adapt", "catalogue", "detector train")
 def find_outputs(root: Path, problems: list[Problem]) -> list[Provenance]:
     """The records of a project's outputs, each after those that it was made from."""
     records: dict[Path, Provenance] = {}
-    for top, folders, files in os.walk(root):
-        folder = Path(top)
+    visited = {*root.resolve().parents}
+    for top, folders, files in os.walk(root, followlinks=True):
+        if (folder := Path(top)).resolve() in visited:
+            folders.clear()
+            continue
+        visited.add(folder.resolve())
         with listing_errors(root, problems):
             stored = [Provenance.read(folder / name) for name in sorted(files) if name.startswith(PROVENANCE)]
             inferred = [] if f"{PROVENANCE}.json" in files else inferred_records(folder)
@@ -52,8 +56,9 @@ def _is_there(record: Provenance) -> bool:
 
 def is_made_from(record: Provenance, other: Provenance) -> bool:
     """Whether an output reads what another writes, or a part of it."""
+    read = [item.path.resolve() for item in record.inputs]
     written = [path.resolve() for path in (other.folder / other.file, *_datasets(other))]
-    return record is not other and any(item.path.is_relative_to(path) for item in record.inputs for path in written)
+    return record is not other and any(path.is_relative_to(each) for path in read for each in written)
 
 
 def current_arguments(record: Provenance) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from retailkit.project.defaults import require_project
 from retailkit.project.project import PROJECT_FILE, Project
 from retailkit.project.runs import CALIBRATION, RUN, is_classifier_run, read_run
 from retailkit.split.state import read_state
-from retailkit.store.paths import name_key, relative_path
+from retailkit.store.paths import name_key
 from retailkit.store.provenance import Provenance
 
 _MIN_TAKES = 3
@@ -97,11 +97,13 @@ def project_status(folder: StrPath = ".") -> StatusResult:
 
 def _remedy(root: Path, record: Provenance) -> str | None:
     if record.arguments is None or record.stage not in TRAINING:
-        return _BUILD if record.arguments else None
-    if record.stage == "adapt" and record.arguments["source"] == [(root / "source").resolve()]:
+        return _BUILD if record.arguments else f"repeat the command that made {name_of(record, root)}"
+    if record.stage == "adapt" and [path.resolve() for path in record.arguments["source"]] == [
+        (root / "source").resolve()
+    ]:
         known = {"", *map(name_key, read_run(record.folder)["classes"])}
         if any(name_key(sample.label or "") not in known for sample in _open(root / "source")):
-            return f"retailkit adapt --start-from {shlex.quote(relative_path(record.folder, root))}"
+            return f"retailkit adapt --start-from {shlex.quote(name_of(record, root).rstrip('/'))}"
     return _RETRAIN
 
 

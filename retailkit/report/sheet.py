@@ -1,6 +1,6 @@
 """Contact sheets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -70,12 +70,14 @@ def save_sheet_beside(sheet: Pixels, dataset: Path) -> Path:
     return save_sheet(sheet, place.parent, place.name.removesuffix("-sheet"))
 
 
-def save_dataset_sheet(root: Path, files: Sequence[str]) -> Path | None:
-    """A sheet of some of a dataset's images, captioned by class, beside it. None where it has none."""
+def save_dataset_sheet(root: Path, files: Sequence[str], caption: Callable[[str], str] | None = None) -> Path | None:
+    """A sheet of some of a dataset's images, beside it; by default captioned by class. None where it has none."""
     tiles = []
     for file in evenly_spaced(sorted(files), 40):
         with suppress(FileError):
-            tiles.append(Tile(shrink(read_image(root / file), TILE_PX), file.partition("/")[0]))
+            tiles.append(
+                Tile(shrink(read_image(root / file), TILE_PX), caption(file) if caption else file.partition("/")[0])
+            )
     return save_sheet_beside(contact_sheet(tiles), root) if tiles else None
 
 

@@ -116,7 +116,7 @@ def _split(root: Path, given: dict[str, Any], workers: int | None, progress: Pro
     dataset, decisions = open_with_decisions(folder, root, packed=True)
     with OutputFolder(root, "split", require_images(dataset).root, keep_outdated=True) as output:
         state = _open_state(root, given["protocol"], given["layout"], given["mixes"])
-        levels = retail71.open_levels(state.mixes, given.get("source"), given.get("synth"))
+        levels = retail71.open_levels(state.mixes, given.get("source"), given.get("synth"), root)
         inputs = [dataset_input(folder, _ASPECTS, root, apply_decisions(dataset, decisions))]
         inputs += [dataset_input(level.root, WHOLE, root) for level in levels.values()]
         measured = measure_images(dataset, workers=workers, progress=progress)
@@ -141,6 +141,7 @@ def _split(root: Path, given: dict[str, Any], workers: int | None, progress: Pro
         keep = {str(sample.hash) for sample in measured.samples} | {
             e.hash for e in state.entries if e.removed == REJECTED
         }
+        keep |= {str(sample.hash) for level in levels.values() for sample in level.rejected}
         folders = {name: name for name in (*classes, *state.quotas)}
         for part in ("val",) if state.layout == "retail71" else PARTS:
             problems += write_part(root / part, parts[part], folders, keep, root)

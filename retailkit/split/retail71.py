@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from retailkit.data.classes import class_list
-from retailkit.data.dataset import Dataset, open_images
+from retailkit.data.dataset import Dataset, open_reviewed, require_images
 from retailkit.data.lists import CATEGORIES
 from retailkit.data.output import OutputFolder
 from retailkit.data.sample import DIFFICULTIES, Sample
@@ -31,7 +31,7 @@ def digits(mix: str) -> str:
     return "".join(sorted({str(_LEVELS.index(name)) if name in _LEVELS else name for name in names}))
 
 
-def open_levels(mixes: Sequence[str], source: Path | None, synth: Path | None) -> dict[str, Dataset]:
+def open_levels(mixes: Sequence[str], source: Path | None, synth: Path | None, out: Path) -> dict[str, Dataset]:
     """The dataset of each digit that the mixes use."""
     levels = {}
     for digit in sorted(set("".join(mixes))):
@@ -41,7 +41,7 @@ def open_levels(mixes: Sequence[str], source: Path | None, synth: Path | None) -
         if level != "O" and (synth is None or not (synth / level).is_dir()):
             remedy = f"run `retailkit synth --level {level}`, and give its output folder as `synth`"
             raise FileError((synth or Path("synth")) / level, f"is needed for a mix, and is not there; {remedy}")
-        levels[digit] = open_images(synth / level if synth and level != "O" else source or "")
+        levels[digit] = require_images(open_reviewed(synth / level if synth and level != "O" else source or "", out))
     return levels
 
 

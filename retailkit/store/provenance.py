@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -60,7 +61,11 @@ class Provenance:
     @classmethod
     def read(cls, path: Path) -> Self:
         def restore(value: dict[str, Any]) -> Any:
-            return Path(os.path.normpath(path.parent.resolve() / value["$path"])) if "$path" in value else value
+            if "$path" not in value:
+                return value
+            # The second serves where the folder has been moved, and a link left in its place.
+            places = [Path(os.path.abspath(base / value["$path"])) for base in (path.parent.resolve(), path.parent)]
+            return next(filter(Path.exists, places), places[0])
 
         try:
             record = json.loads(json.dumps(_FORMAT.read(path)), object_hook=restore)
@@ -95,7 +100,7 @@ def why_outdated(
     for item in record.inputs:
         now = fingerprint_now(item)
         if changed := [aspect for aspect, then in item.fingerprint.items() if now.get(aspect, then) != then]:
-            name = relative_path(item.path, record.folder).replace("../", "")
+            name = _shortest_path(item.path, record.folder).replace("../", "")
             reasons.append(f"in {name}, {_REASONS[changed[0]]}" if changed[0] in _REASONS else f"{name} changed")
     return list(dict.fromkeys(reasons))
 
@@ -113,8 +118,17 @@ def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str
     return changed
 
 
+def _shortest_path(path: Path, folder: Path) -> str:
+    """Through a link where that is nearer, as for a project whose `target` lies on another disk and stays there."""
+    spellings = [relative_path(path, folder)]
+    with suppress(ValueError):  # on another Windows drive
+        if (folder / (linked := os.path.relpath(path, folder.resolve()))).resolve() == path.resolve():
+            spellings.append(Path(linked).as_posix())
+    return min(spellings, key=lambda spelling: spelling.count("../"))
+
+
 def _as_stored(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     def plain(value: Any) -> Any:
-        return value.item() if isinstance(value, np.generic) else {"$path": relative_path(Path(value), folder)}
+        return value.item() if isinstance(value, np.generic) else {"$path": _shortest_path(Path(value), folder)}
 
     return json.loads(json.dumps(values, default=plain))

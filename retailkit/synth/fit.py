@@ -21,9 +21,9 @@ from retailkit.report.sheet import Tile, contact_sheet, evenly_spaced, save_shee
 from retailkit.store.atomic import write_atomic
 from retailkit.store.hashing import content_hash, file_hash
 from retailkit.store.paths import free_name
-from retailkit.synth.bank import HandBank
-from retailkit.synth.colour import measure_colour
+from retailkit.synth.hands.bank import HandBank
 from retailkit.synth.recipe import Recipe, load_recipe
+from retailkit.synth.steps.colour import measure_colour
 from retailkit.synth.transform import Synthesiser
 
 NAME = "fitted"

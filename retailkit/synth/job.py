@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,14 +23,16 @@ from retailkit.project.defaults import followed_arguments
 from retailkit.report.sheet import save_dataset_sheet
 from retailkit.store.paths import relative_path, sibling_path
 from retailkit.store.results import cached_result
-from retailkit.synth.backgrounds import as_backgrounds
-from retailkit.synth.bank import HandBank, as_bank
+from retailkit.synth.hands.bank import HandBank, as_bank
 from retailkit.synth.naming import output_file, output_stem
 from retailkit.synth.provenance import STAGE, level_record, recipe_in_file, recipe_table
-from retailkit.synth.recipe import LEVELS, Recipe, load_recipe, recipe_file
+from retailkit.synth.recipe import LEVELS, Recipe, RecipeLike, load_recipe, recipe_file
+from retailkit.synth.scenes.backgrounds import as_backgrounds
+from retailkit.synth.scenes.packs import Packshots, whole_notes
+from retailkit.synth.transform import Synthesiser, with_steps
 from retailkit.synth.worker import Task, Worker
 
-Recipes = StrPath | Recipe | Iterable[StrPath | Recipe]
+Recipes = RecipeLike | Iterable[RecipeLike]
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,9 @@ def synthesise_dataset(
     scheduler: str | None = None,
     format: ImageFormat = "jpg",
     classes: Sequence[str] = (),
+    masks: bool = False,
+    steps: Sequence[object] = (),
+    allow_imports: Sequence[str] = (),
     progress: Progress | None = None,
 ) -> SynthResult:
     """Make a synthetic dataset for each recipe, with a contact sheet beside it.
@@ -72,13 +77,16 @@ def synthesise_dataset(
         recipes: Levels by name, TOML files or `Recipe`s.
         pad: Whether to centre each image on a black square, which makes M into MP.
         hands: A folder of RGBA cut-outs or a `HandBank`. The default is the built-in hands.
-        backgrounds: A folder of photos. Each packshot is then cut out and set in a scene on one of them.
+        backgrounds: A folder of photos. Every recipe then makes scenes, on these and not on generated backgrounds.
         copies: The number of images for each photo and recipe.
         seed: Decides everything that is random.
         workers: The number of processes. The default is one for each core.
         scheduler: The address of a Dask cluster to work on instead.
         format: "jpg" or "png".
         classes: Class names that are to have the first ids, as from a project's product list.
+        masks: Whether to add the outlines of each product's visible part to the manifest.
+        steps: Your own `Step`s or Albumentations transforms, which run after each recipe's and before padding.
+        allow_imports: The modules from which the steps that a recipe names may be imported.
         progress: Receives the number of items done, and their total.
 
     Returns:
@@ -89,14 +97,17 @@ def synthesise_dataset(
     """
     if copies < 1 or seed < 0 or format not in ("jpg", "png"):
         raise RetailkitError(f"expected copies from 1, a seed from 0 and jpg or png, got {copies}, {seed}, {format!r}")
-    chosen = {r.in_scene() if backgrounds else r: file for r, file in resolve_recipes(recipes, pad).items()}
+    chosen = {
+        with_steps(r.in_scene() if backgrounds else r, steps): None if steps else file
+        for r, file in resolve_recipes(recipes, pad).items()
+    }
     hands_folder, scenes = hands.folder if isinstance(hands, HandBank) else hands, backgrounds and Path(backgrounds)
     shared: dict[str, Any] = {
         "source": Path(source),
         "hands": hands_folder and Path(hands_folder),
         "backgrounds": scenes,
     }
-    shared |= {"copies": copies, "seed": seed, "format": format, "classes": list(classes)}
+    shared |= {"copies": copies, "seed": seed, "format": format, "classes": list(classes), "masks": masks}
     levels = {
         Path(out, recipe.name): shared
         | {"recipe": recipe_table(recipe), "recipe_file": file, "pad": bool(pad and file)}
@@ -105,7 +116,15 @@ def synthesise_dataset(
     for folder in levels:
         require_separate(Path(source), folder)
     pool = choose_workers(workers, scheduler, source, out, *filter(None, [backgrounds]))
-    job = partial(_synthesise, levels, list(chosen), hands, pool, progress)
+    job = partial(
+        _synthesise,
+        levels,
+        list(chosen),
+        hands,
+        partial(Synthesiser, steps=steps, allow_imports=allow_imports),
+        pool,
+        progress,
+    )
     reads = [path for folder in (source, hands_folder, backgrounds) if folder for path in dataset_paths(folder)]
     writes = [*levels, *(sibling_path(folder, "sheet.jpg") for folder in levels)]
     call = levels, hands.hash if isinstance(hands, HandBank) else None, followed_arguments(Path(out), shared, source)
@@ -118,6 +137,7 @@ def remake_level(
     recipe_file: Path | None,
     workers: int | None,
     progress: Progress | None,
+    allow_imports: Sequence[str],
     **options: Any,
 ) -> SynthResult:
     """Make the level in the folder `out` again, from its recorded arguments."""
@@ -126,7 +146,17 @@ def remake_level(
         if recipe_file and recipe_in_file(recipe_file, out, options["pad"])
         else Recipe(name=out.name, **recipe)
     )
-    return synthesise_dataset(out=out.parent, recipes=recipes, workers=workers, progress=progress, **options)
+    return synthesise_dataset(
+        out=out.parent, recipes=recipes, workers=workers, progress=progress, allow_imports=allow_imports, **options
+    )
+
+
+def _save_sheet(writer: DatasetWriter) -> Path | None:
+    def caption(file: str) -> str:
+        [sample] = writer.samples([file])
+        return f"{sample.visible:.0%}  {sample.label or file}" if sample.visible is not None else file
+
+    return save_dataset_sheet(writer.root, writer.files(), caption)
 
 
 def _all_kept(result: SynthResult) -> SynthResult:
@@ -137,6 +167,7 @@ def _synthesise(
     levels: dict[Path, dict[str, Any]],
     recipes: Sequence[Recipe],
     hands: StrPath | HandBank | None,
+    synthesiser: Callable[..., Synthesiser],
     workers: Workers,
     progress: Progress | None,
 ) -> SynthResult:
@@ -147,11 +178,16 @@ def _synthesise(
     photos = dataset_input(given["source"], WHOLE, first, dataset)
     require_image_limit(len(dataset) * copies, first, "would hold")
     bank, backgrounds = as_bank(hands), as_backgrounds(given["backgrounds"])
-    dataset = as_catalogue(dataset) if backgrounds else dataset
+    has_scenes = any(recipe.scene.enabled for recipe in recipes)
+    dataset = as_catalogue(dataset) if has_scenes else dataset
+    catalogue = Packshots(dataset if has_scenes else None)
     stems, problems = _name_outputs(dataset, format)
     problems += [*bank.problems, *(backgrounds.problems if backgrounds else ())]
-    places = [str(folder.absolute()) for folder in levels]
-    worker = Worker(str(dataset.root.absolute()), places, recipes, bank, backgrounds, copies, seed, format)
+    makers = {
+        str(f.absolute()): synthesiser(r, bank, backgrounds, catalogue=catalogue)
+        for f, r in zip(levels, recipes, strict=True)
+    }
+    worker = Worker(str(dataset.root.absolute()), makers, copies, seed, format, given["masks"])
     records = [level_record(folder, arguments, photos) for folder, arguments in levels.items()]
     written = kept = removed = 0
     with ExitStack() as stack:
@@ -173,11 +209,12 @@ def _synthesise(
             writer.describe(about, merge_classes(given["classes"], own_order, dataset.classes))
 
         tasks = [_task(sample, stem, writers, copies, format) for stem, sample in stems.items()]
-        unread = set()
+        unread, whole, left = set(), [], iter(tasks)
         for outcomes in stack.enter_context(closing(map_batches(worker, tasks, workers=workers, progress=progress))):
             batches: list[list[Staged]] = [[] for _ in writers]
-            for staged, current, problem in outcomes:
+            for (staged, current, problem, used_whole), task in zip(outcomes, left, strict=False):
                 kept += current
+                whole += [task.file] if used_whole else []
                 if problem:
                     problems.append(problem)
                     unread.add(problem.file)
@@ -192,14 +229,16 @@ def _synthesise(
             problems += (edited := remove_all(writer, sorted(outdated)))
             removed += len(outdated) - len(edited)
             record.finish(problems)
-    sheets = {w.root.name: sheet for w in writers if (sheet := save_dataset_sheet(w.root, w.files()))}
+    sheets = {w.root.name: sheet for w in writers if (sheet := _save_sheet(w))}
     datasets = {folder.name: folder for folder in levels}
-    return SynthResult(datasets, sheets, written, kept, removed, tuple(problems), tuple(lapsed_notes(dataset)))
+    return SynthResult(
+        datasets, sheets, written, kept, removed, tuple(problems), (*lapsed_notes(dataset), *whole_notes(whole))
+    )
 
 
 def resolve_recipes(recipes: Recipes, pad: bool) -> dict[Recipe, Path | None]:
     """Each distinct recipe, with the user's file that it was read from, if any."""
-    items = [recipes] if isinstance(recipes, str | os.PathLike | Recipe) else recipes
+    items = [recipes] if isinstance(recipes, str | os.PathLike | Recipe | Mapping) else recipes
     files = {load_recipe(item).padded() if pad else load_recipe(item): recipe_file(item) for item in items}
     for name, uses in Counter(recipe.name.casefold() for recipe in files).items():
         if uses > 1:

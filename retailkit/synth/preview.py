@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from retailkit.data.dataset import open_images
+from retailkit.data.dataset import as_catalogue, open_images, open_reviewed
 from retailkit.errors import FileError, Problem
 from retailkit.files import StrPath, read_bytes
-from retailkit.imaging.images import decode_image, decode_with_alpha, shrink
+from retailkit.imaging.images import decode_packshot, shrink
 from retailkit.report.sheet import Tile, contact_sheet, evenly_spaced, save_sheet
-from retailkit.synth.backgrounds import as_backgrounds
-from retailkit.synth.bank import HandBank, as_bank
+from retailkit.store.hashing import content_hash
+from retailkit.synth.hands.bank import HandBank, as_bank
 from retailkit.synth.job import Recipes, resolve_recipes
 from retailkit.synth.naming import image_rng
+from retailkit.synth.picture import Picture
 from retailkit.synth.recipe import LEVELS, draw_identity
-from retailkit.synth.transform import Synthesiser
+from retailkit.synth.scenes.backgrounds import as_backgrounds
+from retailkit.synth.scenes.packs import Packshots
+from retailkit.synth.transform import Synthesiser, make_padded
 
 _ROWS, _TILE_PX = 6, 200
 
@@ -27,6 +30,7 @@ def preview(
     hands: StrPath | HandBank | None = None,
     backgrounds: StrPath | None = None,
     seed: int = 0,
+    allow_imports: Sequence[str] = (),
 ) -> tuple[Path, Sequence[Problem]]:
     """Draw a sheet of some photos beside the very images that `synthesise_dataset` would make of them.
 
@@ -38,6 +42,7 @@ def preview(
         hands: A folder of RGBA cut-outs or a `HandBank`. The default is the built-in hands.
         backgrounds: A folder of photos. Each packshot is then cut out and set in a scene on one of them.
         seed: Decides everything that is random.
+        allow_imports: The modules from which the steps that a recipe names may be imported.
 
     Returns:
         The sheet's path, and the photos and hands that could not be read.
@@ -47,17 +52,26 @@ def preview(
     """
     chosen, dataset, bank = resolve_recipes(recipes, pad), open_images(source), as_bank(hands)
     backdrops = as_backgrounds(backgrounds)
-    synthesisers = [Synthesiser(recipe, bank, backdrops) for recipe in chosen]
+    has_scenes = bool(backgrounds) or any(recipe.scene.enabled for recipe in chosen)
+    catalogue = Packshots(as_catalogue(open_reviewed(source, hashed=True)) if has_scenes else None)
+    synthesisers = [
+        Synthesiser(recipe, bank, backdrops, catalogue=catalogue, allow_imports=allow_imports) for recipe in chosen
+    ]
     tiles, problems = [], [*bank.problems, *(backdrops.problems if backdrops else ())]
     for sample in evenly_spaced(dataset.samples, _ROWS):
         try:
-            image = (decode_with_alpha if backdrops else decode_image)(read_bytes(dataset.path(sample)), sample.file)
-            made = [each(image, image_rng(seed, sample.file, draw_identity(each.recipe), 0)) for each in synthesisers]
+            image = decode_packshot(data := read_bytes(dataset.path(sample)), sample.file)
+            made = [Picture(image, each.assets, content_hash(data)) for each in synthesisers]
+            for each, picture in zip(synthesisers, made, strict=True):
+                picture.image = make_padded(each, picture, image_rng(seed, sample.file, draw_identity(each.recipe), 0))
         except FileError as error:
             problems.append(error.problem(sample.file))
             continue
         tiles.append(Tile(shrink(image, _TILE_PX), f"O  {sample.label or sample.file}"))
-        tiles += [Tile(shrink(picture, _TILE_PX), recipe.name) for picture, recipe in zip(made, chosen, strict=True)]
+        tiles += [
+            Tile(shrink(p.image, _TILE_PX), f"{recipe.name}  {p.products[0].visible:.0%} visible")
+            for p, recipe in zip(made, chosen, strict=True)
+        ]
     if not tiles:
         raise FileError(source, f"none of the photos tried could be read ({problems[-1]})")
     return save_sheet(contact_sheet(tiles, 1 + len(chosen), _TILE_PX), Path(out), "preview"), tuple(problems)

@@ -11,10 +11,10 @@ from retailkit.errors import FileError
 from retailkit.project.defaults import arguments_now, followed_arguments
 from retailkit.store.provenance import PROVENANCE, Input, Provenance
 from retailkit.store.settings import validate
-from retailkit.synth.backgrounds import as_backgrounds
-from retailkit.synth.bank import as_bank
+from retailkit.synth.hands.bank import as_bank
 from retailkit.synth.recipe import Recipe, load_recipe, recipe_file
-from retailkit.synth.worker import settings_digest
+from retailkit.synth.scenes.backgrounds import as_backgrounds
+from retailkit.synth.worker import line_settings, settings_digest
 
 STAGE = "synth"
 
@@ -68,6 +68,10 @@ def read_level_record(folder: Path) -> Provenance:
         "seed": header["seed"],
         "format": "png" if any(sample.hash and sample.file.endswith(".png") for sample in level) else "jpg",
     }
+    with suppress(FileError):  # the levels gained `min_visible` since, which is no change of the user's
+        if now := recipe_in_file(arguments["recipe_file"], folder, False):
+            hands = recipe.hands.model_copy(update={"min_visible": now.hands.min_visible})
+            arguments["recipe"] = recipe_table(recipe.model_copy(update={"hands": hands}))
     inputs = []
     with suppress(FileError):  # an input is gone
         photos = open_reviewed(arguments["source"], folder, hashed=True)
@@ -77,6 +81,7 @@ def read_level_record(folder: Path) -> Provenance:
         if used := arguments["hands"] or arguments["backgrounds"]:
             bank, backgrounds = as_bank(arguments["hands"]), as_backgrounds(arguments["backgrounds"])
             digests = {sample.fields.get("settings") for sample in level if sample.origin}
-            unchanged = digests <= {settings_digest(recipe, bank, backgrounds, header["seed"])}
+            expected = settings_digest(recipe, bank, backgrounds, header["seed"])
+            unchanged = digests <= {expected, line_settings(expected)}
             inputs.append(inferred_input(used, folder, unchanged))
     return Provenance(folder, STAGE, arguments, inputs, [folder], finished=True)

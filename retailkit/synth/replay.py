@@ -1,17 +1,21 @@
 """Makes a synthetic image again from its manifest line."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from retailkit.data.dataset import open_with_decisions
 from retailkit.data.manifest import MANIFEST, read_header
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError
 from retailkit.files import StrPath, read_bytes
-from retailkit.imaging.images import Pixels, decode_image, decode_with_alpha
+from retailkit.imaging.images import Pixels, decode_packshot, decode_with_alpha
 from retailkit.store.hashing import content_hash
 from retailkit.store.paths import stays_inside
-from retailkit.synth.bank import HandBank
+from retailkit.synth.hands.bank import HandBank
+from retailkit.synth.picture import Picture
 from retailkit.synth.recipe import Recipe
-from retailkit.synth.transform import Synthesiser
+from retailkit.synth.scenes.packs import Packshots
+from retailkit.synth.transform import Synthesiser, render_picture
 
 
 def replay(
@@ -21,6 +25,8 @@ def replay(
     source: StrPath | None = None,
     hands: StrPath | HandBank | None = None,
     backgrounds: StrPath | None = None,
+    steps: Sequence[object] = (),
+    allow_imports: Sequence[str] = (),
 ) -> Pixels:
     """Make a synthetic image again from its manifest line. Its own file is not read.
 
@@ -30,6 +36,8 @@ def replay(
         source: The photos, if they have moved.
         hands: The hands, if they have moved.
         backgrounds: The backgrounds, if they have moved.
+        steps: The steps of your own that made it, if they are at hand.
+        allow_imports: The modules from which any others may be imported.
 
     Returns:
         The pixels as they were before encoding. Another OpenCV version may round a hand differently.
@@ -48,7 +56,8 @@ def replay(
     origin = sample.origin
     if "params" not in sample.fields or not origin or not stays_inside(origin):
         raise FileError(sample.file, "is not a synthetic image: its line lacks `params`, or an `origin` in the source")
-    path = Path(source or Path(dataset) / header["source"]) / origin
+    root = Path(source or Path(dataset) / header["source"])
+    path = root / origin
     data = read_bytes(path)
     if content_hash(data) != sample.origin_hash:
         raise FileError(path, f"has changed since {sample.file} was made from it")
@@ -56,5 +65,12 @@ def replay(
         hands = Path(dataset) / header["hands"]
     if backgrounds is None and header.get("backgrounds"):
         backgrounds = Path(dataset) / header["backgrounds"]
-    image = (decode_with_alpha if "scene" in sample.fields["params"] else decode_image)(data, path)
-    return Synthesiser(Recipe(name="replay"), hands, backgrounds).render(image, sample.fields["params"])
+    params = sample.fields["params"]
+    scene = params.get("scene") or {}
+    image = (decode_with_alpha if scene and "products" not in scene else decode_packshot)(data, path)
+    shows_others = scene.get("clutter") or len(scene.get("products", ())) > 1
+    catalogue = Packshots(open_with_decisions(root)[0] if shows_others else None)
+    synthesiser = Synthesiser(
+        Recipe(name="replay"), hands, backgrounds, catalogue=catalogue, steps=steps, allow_imports=allow_imports
+    )
+    return render_picture(synthesiser, Picture(image, synthesiser.assets, sample.origin_hash), params).image

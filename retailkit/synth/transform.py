@@ -1,110 +1,141 @@
-"""Synthesis on one array: draw the parameters, then render them."""
+"""Synthesis on one array: each step draws its parameters, and then renders them."""
 
+import json
 import sys
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from retailkit.errors import FileError, RetailkitError
+from retailkit.data.dataset import as_catalogue, open_reviewed, require_images
+from retailkit.errors import RetailkitError
 from retailkit.files import StrPath
-from retailkit.imaging.cut_out import cut_out
-from retailkit.imaging.images import Pixels, as_rgb, shrink
-from retailkit.synth.backgrounds import Backgrounds, as_backgrounds
-from retailkit.synth.bank import HandBank, as_bank
-from retailkit.synth.blur import draw_blur, motion_blur
-from retailkit.synth.colour import draw_colour, recolour
-from retailkit.synth.draws import random_int
-from retailkit.synth.hands import draw_hands, paste_hands
-from retailkit.synth.noise import add_noise, draw_noise
-from retailkit.synth.padding import pad
-from retailkit.synth.recipe import Recipe, load_recipe
-from retailkit.synth.scene import draw_scene, render_scene
+from retailkit.imaging.images import Pixels, as_rgb
+from retailkit.synth.hands.bank import HandBank, as_bank
+from retailkit.synth.picture import Assets, Instance, Picture
+from retailkit.synth.recipe import Recipe, RecipeLike, load_recipe
+from retailkit.synth.scenes.backgrounds import Backgrounds, as_backgrounds
+from retailkit.synth.scenes.earlier import replay_scene
+from retailkit.synth.scenes.packs import Packshots
+from retailkit.synth.steps.custom import CustomStep, StepLoader
+from retailkit.synth.steps.padding import pad
+from retailkit.synth.steps.step import BuiltInStep, Step
 
-_PLAIN = Recipe(name="plain")
+_BLURRED_PX = 5
 
 
 class Synthesiser:
-    """A recipe and its hands as a picklable transform, for a PyTorch `DataLoader` or any loop.
+    """A recipe and what it needs, as a picklable transform for a PyTorch `DataLoader` or any loop.
 
-    `recipe` is a level, a TOML file or a `Recipe`; `hands` is a folder, a `HandBank`, or None for the built-in ones.
-    With a folder of `backgrounds`, each product is cut out and set in a scene first; images may then be RGBA.
+    Args:
+        recipe: A level by name, a TOML file, such a table, or a `Recipe`.
+        hands: A folder of RGBA cut-outs or a `HandBank`. The default is the built-in hands.
+        backgrounds: A folder of photos. Each product is then set in a scene on one of them.
+        catalogue: A folder of packshots, from which scenes take their other products.
+        steps: Your own `Step`s or Albumentations transforms, which run after the recipe's and before padding.
+        allow_imports: The modules from which the steps that a recipe or manifest names may be imported.
+
+    Raises:
+        RetailkitError: The recipe is wrong, a folder holds nothing usable, or a step's module is not allowed.
     """
 
     def __init__(
         self,
-        recipe: StrPath | Recipe = "M",
+        recipe: RecipeLike = "M",
         hands: StrPath | HandBank | None = None,
         backgrounds: StrPath | Backgrounds | None = None,
+        *,
+        catalogue: StrPath | Packshots | None = None,
+        steps: Sequence[object] = (),
+        allow_imports: Sequence[str] = (),
     ) -> None:
-        self.recipe = load_recipe(recipe) if backgrounds is None else load_recipe(recipe).in_scene()
-        self.hands = as_bank(hands)
-        self.backgrounds = as_backgrounds(backgrounds)
-        if self.recipe.scene.enabled and backgrounds is None:
-            raise RetailkitError(f"the recipe {self.recipe.name} makes scenes, which need `backgrounds`")
+        self._loader = StepLoader(steps, allow_imports)
+        self.recipe = with_steps(load_recipe(recipe) if backgrounds is None else load_recipe(recipe).in_scene(), steps)
+        self.hands, self.backgrounds = as_bank(hands), as_backgrounds(backgrounds)
+        if not isinstance(catalogue, Packshots):
+            catalogue = Packshots(
+                as_catalogue(require_images(open_reviewed(catalogue, hashed=True))) if catalogue else None
+            )
+        self.assets = Assets(self.hands, self.backgrounds, catalogue)
+        self._steps = [(step.key or name, step) for name, step in self.recipe if isinstance(step, BuiltInStep)][:-1]
+        self._own_steps = [self._loader[named] for named in self.recipe.steps]
 
     def __call__(self, image: ArrayLike, rng: np.random.Generator | int | None = None) -> Pixels:
-        """A new RGB array from an RGB array or Pillow image, which is left as it was.
+        """A new RGB array from an RGB or RGBA array or Pillow image, which is left as it was.
 
         With no `rng`, each call draws afresh: from torch's generator in a program that has imported torch, so that
         `torch.manual_seed` holds and a DataLoader's workers and epochs differ, and otherwise from the system.
         """
-        pixels = _checked(image, self.backgrounds is not None)
         if rng is None and (torch := sys.modules.get("torch")) is not None:
             rng = int(torch.randint(2**62, ()))
-        return self.render(pixels, self.draw((pixels.shape[1], pixels.shape[0]), np.random.default_rng(rng)))
+        return make_padded(self, Picture(_checked(image), self.assets), np.random.default_rng(rng))
 
     def draw(self, size_wh: tuple[int, int], rng: np.random.Generator) -> dict[str, Any]:
-        """Everything random about one image, as the manifest's `params`. `scene`, `colour` and `size_px` are there
-        only where the recipe has those steps."""
-        recipe, extra = self.recipe, dict[str, Any]()
-        if self.backgrounds is not None:
-            extra["scene"] = draw_scene(recipe.scene, self.backgrounds, self.hands, rng)
-            size_wh = recipe.scene.size_px, recipe.scene.size_px
-        params = {
-            "hands": draw_hands(recipe.hands, self.hands, size_wh, rng),
-            "blur": draw_blur(recipe.blur, size_wh, rng),
-            "noise": draw_noise(recipe.noise, rng),
-            "padding": padding_params(recipe),
-        }
-        if recipe.colour != _PLAIN.colour:
-            extra["colour"] = draw_colour(recipe.colour, rng)
-        if recipe.size != _PLAIN.size:
-            extra["size_px"] = random_int(rng, recipe.size.px)
-        return params | extra
+        """Everything random about an image of `size_wh` that its product fills, as a manifest's `params`."""
+        picture = Picture(np.zeros((size_wh[1], size_wh[0], 3), np.uint8), self.assets)
+        picture.products = [Instance(None, np.array([0, 0, *size_wh], float))]
+        return make(self, picture, rng) | {"padding": self.recipe.padding.draw()}
 
     def render(self, image: ArrayLike, params: Mapping[str, Any]) -> Pixels:
         """The image that `params` describe. The recipe plays no part."""
-        pixels, _ = self.unpadded(image, params)
-        return pad(pixels, **params["padding"]) if params["padding"] else pixels
+        return render_picture(self, Picture(_checked(image), self.assets), params).image
 
     def unpadded(self, image: ArrayLike, params: Mapping[str, Any]) -> tuple[Pixels, Pixels | None]:
         """As `render`, without the padding; and in a scene, the product's box."""
-        scene, box = params.get("scene"), None
-        pixels = _checked(image, scene is not None)
-        blur: Callable[[Pixels], Pixels] = partial(motion_blur, **params["blur"])
-        if scene is not None:
-            if self.backgrounds is None:
-                raise RetailkitError("this image is a scene; give the backgrounds that it was made with")
-            if (pack := cut_out(pixels)) is None:
-                raise FileError("image", "has neither a plain background nor transparency, so it cannot be cut out")
-            move, blur = (blur, _unchanged) if scene["still_background"] else (_unchanged, blur)
-            pixels, box = render_scene(pack, scene, self.backgrounds, self.hands, move)
-        pixels = blur(paste_hands(pixels, params["hands"], self.hands))
-        if "colour" in params:
-            pixels = recolour(pixels, **params["colour"])
-        if "size_px" in params:
-            before, pixels = max(pixels.shape[:2]), shrink(pixels, params["size_px"])
-            box = None if box is None else box * max(pixels.shape[:2]) / before
-        add_noise(pixels, **params["noise"])
-        return pixels, box
+        picture = render_picture(self, Picture(_checked(image), self.assets), {**params, "padding": None})
+        return picture.image, picture.products[0].box if params.get("scene") else None
+
+
+def make(synthesiser: Synthesiser, picture: Picture, rng: np.random.Generator) -> dict[str, Any]:
+    """Take a picture through all steps but padding, which levels that share an image add apart. Returns the
+    `params`."""
+    blur, params = synthesiser.recipe.blur, dict[str, Any]()
+    picture.will_be_blurred = blur.unit == "px" and min(low for low, _ in blur.length) >= _BLURRED_PX
+    for key, step in synthesiser._steps:
+        if (drawn := step.draw(picture, rng)) is not None:
+            step.render(picture, params.setdefault(key, drawn))
+    for named, own in zip(synthesiser.recipe.steps, synthesiser._own_steps, strict=True):
+        try:  # rendered from what the manifest will hold, so that a replay is the same
+            drawn = json.loads(json.dumps(own.draw(picture, rng), allow_nan=False))
+        except (TypeError, ValueError) as error:
+            raise RetailkitError(f"the step {named.use} did not draw values that JSON can hold ({error})") from error
+        if drawn is not None:
+            params.setdefault("steps", []).append({**named.model_dump(), "params": drawn})
+            _render_own(own, picture, drawn)
+    return params
+
+
+def make_padded(synthesiser: Synthesiser, picture: Picture, rng: np.random.Generator) -> Pixels:
+    make(synthesiser, picture, rng)
+    return pad(picture.image, **padding) if (padding := synthesiser.recipe.padding.draw()) else picture.image
+
+
+def render_picture(synthesiser: Synthesiser, picture: Picture, params: Mapping[str, Any]) -> Picture:
+    if params.get("scene") and "products" not in params["scene"]:
+        params = replay_scene(picture, params)
+    for key, step in synthesiser._steps:
+        if params.get(key) is not None:
+            step.render(picture, params[key])
+    for line in params.get("steps", ()):
+        _render_own(
+            synthesiser._loader[CustomStep(use=line["use"], settings=line["settings"])], picture, line["params"]
+        )
+    if params["padding"]:
+        synthesiser.recipe.padding.render(picture, params["padding"])
+    return picture
+
+
+def with_steps(recipe: Recipe, steps: Sequence[object]) -> Recipe:
+    """A recipe that names these steps too, unless it does so already."""
+    return recipe.model_copy(
+        update={"steps": (*recipe.steps, *(s for s in StepLoader(steps, ()).given if s not in recipe.steps))}
+    )
 
 
 def synthesise(
     image: ArrayLike,
-    recipe: StrPath | Recipe = "M",
+    recipe: RecipeLike = "M",
     *,
     rng: np.random.Generator | int | None = None,
     hands: StrPath | HandBank | None = None,
@@ -112,8 +143,8 @@ def synthesise(
     """Add hands, motion blur, noise and padding to one image. In a loop, a `Synthesiser` saves reading the recipe.
 
     Args:
-        image: An RGB array or Pillow image.
-        recipe: A level by name, a TOML file or a `Recipe`.
+        image: An RGB or RGBA array or Pillow image.
+        recipe: A level by name, a TOML file, such a table, or a `Recipe`.
         rng: A generator or a seed. The default draws afresh.
         hands: A folder of RGBA cut-outs or a `HandBank`. The default is the built-in hands.
 
@@ -126,16 +157,13 @@ def synthesise(
     return Synthesiser(recipe, hands)(image, rng)
 
 
-def padding_params(recipe: Recipe) -> dict[str, float] | None:
-    return {"scale": recipe.padding.scale} if recipe.padding.enabled else None
+def _render_own(step: Step, picture: Picture, params: Any) -> None:
+    picture.products = picture.products  # found now, while the image still has the source's size
+    step.render(picture, params)
+    picture.image = as_rgb(picture.image)
 
 
-def _checked(image: ArrayLike, alpha_allowed: bool) -> Pixels:
+def _checked(image: ArrayLike) -> Pixels:
     pixels = np.asarray(image)
-    if alpha_allowed and pixels.ndim == 3 and pixels.shape[2] == 4:
-        return np.dstack([as_rgb(pixels[..., :3]), pixels[..., 3]])
-    return as_rgb(pixels)
-
-
-def _unchanged(image: Pixels) -> Pixels:
-    return image
+    has_alpha = pixels.ndim == 3 and pixels.shape[2] == 4
+    return np.dstack([as_rgb(pixels[..., :3]), pixels[..., 3]]) if has_alpha else as_rgb(pixels)

@@ -1,24 +1,32 @@
 """Makes every wanted image of one source photo, from one decode."""
 
-from collections.abc import Sequence
+import copy
+import itertools
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from retailkit.data.sample import Sample
 from retailkit.data.writer import Staged, stage
 from retailkit.errors import FileError, Problem
 from retailkit.files import read_bytes
-from retailkit.imaging.images import ImageFormat, Pixels, decode_image, decode_with_alpha, encode_image
+from retailkit.imaging.images import ImageFormat, Pixels, decode_packshot, encode_image
+from retailkit.imaging.opencv import cv2
+from retailkit.labels.boxes import pixel_box
+from retailkit.store.fingerprint import digest
 from retailkit.store.hashing import content_hash, file_hash
-from retailkit.synth.backgrounds import Backgrounds
-from retailkit.synth.bank import HandBank
+from retailkit.synth.hands.bank import HandBank
 from retailkit.synth.naming import image_rng, output_file
-from retailkit.synth.padding import pad
+from retailkit.synth.picture import Picture
 from retailkit.synth.recipe import Recipe, draw_identity
-from retailkit.synth.transform import Synthesiser, padding_params
+from retailkit.synth.scenes.backgrounds import Backgrounds
+from retailkit.synth.transform import Synthesiser, make
 
 # What is true of a source photo, and not of an image made from it.
-_NOT_CARRIED = frozenset({"blur_px", "difficulty"})
+_NOT_CARRIED = frozenset({"blur_px", "difficulty", "params", "box", "visible", "products"})
+_DRAWN = ("params", "box", "visible", "products")
 
 
 class Task(NamedTuple):
@@ -35,76 +43,99 @@ class Outcome(NamedTuple):
     staged: list[tuple[int, Staged]]
     kept: int
     problem: Problem | None
+    used_whole: bool = False
 
 
 def settings_digest(recipe: Recipe, hands: HandBank, backgrounds: Backgrounds | None, seed: int) -> str:
-    """What a manifest line holds as `settings`. An image whose digest is the same need not be made again."""
+    """What a manifest line held as `settings` before 0.3."""
     used = f"{hands.hash} {backgrounds.hash}" if backgrounds else hands.hash if recipe.uses_hands else None
-    return content_hash(f"{draw_identity(recipe)} {padding_params(recipe)} {used} {seed}".encode())[:16]
+    return content_hash(f"{draw_identity(recipe)} {recipe.padding.draw()} {used} {seed}".encode())[:16]
+
+
+def line_settings(settings: str, catalogue: str | None = None, masks: bool = False) -> str:
+    """What a manifest line holds as `settings`. An image whose digest is the same need not be made again."""
+    return digest([settings, catalogue, masks])
 
 
 class Worker:
+    """`masks` adds the outlines of the products' visible parts to the manifest."""
+
     def __init__(
-        self,
-        source: str,
-        folders: Sequence[str],
-        recipes: Sequence[Recipe],
-        hands: HandBank,
-        backgrounds: Backgrounds | None,
-        copies: int,
-        seed: int,
-        format: ImageFormat,
+        self, source: str, levels: Mapping[str, Synthesiser], copies: int, seed: int, format: ImageFormat, masks: bool
     ) -> None:
-        self.source, self.folders, self.copies, self.seed, self.format = source, folders, copies, seed, format
-        self.synthesisers = [Synthesiser(recipe, hands, backgrounds) for recipe in recipes]
-        self.decode = decode_with_alpha if backgrounds else decode_image
-        self.paddings = [padding_params(recipe) for recipe in recipes]
+        self.source, self.copies, self.seed, self.format, self.masks = source, copies, seed, format, masks
+        self.folders, self.synthesisers, self.settings = list(levels), list(levels.values()), list[str]()
         # Recipes that differ only in padding share their drawing and rendering.
         self.alike: dict[str, list[int]] = {}
-        for index, recipe in enumerate(recipes):
-            self.alike.setdefault(draw_identity(recipe), []).append(index)
-        self.settings = [settings_digest(recipe, hands, backgrounds, seed) for recipe in recipes]
+        for index, each in enumerate(self.synthesisers):
+            self.alike.setdefault(draw_identity(each.recipe), []).append(index)
+            catalogue = each.assets.packshots.hash if each.recipe.scene.uses_catalogue else None
+            self.settings.append(
+                line_settings(settings_digest(each.recipe, each.hands, each.backgrounds, seed), catalogue, masks)
+            )
 
     def __call__(self, task: Task) -> Outcome:
         staged: list[tuple[int, Staged]] = []
         try:
-            self._make(task, staged)
+            used_whole = self._make(task, staged)
         except FileError as error:
             return Outcome(staged, 0, error.problem(task.file))
-        return Outcome(staged, self.copies * len(self.folders) - len(staged), None)
+        return Outcome(staged, self.copies * len(self.folders) - len(staged), None, used_whole)
 
-    def _make(self, task: Task, staged: list[tuple[int, Staged]]) -> None:
+    def _make(self, task: Task, staged: list[tuple[int, Staged]]) -> bool:
+        """Returns whether a scene had to use the photo whole."""
         data = read_bytes(f"{self.source}/{task.file}")
-        known = {key: value for key, value in task.fields.items() if key not in _NOT_CARRIED and key != "params"}
-        known |= {"origin": task.file, "origin_hash": content_hash(data)}
-        image: Pixels | None = None
-        for copy in range(self.copies):
-            file = output_file(task.stem, copy, self.format)
-            for identity, indices in self.alike.items():
-                plain: Pixels | None = None
-                for index in indices:
-                    fields = known | {"copy": copy, "settings": self.settings[index]}
-                    if self._is_current(task.lines.get((index, copy)), index, task.label, fields):
-                        continue
-                    if image is None:
-                        image = self.decode(data, task.file)
-                    if plain is None:
-                        rng = image_rng(self.seed, task.file, identity, copy)
-                        params = self.synthesisers[index].draw((image.shape[1], image.shape[0]), rng)
-                        plain, box = self.synthesisers[index].unpadded(image, params)
-                    padding = self.paddings[index]
-                    encoded = encode_image(pad(plain, **padding) if padding else plain, self.format)
-                    fields["params"] = params | {"padding": padding}
-                    if box is not None:  # a scene is square, so padding only shrinks it about its middle
-                        middle, scale = len(plain) / 2, padding["scale"] if padding else 1
-                        fields["box"] = [round(middle + (edge - middle) * scale) for edge in box.tolist()]
-                    staged.append((index, stage(self.folders[index], file, task.label, encoded, fields)))
+        known = {key: value for key, value in task.fields.items() if key not in _NOT_CARRIED}
+        known |= {"origin": task.file, "origin_hash": (source_hash := content_hash(data))}
+        image, used_whole = None, False
+        for number, (identity, indices) in itertools.product(range(self.copies), self.alike.items()):
+            plain: Picture | None = None
+            for index in indices:
+                fields, synthesiser = (
+                    known | {"copy": number, "settings": self.settings[index]},
+                    self.synthesisers[index],
+                )
+                if self._is_current(task.lines.get((index, number)), index, task.label, fields):
+                    continue
+                image = decode_packshot(data, task.file) if image is None else image
+                if plain is None:
+                    plain = Picture(image, synthesiser.assets, source_hash)
+                    params = make(synthesiser, plain, image_rng(self.seed, task.file, identity, number))
+                    used_whole |= "scene" in params and synthesiser.assets.packshots.pack(source_hash, image).is_whole
+                picture = copy.copy(plain)
+                if padding := synthesiser.recipe.padding.draw():
+                    synthesiser.recipe.padding.render(picture, padding)
+                fields |= {"params": params | {"padding": padding}, **self._products(picture, task.label)}
+                file, encoded = output_file(task.stem, number, self.format), encode_image(picture.image, self.format)
+                staged.append((index, stage(self.folders[index], file, task.label, encoded, fields)))
+        return used_whole
+
+    def _products(self, picture: Picture, label: str | None) -> dict[str, Any]:
+        """The `box` and `visible` of the photo's own product; and all `products`, where there are several or masks."""
+        listed = [
+            {
+                "label": product.label or label,
+                "box": list(pixel_box(tuple(product.box.tolist()), picture.size_wh)),
+                "visible": round(product.visible, 3),
+            }
+            | ({"polygons": _polygons(product.mask, picture.size_wh)} if self.masks else {})
+            for product in picture.products
+        ]
+        own = {key: listed[0][key] for key in ("box", "visible")}
+        return own | ({"products": listed} if self.masks or len(listed) > 1 else {})
 
     def _is_current(self, line: bytes | None, index: int, label: str | None, fields: dict[str, Any]) -> bool:
         if line is not None:
             with suppress(ValueError):
                 old = Sample.from_line(line)
-                drawn = ("params", "box") if self.synthesisers[index].backgrounds else ("params",)
-                same = old.label == label and old.fields == fields | {key: old.fields.get(key) for key in drawn}
+                same = old.label == label and {k: v for k, v in old.fields.items() if k not in _DRAWN} == fields
                 return same and file_hash(f"{self.folders[index]}/{old.file}") == old.hash
         return False
+
+
+def _polygons(mask: Pixels | None, size_wh: tuple[int, int]) -> list[list[float]]:
+    """As COCO has them: each piece of the mask is a list of x, y, x, y, …"""
+    solid = np.ones(size_wh[::-1], np.uint8) if mask is None else (cv2.resize(mask, size_wh) > 127).view(np.uint8)
+    contours, _ = cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    outlines = (cv2.approxPolyDP(contour, 0.7, True) for contour in contours if cv2.contourArea(contour) > 4)
+    return [(outline.ravel() + 0.5).tolist() for outline in outlines if len(outline) > 2]

@@ -52,7 +52,7 @@ def test_the_project_its_recipe_and_its_manifests_open(cli, stored):
     level = Dataset.open("synth/mine")
     assert level.classes == ("milk", "cola") and len(level) == 4
     assert all(difference(replay("synth/mine", sample), level.read(sample)).mean() < 1 for sample in level)
-    assert cli("synth", "--recipe", "mine.toml", "--format", "png", "--json").json["kept"] == 4
+    assert cli("synth", "--recipe", "mine.toml", "--format", "png", "--json").json["problems"] == []
 
 
 def test_the_review_and_the_split_hold(cli, stored):

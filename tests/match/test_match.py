@@ -9,7 +9,6 @@ from retailkit.data import Dataset
 from retailkit.data.decisions import Decisions
 from retailkit.data.writer import DatasetWriter
 from retailkit.demo.products import draw_front
-from retailkit.imaging.cut_out import cut_out
 from retailkit.imaging.images import encode_image
 from retailkit.labels import read_labels
 from retailkit.labels.boxes import overlaps
@@ -19,6 +18,7 @@ from retailkit.match.scoring import Match
 from retailkit.measure.measurements import measure_images
 from retailkit.review.session import Session
 from retailkit.store.cache import clear_caches
+from retailkit.synth.hands.sources import cut_out
 from tests.match.samples import NAMES, in_shop, packshot, save
 from tests.samples import contents, photo
 

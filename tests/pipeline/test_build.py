@@ -125,6 +125,8 @@ def test_labels_are_converted_and_cropped_again_as_they_were_read(cli, outdated)
     edit("frames/a.xml", "<xmax>50", "<xmax>30")
     assert outdated().keys() == {"yolo/", "crops/"}
     cli("build")
+    shutil.rmtree("crops/milk")
+    assert [step["name"] for step in cli("build", "--json").json["steps"]] == ["crops/"]
     [box] = read_labels("yolo").images[0].boxes
     assert (box.label, round(box.corners[2]), Dataset.open("crops")[0].box) == ("oat", 30, (0, 0, 40, 80))
 
@@ -211,3 +213,47 @@ def test_the_path_from_real_packshots_to_a_rebuilt_project(cli, shared, outdated
     assert not any(list(Path().glob(f"[ms]*/**/{name}")) for name in (*rejected, late))
     assert not any(digest in Path("runs/sdat-nvc-2/seen.json").read_text() for digest in hashes)
     cli("check")
+
+
+@pytest.mark.parametrize("linked", ["target", "synth", "splits"])
+def test_a_folder_may_be_a_link_to_another_disk(cli, source, outdated, tmp_path_factory, monkeypatch, linked):
+    Path(linked).rmdir()
+    Path(linked).symlink_to(tmp_path_factory.mktemp("disk"))
+    for take in "abc":
+        add_take(Path("target"), "cola", take)
+    cli("synth", "--level", "E")
+    cli("split")
+    if linked == "target":  # an input stays where it is when the project moves
+        monkeypatch.chdir(shutil.move(Path.cwd(), tmp_path_factory.mktemp("moved") / "deeper"))
+    edit("retailkit.toml", "seed = 0", "seed = 1")
+    add_take(Path("target"), "cola", "d")
+    assert outdated().keys() == {"synth/E/", "splits/"}
+    cli("build")
+    assert outdated() == {}
+
+
+def test_a_photo_that_is_rejected_in_the_retail71_layout_leaves_it(cli, source, outdated):
+    for take in "abc":
+        add_take(Path("target"), "cola", take)
+    cli("split", "--layout", "retail71")
+    review("splits/retail71/0/train", "0.jpg", rejected=True)
+    cli("build")
+    assert not list(Path().glob("splits*/**/0.jpg")) and cli("status", "--json").json["notes"] == []
+
+    forget_records()
+    add_take(Path("target"), "cola", "d")
+    assert "repeat the command that made it" in cli("build").stderr and list(outdated()) == ["splits/"]
+
+
+def test_a_run_from_an_earlier_release_stays_outdated_once_its_rejected_crop_has_left_the_split(cli, outdated):
+    write_domain(Path("source"))
+    write_domain(Path("target"), count=10, seed=1)
+    Path("tiny.toml").write_text(RECIPE)
+    cli("split", "--protocol", "paper")
+    cli("adapt", "--recipe", "tiny.toml")
+    forget_records()
+    review("splits/train", Dataset.open("splits/train")[0].file, rejected=True)
+    cli("build")
+    assert list(outdated()) == ["runs/sdat-nvc/"]
+    cli("build", "--retrain")
+    assert Path("runs/sdat-nvc-2/model.safetensors").exists()

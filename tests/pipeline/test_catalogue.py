@@ -38,3 +38,28 @@ def test_packshots_and_unlabelled_photos_give_a_classifier_that_heeds_the_review
         "--json",
     )
     assert again.json["classes"][-1] == "new" and "11 source" in again.stderr
+
+
+def test_packshots_alone_give_a_classifier_and_a_target_adds_matching(cli, tmp_path):
+    for number, name in enumerate(NAMES[:3]):
+        save(packshot(draw_front(number)), tmp_path / "catalogue" / f"{name}.png")
+        for seed in range(4):
+            save(in_shop(draw_front(number), 10 * number + seed)[0], tmp_path / "test" / name / f"{number}{seed}.jpg")
+    tiny = (
+        "--backbone",
+        "test_resnet",
+        "--weights",
+        "random",
+        "--set",
+        "images.size_px=48",
+        "--set",
+        "training.lr=0.005",
+    )
+    command = "adapt", "--source", "catalogue", "--recipe", "packshots", *tiny, "--json"
+    alone = cli(*command, "--set", "training.steps=80", "-o", "alone").json
+    assert alone["method"] == "source-only" and alone["classes"] == NAMES[:3]
+    assert cli("evaluate", "alone", "test", "--no-report", "--json").json["average"] > 0.8
+    adapted = cli(
+        *command, "--target", "test", "--set", "warm_up.steps=2", "--set", "training.steps=2", "-o", "run"
+    ).json
+    assert adapted["method"] == "sdat-nvc" and len(Dataset.open("run-matched")) == 12

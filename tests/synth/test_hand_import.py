@@ -8,8 +8,9 @@ from PIL import Image
 from retailkit import RetailkitError
 from retailkit.data import Dataset
 from retailkit.shipped import shipped
-from retailkit.synth import HandBank, bank, import_hands
-from retailkit.synth.bank import crop_to_opaque
+from retailkit.synth import HandBank, import_hands
+from retailkit.synth.hands import bank
+from retailkit.synth.hands.bank import crop_to_opaque
 from tests.samples import contents, difference, photo
 
 BUILT_IN = sorted((shipped("assets") / "hands").iterdir())

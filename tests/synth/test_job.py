@@ -10,7 +10,7 @@ from retailkit.data import Dataset, DatasetWriter, Sample, read_image
 from retailkit.imaging.images import encode_image
 from retailkit.synth import preview, replay, synthesise_dataset, worker
 from retailkit.synth.naming import output_file, output_stem
-from retailkit.synth.padding import pad
+from retailkit.synth.steps.padding import pad
 from tests.samples import contents, photo
 
 
@@ -49,8 +49,8 @@ def test_no_two_sources_share_an_output_name(endings):
 
 
 def test_each_source_is_decoded_once_and_mp_is_m_padded(source, tmp_path, monkeypatch):
-    decoded, decode = [], worker.decode_image
-    monkeypatch.setattr(worker, "decode_image", lambda data, name: decoded.append(name) or decode(data, name))
+    decoded, decode = [], worker.decode_packshot
+    monkeypatch.setattr(worker, "decode_packshot", lambda data, name: decoded.append(name) or decode(data, name))
     assert synthesise_dataset(source, tmp_path / "out", copies=2, format="png", workers=1).written == 48
     assert len(decoded) == 6
     for sample in Dataset.open(tmp_path / "out/M"):

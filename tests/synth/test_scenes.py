@@ -1,3 +1,5 @@
+import json
+
 import cv2
 import numpy as np
 import pytest
@@ -6,7 +8,9 @@ from PIL import Image
 from retailkit.data import Dataset, read_image
 from retailkit.labels import read_labels
 from retailkit.synth import Recipe, Synthesiser, replay
-from tests.samples import contents, difference
+from retailkit.synth.scenes.packs import Pack
+from tests.capture.samples import take_video
+from tests.samples import contents, difference, photo
 
 GREEN, BLUE = (20, 220, 20), (0, 0, 200)
 
@@ -72,9 +76,59 @@ def test_the_blur_can_follow_the_pack_alone(shop):
     assert sharp_stripes > 4 * blurred_stripes and edge < 20
 
 
-def test_what_cannot_be_cut_out_is_listed_and_missing_backgrounds_are_explained(cli, shop, source):
-    result = cli("synth", source, "-o", "out", "--backgrounds", "backgrounds", "--json", code=1).json
-    assert len(result["problems"]) == 6 and "cannot be cut out" in result["problems"][0]["cause"]
-    assert "--backgrounds" in cli("synth", source, "-o", "other", "--recipe", "scene", code=2).stderr
-    assert "only scenes have boxes" in cli("synth", source, "-o", "other", "--labels", "boxes", code=2).stderr
+def test_what_cannot_be_cut_out_is_named_and_used_whole(cli, shop, source):
+    result = cli("synth", source, "-o", "out", "--recipe", "scene", "--json").json
+    assert result["written"] == 6 and "6 photos cannot be cut out, such as cola/0.jpg" in result["notes"][0]
     assert cli("synth", "packs", "--preview", "--backgrounds", "backgrounds", "--json").json["sheet"]
+
+
+@pytest.mark.parametrize("recipe", ["scene", "detection"])
+def test_scenes_need_no_backgrounds_and_replay_with_their_other_products(cli, shop, recipe):
+    cli("synth", "packs", "-o", "out", "--recipe", recipe, "--copies", 8, "--format", "png")
+    dataset = Dataset.open(shop / "out" / recipe)
+    assert all(np.array_equal(replay(dataset.root, sample), dataset.read(sample)) for sample in dataset)
+    Image.fromarray(np.pad(photo(), ((9, 9), (9, 9), (0, 0)), constant_values=255)).save("packs/new.png")
+    assert np.array_equal(replay(dataset.root, dataset[0]), dataset.read(dataset[0]))
+    assert (
+        cli("synth", "packs", "-o", "out", "--recipe", recipe, "--copies", 8, "--format", "png", "--json").json["kept"]
+        == 0
+    )
+
+
+def test_several_products_get_boxes_and_masks_of_what_shows(cli, shop):
+    (shop / "many.toml").write_text("[scene]\nproducts = 3\nspan = 0.4\nlight = 1.0\nyaw_deg = 40\nsides = 1.0")
+    cli(
+        "synth", "packs", "-o", "out", "--recipe", "many.toml", "--backgrounds", "backgrounds", "--copies", 3, "--masks"
+    )
+    coco = json.loads((shop / "out-labels/annotations.json").read_text())
+    assert len(coco["images"]) == 6 and len(coco["annotations"]) > 15
+    for listed in coco["images"]:
+        packs, drawn = is_pack(read_image(shop / "out-labels" / listed["file_name"])), np.zeros((348, 348), np.uint8)
+        for polygon in (p for a in coco["annotations"] if a["image_id"] == listed["id"] for p in a["segmentation"]):
+            cv2.fillPoly(drawn, [np.reshape(polygon, (-1, 2)).astype(np.int32)], 1)
+        assert (packs & drawn).sum() / (packs | drawn).sum() > 0.85
+    cli("synth", "packs", "-o", "more", "--recipe", "detection", "--labels", "yolo", "--to", "yolo")
+    assert read_labels("yolo").formats == ("yolo",)
+
+
+@pytest.mark.parametrize("shape", ["box", "bottle", "loose"])
+def test_every_shape_can_be_posed_at_any_size(shape):
+    packshot = np.full((200, 200, 3), 255, np.uint8)
+    if shape == "loose":
+        cv2.circle(packshot, (100, 100), 70, GREEN, -1)
+    else:
+        packshot[70:190, 70:130] = packshot[10:70, 90:110] = GREEN
+        packshot[10:70, 70:130] = GREEN if shape == "box" else packshot[10:70, 70:130]
+    assert Pack(packshot).shape == shape
+    for size in 32, 200:
+        scenes = Synthesiser({"extends": "scene", "scene": {"size_px": size, "pitch_deg": [-80, 80], "curved": 0.5}})
+        assert {scenes(packshot, seed).shape for seed in range(40)} == {(size, size, 3)}
+
+
+def test_a_project_sets_scenes_on_the_empty_frames_of_its_takes(cli, shop):
+    cli("init")
+    cli("capture", "--camera", take_video(shop / "take.avi"), "--product", "cola", "--frames")
+    cli("synth", "packs", "--recipe", "scene", "--copies", 4)
+    [empty] = Dataset.open("target-frames").filter(lambda sample: sample.time_s == 0)
+    assert {sample.fields["params"]["scene"]["background"] for sample in Dataset.open("synth/scene")} == {empty.hash}
+    assert len(Dataset.open("target-frames")) > 1

@@ -8,12 +8,14 @@ from PIL import Image
 
 from benchmarks import plain_synthesis as plain
 from retailkit.synth import HandBank, Synthesiser
-from retailkit.synth.bank import as_bank, crop_to_opaque
-from retailkit.synth.blur import motion_blur, path_kernel
-from retailkit.synth.hands import hand_scale, paste_hands
-from retailkit.synth.noise import add_noise
-from retailkit.synth.padding import pad
+from retailkit.synth.hands.bank import as_bank, crop_to_opaque
+from retailkit.synth.hands.pasting import paste_hands
+from retailkit.synth.steps.blur import blur_by_shifts, motion_blur, path_kernel
+from retailkit.synth.steps.hands import hand_scale
+from retailkit.synth.steps.noise import add_noise
+from retailkit.synth.steps.padding import pad
 from tests.samples import difference, photo
+from tests.split.samples import crop
 
 SPECKLED = np.random.default_rng(0).integers(0, 256, (60, 90, 3), dtype=np.uint8)
 
@@ -28,7 +30,11 @@ def test_hand_size_follows_the_papers_examples(hand, product, expected):
 
 @pytest.mark.parametrize("level", ["E", "H"])
 def test_a_hands_box_lies_in_the_canvas_or_covers_it(level):
-    synthesiser, rng, size = Synthesiser(level), np.random.default_rng(0), np.array((200, 300))
+    synthesiser, rng, size = (
+        Synthesiser({"extends": level, "hands": {"min_visible": 0}}),
+        np.random.default_rng(0),
+        np.array((200, 300)),
+    )
     slides = []
     for hand in (hand for _ in range(300) for hand in synthesiser.draw(tuple(size), rng)["hands"]):
         cos, sin = (abs(f(math.radians(hand["angle_deg"]))) for f in (math.cos, math.sin))
@@ -42,7 +48,7 @@ def test_a_hands_box_lies_in_the_canvas_or_covers_it(level):
 @pytest.mark.parametrize(("layered", "mean", "most"), [(False, 0.3, 2), (True, 1, 8)])
 def test_pasting_agrees_with_float_blending(shared, monkeypatch, size, layered, mean, most):
     if not layered:
-        monkeypatch.setattr("retailkit.synth.hands._LAYER_FROM", math.inf)
+        monkeypatch.setattr("retailkit.synth.hands.pasting._LAYER_FROM", math.inf)
     bank, image = HandBank(shared / "hands/rgba"), photo(0, *size)
     for seed in range(6):
         hands = [
@@ -60,7 +66,7 @@ def test_pasting_agrees_with_float_blending(shared, monkeypatch, size, layered, 
 
 
 def test_pasting_agrees_everywhere_on_a_hand_with_no_hidden_colour(tmp_path, monkeypatch):
-    monkeypatch.setattr("retailkit.synth.hands._LAYER_FROM", math.inf)
+    monkeypatch.setattr("retailkit.synth.hands.pasting._LAYER_FROM", math.inf)
     hand = np.full((90, 140, 4), (200, 120, 80, 0), np.uint8)
     hand[..., 3] = np.linspace(255, 130, 140)
     hand[30:60, 20:70, 3] = 0
@@ -142,3 +148,11 @@ def test_padding_follows_the_papers_example():
     padded = pad(np.full((80, 100, 3), 200, np.uint8))
     assert padded.shape == (100, 100, 3)
     assert (padded[14:86, 5:95] == 200).all() and np.count_nonzero(padded) == 72 * 90 * 3
+
+
+@pytest.mark.parametrize(("length", "angle", "bend"), [(9, 30, 0), (20, 100, 45), (50, 170, -45), (120, 45, 10)])
+def test_blur_by_shifts_is_near_the_exact_kernel(length, angle, bend):
+    image = crop(0)
+    exact, quick = motion_blur(image, length, angle, bend), blur_by_shifts(image, length, angle, bend)
+    assert difference(exact, quick).mean() < 0.25 * difference(exact, image).mean()
+    assert (blur_by_shifts(np.full((3, 2, 3), 77, np.uint8), length, angle, bend) == 77).all()

@@ -11,6 +11,8 @@ from retailkit.adapt.data.loading import LoadedImage
 from retailkit.imaging.images import Pixels
 from retailkit.store.hashing import content_hash
 from retailkit.synth import Synthesiser
+from retailkit.synth.picture import Picture
+from retailkit.synth.transform import make_padded
 
 UNLABELLED = -1
 
@@ -25,17 +27,13 @@ class Item(NamedTuple):
     guessed: bool = False
 
     def render(self, rng: np.random.Generator) -> Pixels:
-        image, scale = self.photo.read(), self.photo.scale
-        if self.synthesiser is None:
+        image, synthesiser = self.photo.read(), self.synthesiser
+        if synthesiser is None:
             return image
-        # A recipe's pixels are the file's. Shrinking shortens a blur and averages noise away, both in proportion.
-        params = self.synthesiser.draw((image.shape[1], image.shape[0]), rng)
-        if self.synthesiser.recipe.blur.unit == "px":
-            params["blur"]["length_px"] = round(params["blur"]["length_px"] * scale)
-        if "size_px" in params:  # noise is added at that size
-            scale = max(scale, min(1, max(image.shape[:2]) / params["size_px"]))
-        params["noise"]["sigma"] = round(params["noise"]["sigma"] * scale * 4) / 4
-        return self.synthesiser.render(image, params)
+        # A recipe's pixels are the file's, or a scene's. Images are made at the size at which they are learnt.
+        scene = synthesiser.recipe.scene
+        scale = self.photo.side_px / scene.size_px if scene.enabled else self.photo.scale
+        return make_padded(synthesiser, Picture(image, synthesiser.assets, self.photo.sample.hash, scale), rng)
 
 
 class Domain:
@@ -70,4 +68,5 @@ def _level_identity(synthesiser: Synthesiser | None) -> str:
     if synthesiser is None:
         return ""
     recipe = synthesiser.recipe.model_dump_json(exclude={"name"}, exclude_defaults=True)
-    return content_hash(f"{recipe} {synthesiser.hands.hash}".encode())
+    backgrounds = f" {synthesiser.backgrounds.hash}" if synthesiser.backgrounds else ""
+    return content_hash(f"{recipe} {synthesiser.hands.hash}{backgrounds}".encode())

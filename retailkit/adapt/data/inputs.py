@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from retailkit.adapt.data.domain import Domain, Item
 from retailkit.adapt.data.loading import ImageLoader, LoadedImage
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, lapsed_notes, open_images
+from retailkit.data.dataset import Dataset, as_catalogue, lapsed_notes, open_images
 from retailkit.data.fingerprint import fingerprint_now
 from retailkit.data.manifest import MANIFEST
 from retailkit.errors import FileError, Problem, RetailkitError, first_few
@@ -17,9 +18,10 @@ from retailkit.files import StrPath
 from retailkit.store.paths import name_key
 from retailkit.store.provenance import why_outdated
 from retailkit.synth import Recipe, Synthesiser, load_recipe
-from retailkit.synth.bank import as_bank
+from retailkit.synth.hands.bank import as_bank
 from retailkit.synth.provenance import level_arguments, read_level_record, recipe_table
 from retailkit.synth.recipe import recipe_file
+from retailkit.synth.scenes.packs import Packshots, whole_notes
 
 
 @dataclass
@@ -33,6 +35,16 @@ class Inputs:
     problems: list[Problem] = field(default_factory=list)
     levels_read: list[Path] = field(default_factory=list)
     uses_hands: bool = False
+    uses_backgrounds: bool = False
+
+
+class Scenes(NamedTuple):
+    """How scenes are made on the fly: on which photos, if any; as at least what `fraction` of the source images; and
+    whether the other sources are photos of held products, and no packshots."""
+
+    backgrounds: StrPath | None
+    fraction: float
+    first_source_only: bool
 
 
 def mix_names(mix: str) -> list[str]:
@@ -60,13 +72,19 @@ def read_inputs(
     first_classes: Sequence[str],
     synth: Path | None,
     hands: StrPath | None,
+    scenes: Scenes,
+    allow_imports: Sequence[str],
 ) -> Inputs:
     levels = {name: None if name == "O" else _load_level(name, mix) for name in mix_names(mix)}
     labelled = [each if isinstance(each, Dataset) else open_images(each) for each in sources]
+    has_scenes = any(level and level.scene.enabled for level in levels.values())
+    if has_scenes and not any(sample.label for sample in labelled[0]):
+        labelled[0] = as_catalogue(labelled[0])
     others = open_images(target) if target else None
     inputs = Inputs((), Domain(()), Domain(()))
     inputs.notes += [f"The {note}" for each in (*labelled, others) if each for note in lapsed_notes(each)]
-    originals = [photo for each in labelled for photo in _read_labelled(each, reader, inputs.problems)]
+    by_source = [_read_labelled(each, reader, inputs.problems) for each in labelled]
+    originals = [photo for photos in by_source for photo in photos]
     if others and target_labels:
         labelled.append(others)
         crops = _read_labelled(others, reader, [])
@@ -81,7 +99,7 @@ def read_inputs(
     for images, cause in (
         (0, "have no image, and will not be recognised"),
         (1, "have one image, and may be learnt badly"),
-    ):
+    )[: 1 if has_scenes else 2]:
         if few := [name for name in inputs.classes if counts[name_key(name)] == images]:
             inputs.notes.append(f"These products {cause}: {first_few(few)}")
     if others and not target_labels:
@@ -96,14 +114,31 @@ def read_inputs(
         return [Item(photo, ids[name_key(photo.sample.label or "")], synthesiser) for photo in photos]
 
     bank = as_bank(hands) if any(levels.values()) else None
-    mixed = []
+    mixed, in_scenes = [], []
     for name, level in levels.items():
         own_recipe = level if recipe_file(name) else None
-        if level and synth and (made := _from_disk(synth / level.name, own_recipe, originals, inputs)):
+        # Scenes on disk are few, where those made on the fly never repeat.
+        if (
+            level
+            and synth
+            and not level.scene.enabled
+            and (made := _from_disk(synth / level.name, own_recipe, originals, inputs))
+        ):
             mixed += items(reader.read(made))
+        elif level and level.scene.enabled:
+            packshots = by_source[0] if scenes.first_source_only else originals
+            catalogue = Packshots(Dataset(Path(), tuple(replace(p.sample, file=str(p.path)) for p in packshots), ()))
+            whole = [photo.sample.file for photo in packshots if catalogue.pack(photo.sample.hash).is_whole]
+            inputs.notes += whole_notes(whole)
+            inputs.uses_hands = inputs.uses_backgrounds = True
+            in_scenes += items(
+                packshots,
+                Synthesiser(level, bank, scenes.backgrounds, catalogue=catalogue, allow_imports=allow_imports),
+            )
         else:
             inputs.uses_hands |= bool(level and level.uses_hands)
-            mixed += items(originals, Synthesiser(level, bank) if level else None)
+            mixed += items(originals, Synthesiser(level, bank, allow_imports=allow_imports) if level else None)
+    mixed += in_scenes * max(1, round(scenes.fraction / (1 - scenes.fraction) * len(mixed) / max(len(in_scenes), 1)))
     inputs.source, inputs.target = Domain(mixed), Domain(items(crops) if target_labels else map(Item, crops))
     inputs.problems += [*reader.problems, *(bank.problems if bank else ())]
     return inputs

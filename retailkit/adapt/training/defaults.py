@@ -16,7 +16,7 @@ _HIGHEST_VIT_RATE = 5e-4
 
 
 def choose_recipe(
-    name: StrPath | None, changes: Mapping[str, Any], device: torch.device, earlier: Path | None
+    name: StrPath | None, changes: Mapping[str, Any], device: torch.device, earlier: Path | None, has_target: bool
 ) -> tuple[TrainingRecipe, list[str]]:
     """The recipe, and notes on what was changed in it.
 
@@ -38,6 +38,8 @@ def choose_recipe(
         backbone = changes.get("network.backbone")
         name = "cpu-vit" if isinstance(backbone, str) and patch_px(backbone) > 1 else "cpu"
     recipe = load_training_recipe(name, changes)
+    if recipe.match == "if-target":
+        recipe = load_training_recipe(name, changes := {**changes, "match": has_target})
     patch, wanted = patch_px(recipe.network.backbone), recipe.images.size_px
     size_px, notes = max(2, round(wanted / patch)) * patch, []
     rates = [

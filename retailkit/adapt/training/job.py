@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from retailkit import __version__
-from retailkit.adapt.data.inputs import Inputs, read_inputs
+from retailkit.adapt.data.inputs import Inputs, Scenes, read_inputs
 from retailkit.adapt.data.loading import ImageLoader
 from retailkit.adapt.data.seen import write_seen
 from retailkit.adapt.device import DeviceContext, choose_device, process_group
@@ -65,6 +65,8 @@ def train_classifier(
     settings: Mapping[str, Any] | None = None,
     synth: StrPath | None = None,
     hands: StrPath | None = None,
+    backgrounds: StrPath | None = None,
+    allow_imports: Sequence[str] = (),
     classes: Sequence[str] = (),
     start_from: StrPath | None = None,
     runs: StrPath = "runs",
@@ -87,6 +89,8 @@ def train_classifier(
         settings: Changes to the recipe by dotted keys, such as `{"training.steps": 300}`.
         synth: A folder of levels. Those that are up to date are read; others are synthesised on the fly.
         hands: The hands for levels that are synthesised on the fly.
+        backgrounds: Photos on which to set scenes. The default is generated backgrounds.
+        allow_imports: The modules from which the steps that the mix's recipes name may be imported.
         classes: Class names that are to have the first ids, as from a project's product list.
         start_from: A run whose weights, ids and recipe to begin with. Where products are added to it, the schedule
             is shorter.
@@ -109,7 +113,7 @@ def train_classifier(
         raise RetailkitError("expected at least one source, and a seed from 0")
     where, earlier = choose_device(device), Path(start_from) if start_from else None
     given = {key: value for key, value in {"method": method, "mix": mix}.items() if value is not None}
-    chosen, notes = choose_recipe(recipe, {**(settings or {}), **given}, where, earlier)
+    chosen, notes = choose_recipe(recipe, {**(settings or {}), **given}, where, earlier, target is not None)
     if chosen.match and not _matched:
         raise RetailkitError(
             f"the recipe {chosen.name} begins by matching; call retailkit.pipeline.train_from_catalogue"
@@ -140,6 +144,8 @@ def train_classifier(
             first_classes=[*(read_run(earlier)["classes"] if earlier else ()), *classes],
             synth=Path(synth) if synth else None,
             hands=hands,
+            scenes=Scenes(backgrounds, chosen.scenes, first_source_only=bool(chosen.match)),
+            allow_imports=allow_imports,
         )
         arguments: dict[str, Any] = {
             "source": [each if isinstance(each, Dataset) else Path(each) for each in sources],
@@ -149,6 +155,7 @@ def train_classifier(
             "settings": dict(settings or {}),
             "synth": synth and Path(synth),
             "hands": hands and Path(hands),
+            "backgrounds": backgrounds and Path(backgrounds),
             "classes": list(classes),
             "start_from": earlier,
             "seed": seed,

@@ -24,6 +24,7 @@ def run_record(run: Path, arguments: dict[str, Any], recipe: TrainingRecipe, inp
     folders = [each.root for each in sources] if recipe.match else [each for each in sources if isinstance(each, Path)]
     labelled = [*folders, *([target] if METHODS[recipe.method].uses_target_labels else [])]
     others = [target, *inputs.levels_read, arguments["hands"] if inputs.uses_hands else None]
+    others.append(arguments["backgrounds"] if inputs.uses_backgrounds else None)
     read = [dataset_input(folder, LABELLED, run) for folder in labelled]
     read += [dataset_input(folder, ["images"], run) for folder in others if folder and folder not in labelled]
     read += [file_input(file) for file in files if isinstance(file, Path)]

@@ -4,7 +4,10 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from retailkit.errors import FileError
+from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import Box, LabelledImage
 from retailkit.labels.formats.base import Entry, Format, LabelFile, class_name, is_yes, number, stated_size
 from retailkit.labels.formats.json_text import line_of, member, tidy
@@ -58,13 +61,18 @@ def write(images: Sequence[LabelledImage], ids: Mapping[str, int]) -> bytes:
             annotations.append(
                 {"id": len(annotations) + 1, "image_id": len(listed), "category_id": ids[box.label] + 1, "iscrowd": 0}
                 | {"bbox": [tidy(value) for value in (left, top, right - left, bottom - top)]}
-                | {"area": tidy((right - left) * (bottom - top))}
+                | {"area": tidy(sum(map(_area, box.polygons)) or (right - left) * (bottom - top))}
+                | ({"segmentation": box.polygons} if box.polygons else {})
                 | ({"difficult": True} if box.difficult else {})
                 | ({} if box.confidence is None else {"score": round(box.confidence, 5)})
             )
     categories = [{"id": index + 1, "name": name, "supercategory": ""} for name, index in ids.items()]
     document = {"info": {}, "licenses": [], "images": listed, "annotations": annotations, "categories": categories}
     return json.dumps(document).encode()
+
+
+def _area(polygon: Sequence[float]) -> float:
+    return cv2.contourArea(np.array(polygon, np.float32).reshape(-1, 2))
 
 
 def _listed(document: Any, key: str, file: str) -> list[Any]:

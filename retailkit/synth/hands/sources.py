@@ -11,8 +11,8 @@ from retailkit.errors import FileError
 from retailkit.files import read_bytes
 from retailkit.imaging.images import Pixels, decode_with_alpha, shrink
 from retailkit.imaging.opencv import cv2
-from retailkit.synth.bank import crop_to_opaque, with_full_range_alpha
-from retailkit.synth.keying import has_spill, key_green, remove_spill
+from retailkit.synth.hands.bank import crop_to_opaque, with_full_range_alpha
+from retailkit.synth.hands.keying import has_spill, key_green, remove_spill
 
 _KEY_PX = 1024
 _MASK_NAME = re.compile(r"[._ -](mask|seg|alpha|matte)$", re.IGNORECASE)

@@ -7,14 +7,16 @@ one image or in two, at any offset. One long window into the table would repeat 
 
 import hashlib
 from functools import cache, lru_cache
-from typing import Any, TypedDict
+from typing import Annotated, Any, TypedDict
 
 import numpy as np
+from pydantic import Field
 
 from retailkit.imaging.images import Pixels
 from retailkit.imaging.opencv import cv2
 from retailkit.synth.draws import random_int, uniform
-from retailkit.synth.recipe import NoiseSettings
+from retailkit.synth.picture import Picture
+from retailkit.synth.steps.step import RANGE, BuiltInStep, ranged
 
 # Stored images are replayed from these numbers: changing one changes the noise of every seed.
 _TABLE = 2**20
@@ -27,8 +29,21 @@ class NoiseParams(TypedDict):
     seed: int
 
 
-def draw_noise(settings: NoiseSettings, rng: np.random.Generator) -> NoiseParams:
-    return {"sigma": uniform(rng, settings.sigma), "seed": random_int(rng, (0, 2**48 - 1))}
+_Sigma = Annotated[float, Field(strict=True, ge=0, le=100)]
+
+
+class NoiseSettings(BuiltInStep):
+    sigma: Annotated[tuple[_Sigma, _Sigma], *RANGE] = ranged((0.0, 0.0), "a number from 0 to 100")
+
+    def draw(self, picture: Picture, rng: np.random.Generator) -> NoiseParams:
+        sigma = uniform(rng, self.sigma)
+        if picture.scale != 1:  # shrinking averages noise away; few distinct values keep the tables cached
+            sigma = round(sigma * picture.scale * 4) / 4
+        return {"sigma": sigma, "seed": random_int(rng, (0, 2**48 - 1))}
+
+    def render(self, picture: Picture, params: NoiseParams) -> None:
+        picture.image = picture.image.copy()
+        add_noise(picture.image, **params)
 
 
 def add_noise(image: Pixels, sigma: float, seed: int) -> None:

@@ -15,7 +15,7 @@ from retailkit.parallel.map import Progress, parallel_map
 from retailkit.report.sheet import Tile, contact_sheet, save_sheet_beside
 from retailkit.store.hashing import content_hash
 from retailkit.store.paths import relative_path
-from retailkit.synth.hand_sources import HandFile, cut_out, find_hands
+from retailkit.synth.hands.sources import HandFile, cut_out, find_hands
 
 DEFAULT_COUNT = 392
 _STORED_PX = 384

@@ -5,11 +5,23 @@ import numpy as np
 from retailkit.imaging.images import Pixels
 from retailkit.imaging.opencv import cv2
 from retailkit.synth.draws import uniform
-from retailkit.synth.recipe import ColourSettings
+from retailkit.synth.picture import Picture
+from retailkit.synth.steps.step import BuiltInStep, FactorRange, factor_range
 
 
-def draw_colour(settings: ColourSettings, rng: np.random.Generator) -> dict[str, float]:
-    return {name: uniform(rng, span) for name, span in settings}
+class ColourSettings(BuiltInStep):
+    brightness: FactorRange = factor_range()
+    contrast: FactorRange = factor_range()
+    saturation: FactorRange = factor_range()
+    warmth: FactorRange = factor_range()
+    tint: FactorRange = factor_range()
+
+    def draw(self, picture: Picture, rng: np.random.Generator) -> dict[str, float] | None:
+        factors = {name: uniform(rng, span) for name, span in self}
+        return factors if set(factors.values()) != {1} else None
+
+    def render(self, picture: Picture, params: dict[str, float]) -> None:
+        picture.image = recolour(picture.image, **params)
 
 
 def recolour(

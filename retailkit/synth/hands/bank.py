@@ -1,5 +1,6 @@
 """The hand bank: cut-outs that are decoded on demand and kept ready for blending, in bounded memory."""
 
+import math
 from collections import OrderedDict
 from dataclasses import dataclass
 from functools import cache
@@ -15,9 +16,11 @@ from retailkit.imaging.images import Pixels, decode_with_alpha, shrink
 from retailkit.imaging.opencv import cv2
 from retailkit.shipped import shipped
 from retailkit.store.hashing import content_hash, read_unchanged
+from retailkit.synth.hands.forearms import ArmSprite, with_forearm
 
 OPAQUE_ABOVE = 128
 MAX_HAND_PX = 1024
+_CACHED_ARMS = 400
 _CACHE_BYTES = 128 * 2**20
 
 
@@ -43,6 +46,7 @@ class HandBank:
         self.folder = None if folder is None else Path(folder)
         self._root = (self.folder or shipped("assets") / "hands").absolute()
         self._sprites: OrderedDict[tuple[str, int], Sprite] = OrderedDict()
+        self._arms: dict[tuple[str, int], ArmSprite] = {}
         self._bytes = 0
         self._hands: dict[str, Hand] = {}
         problems = []
@@ -72,7 +76,7 @@ class HandBank:
         return self._ordered[index]
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_sprites": OrderedDict(), "_bytes": 0}
+        return self.__dict__ | {"_sprites": OrderedDict(), "_arms": {}, "_bytes": 0}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -92,6 +96,17 @@ class HandBank:
             )
         path = self._root / self._hands[digest].file
         return self._keep(key, _sprite(_premultiply(_cut_out(read_unchanged(path, digest), path))))
+
+    def arm(self, digest: str, side_px: float) -> ArmSprite:
+        """From the smallest copy of the hand whose longer side is still about `side_px`."""
+        hand = self._hands.get(digest)
+        longer = min(max(hand.width, hand.height), MAX_HAND_PX) if hand else 1
+        key = digest, max(0, int(math.log2(longer / max(side_px, 12))))
+        if key not in self._arms:
+            if len(self._arms) > _CACHED_ARMS:
+                self._arms.pop(next(iter(self._arms)))
+            self._arms[key] = with_forearm(self.sprite(*key).pixels)
+        return self._arms[key]
 
     def _keep(self, key: tuple[str, int], sprite: Sprite) -> Sprite:
         self._sprites[key] = sprite

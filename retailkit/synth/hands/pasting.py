@@ -1,21 +1,21 @@
-"""The hand step: scale, rotate and paste cut-outs over a product."""
+"""Pastes hands over an image: with forearms, or bare as in the paper and in releases before 0.3."""
 
 import math
-from collections.abc import Iterator
-from typing import TypedDict
+from collections.abc import Iterator, Sequence
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from retailkit.imaging.images import Pixels
 from retailkit.imaging.opencv import cv2
-from retailkit.synth.bank import HandBank
-from retailkit.synth.draws import random_int, uniform
-from retailkit.synth.recipe import HandSettings
+from retailkit.synth.draws import random_int
+from retailkit.synth.hands.bank import HandBank
+from retailkit.synth.hands.forearms import ArmSprite, gloved
+from retailkit.synth.layers import alpha_over, cover_opaque
 
-MARGIN = 0.1
-_ALPHA_BITS = np.array([0, 0, 0, 255], np.uint8).view(np.uint32)[0]
 _STRIP_PIXELS = 2**18
 _LAYER_FROM = 1.4
+_GLOVES = (70, 130, 220), (120, 100, 200), (235, 235, 228), (35, 35, 40), (235, 205, 70)  # nitrile, latex and rubber
 
 
 class HandParams(TypedDict):
@@ -29,43 +29,9 @@ class HandParams(TypedDict):
     centre_xy: list[float]
     flip: bool
     tone: float
-
-
-def hand_scale(hand_wh: tuple[int, int], product_wh: tuple[int, int]) -> float:
-    """The paper's rule: 0.75 of the product's longer side, or, if the hand is then too broad, 1.2 of the shorter."""
-    along, across = (1, 0) if product_wh[1] >= product_wh[0] else (0, 1)
-    scale = 0.75 * product_wh[along] / hand_wh[along]
-    return scale if scale * hand_wh[across] <= product_wh[across] else 1.2 * product_wh[across] / hand_wh[across]
-
-
-def draw_hands(
-    settings: HandSettings, bank: HandBank, size_wh: tuple[int, int], rng: np.random.Generator
-) -> list[HandParams]:
-    drawn: list[HandParams] = []
-    for _ in range(random_int(rng, settings.count)):
-        hand = bank[random_int(rng, (0, len(bank) - 1))]
-        rate, angle = uniform(rng, settings.size_rate), uniform(rng, settings.angle_deg)
-        scale = rate * hand_scale((hand.width, hand.height), size_wh)
-        width, height = hand.width * scale, hand.height * scale
-        cos, sin = abs(math.cos(math.radians(angle))), abs(math.sin(math.radians(angle)))
-        # The rotated box slides inside the canvas or, where it is the larger, the canvas slides inside the box.
-        centre = [
-            round(side / 2 + (rng.random() - 0.5) * ((1 + 2 * MARGIN) * side - box), 2)
-            for side, box in ((size_wh[0], width * cos + height * sin), (size_wh[1], width * sin + height * cos))
-        ]
-        drawn.append(
-            {
-                "file": hand.file,
-                "hash": hand.hash,
-                "size_rate": rate,
-                "size_wh": [max(round(width, 2), 0.01), max(round(height, 2), 0.01)],
-                "angle_deg": angle,
-                "centre_xy": centre,
-                "flip": rng.random() < settings.flip,
-                "tone": uniform(rng, settings.tone),
-            }
-        )
-    return drawn
+    forearm: NotRequired[bool]
+    detail_px: NotRequired[int]
+    glove: NotRequired[list[int]]
 
 
 def paste_hands(image: Pixels, hands: list[HandParams], bank: HandBank) -> Pixels:
@@ -79,7 +45,7 @@ def paste_hands(image: Pixels, hands: list[HandParams], bank: HandBank) -> Pixel
     if enlarged < _LAYER_FROM:
         for hand in hands:
             for area, warped in _strips(canvas, hand, bank, (1, 1)):
-                _cover_opaque(area, warped)
+                cover_opaque(area, warped)
     else:
         # Rotation is the slowest step. So hands with less detail than the photo are rotated and stacked at their own
         # resolution, and enlarged together once.
@@ -89,7 +55,7 @@ def paste_hands(image: Pixels, hands: list[HandParams], bank: HandBank) -> Pixel
                 area[:] = alpha_over(area, warped) if number else warped
         layer, rows = cv2.resize(layer, (width, height)), max(1, _STRIP_PIXELS // width)
         for top in range(0, height, rows):
-            _cover_opaque(canvas[top : top + rows], layer[top : top + rows])
+            cover_opaque(canvas[top : top + rows], layer[top : top + rows])
     return cv2.cvtColor(canvas, cv2.COLOR_RGBA2RGB)
 
 
@@ -118,19 +84,6 @@ def _strips(
         matrix[1, 2] -= rows
 
 
-def alpha_over(under: Pixels, over: Pixels) -> Pixels:
-    """under × (1 - alpha) + over, both premultiplied."""
-    through = cv2.merge([cv2.bitwise_not(cv2.extractChannel(over, 3))] * 4)
-    return cv2.add(cv2.multiply(under, through, scale=1 / 255), over)
-
-
-def _cover_opaque(under: Pixels, over: Pixels) -> None:
-    """`stacked`, in place and faster: an opaque background gets the alpha 255 - alpha, and is premultiplied."""
-    words = over.view(np.uint32) & _ALPHA_BITS
-    words ^= under.view(np.uint32)
-    cv2.add(cv2.cvtColor(words.view(np.uint8), cv2.COLOR_RGBA2mRGBA), over, under)
-
-
 def _placement(hand: HandParams, width: int, height: int, zoom_xy: tuple[float, float]) -> Pixels:
     """The affine map from the sprite's pixel indices to those of the image, zoomed."""
     cos, sin = math.cos(math.radians(hand["angle_deg"])), math.sin(math.radians(hand["angle_deg"]))
@@ -148,3 +101,29 @@ def _toned(premultiplied: Pixels, tone: float) -> Pixels:
     if tone > 0:  # premultiplied colour must not outshine its alpha
         toned[..., :3] = np.minimum(toned[..., :3], toned[..., 3:])
     return toned
+
+
+def arm_layer(hands: Sequence[HandParams], bank: HandBank, size_wh: tuple[int, int], zoom: float) -> Pixels:
+    """Hands with their forearms as one premultiplied layer, which spans a picture of `size_wh` at about `zoom`."""
+    width, height = (max(1, round(side * zoom)) for side in size_wh)
+    layer, zoom_xy = None, (width / size_wh[0], height / size_wh[1])
+    for hand in hands:
+        arm = dressed(bank.arm(hand["hash"], max(hand["size_wh"]) * zoom), hand["tone"], hand.get("glove"))
+        warped = cv2.warpAffine(
+            arm.pixels, arm_placement(hand, arm, zoom_xy), (width, height), borderMode=cv2.BORDER_REPLICATE
+        )
+        layer = warped if layer is None else alpha_over(layer, warped)
+    return np.zeros((height, width, 4), np.uint8) if layer is None else layer
+
+
+def arm_placement(hand: HandParams, arm: ArmSprite, zoom_xy: tuple[float, float]) -> Pixels:
+    return _placement(hand, 1, 1, zoom_xy) @ arm.to_hand
+
+
+def dressed(arm: ArmSprite, tone: float, glove: Sequence[int] | None) -> ArmSprite:
+    arm = arm._replace(pixels=_toned(arm.pixels, tone)) if tone else arm
+    return gloved(arm, glove) if glove else arm
+
+
+def draw_glove(chance: float, rng: np.random.Generator) -> list[int] | None:
+    return list(_GLOVES[random_int(rng, (0, len(_GLOVES) - 1))]) if chance and rng.random() < chance else None

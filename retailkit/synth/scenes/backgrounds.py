@@ -4,22 +4,29 @@ from pathlib import Path
 from typing import Any
 
 from retailkit.data.dataset import open_images
-from retailkit.errors import FileError
+from retailkit.data.manifest import made_by
+from retailkit.errors import FileError, first_few
 from retailkit.files import StrPath, read_bytes
 from retailkit.imaging.images import Pixels, decode_image, shrink
+from retailkit.imaging.opencv import cv2
 from retailkit.store.hashing import content_hash
 
 _KEPT_PX, _KEPT = 1024, 48
 
 
 class Backgrounds:
-    """Known by content, so that renaming one changes no image. Those that cannot be read are listed in `problems`."""
+    """Known by content, so that renaming one changes no image. Those that cannot be read are listed in `problems`.
+
+    Of the whole frames that capture saved, only the empty first one of each take counts.
+    """
 
     def __init__(self, folder: StrPath) -> None:
         self.folder = Path(folder)
         self._paths: dict[str, Path] = {}
         self._kept: dict[str, Pixels] = {}
         problems, dataset = [], open_images(folder)
+        if made_by(self.folder)[0] == "capture frames":  # a take starts with the product and the hands out of view
+            dataset = dataset.filter(lambda sample: sample.fields.get("frame") == 0)
         for path in map(dataset.path, dataset):
             try:
                 decode_image(data := read_bytes(path), path)
@@ -27,7 +34,7 @@ class Backgrounds:
             except FileError as error:
                 problems.append(error.problem(str(path)))
         if not self._paths:
-            raise FileError(folder, f"holds no background that can be read; for one, {problems[0]}")
+            raise FileError(folder, f"holds no background that can be read; see {first_few(list(map(str, problems)))}")
         self.problems, self.hashes = tuple(problems), sorted(self._paths)
         self.hash = content_hash("".join(self.hashes).encode())
 
@@ -46,3 +53,12 @@ class Backgrounds:
 
 def as_backgrounds(given: StrPath | Backgrounds | None) -> Backgrounds | None:
     return given if given is None or isinstance(given, Backgrounds) else Backgrounds(given)
+
+
+def photo_window(photo: Pixels, window: list[float], size_px: int) -> Pixels:
+    side = max(1, round(window[0] * min(photo.shape[:2])))
+    left, top = (
+        round(fraction * (length - side)) for fraction, length in zip(window[1:], photo.shape[1::-1], strict=True)
+    )
+    how = cv2.INTER_AREA if side > size_px else cv2.INTER_LINEAR
+    return cv2.resize(photo[top : top + side, left : left + side], (size_px, size_px), interpolation=how)

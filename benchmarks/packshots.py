@@ -1,0 +1,60 @@
+"""A classifier from one packshot per product and nothing else, and what each part of a scene adds.
+
+python -m benchmarks.packshots FOLDER [ablation] [whole]
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+from benchmarks.harness import DATA, RETAILKIT, Table, run
+from benchmarks.tasks import CARTONS, PRODUCTS, STORE, Job, Result, Task, first_ten, run_parts, some_of
+
+SHORT = {"images.size_px": 112, "training.steps": 300}
+WITHOUT = {
+    "nothing": "",
+    "poses in depth": "[scene]\nyaw_deg = 0\npitch_deg = 0\nsides = 0.0\ncurved = 0.0\nperspective = 0.1",
+    "clutter": "[scene]\nclutter = 0.0",
+    "hands": "[scene]\ngrip = 0.0",
+    "glare, colour and compression": "scene.glare = 0.0\ncompression.quality = 100\n"
+    "colour = {brightness = 1, contrast = 1, saturation = 1, warmth = 1, tint = 1}",
+    "blur": "[blur]\nlength = 0",
+}
+
+
+def short_job(work: Path, name: str, changes: str = "", settings: dict | None = None, **options) -> Job:
+    """On the first ten products, with some `changes` to the recipe `scene`."""
+    task = Task(some_of("catalogue", PRODUCTS[:10], work / "ten-catalogue"), None, first_ten(work).scored)
+    (recipe := work / f"{name}.toml").write_text(f'name = "varied"\nextends = "scene"\n{changes}')
+    options = {"recipe": "packshots", "mix": str(recipe), "settings": SHORT | (settings or {})} | options
+    return Job(work / name, task, options)
+
+
+def ablation(work: Path, table: Table):
+    rows = {f"Without {part}": short_job(work, f"without-{n}", WITHOUT[part]) for n, part in enumerate(WITHOUT)}
+    rows["On shop photos"] = short_job(work, "photos", backgrounds=DATA / "backgrounds")
+    rows["Levels O+E+M, and no scenes"] = short_job(work, "levels", mix="O+E+M")
+    for name, result in zip(rows, (yield list(rows.values())), strict=True):
+        table.figure(name, result.line())
+
+
+def whole(work: Path, table: Table):
+    """The one command, on two cores, by the clock."""
+    from retailkit.adapt import evaluate_run
+
+    yield []
+    out, clock = work / "packshots", work / "packshots.json"
+    if not clock.exists():
+        shutil.rmtree(out, ignore_errors=True)
+        command = "adapt", "--source", CARTONS / "catalogue", "--recipe", "packshots", "-o", out
+        clock.write_text(json.dumps(run([*RETAILKIT, *command], cores=2).seconds))
+    result = Result(evaluate_run(out, STORE.scored, report=False), json.loads(clock.read_text()), 0)
+    record = json.loads((out / "run.json").read_text())
+    table.figure(f"Packshots, in {record['device']}", result.line())
+    table.at_least("  mean of the three difficulties", result.percents()[-1], 85)
+    table.at_most("  minutes on two cores", result.core_s / 60, 20)
+    table.at_most("  fraction of the time spent making scenes", record["data_s"] / record["seconds"], 0.25)
+
+
+if __name__ == "__main__":
+    run_parts({"ablation": ablation, "whole": whole}, __doc__)

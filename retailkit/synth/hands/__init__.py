@@ -1,0 +1,1 @@
+"""Hands: their bank, importing them, and pasting them with a forearm."""

@@ -1,0 +1,1 @@
+"""The parts of a scene: packs, their poses, grips and backgrounds."""

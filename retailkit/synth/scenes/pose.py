@@ -1,0 +1,134 @@
+"""Draws a pack in depth: a box with its sides, a curved label, or a flat cut-out."""
+
+import math
+from typing import TypedDict
+
+import numpy as np
+
+from retailkit.imaging.images import Pixels
+from retailkit.imaging.opencv import cv2
+from retailkit.synth.layers import alpha_over, scaled_colour
+from retailkit.synth.scenes.packs import Pack
+
+_CORNERS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
+# Each further face's corners, among the front's four and the back's four, and its shade.
+_FACES = {
+    "left": ([4, 0, 3, 7], 0.8),
+    "right": ([1, 5, 6, 2], 0.8),
+    "top": ([4, 5, 1, 0], 1),
+    "bottom": ([3, 2, 6, 7], 0.6),
+}
+
+
+class Pose(TypedDict):
+    """Angles are in degrees: `yaw` about the upright axis, `pitch` towards a view from above, and `roll`
+    anticlockwise in the picture. `span` is the pack's longer side over the picture's, and `distance` the camera's
+    over that side. `depth` is a box's over its width. `centre` is in fractions of the picture, and `corner_shifts`
+    of the pack's sides. `light` is the gain at its corners, and `glare` a highlight's x, y, radius and strength."""
+
+    yaw: float
+    pitch: float
+    roll: float
+    span: float
+    distance: float
+    depth: float
+    curved: bool
+    printed_sides: bool
+    centre: list[float]
+    corner_shifts: list[float]
+    light: list[float]
+    glare: list[float] | None
+
+
+def posed(pack: Pack, pose: Pose, size_px: int) -> tuple[Pixels, Pixels]:
+    """The pack on a premultiplied layer of the picture's size, and its front's corners there, as complex numbers
+    clockwise from its top left."""
+    front = _lit(pack.pixels(pose["span"] * size_px), pose)
+    yaw, pitch = pose["yaw"], pose["pitch"]
+    is_round = pack.shape == "bottle" or (pack.shape == "box" and pose["curved"] and len(front) > front.shape[1])
+    if is_round:
+        front, yaw = _curved(front, yaw, pitch), 0
+    elif pack.shape == "loose":  # it is as wide from any side
+        yaw, pitch = yaw / 3, pitch / 3
+    half_width, half_height = np.divide(front.shape[1::-1], 2 * max(front.shape[:2]))
+    half_depth = pose["depth"] * min(half_width, half_height) if pack.shape == "box" and not is_round else 0
+    face = (_CORNERS + 2 * np.reshape(pose["corner_shifts"], (4, 2))) * (half_width, half_height)
+    points = np.vstack([np.column_stack([face, np.full(4, z)]) for z in (-half_depth, half_depth)])
+    x, y, z = _rotation(yaw, pitch) @ points.T
+    seen = (x + 1j * y) / (1 + z / pose["distance"]) * np.exp(-1j * math.radians(pose["roll"]))
+    seen = (
+        (seen - seen.mean())
+        * pose["span"]
+        / max(np.abs(seen[:, None] - seen).max() / math.hypot(2 * half_width, 2 * half_height), 0.5)
+    )
+    seen = (seen + complex(*pose["centre"])) * size_px
+
+    layer = np.zeros((size_px, size_px, 4), np.uint8)
+    for name, (corners, shade) in _FACES.items() if half_depth else ():
+        if _area(seen[corners]) > 4:
+            _paste(layer, scaled_colour(_face(front, name, pose["printed_sides"]), (shade,) * 3), seen[corners])
+    _paste(layer, front, seen[:4])
+    return layer, seen[:4]
+
+
+def _rotation(yaw_deg: float, pitch_deg: float) -> Pixels:
+    (cy, sy), (cp, sp) = ((math.cos(math.radians(a)), math.sin(math.radians(a))) for a in (yaw_deg, pitch_deg))
+    return np.array([(1, 0, 0), (0, cp, -sp), (0, sp, cp)]) @ np.array([(cy, 0, sy), (0, 1, 0), (-sy, 0, cy)])
+
+
+def _area(corners: Pixels) -> float:
+    """Above 0 for a face that is turned to the camera."""
+    return float(((corners[2] - corners[0]).conjugate() * (corners[3] - corners[1])).imag / 2)
+
+
+def _face(front: Pixels, name: str, printed: bool) -> Pixels:
+    """No packshot shows every face. A side repeats the front or only its colours, and a top or bottom the nearest
+    print."""
+    height, width = front.shape[:2]
+    if name in ("left", "right"):
+        return (
+            front
+            if printed
+            else cv2.resize(cv2.resize(front, (3, 12), interpolation=cv2.INTER_AREA), (width // 2 + 1, height // 2 + 1))
+        )
+    rows = slice(height // 30, height // 6 + 1) if name == "top" else slice(-(height // 6) - 1, height - height // 30)
+    strip = front[rows, width // 8 : width - width // 8]
+    return cv2.cvtColor(cv2.cvtColor(cv2.cvtColor(strip, cv2.COLOR_mRGBA2RGBA), cv2.COLOR_RGBA2RGB), cv2.COLOR_RGB2RGBA)
+
+
+def _paste(layer: Pixels, face: Pixels, corners: Pixels) -> None:
+    """Only the part of the layer that the face touches is warped."""
+    left, top = (max(int(values.min()) - 1, 0) for values in (corners.real, corners.imag))
+    right, bottom = (max(int(values.max()) + 2, 0) for values in (corners.real, corners.imag))
+    if (area := layer[top:bottom, left:right]).size:
+        here = (_CORNERS + 1) / 2 * face.shape[1::-1] - 0.5
+        there = np.stack([corners.real - left, corners.imag - top], 1) - 0.5
+        matrix = cv2.getPerspectiveTransform(here.astype(np.float32), there.astype(np.float32))
+        area[:] = alpha_over(area, cv2.warpPerspective(face, matrix, area.shape[1::-1]))
+
+
+def _lit(face: Pixels, pose: Pose) -> Pixels:
+    size = face.shape[1::-1]
+    gains = np.full((4, 4), 128.0)
+    gains[:, :3] *= np.array(pose["light"])[:, None]
+    lit = cv2.multiply(face, cv2.resize(gains.clip(0, 255).astype(np.uint8).reshape(2, 2, 4), size), scale=1 / 128)
+    if pose["glare"]:
+        x, y, radius, strength = pose["glare"]
+        across, down = (np.exp(-(((np.linspace(0, 1, 16) - at) / radius) ** 2)) for at in (x, y))
+        shine = cv2.resize((255 * strength * np.outer(down, across)).astype(np.uint8), size)
+        lit = cv2.add(lit, cv2.merge([shine, shine, shine, np.zeros_like(shine)]))
+    return cv2.min(lit, cv2.merge([cv2.extractChannel(face, 3)] * 4))
+
+
+def _curved(face: Pixels, yaw_deg: float, pitch_deg: float) -> Pixels:
+    """The label moves round a cylinder, and its rows bow when seen from above. Past its edge it is mirrored."""
+    height, width = face.shape[:2]
+    radii = np.maximum(face[..., 3].sum(1, dtype=np.float32, keepdims=True) / 510, 1)
+    x = np.arange(width, dtype=np.float32) - (width - 1) / 2
+    angles = np.arcsin((x / radii).clip(-1, 1))
+    across = np.where(np.abs(x) < radii - 1, (radii - 1) * np.sin(angles + np.float32(math.radians(yaw_deg))), x)
+    bow = width / 2 * math.sin(math.radians(pitch_deg))
+    rows = np.arange(height + round(abs(bow)), dtype=np.float32)[:, None] + min(bow, 0)
+    down = rows - np.float32(bow) * np.sqrt(np.maximum(1 - (2 * x / width) ** 2, 0))
+    columns = np.take_along_axis(across, down.clip(0, height - 1).astype(np.intp), 0) + (width - 1) / 2
+    return cv2.remap(face, columns.astype(np.float32), down.astype(np.float32), cv2.INTER_LINEAR)

@@ -1,0 +1,113 @@
+"""Users' own steps and Albumentations transforms. No code is imported for one without the user's consent."""
+
+import copy
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from retailkit.errors import RetailkitError
+from retailkit.imaging.opencv import cv2
+from retailkit.labels.boxes import pixel_box
+from retailkit.store.settings import Settings
+from retailkit.synth.draws import random_int
+from retailkit.synth.picture import Picture, instance_of
+from retailkit.synth.steps.step import Step
+
+_ALBUMENTATIONS = "albumentations"
+
+
+class CustomStep(Settings):
+    """How a recipe or manifest names a step: `use` is its class, as "module:Name", and `settings` its keywords."""
+
+    use: str = Field(pattern=r"^[\w.]+:[\w.<>]+$", description='a class, as "module:Name"')
+    settings: dict[str, Any] = Field({}, description="a table of its keywords")
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    @property
+    def key(self) -> str:
+        return json.dumps([self.use, self.settings], sort_keys=True)
+
+
+class StepLoader:
+    """Makes the steps that are named. `given` ones are at hand; others must come from modules that are `allowed`."""
+
+    def __init__(self, given: Sequence[object], allowed: Sequence[str]) -> None:
+        self.given = tuple(map(_describe, given))
+        self._steps = {named.key: _as_step(step) for named, step in zip(self.given, given, strict=True)}
+        self._allowed = (allowed,) if isinstance(allowed, str) else tuple(allowed)
+
+    def __getitem__(self, named: CustomStep) -> Step:
+        if named.key not in self._steps:
+            self._steps[named.key] = _as_step(self._build(named))
+        return self._steps[named.key]
+
+    def _build(self, named: CustomStep) -> object:
+        module = named.use.partition(":")[0]
+        if not any(f"{module}.".startswith(f"{allowed}.") for allowed in self._allowed):
+            remedy = f"if you trust it, allow that with `allow_imports='{module}'`"
+            raise RetailkitError(f"the step {named.use} would run the code of the module {module}; {remedy}")
+        os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
+        try:
+            kind = resolve_name(named.use)
+            if not isinstance(kind, type) or not (hasattr(kind, "render") or hasattr(kind, "set_random_seed")):
+                raise TypeError("it is no class with `draw` and `render`, and no Albumentations transform")
+            if "__class_fullname__" in named.settings:
+                return resolve_name(f"{_ALBUMENTATIONS}:from_dict")({"transform": copy.deepcopy(named.settings)})
+            return kind(**named.settings)
+        except (ImportError, AttributeError, TypeError, ValueError) as error:
+            raise RetailkitError(f"the step {named.use} cannot be made: {error}") from error
+
+
+class _Transform:
+    """An Albumentations transform as a step. It also moves the products' masks, from which their boxes follow."""
+
+    def __init__(self, transform: Any) -> None:
+        self._transform = (
+            transform
+            if type(transform).__name__ == "Compose"
+            else resolve_name(f"{_ALBUMENTATIONS}:Compose")([transform])
+        )
+
+    def draw(self, picture: Picture, rng: np.random.Generator) -> int:
+        return random_int(rng, (0, 2**31 - 1))
+
+    def render(self, picture: Picture, params: int) -> None:
+        masks = np.zeros((2 * len(picture.products), *picture.image.shape[:2]), np.uint8)
+        for product, box, shown in zip(picture.products, masks[::2], masks[1::2], strict=True):
+            left, top, right, bottom = pixel_box(tuple(product.box), picture.size_wh)
+            box[top:bottom, left:right] = 255
+            shown[:] = 255 if product.mask is None else cv2.resize(product.mask, picture.size_wh)
+        self._transform.set_random_seed(params)
+        result = self._transform(image=picture.image.copy(), masks=masks)
+        picture.image, picture.layers, moved = result["image"], None, [np.ascontiguousarray(m) for m in result["masks"]]
+        picture.products = [
+            replace(product, box=instance_of(box, picture.size_wh).box, mask=shown)
+            for product, box, shown in zip(picture.products, moved[::2], moved[1::2], strict=True)
+        ]
+
+
+def _as_step(step: Any) -> Step:
+    return _Transform(step) if hasattr(step, "set_random_seed") else step
+
+
+def _describe(step: Any) -> CustomStep:
+    if hasattr(step, "set_random_seed"):
+        settings = resolve_name(f"{_ALBUMENTATIONS}:to_dict")(step)["transform"]
+    elif hasattr(step, "draw") and hasattr(step, "render"):
+        settings = step.model_dump(mode="json") if isinstance(step, BaseModel) else vars(step)
+    else:
+        raise RetailkitError(f"{step!r} is no step: it needs `draw` and `render`, or to be an Albumentations transform")
+    try:
+        return CustomStep(
+            use=f"{type(step).__module__}:{type(step).__qualname__}", settings=json.loads(json.dumps(settings))
+        )
+    except TypeError as error:
+        raise RetailkitError(f"the settings of {step!r} cannot be recorded as JSON ({error})") from error

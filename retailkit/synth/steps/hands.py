@@ -1,0 +1,135 @@
+"""The hand step: scale, rotate and paste cut-outs over a product."""
+
+import math
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from retailkit.imaging.images import Pixels
+from retailkit.imaging.opencv import cv2
+from retailkit.labels.boxes import pixel_box
+from retailkit.synth.draws import random_int, uniform
+from retailkit.synth.hands.bank import HandBank
+from retailkit.synth.hands.pasting import HandParams, arm_layer, arm_placement, draw_glove, paste_hands
+from retailkit.synth.layers import cover_rgb
+from retailkit.synth.picture import Picture
+from retailkit.synth.steps.step import RANGE, AngleRange, BuiltInStep, probability, ranged
+
+MARGIN = 0.1
+_SHARP_HAND_PX, _BLURRED_HAND_PX = 384, 128
+_GRID, _STEP, _MAX_STEPS, _SAFETY = 32, 0.12, 150, 0.025
+_Count = Annotated[int, Field(strict=True, ge=0, le=50)]
+_Rate = Annotated[float, Field(strict=True, ge=0.01, le=10)]
+_Tone = Annotated[float, Field(strict=True, ge=-1, le=1)]
+
+
+def hand_scale(hand_wh: tuple[int, int], product_wh: tuple[float, float]) -> float:
+    """The paper's rule: 0.75 of the product's longer side, or, if the hand is then too broad, 1.2 of the shorter."""
+    along, across = (1, 0) if product_wh[1] >= product_wh[0] else (0, 1)
+    scale = 0.75 * product_wh[along] / hand_wh[along]
+    return scale if scale * hand_wh[across] <= product_wh[across] else 1.2 * product_wh[across] / hand_wh[across]
+
+
+class HandSettings(BuiltInStep):
+    count: Annotated[tuple[_Count, _Count], *RANGE] = ranged((0, 0), "a whole number from 0 to 50")
+    size_rate: Annotated[tuple[_Rate, _Rate], *RANGE] = ranged((1.0, 1.0), "a number from 0.01 to 10")
+    angle_deg: AngleRange = ranged((0.0, 360.0), "degrees from -360 to 360")
+    flip: float = probability(0.0)
+    tone: Annotated[tuple[_Tone, _Tone], *RANGE] = ranged((0.0, 0.0), "a number from -1 (darker) to 1 (lighter)")
+    min_visible: float = Field(0.0, strict=True, ge=0, le=0.95, description="a fraction from 0 to 0.95")
+    forearms: bool = Field(True, strict=True, description="true or false")
+    gloves: float = probability(0.0)
+
+    @model_validator(mode="after")
+    def _bare_hands_are_the_papers(self) -> Self:
+        if not self.forearms and (self.gloves or self.min_visible):
+            raise ValueError("with forearms = false, hands are pasted as in the paper; set gloves and min_visible to 0")
+        return self
+
+    def draw(self, picture: Picture, rng: np.random.Generator) -> list[HandParams]:
+        bank, number = picture.assets.hands, random_int(rng, self.count)
+        hands = [self._draw_one(bank, picture.products[0].box.tolist(), rng) for _ in range(number)]
+        if hands and self.forearms:  # the hands' layer needs no more detail than they have, or than the blur will leave
+            hands[0]["detail_px"] = _BLURRED_HAND_PX if picture.will_be_blurred else _SHARP_HAND_PX
+        if hands and self.min_visible:
+            _draw_back(hands, picture, self.min_visible)
+        return hands
+
+    def render(self, picture: Picture, params: list[HandParams]) -> None:
+        if not params:
+            return
+        bank, products = picture.assets.hands, picture.products
+        if params[0].get("forearm"):
+            zoom = min(1, params[0]["detail_px"] / max(max(hand["size_wh"]) for hand in params))
+            layer = arm_layer(params, bank, picture.size_wh, zoom)
+            picture.image, alpha = cover_rgb(picture.image, layer), cv2.extractChannel(layer, 3)
+        else:
+            black, white = (paste_hands(np.full_like(picture.image, grey), params, bank)[..., 0] for grey in (0, 255))
+            picture.image, alpha = paste_hands(picture.image, params, bank), 255 - cv2.subtract(white, black)
+        picture.products, picture.layers = [product.covered(alpha) for product in products], None
+
+    def _draw_one(self, bank: HandBank, box: list[float], rng: np.random.Generator) -> HandParams:
+        """The paper's rule, for the product's box."""
+        hand, sides = bank[random_int(rng, (0, len(bank) - 1))], (max(box[2] - box[0], 1), max(box[3] - box[1], 1))
+        rate, angle = uniform(rng, self.size_rate), uniform(rng, self.angle_deg)
+        scale = rate * hand_scale((hand.width, hand.height), sides)
+        width, height = hand.width * scale, hand.height * scale
+        cos, sin = abs(math.cos(math.radians(angle))), abs(math.sin(math.radians(angle)))
+        # The rotated hand's box slides inside the product's or, where it is the larger, the other way round.
+        spans = width * cos + height * sin, width * sin + height * cos
+        x, y = (
+            (rng.random() - 0.5) * ((1 + 2 * MARGIN) * side - span) for side, span in zip(sides, spans, strict=True)
+        )
+        params: HandParams = {
+            "file": hand.file,
+            "hash": hand.hash,
+            "size_rate": rate,
+            "size_wh": [max(round(width, 2), 0.01), max(round(height, 2), 0.01)],
+            "angle_deg": angle,
+            "centre_xy": [0, 0],
+            "flip": rng.random() < self.flip,
+            "tone": uniform(rng, self.tone),
+        }
+        if self.forearms:
+            params["forearm"] = True
+            across, down = arm_placement(params, bank.arm(hand.hash, 0), (1, 1))[:, 0].tolist()
+            if across * x + down * y > 0:  # the hand reaches in from the nearer side, and not across the product
+                x, y = -x, -y
+        if glove := draw_glove(self.gloves, rng):
+            params["glove"] = glove
+        params["centre_xy"] = [round((box[0] + box[2]) / 2 + x, 2), round((box[1] + box[3]) / 2 + y, 2)]
+        return params
+
+
+def _draw_back(hands: list[HandParams], picture: Picture, min_visible: float) -> None:
+    """Move each hand back along its arm until enough of the product shows. This is judged on a coarse grid."""
+    product, (width, height) = picture.products[0], picture.size_wh
+    left, top, right, bottom = product.box.tolist()
+    zoom = _GRID / max(right - left, 1), _GRID / max(bottom - top, 1)
+    showing: Pixels = np.ones((_GRID, _GRID), np.float32)
+    if (mask := product.mask) is not None:
+        x0, y0, x1, y1 = pixel_box(
+            tuple(product.box * np.tile(np.divide(mask.shape[::-1], (width, height)), 2)), mask.shape[::-1]
+        )
+        showing = cv2.resize(mask[y0:y1, x0:x1], (_GRID, _GRID), interpolation=cv2.INTER_AREA).astype(np.float32)
+    least = float(showing.sum()) * min((min_visible + _SAFETY) / max(product.visible, 0.01), 1)
+    for later, hand in zip(range(len(hands) - 1, -1, -1), hands, strict=True):
+        arm = picture.assets.hands.arm(hand["hash"], max(hand["size_wh"]) * min(zoom))
+        matrix, alpha = arm_placement(hand, arm, zoom), cv2.extractChannel(arm.pixels, 3)
+        matrix[:, 2] -= left * zoom[0], top * zoom[1]
+        step = matrix[:, 0] * (-_STEP * _GRID / math.hypot(*matrix[:, 0]))
+        # Each hand leaves part of what may still be covered to the later ones.
+        wanted = least + max(float(showing.sum()) - least, 0) * later / (later + 3)
+        steps = 0
+        while True:
+            covered = cv2.warpAffine(alpha, matrix, (_GRID, _GRID), borderMode=cv2.BORDER_REPLICATE)
+            left_showing = cv2.multiply(showing, 255 - covered, scale=1 / 255, dtype=cv2.CV_32F)
+            if cv2.sumElems(left_showing)[0] >= wanted - 0.01 or steps == _MAX_STEPS:
+                break
+            matrix[:, 2] += step
+            steps += 1
+        showing = left_showing
+        hand["centre_xy"] = [
+            round(at + steps * by / z, 2) for at, by, z in zip(hand["centre_xy"], step.tolist(), zoom, strict=True)
+        ]

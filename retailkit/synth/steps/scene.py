@@ -1,0 +1,157 @@
+"""The scene step: the product is cut out, posed in depth, lit, and held by a hand before a shop's shelves."""
+
+from collections.abc import Sequence
+from typing import Annotated, TypedDict
+
+import numpy as np
+from pydantic import Field
+
+from retailkit.errors import RetailkitError
+from retailkit.imaging.images import Pixels
+from retailkit.imaging.opencv import cv2
+from retailkit.synth.draws import random_int, uniform
+from retailkit.synth.layers import alpha_over, cover_rgb
+from retailkit.synth.picture import Instance, Picture, instance_of
+from retailkit.synth.scenes.backgrounds import photo_window
+from retailkit.synth.scenes.grip import Grip, draw_grip, gripped
+from retailkit.synth.scenes.packs import Pack
+from retailkit.synth.scenes.pose import Pose, posed
+from retailkit.synth.scenes.shelves import generated_background, pile, shelf_rows
+from retailkit.synth.steps.step import RANGE, AngleRange, BuiltInStep, FactorRange, probability, ranged, switch
+
+_Span = Annotated[float, Field(strict=True, ge=0.05, le=1.5)]
+_Products = Annotated[int, Field(strict=True, ge=1, le=8)]
+_Tilt = Annotated[float, Field(strict=True, ge=-80, le=80)]
+_TiltRange = Annotated[tuple[_Tilt, _Tilt], *RANGE]
+
+
+class Held(TypedDict):
+    """`packshot` is the hash of another product's, or None for the source's own."""
+
+    packshot: str | None
+    pose: Pose
+    grip: Grip | None
+
+
+class SceneParams(TypedDict):
+    """`background` is a photo's hash, with the `window` of it that shows; or None for a generated one. `clutter`
+    are the hashes of the packs behind. `seed` decides their places and a generated background. `products` go back
+    to front."""
+
+    size_px: int
+    seed: int
+    background: str | None
+    window: list[float]
+    clutter: list[str] | None
+    pile: bool
+    products: list[Held]
+    still_background: bool
+
+
+class SceneSettings(BuiltInStep):
+    enabled: bool = switch()
+    size_px: int = Field(348, strict=True, ge=32, le=2048, description="a whole number from 32 to 2048")
+    span: Annotated[tuple[_Span, _Span], *RANGE] = ranged((0.45, 0.9), "a number from 0.05 to 1.5")
+    turn_deg: AngleRange = ranged((-35.0, 35.0), "degrees from -360 to 360")
+    perspective: float = Field(0.1, strict=True, ge=0, le=0.2, description="a number from 0 to 0.2")
+    light: FactorRange = ranged((0.55, 1.0), "a factor from 0.1 to 4")
+    grip: float = probability(0.85)
+    still_background: float = probability(0.5)
+    yaw_deg: _TiltRange = ranged((0.0, 0.0), "degrees from -80 to 80")
+    pitch_deg: _TiltRange = ranged((0.0, 0.0), "degrees from -80 (from below) to 80 (from above)")
+    sides: float = probability(0.0)
+    curved: float = probability(0.0)
+    glare: float = probability(0.0)
+    gloves: float = probability(0.0)
+    clutter: float = probability(0.0)
+    piles: float = probability(0.0)
+    products: Annotated[tuple[_Products, _Products], *RANGE] = ranged((1, 1), "a whole number from 1 to 8")
+
+    @property
+    def uses_catalogue(self) -> bool:
+        """Whether a scene may show other products, and so depends on them all."""
+        return self.enabled and (self.clutter > 0 or self.products[1] > 1)
+
+    def draw(self, picture: Picture, rng: np.random.Generator) -> SceneParams | None:
+        if not self.enabled:
+            return None
+        _, photos, packshots = picture.assets
+        others: list[str | None] = [*packshots.choose(random_int(rng, self.products) - 1, rng), None]
+        places = _places(len(others), rng)
+        return {
+            "size_px": max(16, round(self.size_px * picture.scale)),
+            "seed": random_int(rng, (0, 2**48 - 1)),
+            "background": photos.hashes[random_int(rng, (0, len(photos.hashes) - 1))] if photos else None,
+            "window": [uniform(rng, span) for span in ((0.5, 1), (0, 1), (0, 1))],
+            "clutter": packshots.choose(4, rng) if rng.random() < self.clutter else None,
+            "pile": rng.random() < self.piles,
+            "products": [self._draw_held(picture, *each, rng) for each in zip(others, places, strict=True)],
+            "still_background": rng.random() < self.still_background,
+        }
+
+    def render(self, picture: Picture, params: SceneParams) -> None:
+        (bank, _, packshots), size = picture.assets, params["size_px"]
+        own, moving, products = packshots.pack(picture.source_hash, picture.source), None, list[Instance]()
+        for held in params["products"]:
+            pack = packshots.pack(held["packshot"]) if held["packshot"] else own
+            layer, corners = posed(pack, held["pose"], size)
+            product = instance_of(cv2.extractChannel(layer, 3), (size, size), pack.label if held["packshot"] else None)
+            if held["grip"]:
+                layer, in_front = gripped(layer, corners, held["grip"], bank)
+                product = product.covered(in_front)
+            products = [product, *(behind.covered(cv2.extractChannel(layer, 3)) for behind in products)]
+            moving = layer if moving is None else alpha_over(moving, layer)
+        assert moving is not None
+        background = _background(picture, own, params)
+        picture.image, picture.products = cover_rgb(background, moving), products
+        picture.layers = (background, moving) if params["still_background"] else None
+
+    def _draw_held(
+        self, picture: Picture, packshot: str | None, place: complex | None, rng: np.random.Generator
+    ) -> Held:
+        span, gain = uniform(rng, self.span), uniform(rng, self.light)
+        room = 0.4 * max(1 - 0.8 * span, 0)
+        centre = [0.5 + uniform(rng, (-room, room)) for _ in range(2)] if place is None else [place.real, place.imag]
+        pose: Pose = {
+            "yaw": uniform(rng, self.yaw_deg),
+            "pitch": uniform(rng, self.pitch_deg),
+            "roll": uniform(rng, self.turn_deg),
+            "span": span,
+            "distance": uniform(rng, (1.2, 3)),
+            "depth": uniform(rng, (0.3, 1)) if rng.random() < self.sides else 0,
+            "curved": rng.random() < self.curved,
+            "printed_sides": rng.random() < 0.5,
+            "centre": [round(value, 4) for value in centre],
+            "corner_shifts": [uniform(rng, (-self.perspective, self.perspective)) for _ in range(8)],
+            "light": [round(gain * uniform(rng, (0.85, 1.15)), 4) for _ in range(4)],
+            "glare": [uniform(rng, s) for s in ((0, 1), (0, 1), (0.1, 0.5), (0.1, 0.6))]
+            if rng.random() < self.glare
+            else None,
+        }
+        grip = draw_grip(picture.assets.hands, self.gloves, rng) if rng.random() < self.grip else None
+        return {"packshot": packshot, "pose": pose, "grip": grip}
+
+
+def _places(number: int, rng: np.random.Generator) -> Sequence[complex | None]:
+    """Several products lie round the middle, so that none hides another wholly."""
+    start = rng.random()
+    ring = (np.exp(2j * np.pi * (start + each / number)) * uniform(rng, (0.2, 0.33)) for each in range(number))
+    return [complex(place) + 0.5 + 0.5j for place in ring] if number > 1 else [None]
+
+
+def _background(picture: Picture, own: Pack, params: SceneParams) -> Pixels:
+    (_, photos, packshots), size, rng = picture.assets, params["size_px"], np.random.default_rng(params["seed"])
+    span, behind = params["products"][-1]["pose"]["span"], None
+    if params["pile"] and own.shape == "loose":
+        behind = pile(own, span * uniform(rng, (0.35, 0.8)), size, rng)
+    elif params["clutter"] is not None:
+        packs = [packshots.pack(found) for found in params["clutter"]] or [own]
+        behind = shelf_rows(packs, span * uniform(rng, (0.25, 0.6)), size, rng)
+    if params["background"] is None:
+        generated = generated_background(size, rng)
+        generated = generated if behind is None else alpha_over(generated, behind)
+        return cv2.resize(cv2.cvtColor(generated, cv2.COLOR_RGBA2RGB), (size, size))
+    if photos is None:
+        raise RetailkitError("this scene is set on a photo; give the `backgrounds` that it was made with")
+    photo = photo_window(photos.read(params["background"]), params["window"], size)
+    return photo if behind is None else cover_rgb(photo, behind)

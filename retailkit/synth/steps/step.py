@@ -1,0 +1,70 @@
+"""What a step is, and the kinds of setting that steps share."""
+
+from typing import Annotated, Any, ClassVar, Protocol
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from retailkit.store.settings import Settings
+from retailkit.synth.picture import Picture
+
+
+class Step(Protocol):
+    """One step of synthesis. Its settings are its constructor's keywords, as of a dataclass or a pydantic model.
+
+    All randomness is in `draw`, and `render` uses only what that returned. So an image can be replayed from its
+    manifest.
+    """
+
+    def draw(self, picture: Picture, rng: np.random.Generator) -> Any:
+        """The parameters for one picture, as values that JSON can hold; or None to leave it as it is."""
+
+    def render(self, picture: Picture, params: Any) -> None:
+        """Give the picture a new `image`. A step that crops, pads or resizes it calls `picture.reframe`."""
+
+
+class BuiltInStep(Settings):
+    """A `Step` that is a table of a recipe. `key` is its name in a manifest's `params`, if not the table's."""
+
+    key: ClassVar[str | None] = None
+
+    def draw(self, picture: Picture, rng: np.random.Generator) -> Any:
+        raise NotImplementedError
+
+    def render(self, picture: Picture, params: Any) -> None:
+        raise NotImplementedError
+
+
+def _pair(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else (value, value)
+
+
+def _ordered(pair: tuple[float, float]) -> tuple[float, float]:
+    if pair[0] > pair[1]:
+        raise ValueError("low is above high")
+    return pair
+
+
+RANGE = (BeforeValidator(_pair), AfterValidator(_ordered))
+
+
+def factor_range() -> Any:
+    return ranged((1.0, 1.0), "a factor from 0.1 to 4")
+
+
+def ranged(default: Any, what: str) -> Any:
+    return Field(default, description=f"{what}, or a range [low, high] of such")
+
+
+def probability(default: float) -> Any:
+    return Field(default, strict=True, ge=0, le=1, description="a probability from 0 to 1")
+
+
+def switch() -> Any:
+    return Field(False, strict=True, description="true or false")
+
+
+Angle = Annotated[float, Field(strict=True, ge=-360, le=360)]
+Factor = Annotated[float, Field(strict=True, ge=0.1, le=4)]
+AngleRange = Annotated[tuple[Angle, Angle], *RANGE]
+FactorRange = Annotated[tuple[Factor, Factor], *RANGE]
