@@ -103,7 +103,7 @@ def whole(work: Path, table: Table):
         clock.write_text(json.dumps(run([*RETAILKIT, "adapt", *folders, "--recipe", "catalogue"], cores=2).seconds))
     result = Result(evaluate_run(out, STORE.scored, report=False), json.loads(clock.read_text()), 0)
     table.figure("Catalogue", result.line())
-    table.at_least("  average", result.percents()[-1], 85)
+    table.at_least("  average", result.percents()[-1], 95)
     table.at_most("  minutes on two cores", result.core_s / 60, 20)
 
 

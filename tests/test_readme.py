@@ -26,7 +26,8 @@ TINY_NETWORK = (
 )
 SHORTER = {
     "adapt": "--recipe tiny.toml",
-    "adapt --target target --recipe catalogue": TINY_NETWORK,
+    "adapt --recipe packshots": TINY_NETWORK,
+    "adapt --recipe packshots --target target": TINY_NETWORK,
     "detector train frames": "--model yolov5n --scratch --size 64 --epochs 1",
 }
 
@@ -67,7 +68,7 @@ def test_the_journey_through_the_readme(tmp_path):
         )
         if words[0] == "predict":
             assert len(done.stdout.splitlines()) == len(Dataset.open(shop / "splits/test")) > 0
-    assert (shop / "runs/catalogue/model.safetensors").exists()
+    assert all((shop / "runs" / name / "model.safetensors").exists() for name in ("source-only", "catalogue"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -111,7 +111,7 @@ def test_every_shipped_recipe_suits_every_method(name):
 
 def test_the_default_recipe_follows_the_device_and_the_backbone():
     def chosen(device, **changes):
-        return choose_recipe(None, changes, torch.device(device), None)[0]
+        return choose_recipe(None, changes, torch.device(device), None, has_target=True)[0]
 
     assert [chosen("cpu").name, chosen("cuda").name, chosen("cuda", method="dcc").name] == [
         "cpu",

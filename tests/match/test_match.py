@@ -9,6 +9,7 @@ from retailkit.data import Dataset
 from retailkit.data.decisions import Decisions
 from retailkit.data.writer import DatasetWriter
 from retailkit.demo.products import draw_front
+from retailkit.imaging.cut_out import convex_cut_out
 from retailkit.imaging.images import encode_image
 from retailkit.labels import read_labels
 from retailkit.labels.boxes import overlaps
@@ -18,7 +19,6 @@ from retailkit.match.scoring import Match
 from retailkit.measure.measurements import measure_images
 from retailkit.review.session import Session
 from retailkit.store.cache import clear_caches
-from retailkit.synth.hands.sources import cut_out
 from tests.match.samples import NAMES, in_shop, packshot, save
 from tests.samples import contents, photo
 
@@ -147,10 +147,10 @@ def test_a_blank_packshot_is_reported(cli, tmp_path, boxes):
 
 def test_a_pack_is_cut_from_a_plain_background_or_by_its_alpha():
     front = draw_front(0)
-    assert np.abs(np.subtract(cut_out(packshot(front)).shape[:2], front.shape[:2])).max() <= 2
+    assert np.abs(np.subtract(convex_cut_out(packshot(front)).shape[:2], front.shape[:2])).max() <= 2
     clear = np.pad(np.dstack([front, np.full(front.shape[:2], 255, np.uint8)]), ((5, 9), (3, 1), (0, 0)))
-    assert np.array_equal(cut_out(clear)[..., :3], front)
-    assert cut_out(photo()) is None
+    assert np.array_equal(convex_cut_out(clear)[..., :3], front)
+    assert convex_cut_out(photo()) is None
 
 
 def test_real_cartons_are_matched_and_an_absent_flavour_does_not_take_them(shared, tmp_path):
