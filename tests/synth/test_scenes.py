@@ -82,17 +82,16 @@ def test_what_cannot_be_cut_out_is_named_and_used_whole(cli, shop, source):
     assert cli("synth", "packs", "--preview", "--backgrounds", "backgrounds", "--json").json["sheet"]
 
 
-@pytest.mark.parametrize("recipe", ["scene", "detection"])
-def test_scenes_need_no_backgrounds_and_replay_with_their_other_products(cli, shop, recipe):
-    cli("synth", "packs", "-o", "out", "--recipe", recipe, "--copies", 8, "--format", "png")
-    dataset = Dataset.open(shop / "out" / recipe)
+@pytest.mark.parametrize(("recipe", "shows_others"), [("scene", False), ("clutter.toml", True), ("detection", True)])
+def test_scenes_need_no_backgrounds_and_replay_with_their_other_products(cli, shop, recipe, shows_others):
+    (shop / "clutter.toml").write_text('extends = "scene"\nscene.clutter = 0.8')
+    command = "synth", "packs", "-o", "out", "--recipe", recipe, "--copies", 8, "--format", "png", "--json"
+    cli(*command)
+    dataset = Dataset.open(shop / "out" / recipe.removesuffix(".toml"))
     assert all(np.array_equal(replay(dataset.root, sample), dataset.read(sample)) for sample in dataset)
     Image.fromarray(np.pad(photo(), ((9, 9), (9, 9), (0, 0)), constant_values=255)).save("packs/new.png")
     assert np.array_equal(replay(dataset.root, dataset[0]), dataset.read(dataset[0]))
-    assert (
-        cli("synth", "packs", "-o", "out", "--recipe", recipe, "--copies", 8, "--format", "png", "--json").json["kept"]
-        == 0
-    )
+    assert cli(*command).json["kept"] == (0 if shows_others else len(dataset))
 
 
 def test_several_products_get_boxes_and_masks_of_what_shows(cli, shop):
