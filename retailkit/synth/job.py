@@ -228,8 +228,10 @@ def _synthesise(
             outdated = [s.file for s in writer.samples(set(writer.files()) - wanted) if s.origin not in unread]
             problems += (edited := remove_all(writer, sorted(outdated)))
             removed += len(outdated) - len(edited)
+        # Before the records are finished, so that `build` makes a sheet for which there was no room.
+        sheets = {w.root.name: sheet for w in writers if (sheet := _save_sheet(w))}
+        for record in records:
             record.finish(problems)
-    sheets = {w.root.name: sheet for w in writers if (sheet := _save_sheet(w))}
     datasets = {folder.name: folder for folder in levels}
     return SynthResult(
         datasets, sheets, written, kept, removed, tuple(problems), (*lapsed_notes(dataset), *whole_notes(whole))

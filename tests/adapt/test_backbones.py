@@ -122,7 +122,7 @@ def test_the_default_recipe_follows_the_device_and_the_backbone():
     assert (vit.name, vit.images.size_px) == ("cpu-vit", 98)
     assert (
         "cpu-vit"
-        in choose_recipe("cpu", {"network.backbone": "facebook/dinov2-small"}, torch.device("cpu"), None)[1][0]
+        in choose_recipe("cpu", {"network.backbone": "facebook/dinov2-small"}, torch.device("cpu"), None, True)[1][0]
     )
 
 
