@@ -130,7 +130,7 @@ def test_pretrained_weights_are_fetched_or_the_remedy_is_given(trained, tmp_path
         monkeypatch.setenv("RETAILKIT_YOLO_WEIGHTS", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         frames, out = trained.parent / "frames", tmp_path / "out"
-        with pytest.raises(RetailkitError, match=r"yolov5mu.pt could not be downloaded.*--scratch"):
+        with pytest.raises(RetailkitError, match=r"yolov5mu.pt could not be downloaded.*`scratch`"):
             train_detector(frames, out)
         assert train_detector(frames, out, model="yolov5n", epochs=1, size_px=SIDE).map50 > 0.5  # too soon for scratch
         server.shutdown()
