@@ -224,7 +224,7 @@ def _synthesise(
                 refused = writer.commit(batch)
                 written += len(batch) - len(refused)
                 problems += refused
-        for writer, record in zip(writers, records, strict=True):
+        for writer in writers:
             outdated = [s.file for s in writer.samples(set(writer.files()) - wanted) if s.origin not in unread]
             problems += (edited := remove_all(writer, sorted(outdated)))
             removed += len(outdated) - len(edited)
