@@ -68,7 +68,7 @@ def test_the_journey_through_the_readme(tmp_path):
         )
         if words[0] == "predict":
             assert len(done.stdout.splitlines()) == len(Dataset.open(shop / "splits/test")) > 0
-    assert all((shop / "runs" / name / "model.safetensors").exists() for name in ("source-only", "catalogue"))
+    assert all((shop / "runs" / name / "model.safetensors").exists() for name in ("source-only", "packshots"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
