@@ -101,11 +101,8 @@ def build_project(
     records, steps, notes, waiting = find_outputs(root, problems), list[BuildStep](), list[str](), list[Provenance]()
     for record in records:
         with listing_errors(root, problems):
-            (reasons, remarks), name, is_run = (
-                examine(record, waiting, root),
-                name_of(record, root),
-                record.stage in TRAINING,
-            )
+            reasons, remarks = examine(record, waiting, root)
+            name, is_run = name_of(record, root), record.stage in TRAINING
             notes += [f"{name}: {remark}" for remark in remarks]
             if not reasons:
                 continue

@@ -14,6 +14,7 @@ from retailkit.store.paths import stays_inside
 from retailkit.synth.hands.bank import HandBank
 from retailkit.synth.picture import Picture
 from retailkit.synth.recipe import Recipe
+from retailkit.synth.scenes.earlier import is_earlier_scene
 from retailkit.synth.scenes.packs import Packshots
 from retailkit.synth.transform import Synthesiser, render_picture
 
@@ -67,7 +68,7 @@ def replay(
         backgrounds = Path(dataset) / header["backgrounds"]
     params = sample.fields["params"]
     scene = params.get("scene") or {}
-    image = (decode_with_alpha if scene and "products" not in scene else decode_packshot)(data, path)
+    image = (decode_with_alpha if is_earlier_scene(params) else decode_packshot)(data, path)
     shows_others = scene.get("clutter") or len(scene.get("products", ())) > 1
     catalogue = Packshots(open_with_decisions(root)[0] if shows_others else None)
     synthesiser = Synthesiser(

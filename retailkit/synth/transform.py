@@ -16,7 +16,7 @@ from retailkit.synth.hands.bank import HandBank, as_bank
 from retailkit.synth.picture import Assets, Instance, Picture
 from retailkit.synth.recipe import Recipe, RecipeLike, load_recipe
 from retailkit.synth.scenes.backgrounds import Backgrounds, as_backgrounds
-from retailkit.synth.scenes.earlier import replay_scene
+from retailkit.synth.scenes.earlier import is_earlier_scene, replay_scene
 from retailkit.synth.scenes.packs import Packshots
 from retailkit.synth.steps.custom import CustomStep, StepLoader
 from retailkit.synth.steps.padding import pad
@@ -112,7 +112,7 @@ def make_padded(synthesiser: Synthesiser, picture: Picture, rng: np.random.Gener
 
 
 def render_picture(synthesiser: Synthesiser, picture: Picture, params: Mapping[str, Any]) -> Picture:
-    if params.get("scene") and "products" not in params["scene"]:
+    if is_earlier_scene(params):
         params = replay_scene(picture, params)
     for key, step in synthesiser._steps:
         if params.get(key) is not None:

@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
 
 
 def settings_digest(recipe: Recipe, hands: HandBank, backgrounds: Backgrounds | None, seed: int) -> str:
-    """What a manifest line held as `settings` before 0.3."""
+    """The main part of `line_settings`. Before 0.3, a manifest line held this alone."""
     used = f"{hands.hash} {backgrounds.hash}" if backgrounds else hands.hash if recipe.uses_hands else None
     return content_hash(f"{draw_identity(recipe)} {recipe.padding.draw()} {used} {seed}".encode())[:16]
 

@@ -81,6 +81,11 @@ class SceneParams(TypedDict):
     still_background: bool
 
 
+def is_earlier_scene(params: Mapping[str, Any]) -> bool:
+    """Whether a manifest line's `params` are those of a scene that 0.2.0 made."""
+    return bool(params.get("scene")) and "products" not in params["scene"]
+
+
 def replay_scene(picture: Picture, params: Mapping[str, Any]) -> dict[str, Any]:
     """Render the scene of a manifest line, and return the parameters of the steps that are still to come."""
     scene, blur = params["scene"], partial(motion_blur, **params["blur"])
