@@ -30,6 +30,9 @@ def product_alpha(image: Pixels) -> Pixels | None:
 
 def has_plain_rim(image: Pixels) -> bool:
     """A quick test on a few pixels. A rim that is not light must be plain all round, or it may be a dark pack's own."""
+    corners = image[:: max(len(image) - 1, 1), :: max(image.shape[1] - 1, 1), 1].ravel().tolist()
+    if sorted(corners)[len(corners) // 2] < 180 and max(corners) - min(corners) > 28:  # most photos end here
+        return False
     down, across = (max(1, side // _RIM_POINTS) for side in image.shape[:2])
     rim = np.concatenate([image[0, ::across], image[-1, ::across], image[::down, 0], image[::down, -1]])[:, :3]
     colour = np.sort(rim, 0)[len(rim) // 2].astype(np.int16)

@@ -26,7 +26,9 @@ def cover_opaque(under: Pixels, over: Pixels) -> None:
 def cover_rgb(image: Pixels, layer: Pixels) -> Pixels:
     """A new RGB image with a layer of any size stretched over it."""
     canvas = cv2.cvtColor(image, cv2.COLOR_RGB2RGBA)
-    cover_opaque(canvas, layer if layer.shape == canvas.shape else cv2.resize(layer, image.shape[1::-1]))
+    if layer.shape != canvas.shape:  # on four channels, the exact method is the faster one
+        layer = cv2.resize(layer, image.shape[1::-1], interpolation=cv2.INTER_LINEAR_EXACT)
+    cover_opaque(canvas, layer)
     return cv2.cvtColor(canvas, cv2.COLOR_RGBA2RGB)
 
 

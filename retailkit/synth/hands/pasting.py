@@ -109,11 +109,21 @@ def arm_layer(hands: Sequence[HandParams], bank: HandBank, size_wh: tuple[int, i
     layer, zoom_xy = None, (width / size_wh[0], height / size_wh[1])
     for hand in hands:
         arm = dressed(bank.arm(hand["hash"], max(hand["size_wh"]) * zoom), hand["tone"], hand.get("glove"))
-        warped = cv2.warpAffine(
-            arm.pixels, arm_placement(hand, arm, zoom_xy), (width, height), borderMode=cv2.BORDER_REPLICATE
-        )
+        warped = _warped_arm(arm.pixels, arm_placement(hand, arm, zoom_xy), width, height)
         layer = warped if layer is None else alpha_over(layer, warped)
     return np.zeros((height, width, 4), np.uint8) if layer is None else layer
+
+
+def _warped_arm(pixels: Pixels, matrix: Pixels, width: int, height: int) -> Pixels:
+    """The forearm is first drawn out to the layer's edge: a warp that replicates the border is three times slower."""
+    across, down, start = cv2.invertAffineTransform(matrix)[0].tolist()
+    longer = math.ceil(1 - start - min(across * width, 0) - min(down * height, 0))
+    if longer > 4 * pixels.shape[1]:  # a tiny hand in a large picture
+        return cv2.warpAffine(pixels, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE)
+    if longer > 0:
+        pixels = cv2.copyMakeBorder(pixels, 0, 0, longer, 0, cv2.BORDER_REPLICATE)
+        matrix[:, 2] -= longer * matrix[:, 0]
+    return cv2.warpAffine(pixels, matrix, (width, height))
 
 
 def arm_placement(hand: HandParams, arm: ArmSprite, zoom_xy: tuple[float, float]) -> Pixels:

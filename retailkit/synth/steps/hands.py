@@ -113,23 +113,20 @@ def _draw_back(hands: list[HandParams], picture: Picture, min_visible: float) ->
             tuple(product.box * np.tile(np.divide(mask.shape[::-1], (width, height)), 2)), mask.shape[::-1]
         )
         showing = cv2.resize(mask[y0:y1, x0:x1], (_GRID, _GRID), interpolation=cv2.INTER_AREA).astype(np.float32)
-    least = float(showing.sum()) * min((min_visible + _SAFETY) / max(product.visible, 0.01), 1)
+    shown = cv2.sumElems(showing)[0]
+    least = shown * min((min_visible + _SAFETY) / max(product.visible, 0.01), 1)
     for later, hand in zip(range(len(hands) - 1, -1, -1), hands, strict=True):
         arm = picture.assets.hands.arm(hand["hash"], max(hand["size_wh"]) * min(zoom))
         matrix, alpha = arm_placement(hand, arm, zoom), cv2.extractChannel(arm.pixels, 3)
-        matrix[:, 2] -= left * zoom[0], top * zoom[1]
-        step = matrix[:, 0] * (-_STEP * _GRID / math.hypot(*matrix[:, 0]))
+        (across, _, x), (down, _, y) = matrix.tolist()
+        step_x, step_y = (-_STEP * _GRID * part / math.hypot(across, down) for part in (across, down))
         # Each hand leaves part of what may still be covered to the later ones.
-        wanted = least + max(float(showing.sum()) - least, 0) * later / (later + 3)
-        steps = 0
-        while True:
+        wanted = least + max(shown - least, 0) * later / (later + 3)
+        for steps in range(_MAX_STEPS + 1):
+            matrix[0, 2], matrix[1, 2] = x - left * zoom[0] + steps * step_x, y - top * zoom[1] + steps * step_y
             covered = cv2.warpAffine(alpha, matrix, (_GRID, _GRID), borderMode=cv2.BORDER_REPLICATE)
-            left_showing = cv2.multiply(showing, 255 - covered, scale=1 / 255, dtype=cv2.CV_32F)
-            if cv2.sumElems(left_showing)[0] >= wanted - 0.01 or steps == _MAX_STEPS:
+            hidden = cv2.multiply(showing, covered, scale=1 / 255, dtype=cv2.CV_32F)
+            if (left_shown := shown - cv2.sumElems(hidden)[0]) >= wanted - 0.01:
                 break
-            matrix[:, 2] += step
-            steps += 1
-        showing = left_showing
-        hand["centre_xy"] = [
-            round(at + steps * by / z, 2) for at, by, z in zip(hand["centre_xy"], step.tolist(), zoom, strict=True)
-        ]
+        showing, shown, (x, y) = showing - hidden, left_shown, hand["centre_xy"]
+        hand["centre_xy"] = [round(x + steps * step_x / zoom[0], 2), round(y + steps * step_y / zoom[1], 2)]
