@@ -11,7 +11,11 @@ from pathlib import Path
 from benchmarks.harness import DATA, RETAILKIT, Table, run
 from benchmarks.tasks import CARTONS, PRODUCTS, STORE, Job, Result, Task, first_ten, run_parts, some_of
 
-SHORT = {"images.size_px": 112, "training.steps": 300, "training.lr": 0.004, "training.frozen": 0.0}
+SHORT = {
+    "network.backbone": "resnet18.a1_in1k",
+    "images.size_px": 112,
+    "training": {"steps": 300, "batch": 32, "lr": 0.004, "backbone_lr_share": 1.0, "frozen": 0.0},
+}
 WITHOUT = {
     "nothing": "",
     "poses in depth": "[scene]\nyaw_deg = 0\npitch_deg = 0\nsides = 0.0\ncurved = 0.0\nperspective = 0.1",

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, distributed
 
 from retailkit.errors import RetailkitError
+from retailkit.torch_support import cpu_has_bfloat16
 
 
 class DeviceContext:
@@ -21,7 +22,7 @@ class DeviceContext:
             self.rank, self.world_size = distributed.get_rank(), distributed.get_world_size()
         self.device = choose_device(device)
         if precision in ("auto", "fastest"):
-            precision = "bfloat16" if precision == "fastest" and _cpu_has_bfloat16() else "float32"
+            precision = "bfloat16" if precision == "fastest" and cpu_has_bfloat16() else "float32"
             if self.device.type == "cuda":
                 precision = "bfloat16" if torch.cuda.get_device_capability(self.device)[0] >= 8 else "float16"
         self.precision = precision
@@ -69,11 +70,6 @@ class DeviceContext:
         if self.world_size > 1:
             distributed.broadcast_object_list(box, 0)
         return box[0]
-
-
-def _cpu_has_bfloat16() -> bool:
-    """In hardware, where it about halves the time of training. Elsewhere torch emulates it slowly."""
-    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
 
 
 def choose_device(name: str | None) -> torch.device:

@@ -85,6 +85,9 @@ def build_network(
     """`empty` fetches no weights, for a network whose own are about to be loaded."""
     size_px = recipe.images.size_px
     model = create_model(recipe.network.backbone, "random" if empty else recipe.network.weights, size_px)
+    if context.device.type == "cpu" and context.precision == "bfloat16":
+        for module in filter(lambda module: hasattr(module, "fused_attn"), model.modules()):
+            module.fused_attn = False  # there the fused kernel makes a ViT's step a third slower
     network = Network(Backbone(model, size_px), recipe.network.bottleneck, classes, rectified, context)
     return network.to(context.device)
 
