@@ -8,6 +8,7 @@ from contextlib import suppress
 
 class Camera(socketserver.ThreadingTCPServer):
     """Sends its JPEGs in a loop. Set `mode` to "stall", "freeze", "close", "halves" (every third is cut) or "run".
+    With "stream", the frames are pieces of a video, and are sent as they are.
 
     Like a real camera, it skips the frames that a client was too slow to take; `skipped` counts them.
     """
@@ -33,6 +34,8 @@ class _Handler(socketserver.StreamRequestHandler):
         with suppress(OSError):
             while self.rfile.readline().strip():
                 pass
+            if camera.mode == "stream":
+                return self._stream()
             self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: multipart/x-mixed-replace; boundary=frame\r\n\r\n")
             number = int((time.monotonic() - camera.zero) * camera.fps)
             while camera.mode != "close":
@@ -46,3 +49,9 @@ class _Handler(socketserver.StreamRequestHandler):
                 camera.skipped += late
                 number += 1 + late
                 time.sleep(max(0, camera.zero + number / camera.fps - time.monotonic()))
+
+    def _stream(self) -> None:
+        self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: video/mp2t\r\n\r\n")
+        for piece in self.server.frames:
+            self.wfile.write(piece)
+            time.sleep(1 / self.server.fps)

@@ -10,7 +10,11 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from retailkit.cli.app import app
+from retailkit.detect.detector import open_detector
 from tests.samples import photo
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile(
     "quick", derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -73,3 +77,10 @@ def spawn(tmp_path):
     for process in started:
         process.kill()
         process.wait()
+
+
+@pytest.fixture(scope="session")
+def open_vocabulary():
+    """OWL-ViT, which is downloaded on first use."""
+    pytest.importorskip("transformers")
+    return open_detector("open")

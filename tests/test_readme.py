@@ -3,19 +3,16 @@
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from PIL import Image
 
 from retailkit.data import Dataset
 from retailkit.demo.products import draw_front
 from tests.adapt.samples import RECIPE
 from tests.capture.samples import take_video
-from tests.labels.samples import xml
 from tests.match.samples import packshot, save
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -28,7 +25,7 @@ SHORTER = {
     "adapt": "--recipe tiny.toml",
     "adapt --recipe packshots": TINY_NETWORK,
     "adapt --recipe packshots --target target": TINY_NETWORK,
-    "detector train frames": "--model yolov5n --scratch --size 64 --epochs 1",
+    "detector teach target-recordings": "--model yolov5n --scratch --size 64 --minutes 0.02",
 }
 
 
@@ -53,9 +50,6 @@ def test_the_journey_through_the_readme(tmp_path):
             with (shop / "retailkit.toml").open("a") as settings:
                 print(f'[[cameras]]\nname = "left"\nsource = "{take_video(shop / "take.avi").name}"', file=settings)
             (shop / "tiny.toml").write_text(RECIPE)
-        elif line == "labels check frames":
-            for frame in shutil.copytree(shop / "target-frames", shop / "frames").glob("*.jpg"):
-                frame.with_suffix(".xml").write_text(xml(("cola", (150, 60, 300, 220)), size=Image.open(frame).size))
 
     for words in commands(ROOT / "README.md"):
         as_a_user_would(line := " ".join(words))

@@ -3,6 +3,7 @@
 from retailkit.capture.checklist import capture_products
 from retailkit.capture.probe import CameraReport, probe_cameras
 from retailkit.capture.rig import Rig
+from retailkit.capture.source_photos import SourcePhotosResult, capture_source_photos
 from retailkit.capture.take import TakeResult
 from retailkit.capture.takes import MovedTake, restore_take, withdraw_take
 from retailkit.project.project import CameraSettings
@@ -12,8 +13,10 @@ __all__ = [
     "CameraSettings",
     "MovedTake",
     "Rig",
+    "SourcePhotosResult",
     "TakeResult",
     "capture_products",
+    "capture_source_photos",
     "probe_cameras",
     "restore_take",
     "withdraw_take",

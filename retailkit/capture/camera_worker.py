@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from retailkit.capture.cropper import Cropped, Cropper
 from retailkit.capture.frames import DamagedFrame, Frame
@@ -21,13 +22,17 @@ _QUEUE_JPEGS, _QUEUE_DECODED, _QUEUE_RESULTS = 45, 8, 64
 
 @dataclass
 class CameraCount:
-    """`dropped` frames came but were not looked at, because the detector was behind; they are still recorded."""
+    """`dropped` frames came but were not looked at, because the detector was behind; they are still recorded.
+    In `followed` ones, a model's last boxes were tracked, to catch up. `scraps` are boxes too small or too cut off to
+    save."""
 
     name: str
     frames: int = 0
     dropped: int = 0
     damaged: int = 0
     crops: int = 0
+    followed: int = 0
+    scraps: int = 0
 
 
 class CameraWorker:
@@ -46,8 +51,8 @@ class CameraWorker:
         self.notes: deque[str] = deque()
         self.shown: tuple[Frame, list[Box]] | None = None
         self.error: BaseException | None = None
-        self.done = False
-        self._cropper, self._recorder, self._seconds = cropper, recorder, seconds
+        self.done, self.looked_ahead_s = False, 0.0
+        self.cropper, self._recorder, self._seconds = cropper, recorder, seconds
         self._waiting: deque[Frame] = deque()
         self._arrivals: deque[float] = deque(maxlen=60)
         self._condition = threading.Condition()
@@ -122,21 +127,27 @@ class CameraWorker:
                 frame = self._waiting.popleft()
             yield frame
 
-    def _file_frames(self) -> Iterator[Frame]:
-        for frame in play(self.source, self.notes.append):
+    def _file_frames(self, first_pass: bool = False) -> Iterator[Frame]:
+        for frame in play(self.source, (lambda _: None) if first_pass else self.notes.append):
             if self._ended or (self._seconds is not None and frame.time_s >= self._seconds):
                 return
-            self._take_in(frame)
+            if first_pass:
+                self.looked_ahead_s = frame.time_s
+            else:
+                self._take_in(frame)
             yield frame
 
     def _run(self) -> None:
         try:
+            if self.cropper.looks_ahead:
+                self.cropper.look_ahead(partial(self._file_frames, first_pass=True))
             for frame in self._live_frames() if self.reader else self._file_frames():
                 try:
-                    result = self._cropper.crop(frame)
+                    result = self.cropper.crop(frame, hurry=len(self._waiting) > 1)
                 except DamagedFrame:
                     self.count.damaged += 1
                     continue
+                self.count.followed, self.count.scraps = self.cropper.finder.followed, self.cropper.quality.scraps
                 frame = Frame(frame.data)  # without its decoded pixels
                 self.shown = frame, result.boxes
                 while not self._abandoned:

@@ -1,34 +1,24 @@
 """Turns one camera's frames into crops."""
 
-from collections import deque
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from retailkit.capture.frames import Frame, Window
+from retailkit.capture.cropping import Cropping
+from retailkit.capture.finders import PlannedFinder, RunningFinder
+from retailkit.capture.frames import Frame
+from retailkit.capture.look_ahead import LookAhead
+from retailkit.capture.quality import QualityCheck
 from retailkit.capture.sources import Source
-from retailkit.capture.tracks import Track, Tracker
-from retailkit.detect.detector import Detector
-from retailkit.detect.motion import SIDE_PX, MotionDetector
-from retailkit.errors import RetailkitError
+from retailkit.capture.tracks import KeptLooks
+from retailkit.detect.motion import SIDE_PX
+from retailkit.detect.open_vocabulary import OpenDetector
+from retailkit.detect.passes import all_passes, handled_passes
 from retailkit.imaging.images import Pixels, encode_image
 from retailkit.imaging.opencv import cv2
-from retailkit.labels.boxes import Box, pixel_box
+from retailkit.labels.boxes import Box, pixel_box, placed
 
-_HANDLED_FRACTION = 0.35
-_NEW_S, _YOUNG_S = 0.12, 0.5
 _FRAME_EVERY_S, _FRAME_UNLIKE_FRACTION, _FRAMES_COMPARED = 0.5, 0.02, 200
-
-
-@dataclass(frozen=True)
-class Cropping:
-    """`detector` is None for the motion detector, of which each camera needs its own."""
-
-    detector: Detector | None
-    margin: float
-    standing: bool
-    frames: bool
 
 
 class Crop(NamedTuple):
@@ -38,75 +28,57 @@ class Crop(NamedTuple):
 
 @dataclass
 class Cropped:
-    """What came of one frame. `boxes` are those being handled, kept or thinned; `whole` is the frame, if it is
-    saved."""
+    """What came of one frame. `boxes` are those being handled, kept or thinned; `whole` is the frame, of
+    `size_wh`, if it is saved."""
 
     index: int
     time_s: float
     boxes: list[Box] = field(default_factory=list)
     crops: list[Crop] = field(default_factory=list)
     whole: bytes | None = None
+    size_wh: tuple[int, int] | None = None
 
 
 class Cropper:
     def __init__(self, source: Source, cropping: Cropping) -> None:
         self._source, self._cropping = source, cropping
-        self._motion, self._tracker = MotionDetector(), Tracker()
-        self._areas: deque[float] = deque(maxlen=90)
-        self._saved: list[Pixels] = []
-        self._saved_s = -_FRAME_EVERY_S
+        self.looks_ahead, self.quality = cropping.looks_ahead, QualityCheck(by_motion=cropping.detector is None)
+        self.finder: RunningFinder | PlannedFinder = RunningFinder(cropping.detector, cropping.standing)
+        self._faces: LookAhead | None = None
+        self._kept, self._saved, self._saved_s = KeptLooks(), list[Pixels](), -_FRAME_EVERY_S
 
-    def crop(self, frame: Frame) -> Cropped:
-        left, top, right, bottom = window = self._window(frame.size_wh)
-        detector, size_wh = self._cropping.detector, (right - left, bottom - top)
-        small = frame.small(SIDE_PX, window)
-        across, down = size_wh[0] / small.shape[1], size_wh[1] / small.shape[0]
-        boxes = [_placed(box, across, down, 0, 0) for box in self._motion.detect(small, frame.time_s)]
-        if detector is not None:
-            boxes = detector.detect(frame.pixels(window))
-        result = Cropped(frame.index, frame.time_s)
-        for track in self._tracker.update(boxes, frame.time_s):
-            # A model also sees the other products on the shelf, which would be saved under this one's name.
-            handled = self._motion.handled_share(track.box.corners, size_wh) > _HANDLED_FRACTION
-            if detector is not None and not (self._cropping.standing or handled or track.moved_lately()):
-                continue
-            result.boxes.append(box := _placed(track.box, 1, 1, left, top))
-            if detector is None and self._is_fragment(track, size_wh):
-                continue
-            if track.worth_keeping(small, 1 / across):
+    def look_ahead(self, play: Callable[[], Iterable[Frame]]) -> None:
+        """Where it `looks_ahead`, call this first. `play` gives the frames that will then be cropped."""
+        detector, faces = self._cropping.detector, self._cropping.faces
+        if isinstance(detector, OpenDetector):
+            ahead = LookAhead(play(), detector, self._source.window)
+            passes = (all_passes if self._cropping.standing else handled_passes)(ahead.keys)
+            self.finder = PlannedFinder(passes, ahead.indices)
+            self._faces = ahead if faces is detector and not self._source.settings.region else None
+        if faces and not self._faces:  # margins and whole frames reach beyond a region
+            self._faces = LookAhead(play(), faces)
+
+    def crop(self, frame: Frame, hurry: bool = False) -> Cropped:
+        """`hurry` says that more frames are waiting."""
+        left, top, right, bottom = window = self._source.window(frame)
+        small, size_wh = frame.small(SIDE_PX, window), (right - left, bottom - top)
+        tracks = self.quality.sound_tracks(self.finder.find(frame, window, small, hurry), small, size_wh)
+        result = Cropped(frame.index, frame.time_s, [placed(track.box, (1, 1), (left, top)) for track in tracks])
+        frame = self._faces.without_faces(frame) if self._faces else frame
+        for track, box in zip(tracks, result.boxes, strict=True):
+            if track.worth_keeping(small, small.shape[1] / size_wh[0], self._kept):
                 place = pixel_box(box.corners, frame.size_wh, self._cropping.margin)
-                fields = {
-                    "track": track.number,
-                    "box": list(pixel_box(box.corners, frame.size_wh)),
-                    "crop": list(place),
-                }
-                fields |= {"confidence": round(float(box.confidence or 0), 4), "speed": round(track.speed_px_s)}
-                result.crops.append(Crop(encode_image(frame.pixels(place)), fields))
+                fields: dict[str, Any] = {"track": track.number, "box": list(pixel_box(box.corners, frame.size_wh))}
+                fields |= {"crop": list(place), "confidence": round(float(box.confidence or 0), 4)}
+                result.crops.append(
+                    Crop(encode_image(frame.pixels(place)), fields | {"speed": round(track.speed_px_s)})
+                )
         if self._cropping.frames and self._is_new_view(small, frame.time_s):
-            result.whole = encode_image(frame.pixels())
+            result.whole, result.size_wh = encode_image(frame.pixels()), frame.size_wh
         return result
 
-    def _window(self, size_wh: tuple[int, int]) -> Window:
-        left, top, right, bottom = region = self._source.settings.region or (0, 0, *size_wh)
-        if left >= size_wh[0] or top >= size_wh[1]:
-            frame = "{}×{}".format(*size_wh)
-            raise RetailkitError(
-                f"{self._source}: the region {list(region)} lies outside its frame of {frame}; mend it"
-            )
-        return left, top, min(right, size_wh[0]), min(bottom, size_wh[1])
-
-    def _is_fragment(self, track: Track, size_wh: tuple[int, int]) -> bool:
-        """Motion shows only part of a product while it crosses the picture's edge, or starts to leave its place."""
-        left, top, right, bottom = track.box.corners
-        width, height, age_s = right - left, bottom - top, track.time_s - track.born_s
-        at_side, at_end = left < 1 or right > size_wh[0] - 1, top < 1 or bottom > size_wh[1] - 1
-        usual = float(np.median(self._areas)) if self._areas else 0
-        if at_side or at_end:
-            return width * height < 0.5 * usual or (width < 0.6 * height if at_side else height < 0.6 * width)
-        if age_s >= _NEW_S:
-            self._areas.append(width * height)
-        small = width * height < 0.4 * usual if usual else width * height < 0.02 * size_wh[0] * size_wh[1]
-        return small and age_s < (_YOUNG_S if usual else _NEW_S)
+    def doubts(self) -> list[str]:
+        return list(self.quality.doubts(isinstance(self.finder, PlannedFinder)))
 
     def _is_new_view(self, small: Pixels, time_s: float) -> bool:
         if time_s - self._saved_s < _FRAME_EVERY_S:
@@ -116,8 +88,3 @@ class Cropper:
             return False
         self._saved, self._saved_s = [*self._saved[1 - _FRAMES_COMPARED :], look], time_s
         return True
-
-
-def _placed(box: Box, across: float, down: float, left: float, top: float) -> Box:
-    x0, y0, x1, y1 = (np.multiply(box.corners, (across, down) * 2) + (left, top) * 2).tolist()
-    return replace(box, corners=(x0, y0, x1, y1))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from retailkit.capture import recording
+from retailkit.capture.containers import may_be_cut_off
 from retailkit.capture.frames import Frame
 from retailkit.capture.sources import Source
 from retailkit.capture.stream import Stream
@@ -12,6 +13,7 @@ from retailkit.data.folders import scan
 from retailkit.errors import FileError
 from retailkit.imaging.images import read_image
 from retailkit.imaging.opencv import cv2
+from retailkit.parallel.map import Progress
 from retailkit.store.hashing import content_hash
 
 Report = Callable[[str], None]
@@ -22,6 +24,14 @@ def play(source: Source, report: Report) -> Iterator[Frame]:
     if source.kind == "recording":
         return recording.read_frames(Path(source.place), report)
     return _folder(source, report) if source.kind == "folder" else _video(source, report)
+
+
+def replay(source: Source, total: int = 0, progress: Progress | None = None) -> Iterator[Frame]:
+    """For footage whose damage has been reported, and whose `total` of frames is known from that pass."""
+    for done, frame in enumerate(play(source, lambda _: None), 1):
+        yield frame
+        if progress:
+            progress(done, total)
 
 
 def fingerprint(source: Source) -> str:
@@ -52,7 +62,8 @@ def _video(source: Source, report: Report) -> Iterator[Frame]:
         if stream.damaged:
             report(f"{stream.damaged:,} of its frames are damaged")
         # Some containers only estimate the count from their length, so the time must fall short too.
-        if index + stream.damaged < stated - 2 and (by_count or time_s < 0.97 * stated / fps - 0.3):
+        falls_short = index + stream.damaged < stated - 2 and (by_count or time_s < 0.97 * stated / fps - 0.3)
+        if falls_short and may_be_cut_off(source.place):
             report(f"ends after {index:,} of its {stated:,.0f} frames; it is cut off or damaged")
     finally:
         stream.close()

@@ -1,6 +1,7 @@
 """Lists the camera devices, and measures what cameras deliver when they run together."""
 
 import itertools
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
@@ -18,6 +19,7 @@ from retailkit.imaging.opencv import cv2
 from retailkit.report.sheet import save_sheet
 
 _RAW_BYTES_PER_PIXEL = {"YUYV": 2, "YUY2": 2, "UYVY": 2, "NV12": 1.5, "YU12": 1.5, "YV12": 1.5, "BGR3": 3, "RGB3": 3}
+_MOST_DEVICES = 10
 _USB2_MB_S = 24  # the most that one camera can reserve
 
 
@@ -45,7 +47,10 @@ class CameraReport:
 
 
 def list_devices(root: Path = Path("/")) -> list[Device]:
-    """Linux's cameras. Their `by-id` names are not used, because two webcams of one model can share one."""
+    """The cameras. Linux's `by-id` names are not used, because two webcams of one model can share one."""
+    if sys.platform != "linux":  # OpenCV cannot list them, so each number is tried until one does not open
+        numbers = itertools.takewhile(_opens, map(str, range(_MOST_DEVICES)))
+        return [Device(f"Camera {number}", number, f"index {number}") for number in numbers]
     stable = {link.resolve().name: link for link in sorted(root.glob("dev/v4l/by-path/*"), reverse=True)}
     devices = []
     for entry in sorted(root.glob("sys/class/video4linux/video*"), key=lambda entry: (len(entry.name), entry.name)):
@@ -56,6 +61,11 @@ def list_devices(root: Path = Path("/")) -> list[Device]:
                     Device((entry / "name").read_text().strip(), str(stable.get(entry.name, node)), str(node))
                 )
     return devices
+
+
+def _opens(number: str) -> bool:
+    with closing(Stream(*find_sources([number]))) as stream:
+        return stream.opened
 
 
 def probe_cameras(cameras: Sequence[Camera], snapshots: StrPath, *, seconds: float = 2) -> list[CameraReport]:

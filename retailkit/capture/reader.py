@@ -1,17 +1,23 @@
 """A thread that drains one live camera, watches its health and reconnects it."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable
 
 from retailkit.capture.frames import Frame
 from retailkit.capture.sources import Source
-from retailkit.capture.stream import OPEN_TIMEOUT_S, READ_TIMEOUT_S, Stream
+from retailkit.capture.stream import FIRST_FRAME_S, OPEN_TIMEOUT_S, READ_TIMEOUT_S, Stream
 from retailkit.errors import RetailkitError
 
-_STALL_S, _FROZEN_S = 1.5, 2.2
+_STALL_S, _FROZEN_S, _LONGEST_KEYFRAME_GAP_S = 1.5, 2.2, 65
 _RETRY_S = 0.3
 _DRAIN_S = 0.3
+_PERMISSIONS = {
+    "linux": "you are in the `video` group",
+    "darwin": "your terminal is allowed under System Settings, Privacy & Security, Camera",
+    "win32": "desktop apps are allowed under Settings, Privacy & security, Camera",
+}
 
 
 class LiveReader:
@@ -23,6 +29,8 @@ class LiveReader:
         self.latest: Frame | None = None
         self._fault: str | None = None
         self._tried, self._closed = threading.Event(), threading.Event()
+        if source.kind == "device" and sys.platform == "darwin":
+            Stream(source).close()  # macOS asks the user for permission only from the main thread
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
@@ -33,10 +41,11 @@ class LiveReader:
         return self._fault or ("stalled" if time.monotonic() - self.latest.time_s > _STALL_S else None)
 
     def wait_until_open(self) -> None:
-        self._tried.wait(2 * OPEN_TIMEOUT_S + READ_TIMEOUT_S)
+        self._tried.wait(2 * OPEN_TIMEOUT_S + FIRST_FRAME_S + READ_TIMEOUT_S)
         if self.latest is None:
+            allowed = _PERMISSIONS.get(sys.platform, _PERMISSIONS["linux"])
             remedy = (
-                "check that it is plugged in, that no other program has it, and that you are in the `video` group"
+                f"check that it is plugged in, that no other program has it, and that {allowed}"
                 if self.source.kind == "device"
                 else "check the address and password, and that the camera is on"
             )
@@ -62,14 +71,14 @@ class LiveReader:
             self._closed.wait(_RETRY_S)
 
     def _drain(self, stream: Stream) -> None:
-        opened = changed = time.monotonic()
-        damaged = self.damaged
+        opened, changed, damaged = 0.0, time.monotonic(), self.damaged
         while not self._closed.is_set() and (frame := stream.read()):
             frame.time_s, self.damaged = time.monotonic(), damaged + stream.damaged
+            opened = opened or frame.time_s
             repeated, self.latest = frame.repeats(self.latest), frame
             if not repeated:
                 changed, self._fault = frame.time_s, None
-            elif frame.time_s - changed > _FROZEN_S:
+            elif frame.time_s - changed > (_LONGEST_KEYFRAME_GAP_S if stream.may_repeat else _FROZEN_S):
                 self._fault = "frozen"
                 break
             if frame.time_s - opened > _DRAIN_S:  # what queued up while it was opening has now gone by

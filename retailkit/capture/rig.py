@@ -1,6 +1,7 @@
 """The cameras, open and ready for one take after another."""
 
 import os
+import shutil
 import threading
 import time
 from collections import Counter
@@ -12,20 +13,28 @@ from typing import Self
 from retailkit.capture import recording
 from retailkit.capture import takes as take_files
 from retailkit.capture.camera_worker import CameraWorker
-from retailkit.capture.cropper import Cropper, Cropping
+from retailkit.capture.cropper import Cropper
+from retailkit.capture.cropping import Cropping, open_cropping
 from retailkit.capture.earlier_crops import EarlierCrops
 from retailkit.capture.playback import fingerprint
 from retailkit.capture.reader import LiveReader
-from retailkit.capture.sources import Camera, find_sources
+from retailkit.capture.sources import Camera, Source, find_sources
 from retailkit.capture.take import Plan, Take, TakeResult
+from retailkit.capture.takes import product_label
 from retailkit.data.writer import DatasetWriter, require_separate
-from retailkit.detect.detector import CONFIDENCE, Detector, as_detector
+from retailkit.detect.detector import Detector
+from retailkit.detect.open_vocabulary import OpenDetector
 from retailkit.errors import Problem, RetailkitError
 from retailkit.files import StrPath
 from retailkit.imaging.opencv import single_threaded
 from retailkit.report.sheet import save_dataset_sheet
-from retailkit.store.hashing import content_hash, file_hash
-from retailkit.store.paths import clean_name, folder_name, name_key, sibling_path
+from retailkit.store.hashing import content_hash
+from retailkit.store.paths import sibling_path
+
+_REMEDIES = {  # by whether the detector is the open one
+    False: "start with the product out of view or standing, then handle it inside the region, or use `detector='open'`",
+    True: "move the product inside the region, and say what it is with `prompts`",
+}
 
 
 class Rig:
@@ -35,12 +44,16 @@ class Rig:
         cameras: Each is a `CameraSettings`, or only its source: a device, an address, a video, a folder of frames or
             a recording.
         out: The dataset that gets the crops.
-        detector: "motion", a model file, or a `Detector`, which is called from one thread per camera.
-        confidence: A model's boxes below this confidence are dropped.
+        detector: "motion", what `open_detector` takes, or a `Detector`, which is called from one thread per camera.
+            With the open-vocabulary one, live cameras are recorded, and cropped after the take.
+        prompts: What the open-vocabulary detector looks for. The default covers ordinary goods.
+        confidence: A model's boxes below this are dropped. The default is as for `open_detector`.
         margin: The fraction of a box's size that is added on each side of a crop.
         standing: Whether to save a model's boxes even where nobody handles the product.
         record: Whether to keep every frame in `<out>-recordings`.
-        frames: Whether to save varied whole frames in `<out>-frames`, for labelling.
+        frames: Whether to save varied whole frames in `<out>-frames`, with their boxes, for labelling.
+        obscure_faces: Whether to obscure faces in crops and frames; or the open-vocabulary model that finds them.
+            Live cameras are then recorded too, and the recording is deleted once it has been cropped.
         classes: Product names in id order.
         say: Receives a message for each camera fault as it happens.
 
@@ -54,16 +67,18 @@ class Rig:
         out: StrPath,
         *,
         detector: Detector | StrPath = "motion",
-        confidence: float = CONFIDENCE,
+        prompts: Sequence[str] = (),
+        confidence: float | None = None,
         margin: float = 0.1,
         standing: bool = False,
         record: bool = False,
         frames: bool = False,
+        obscure_faces: bool | StrPath = False,
         classes: Sequence[str] = (),
         say: Callable[[str], None] = lambda _: None,
     ) -> None:
-        if not 0 <= margin <= 1:
-            raise RetailkitError(f"the margin must be from 0 to 1, not {margin}")
+        if record and obscure_faces:
+            raise RetailkitError("a recording keeps every face as it is; leave out `record` or `obscure_faces`")
         self._sources, self._root = find_sources(cameras), Path(out)
         for source in self._sources:
             if source.kind == "folder":
@@ -72,15 +87,9 @@ class Rig:
         if recorded and (len(recorded) < len(self._sources) or len({about.take for about in recorded}) > 1):
             raise RetailkitError("a recording is one take; crop it by itself, with no other camera")
         self._recorded, self._record = recorded[0] if recorded else None, record and not recorded
-        self._cropping = Cropping(
-            None if detector == "motion" else as_detector(detector, confidence), margin, standing, frames
-        )
+        self._cropping = open_cropping(detector, prompts, confidence, margin, standing, frames, obscure_faces)
         self._live, self._classes, self._say = any(source.live for source in self._sources), classes, say
-        model = file_hash(detector) or detector if isinstance(detector, str | os.PathLike) else type(detector).__name__
-        regions = [source.settings.region for source in self._sources]
-        settings = {live: (model, confidence, margin, standing, live, regions) for live in (False, True)}
-        # The end of a crop's name tells which settings made it, and whether live cameras may have dropped frames.
-        self._marks = {live: f"-{content_hash(repr(values).encode())[:4]}" for live, values in settings.items()}
+        self._marks = self._cropping.marks(self._sources)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -118,7 +127,7 @@ class Rig:
             count: End at this many crops.
             seconds: End after this time.
             quota: The number of crops that a live take with no limit should give.
-            stop: End when this is set.
+            stop: End when this is set. Where cropping follows the take, it is cleared, and can end that too.
 
         Returns:
             The take's id and counts. Camera faults are among its problems.
@@ -129,50 +138,44 @@ class Rig:
         if (count is not None and count < 1) or (seconds is not None and not seconds > 0):
             raise RetailkitError("the count and the seconds must be above 0")
         label = self._label(product) if product is not None else self._recorded.product if self._recorded else None
-        unbounded = self._live and count is None and seconds is None
-        plan = Plan(
-            self._name_take(label), label, self._marks[self._live], count, seconds, quota if unbounded else None
-        )
-        take_files.note_take(self._crops, plan.take, [*self._classes, *([label] if label else [])])
-        folder = sibling_path(self._root, "recordings") / plan.take if self._record else None
-        if folder:
-            cameras = tuple(source.settings.model_copy(update={"source": source.shown}) for source in self._sources)
-            recording.write_info(folder, recording.RecordingInfo(take=plan.take, product=label, cameras=cameras))
-        workers = [
-            CameraWorker(
-                source,
-                self._readers.get(source.name),
-                Cropper(source, self._cropping),
-                recording.Recorder(recording.stream_path(folder, source.name)) if folder else None,
-                seconds,
-            )
-            for source in self._sources
-        ]
-        earlier = EarlierCrops(self._crops, plan.take, label, self._marks, recorded=self._recorded is not None)
-        take = Take(plan, workers, self._crops, self._frames, earlier, self._say)
-        with single_threaded():
-            take.run(stop or threading.Event(), _watch)
+        name, stop, live = self._name_take(label), stop or threading.Event(), self._live
+        take_files.note_take(self._crops, name, [*self._classes, *([label] if label else [])])
+        crops_later, sources, faults = live and self._cropping.looks_ahead, self._sources, list[Problem]()
+        folder = self._start_recording(name, label) if self._record or crops_later else None
+        if crops_later and folder:
+            plan = Plan(name, label, "", None, seconds, None if seconds else 1, only_records=True)
+            faults = self._run(plan, sources, Cropping(), folder, stop, _watch).problems
+            sources, live = find_sources([folder]), False
+            stop.clear()
+            self._say(f"Recorded. Cropping {folder}, which takes a few times as long as the take did")
+        unbounded = live and count is None and seconds is None
+        plan = Plan(name, label, self._marks[live], count, seconds, quota if unbounded else None)
+        take = self._run(plan, sources, self._cropping, None if crops_later else folder, stop, _watch)
+        if folder and crops_later and self._cropping.faces and not take.interrupted:
+            shutil.rmtree(folder)
+            folder = None
         if self._counts is not None and self._live and take.files:  # recounting 70,000 crops would keep the operator
             self._counts.setdefault(label, Counter())[plan.take] = len(take.files)
         else:
             self._counts = None
         if not take.files and not take.interrupted:
-            cause = "gave no crop; start with the product out of view or standing, then handle it inside the region"
-            take.problems.append(Problem(f"take {plan.take}", cause))
-        files = {*earlier.files, *take.written}
+            remedy = _REMEDIES[isinstance(self._cropping.detector, OpenDetector)]
+            take.problems.append(Problem(f"take {plan.take}", f"gave no crop; {remedy}"))
+        files = {*take.earlier.files, *take.written}
         whole = not (self._live or take.interrupted or count or seconds or take.problems)
         return TakeResult(
             plan.take,
             label,
             len(files) if whole else len(take.files),
             round(take.time_s, 2),
-            tuple(worker.count for worker in workers),
+            tuple(worker.count for worker in take.workers),
             take.frames,
             self._set_earlier_aside(take, files) if whole else 0,
             take.interrupted,
             folder,
             save_dataset_sheet(self._root, list(files)),
-            tuple(take.problems),
+            (*faults, *take.problems),
+            take.warnings(),
         )
 
     def takes(self, product: str) -> dict[str, int]:
@@ -191,16 +194,39 @@ class Rig:
         self._counts = None
         return take_files.restore(self._crops, take)
 
+    def _start_recording(self, take: str, label: str | None) -> Path:
+        folder = sibling_path(self._root, "recordings") / take
+        cameras = tuple(source.settings.model_copy(update={"source": source.shown}) for source in self._sources)
+        recording.write_info(folder, recording.RecordingInfo(take=take, product=label, cameras=cameras))
+        return folder
+
+    def _run(
+        self,
+        plan: Plan,
+        sources: Sequence[Source],
+        cropping: Cropping,
+        record_to: Path | None,
+        stop: threading.Event,
+        watch: Callable[[Take], None],
+    ) -> Take:
+        workers = [
+            CameraWorker(
+                source,
+                self._readers[source.name] if source.live else None,
+                Cropper(source, cropping),
+                recording.Recorder(recording.stream_path(record_to, source.name)) if record_to else None,
+                plan.seconds,
+            )
+            for source in sources
+        ]
+        earlier = EarlierCrops(self._crops, plan.take, plan.product, self._marks, recorded=self._recorded is not None)
+        take = Take(plan, workers, self._crops, self._frames, earlier, self._say)
+        with single_threaded():
+            take.run(stop, watch)
+        return take
+
     def _label(self, product: str) -> str:
-        """A class that differs only in letter case is the same one, as its folder would be on most disks."""
-        if not (name := folder_name(clean_name(product))) or len(name.encode(errors="replace")) > 200:
-            raise RetailkitError(f"{product!r} cannot be a product's name; give 1 to 200 characters")
-        known = (
-            other
-            for other in (*self._crops.classes, *self._classes)
-            if name_key(other).lower() == name_key(name).lower()
-        )
-        return next(known, name)
+        return product_label(product, (*self._crops.classes, *self._classes))
 
     def _name_take(self, label: str | None) -> str:
         """Files always give the same take, so that cropping them again adds nothing twice."""

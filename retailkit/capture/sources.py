@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from retailkit.capture import recording
+from retailkit.capture.frames import Frame, Window
 from retailkit.errors import FileError, RetailkitError, hide_passwords
 from retailkit.project.project import CameraSettings
 
@@ -35,6 +36,23 @@ class Source:
     @property
     def shown(self) -> str:
         return hide_passwords(self.place)
+
+    @property
+    def video(self) -> str | None:
+        """The name of the video or folder of frames that it plays, or that its recording was made from."""
+        origin = str(self.settings.source)
+        was_live = "://" in origin or origin.isdecimal() or origin.startswith("/dev/")
+        return None if self.live or was_live else Path(os.path.abspath(origin)).name
+
+    def window(self, frame: Frame) -> Window:
+        """The part of a frame in which to look for products."""
+        width, height = frame.size_wh
+        left, top, right, bottom = region = self.settings.region or (0, 0, width, height)
+        if left >= width or top >= height:
+            raise RetailkitError(
+                f"{self}: the region {list(region)} lies outside its frame of {width}×{height}; mend it"
+            )
+        return left, top, min(right, width), min(bottom, height)
 
     def __str__(self) -> str:
         return f"camera {self.name} ({self.shown})"

@@ -2,13 +2,15 @@
 
 import os
 import sys
+import time
 
 from retailkit.capture.frames import Frame
 from retailkit.capture.sources import Source
-from retailkit.imaging.images import jpeg_size
+from retailkit.imaging.images import Pixels, jpeg_size
 from retailkit.imaging.opencv import cv2
 
 OPEN_TIMEOUT_S, READ_TIMEOUT_S = 5, 2
+FIRST_FRAME_S = 12  # some webcams take several seconds to deliver it
 
 # OpenCV reads these when it first opens something.
 _ENVIRONMENT = {
@@ -17,6 +19,8 @@ _ENVIRONMENT = {
     "OPENCV_VIDEOIO_V4L_SELECT_TIMEOUT": str(READ_TIMEOUT_S),
 }
 _JPEG_CODECS = ("MJPG", "JPEG")
+# On Windows, OpenCV's own choice is Media Foundation, which can take minutes to open a camera.
+_BACKENDS = {"linux": cv2.CAP_V4L2, "win32": cv2.CAP_DSHOW, "darwin": cv2.CAP_AVFOUNDATION}
 
 
 class Stream:
@@ -31,10 +35,16 @@ class Stream:
         self.format = (int(self.get(cv2.CAP_PROP_FOURCC)) & 0xFFFFFFFF).to_bytes(4, "little").decode("latin-1")
         self.format = self.format.strip("\0 \xff").upper()
         self.damaged = 0
+        # An encoder that predicts frames from earlier ones repeats a still scene exactly until its next keyframe.
+        self.may_repeat = source.kind == "address" and self.format not in _JPEG_CODECS
+        aspect = self.get(cv2.CAP_PROP_SAR_NUM), self.get(cv2.CAP_PROP_SAR_DEN)
+        stretch = aspect[0] / aspect[1] if source.kind != "device" and min(aspect) > 0 else 1
+        self._stretch_xy = (1, stretch) if self.get(cv2.CAP_PROP_ORIENTATION_META) % 180 == 90 else (stretch, 1)
+        self._first_by = time.monotonic() + FIRST_FRAME_S if source.kind == "device" else 0
         # Undecoded frames cost nothing to read or record, and show whether they arrived whole.
         raw = (cv2.CAP_PROP_CONVERT_RGB, 0) if source.kind == "device" else (cv2.CAP_PROP_FORMAT, -1)
         upright = self.get(cv2.CAP_PROP_ORIENTATION_META) <= 0 and (source.kind != "device" or sys.platform == "linux")
-        self._raw = self.opened and self.format in _JPEG_CODECS and upright and self._capture.set(*raw)
+        self._raw = self.opened and self.format in _JPEG_CODECS and upright and stretch == 1 and self._capture.set(*raw)
 
     def get(self, property: int) -> float:
         return self._capture.get(property)
@@ -43,13 +53,14 @@ class Stream:
         """The next whole frame, or None at the end, on a timeout, or after nothing but damaged frames."""
         for _ in range(30):
             try:
-                done, data = self._capture.read()
+                done, data = self._next()
             except cv2.error:
                 return None
             if not done:
                 return None
             if not self._raw or (data.ndim == 3 and data.shape[2] == 3):
-                return Frame(data)
+                across, down = self._stretch_xy  # pixels that are not square are shown as a player would
+                return Frame(data if across == down else cv2.resize(data, None, fx=across, fy=down))
             packet = data.tobytes()
             end = packet.rfind(b"\xff\xd9")
             if end > packet.rfind(b"\xff\xda") and jpeg_size(packet):  # OpenCV passes half a JPEG off as a frame
@@ -59,6 +70,13 @@ class Stream:
 
     def close(self) -> None:
         self._capture.release()
+
+    def _next(self) -> tuple[bool, Pixels]:
+        """V4L2 has one timeout for all frames, so the first one is asked for again."""
+        while not (answer := self._capture.read())[0] and time.monotonic() < self._first_by:
+            time.sleep(0.1)
+        self._first_by = 0
+        return answer
 
 
 def _open_with_ffmpeg(source: Source) -> cv2.VideoCapture:
@@ -72,7 +90,7 @@ def _open_with_ffmpeg(source: Source) -> cv2.VideoCapture:
 
 
 def _open_device(source: Source) -> cv2.VideoCapture:
-    backend = cv2.CAP_V4L2 if sys.platform == "linux" else cv2.CAP_ANY
+    backend = _BACKENDS.get(sys.platform, cv2.CAP_ANY)
     capture = (
         cv2.VideoCapture(int(source.place), backend)
         if source.place.isdecimal()

@@ -7,11 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from retailkit.capture.camera_worker import CameraCount, CameraWorker
+from retailkit.capture.containers import colour_doubts
 from retailkit.capture.cropper import Cropped
 from retailkit.capture.earlier_crops import EarlierCrops
 from retailkit.data.writer import DatasetWriter, Staged, stage
 from retailkit.errors import Problem
 from retailkit.imaging.images import can_be_decoded
+from retailkit.labels.boxes import LabelledImage, pixel_box
+from retailkit.labels.formats import voc
+from retailkit.store.atomic import write_new
 
 PHASES = ("hold still", "turn slowly", "cover", "shake")
 _PHASE_S = 4.0
@@ -21,7 +25,7 @@ _POLL_S, _DRAIN_S, _GIVE_UP_S = 0.02, 1.5, 30
 @dataclass(frozen=True)
 class TakeResult:
     """`frames` counts whole frames saved for labelling. `replaced` counts crops of an earlier pass that were set
-    aside."""
+    aside. `warnings` say why the crops are in doubt, and what to do."""
 
     take: str
     product: str | None
@@ -34,11 +38,13 @@ class TakeResult:
     recording: Path | None
     sheet: Path | None
     problems: tuple[Problem, ...]
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A take ends at `count` crops or after `seconds`; or, once every phase has had its turn, at `quota` crops."""
+    """A take ends at `count` crops or after `seconds`; or, once every phase has had its turn, at `quota` crops.
+    One that `only_records` counts the motion detector's crops to call the phases, and saves none."""
 
     take: str
     product: str | None
@@ -46,6 +52,7 @@ class Plan:
     count: int | None
     seconds: float | None
     quota: int | None
+    only_records: bool = False
 
 
 class Take:
@@ -109,6 +116,14 @@ class Take:
             for worker in self.workers:
                 worker.close()
 
+    def warnings(self) -> tuple[str, ...]:
+        """Why the crops are in doubt, camera by camera."""
+        return tuple(
+            f"{worker.source}: {doubt}"
+            for worker in self.workers
+            for doubt in (*worker.cropper.doubts(), *colour_doubts(worker.source))
+        )
+
     def _ready(self) -> Iterator[tuple[CameraWorker, Cropped]]:
         """Results in order of time. With files, none is given until every camera has one, so that the order is
         fixed."""
@@ -129,10 +144,11 @@ class Take:
             self.time_s = max(self.time_s, result.time_s)
             name = f"{plan.take}_{worker.source.name}_{result.index:06}"
             known = {"take": plan.take, "camera": worker.source.name, "frame": result.index, "time": result.time_s}
+            known |= {"video": video} if (video := worker.source.video) else {}
             for crop in result.crops[: plan.count - len(self.files) if plan.count else None]:
                 file = f"{f'{plan.product}/' if plan.product else ''}{name}_{crop.fields['track']}{plan.cropping}.jpg"
                 dealt_with = self.earlier.has_frame(worker.source.name, result.index) and file not in self.earlier.lost
-                if not dealt_with and file not in self.earlier.files:
+                if not (dealt_with or file in self.earlier.files or plan.only_records):
                     crops.append(stage(self._crops.root, file, plan.product, crop.data, known | crop.fields))
                     self.written.append(file)
                 self.files.append(file)
@@ -141,7 +157,9 @@ class Take:
             if self._frames and result.whole:
                 self.frames += 1
                 if not (self._frames.line(f"{name}.jpg") and can_be_decoded(self._frames.root / f"{name}.jpg")):
-                    frames.append(stage(self._frames.root, f"{name}.jpg", None, result.whole, known))
+                    boxes = [list(pixel_box(box.corners, result.size_wh)) for box in result.boxes]
+                    frames.append(stage(self._frames.root, f"{name}.jpg", None, result.whole, known | {"boxes": boxes}))
+                    _save_boxes(self._frames.root / f"{name}.jpg", result)
         self.problems += self._crops.commit(crops) + (self._frames.commit(frames) if self._frames else [])
 
     def _is_full(self) -> bool:
@@ -177,3 +195,10 @@ class Take:
     def _report(self, problem: Problem) -> None:
         self.problems.append(problem)
         self._say(str(problem))
+
+
+def _save_boxes(frame: Path, result: Cropped) -> None:
+    """As a file for labelImg, unless the frame has labels. An empty one would claim that it shows no product."""
+    if result.boxes and not any(frame.with_suffix(suffix).exists() for suffix in (".txt", ".json")):
+        image = LabelledImage(frame.name, result.size_wh, tuple(result.boxes), model_labelled=True)
+        write_new(frame.with_suffix(".xml"), voc.write([image], {}))

@@ -1,7 +1,7 @@
 """The takes in a dataset of crops: their order, and setting them aside without losing them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +9,9 @@ from retailkit.data.classes import merge_classes
 from retailkit.data.manifest import MANIFEST
 from retailkit.data.sample import Sample
 from retailkit.data.writer import DatasetWriter, stage
-from retailkit.errors import FileError, Problem
+from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.files import StrPath, read_bytes
-from retailkit.store.paths import sibling_path
+from retailkit.store.paths import clean_name, folder_name, name_key, sibling_path
 
 STAGE = "capture"
 
@@ -90,6 +90,13 @@ def move(samples: Sequence[Sample], old: DatasetWriter, new: DatasetWriter) -> M
             if f"{new.root}/{sample.file}" not in {problem.file for problem in refused} and not old.remove(sample.file):
                 problems.append(Problem(str(old.root / sample.file), "was edited, so it was copied and not removed"))
     return MovedTake(take, product, len(samples), new.root, tuple(problems))
+
+
+def product_label(product: str, known: Iterable[str]) -> str:
+    """Its folder's name. A `known` class that differs only in letter case is the same one, as on most disks."""
+    if not (name := folder_name(clean_name(product))) or len(name.encode(errors="replace")) > 200:
+        raise RetailkitError(f"{product!r} cannot be a product's name; give 1 to 200 characters")
+    return next((other for other in known if name_key(other).lower() == name_key(name).lower()), name)
 
 
 def note_take(writer: DatasetWriter, take: str, classes: Sequence[str]) -> None:

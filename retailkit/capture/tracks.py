@@ -14,13 +14,15 @@ _LOST_S = 0.5
 _RECENT_S = 2.0
 _FAST = 0.5  # box sizes a second, from which a webcam's picture is blurred
 _SAME_LEVELS, _UNLIKE_LEVELS, _UNLIKE_SHARPNESS = 2.5, 9, 0.2
-_LOOK_PX = 24
+_LOOK_PX, _LOOKS_KEPT, _REPEAT_LEVELS = 24, 300, 3
 
 
 class Track:
+    """`usual_area` is that of its box when the whole product shows, where that is known beforehand."""
+
     def __init__(self, number: int, box: Box, time_s: float) -> None:
         self.number, self.box, self.time_s, self.speed_px_s = number, box, time_s, 0.0
-        self.born_s = time_s
+        self.born_s, self.usual_area = time_s, 0.0
         self._path = deque([(time_s, box.corners)])
         self._kept: tuple[Corners, Pixels, float] | None = None
 
@@ -34,19 +36,37 @@ class Track:
     def moved_lately(self) -> bool:
         return any(_shift(corners, self.box.corners) > 0.15 * _size(corners) for _, corners in self._path)
 
-    def worth_keeping(self, small: Pixels, scale: float) -> bool:
-        """Whether its crop is unlike the last one kept, or blurred. `small` is the frame at `scale` of its size."""
-        look, sharpness = _look(small, self.box.corners, scale)
+    def worth_keeping(self, small: Pixels, scale: float, earlier: "KeptLooks") -> bool:
+        """Whether its crop is blurred, or unlike both its last one and all `earlier` ones. `small` is the frame at
+        `scale` of its size."""
+        (look, sharpness), fast = look_of(small, self.box.corners, scale), False
         if self._kept is not None:
             corners, kept, kept_sharpness = self._kept
             # A detector's box trembles on a still product, so the place of the last crop is looked at as well.
-            there, there_sharpness = _look(small, corners, scale)
+            there, there_sharpness = look_of(small, corners, scale)
             here_levels, there_levels = float(np.abs(look - kept).mean()), float(np.abs(there - kept).mean())
             fast = self.speed_px_s > _FAST * _size(self.box.corners) and there_levels > _SAME_LEVELS
             refocused = min(abs(value - kept_sharpness) for value in (sharpness, there_sharpness)) > _UNLIKE_SHARPNESS
             if not (fast or refocused or min(here_levels, there_levels) > _UNLIKE_LEVELS):
                 return False
         self._kept = self.box.corners, look, sharpness
+        return earlier.add_if_new(look, sharpness) or fast
+
+
+class KeptLooks:
+    """The thumbnails of a camera's last crops, so that a product that returns to a pose is not saved again."""
+
+    def __init__(self) -> None:
+        self._looks = np.full((_LOOKS_KEPT, 3 * _LOOK_PX**2 // 4), np.inf, np.float32)
+        self._sharpnesses, self._added = np.zeros(_LOOKS_KEPT), 0
+
+    def add_if_new(self, look: Pixels, sharpness: float) -> bool:
+        coarse = cv2.resize(look, None, fx=0.5, fy=0.5).ravel()
+        as_sharp = np.abs(self._sharpnesses - sharpness) <= _UNLIKE_SHARPNESS
+        if (np.abs(self._looks[as_sharp] - coarse).mean(axis=1) < _REPEAT_LEVELS).any():
+            return False
+        self._looks[self._added % _LOOKS_KEPT], self._sharpnesses[self._added % _LOOKS_KEPT] = coarse, sharpness
+        self._added += 1
         return True
 
 
@@ -88,7 +108,7 @@ def _shift(first: Corners, second: Corners) -> float:
     return math.hypot(*(min(abs(a), abs(b)) * (a * b > 0) for a, b in zip(steps[:2], steps[2:], strict=True)))
 
 
-def _look(small: Pixels, corners: Corners, scale: float) -> tuple[Pixels, float]:
+def look_of(small: Pixels, corners: Corners, scale: float) -> tuple[Pixels, float]:
     """A thumbnail of even brightness, and the logarithm of the contrast between neighbouring pixels."""
     x0, y0, x1, y1 = (value * scale for value in corners)
     left, top, right, bottom = pixel_box((x0, y0, x1, y1), (small.shape[1], small.shape[0]))

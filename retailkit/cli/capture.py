@@ -1,12 +1,12 @@
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from retailkit.cli.cameras import CameraOption, chosen_cameras
-from retailkit.cli.defaults import find_project, project_path
-from retailkit.cli.detector import ConfidenceOption
+from retailkit.cli.defaults import detector_options, find_project, open_detector_options, project_path
+from retailkit.cli.detector import ConfidenceOption, FacesOption, PromptOption
 from retailkit.cli.options import option, out_option
 from retailkit.cli.terminal import Command, as_command, say
 from retailkit.errors import RetailkitError, count
@@ -20,16 +20,23 @@ def capture(
     ] = None,
     every: Annotated[bool, typer.Option("--all", help="Go through products.csv, from where you stopped.")] = False,
     cameras: CameraOption = None,
-    detector: Annotated[str | None, option("motion|FILE", "[default: the project's, or motion]")] = None,
+    detector: Annotated[str | None, option("motion|open|MODEL", "[default: the project's, or motion]")] = None,
+    prompts: PromptOption = None,
+    obscure_faces: FacesOption = None,
+    source_photos: Annotated[
+        bool, typer.Option("--source-photos", help="Save sharp views from a walk round the product, in source/.")
+    ] = False,
     out: Annotated[Path | None, out_option("OUT", "Gets OUT/<product>/. [default: target/]")] = None,
     most: Annotated[int | None, option("N", "End a take at N crops.", "--count", min=1)] = None,
     seconds: Annotated[float | None, option("S", "End a take after S seconds.")] = None,
     record: Annotated[
         bool, typer.Option("--record", help="Keep every frame in OUT-recordings, to crop later.")
     ] = False,
-    frames: Annotated[bool, typer.Option("--frames", help="Save varied whole frames in OUT-frames, to label.")] = False,
-    margin: Annotated[float, option("FRACTION", "Added on each side of a box.", min=0, max=1)] = 0.1,
-    confidence: ConfidenceOption = 0.25,
+    frames: Annotated[bool, typer.Option("--frames", help="Save varied frames and their boxes in OUT-frames.")] = False,
+    margin: Annotated[
+        float | None, option("FRACTION", "Added on each side of a box. [default: 0.1]", min=0, max=1)
+    ] = None,
+    confidence: ConfidenceOption = None,
     standing: Annotated[bool, typer.Option("--standing", help="Also save what a model finds standing still.")] = False,
     preview: Annotated[bool | None, typer.Option(help="Show a window. [default: on a terminal with a screen]")] = None,
     withdraw: Annotated[bool, typer.Option("--withdraw", help="Only move the last take to OUT-withdrawn.")] = False,
@@ -40,14 +47,22 @@ def capture(
 
     Ctrl-C ends a take and keeps it. Give a recording as --camera to crop it again.
     """
-    from retailkit.capture import Rig, TakeResult, capture_products, restore_take, window, withdraw_take
+    from retailkit.capture import (
+        Rig,
+        TakeResult,
+        capture_products,
+        capture_source_photos,
+        restore_take,
+        window,
+        withdraw_take,
+    )
     from retailkit.capture.checklist import find_product, unknown
-    from retailkit.cli.capture_view import summary, viewing
+    from retailkit.cli.capture_view import photos_summary, summary, viewing
     from retailkit.project.project import ProjectSettings
 
     project = find_project()
     settings, products = (project.settings, project.products()) if project else (ProjectSettings(), ())
-    out = project_path(out, "target", "an output folder with -o")
+    out = project_path(out, "source" if source_photos else "target", "an output folder with -o")
     if withdraw + restore + every + (product is not None) > 1 or (take and not (withdraw or restore)):
         raise RetailkitError("give one of --product, --all, --withdraw and --restore; --take goes with the last two")
     if withdraw or restore:
@@ -59,17 +74,26 @@ def capture(
         product = found.name
     elif product and products:
         say(f"Warning: {unknown(products, product)}")
-    if detector is None:
-        detector = str(project.path(settings.detector)) if project and settings.detector != "motion" else "motion"
+    if source_photos:
+        if product is None or not cameras or len(cameras) > 1 or record or frames or seconds:
+            raise RetailkitError(
+                "--source-photos takes one --product and one video as --camera, and saves nothing else"
+            )
+        limits: dict[str, Any] = {
+            key: value for key, value in {"count": most, "margin": margin}.items() if value is not None
+        }
+        options = open_detector_options(detector, prompts, obscure_faces) | limits
+        photos = capture_source_photos(cameras[0], product, out, **options, progress=command.progress)
+        command.finish(photos, photos_summary(photos, out), photos.problems)
     shown = (sys.stderr.isatty() if preview is None else preview) and window.has_screen()
     if preview and not shown:
         say("Warning: no window can be opened here; going on without one")
     rig = Rig(
         chosen_cameras(cameras, project),
         out,
-        detector=detector,
+        **detector_options(detector, prompts, obscure_faces),
         confidence=confidence,
-        margin=margin,
+        margin=0.1 if margin is None else margin,
         standing=standing,
         record=record,
         frames=frames,
@@ -82,7 +106,7 @@ def capture(
             quota = settings.crops_per_take
             result = rig.take(name, count=most, seconds=seconds, quota=quota, stop=view.stop, _watch=view.watch)
         if every:
-            say("\n".join([*map(str, result.problems), *summary(result)]))
+            say(command.with_flags("\n".join([*map(str, result.problems), *summary(result)])))
         return result
 
     with rig:

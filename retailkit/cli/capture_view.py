@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -13,7 +14,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from retailkit.capture import TakeResult, window
+from retailkit.capture import SourcePhotosResult, TakeResult, window
 from retailkit.capture.take import Take
 from retailkit.cli.terminal import say
 from retailkit.errors import count
@@ -70,9 +71,10 @@ def summary(result: TakeResult) -> Iterator[str]:
     )
     for camera in result.cameras:
         damaged = f", {camera.damaged:,} damaged" if camera.damaged else ""
+        scraps = f", {count(camera.scraps, 'scrap')} left out" if camera.scraps else ""
         yield (
             f"  {camera.name}: {count(camera.frames, 'frame')}, {camera.dropped:,} "
-            f"dropped{damaged}, {count(camera.crops, 'crop')}"
+            f"dropped{damaged}, {count(camera.crops, 'crop')}{scraps}"
         )
     if any(camera.dropped > 0.01 * camera.frames for camera in result.cameras) and not result.recording:
         yield "The detector could not keep up. With --record, every frame is kept to crop later."
@@ -84,9 +86,20 @@ def summary(result: TakeResult) -> Iterator[str]:
         yield f"Recorded to {result.recording}"
     if result.sheet:
         yield f"See {result.sheet}"
+    yield from (f"Warning: {warning}" for warning in result.warnings)
+
+
+def photos_summary(result: SourcePhotosResult, out: Path) -> Iterator[str]:
+    blurred = f", and passed over {count(result.blurred, 'blurred frame')}" if result.blurred else ""
+    yield f"Saved {count(len(result.files), 'photo')} in {out / result.product}{blurred}. See {result.sheet}"
+    yield from (f"Warning: {warning}" for warning in result.warnings)
 
 
 def _progress(take: Take) -> str:
+    if take.plan.only_records:
+        return f"recording, {take.time_s:.0f} s"
+    if not take.time_s and (looked_s := min(worker.looked_ahead_s for worker in take.workers)):
+        return f"finding products, {looked_s:.0f} s of footage so far"
     quota = take.plan.count or take.plan.quota
     return f"{len(take.files):,}{f' of {quota:,}' if quota else ''} crops, {take.time_s:.0f} s"
 
@@ -102,4 +115,9 @@ def _panel(take: Take) -> Group:
         (take.plan.product or "unlabelled", "bold"), "  ", phase, f"  {_progress(take)}  (Ctrl-C ends the take)"
     )
     quota = take.plan.count or take.plan.quota
-    return Group(heading, ProgressBar(quota, len(take.files), 60), Text(), table) if quota else Group(heading, table)
+    has_bar = quota and not take.plan.only_records
+    return (
+        Group(heading, ProgressBar(quota or 0, len(take.files), 60), Text(), table)
+        if has_bar
+        else Group(heading, table)
+    )

@@ -36,3 +36,41 @@ def sheet_folder(given: Path | None, folder: Path) -> Path:
     """Where the user said, or here; but never inside the folder that the sheet is about, where it would pass for
     data."""
     return given or (folder.resolve().parent if Path.cwd().is_relative_to(folder.resolve()) else Path())
+
+
+def detector_options(detector: str | None, prompts: list[str] | None, obscure_faces: bool | None) -> dict[str, Any]:
+    """The `detector`, `prompts` and `obscure_faces` that the user gave, or else the project's."""
+    from retailkit.detect.detector import is_model_name, is_open_vocabulary
+    from retailkit.project.project import ProjectSettings
+
+    project = find_project()
+    settings = project.settings if project else ProjectSettings()
+
+    def placed(model: str) -> str:
+        return (
+            str(project.path(model))
+            if project and model != "motion" and not is_model_name(model, project.root)
+            else model
+        )
+
+    detector, faces = detector or placed(settings.detector), settings.obscure_faces
+    faces = placed(faces) if faces and isinstance(faces, str) else faces
+    return {
+        "detector": detector,
+        "prompts": prompts or (settings.prompts if is_open_vocabulary(detector) else ()),
+        "obscure_faces": faces if obscure_faces is None else obscure_faces and (faces or True),
+    }
+
+
+def open_detector_options(
+    detector: str | None, prompts: list[str] | None, obscure_faces: bool | None
+) -> dict[str, Any]:
+    """As `detector_options`, for a job that needs an open-vocabulary detector, whichever the project crops with."""
+    from retailkit.detect.detector import is_open_vocabulary
+
+    options = detector_options(detector, prompts, obscure_faces)
+    return (
+        options
+        if detector or is_open_vocabulary(options["detector"])
+        else detector_options("open", prompts, obscure_faces)
+    )

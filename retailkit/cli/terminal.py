@@ -81,7 +81,7 @@ class Command:
             return
         if self.debug:
             traceback.print_exception(error)
-        message = self._with_flags(_explain(error))
+        message = self.with_flags(_explain(error))
         say(f"Error: {message}")
         if self.as_json:
             print(json.dumps({"error": message}))
@@ -111,8 +111,8 @@ class Command:
     def finish(self, result: Any, summary: Iterable[str], problems: Iterable[Problem] = ()) -> NoReturn:
         """List the problems, print the summary and any JSON, and exit: with 1 if there were problems."""
         self.end_progress()
-        listed = [dataclasses.replace(problem, cause=self._with_flags(problem.cause)) for problem in problems]
-        for line in *listed, *map(self._with_flags, summary):
+        listed = [dataclasses.replace(problem, cause=self.with_flags(problem.cause)) for problem in problems]
+        for line in *listed, *map(self.with_flags, summary):
             say(line)
         if listed:
             say(f"{count(len(listed), 'problem')}, listed above.")
@@ -126,7 +126,7 @@ class Command:
             self._bar.stop()
             self._bar = None
 
-    def _with_flags(self, message: str) -> str:
+    def with_flags(self, message: str) -> str:
         """The library names its arguments, as in `method='dcc'`. Here they are flags, as in --method dcc."""
 
         def flag(match: re.Match[str]) -> str:

@@ -1,5 +1,6 @@
 """An output folder that is no dataset, such as converted labels."""
 
+import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,10 @@ class OutputFolder(DatasetWriter):
             line = json_line({"file": file, "hash": found})
             for problem in self.commit([Staged(write_temporary(self.root, data), file, line)]):
                 raise FileError(problem.file, problem.cause)
+
+    def was_changed(self, file: str) -> bool:
+        """Whether somebody else has added, edited or deleted a file."""
+        return not self._is_ours(file) if file in self._lines else os.path.lexists(self.root / file)
 
     def foreign_files(self, suffix: str) -> list[str]:
         """The files of one kind that somebody else has added or edited."""

@@ -82,6 +82,26 @@ def evaluate_detector(
     return Evaluation(images, truths.total(), map50, map50_95, classes, tuple(problems))
 
 
+@dataclass(frozen=True)
+class Agreement:
+    """With a teacher, at an IoU of 0.5: the fraction of a detector's boxes that it gives too, and of its boxes that
+    the detector finds."""
+
+    frames: int
+    precision: float
+    recall: float
+
+
+def agreement(detector: Detector, labels: LabelSet) -> Agreement:
+    """At the detector's own confidence, as it will be used."""
+    right = given = 0
+    for image in labels.images:
+        boxes = detector.detect(read_image(labels.root / image.file))
+        right, given = right + int(match(boxes, image.boxes)[:, 0].sum()), given + len(boxes)
+    wanted = sum(len(image.boxes) for image in labels.images)
+    return Agreement(len(labels.images), right / max(given, 1), right / max(wanted, 1))
+
+
 def match(boxes: Sequence[Box], truths: Sequence[Box]) -> Pixels:
     """For each box, surest first, and each IoU threshold: whether it claims a free true box of its class."""
     hits = np.zeros((len(boxes), len(_THRESHOLDS)), bool)

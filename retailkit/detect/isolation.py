@@ -80,6 +80,16 @@ class UltralyticsProcess:
         return "lent.pt"
 
 
+def has_gpu() -> bool:
+    """Whether training will find one. Asking here keeps torch out of this process."""
+    process = UltralyticsProcess()
+    try:
+        process.send("has_gpu")
+        return process.receive()
+    finally:
+        process.close()
+
+
 def environment(scratch: Path) -> dict[str, str]:
     return os.environ | _SWITCHES | dict.fromkeys(_HOMES, str(scratch))
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import open_images
 from retailkit.data.output import OutputFolder
-from retailkit.detect.detector import CONFIDENCE, Detector, as_detector
+from retailkit.detect.detector import Detector, as_detector
+from retailkit.detect.open_vocabulary import detect_in_turn
 from retailkit.errors import FileError, Problem
 from retailkit.files import StrPath
 from retailkit.labels.boxes import LabelFormat, LabelledImage, LabelSet
@@ -50,7 +51,7 @@ def prelabel(
     """Copy frames to a folder, each with a detector's boxes as a label file. Files corrected since stay as they are.
 
     Args:
-        detector: A detector, or its file.
+        detector: A detector, or what `open_detector` takes.
         frames: A folder of images, at any depth.
         out: The folder to write.
         to: The label format: "voc", "yolo", "createml" or "coco".
@@ -64,8 +65,8 @@ def prelabel(
             written.
     """
     label_format(to)
-    dataset, detector, root = open_images(frames), as_detector(detector, CONFIDENCE), Path(out)
-    images, problems = [], []
+    dataset, detector, root = open_images(frames), as_detector(detector, None), Path(out)
+    images, problems, detect = [], [], detect_in_turn(detector)
     # Nothing is removed: a frame that has left the source may have been corrected here.
     with OutputFolder(root, "detector prelabel", dataset.root, keep_outdated=True) as output:
         for done, sample in enumerate(dataset, 1):
@@ -75,7 +76,8 @@ def prelabel(
                 problems.append(error.problem(sample.file))
                 continue
             size_wh = pixels.shape[1], pixels.shape[0]
-            images.append(LabelledImage(sample.file, size_wh, tuple(detector.detect(pixels)), label_file=sample.file))
+            boxes = tuple(detect(pixels))
+            images.append(LabelledImage(sample.file, size_wh, boxes, label_file=sample.file, model_labelled=True))
             if progress:
                 progress(done, len(dataset))
         classes = merge_classes(detector.classes, (box.label for image in images for box in image.boxes))

@@ -7,7 +7,6 @@ import os
 import pickle
 import queue
 import shutil
-import sys
 import threading
 import traceback
 from pathlib import Path
@@ -35,6 +34,9 @@ class Worker:
     def reply(self, value: Any, error: str | None = None) -> None:
         pickle.dump((error, value), self._replies, pickle.HIGHEST_PROTOCOL)
         self._replies.flush()
+
+    def has_gpu(self) -> bool:
+        return self._device == "cuda"
 
     def load(self, weights: str) -> tuple[list[str], str, int, int]:
         import torch
@@ -108,11 +110,13 @@ def _listen(requests: "queue.SimpleQueue[tuple[Any, ...]]", stream: IO[bytes]) -
 def main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    import numpy  # noqa: F401  (before the listener can meet an array, so that the two threads do not both import it)
-
-    requests: queue.SimpleQueue[tuple[Any, ...]] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests, os.fdopen(os.dup(sys.stdin.fileno()), "rb")), daemon=True).start()
+    # On Windows, loading a library can deadlock while a thread waits on standard input. So the requests leave
+    # standard input, and torch and numpy are imported before anything waits for them.
+    stream = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     worker = Worker(replies)
+    requests: queue.SimpleQueue[tuple[Any, ...]] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, stream), daemon=True).start()
     while True:
         method, *arguments = requests.get()
         try:

@@ -35,7 +35,7 @@ class Network(Protocol):
 
 class YoloDetector:
     def __init__(self, network: Network, confidence: float) -> None:
-        self.classes = network.shape.classes
+        self.classes, self.side_px = network.shape.classes, max(network.shape.size_wh)
         self._network, self._confidence = network, confidence
 
     def detect(self, image: Pixels) -> list[Box]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from retailkit.data.classes import merge_classes
 from retailkit.errors import Problem, RetailkitError
@@ -42,6 +43,7 @@ class LabelledImage:
     `label_file` is None where the image has no labels, which is not the same as no boxes. `found` is False for labels
     whose image is absent or unreadable; `size_wh` is then None unless they state it. `sound` is False where a box could
     not be read or the boxes may not fit the image: a detector must not learn that the rest is background.
+    `model_labelled` boxes are a detector's, and nobody has saved them from labelImg since; only VOC stores that.
     """
 
     file: str
@@ -51,6 +53,7 @@ class LabelledImage:
     label_file: str | None = None
     found: bool = True
     sound: bool = True
+    model_labelled: bool = False
 
 
 @dataclass(frozen=True)
@@ -101,9 +104,25 @@ def pixel_box(corners: Corners, size_wh: tuple[int, int] | None, margin: float =
     return spans[0][0], spans[1][0], spans[0][1], spans[1][1]
 
 
-def overlaps(first: Sequence[Corners], second: Sequence[Corners]) -> Pixels:
-    """Intersection over union, of shape (len(first), len(second))."""
+def placed(box: Box, scale_xy: Sequence[float], offset_xy: Sequence[float] = (0, 0)) -> Box:
+    """The box scaled, and then moved."""
+    x0, y0, x1, y1 = (np.multiply(box.corners, [*scale_xy] * 2) + [*offset_xy] * 2).tolist()
+    return replace(box, corners=(x0, y0, x1, y1))
+
+
+def overlaps(first: ArrayLike, second: ArrayLike) -> Pixels:
+    """Intersection over union of two lists of corners, of shape (len(first), len(second))."""
+    shared, areas, other_areas = _areas(first, second)
+    return shared / np.maximum(areas + other_areas - shared, 1e-9)
+
+
+def containment(first: ArrayLike, second: ArrayLike) -> Pixels:
+    """As `overlaps`, but over the area of the smaller box of each pair."""
+    shared, areas, other_areas = _areas(first, second)
+    return shared / np.maximum(np.minimum(areas, other_areas), 1e-9)
+
+
+def _areas(first: ArrayLike, second: ArrayLike) -> tuple[Pixels, Pixels, Pixels]:
     a, b = np.array(first, float).reshape(-1, 1, 4), np.array(second, float).reshape(1, -1, 4)
     shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(axis=2)
-    areas = (a[..., 2:] - a[..., :2]).prod(axis=2) + (b[..., 2:] - b[..., :2]).prod(axis=2)
-    return shared / np.maximum(areas - shared, 1e-9)
+    return shared, (a[..., 2:] - a[..., :2]).prod(axis=2), (b[..., 2:] - b[..., :2]).prod(axis=2)

@@ -56,7 +56,9 @@ def fit(item: LabelEntry, file: str, size_wh: tuple[int, int] | None, problems: 
                 report(f"the {box.label} box is a duplicate of that on line {seen[key]}", line)
             seen.setdefault(key, line)
             boxes.append(Box(box.label, inside, box.confidence, box.difficult))
-    return LabelledImage(file, size_wh, tuple(boxes), entry.verified, item.label_file, found, sound)
+    return LabelledImage(
+        file, size_wh, tuple(boxes), entry.verified, item.label_file, found, sound, entry.model_labelled
+    )
 
 
 def disagreement(first: Sequence[Box], second: Sequence[Box]) -> str | None:

@@ -4,6 +4,7 @@ from .catalogue import CatalogueResult, train_from_catalogue
 from .check import CheckResult, check_dataset
 from .demo import DemoResult, run_demo
 from .status import StatusPart, StatusResult, project_status
+from .teaching.job import TeachResult, teach_detector
 
 __all__ = [
     "AdaptationResult",
@@ -14,10 +15,12 @@ __all__ = [
     "DemoResult",
     "StatusPart",
     "StatusResult",
+    "TeachResult",
     "build_project",
     "check_dataset",
     "project_status",
     "run_adaptation",
     "run_demo",
+    "teach_detector",
     "train_from_catalogue",
 ]

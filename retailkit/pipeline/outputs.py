@@ -22,7 +22,7 @@ from retailkit.store.paths import relative_path, sibling_path
 from retailkit.store.provenance import PROVENANCE, Provenance, why_outdated
 from retailkit.synth.provenance import level_arguments
 
-TRAINING = ("adapt", "catalogue", "detector train")
+TRAINING = ("adapt", "catalogue", "detector train", "detector teach")
 """The stages whose outputs are runs. A run is never made again in its own folder."""
 
 

@@ -23,6 +23,7 @@ from retailkit.store.paths import name_key
 from retailkit.store.provenance import Provenance
 
 _MIN_TAKES = 3
+_BETTER_DETECTORS = 'crops by motion, where detector = "open" or `retailkit detector teach` does far better'
 _BUILD, _RETRAIN = "retailkit build", "retailkit build --retrain"
 
 
@@ -80,7 +81,8 @@ def project_status(folder: StrPath = ".") -> StatusResult:
     parts = []
     with listing_errors(root, problems):
         listed = f"{count(len(project.products()), 'product')} in products.csv"
-        parts.append(StatusPart(PROJECT_FILE, f"{count(len(project.settings.cameras), 'camera')}; {listed}"))
+        advice = f"; {_BETTER_DETECTORS}" if project.settings.detector == "motion" else ""
+        parts.append(StatusPart(PROJECT_FILE, f"{count(len(project.settings.cameras), 'camera')}; {listed}{advice}"))
     for path, read in readers.items():
         with listing_errors(root, problems):
             holds, command = read()
@@ -169,7 +171,7 @@ def _run(root: Path, run: Path) -> tuple[str, str | None]:
     if not is_classifier_run(run):
         if (run / "metrics.json").is_file():
             return "a detector", None
-        return "an unfinished detector", f"repeat the `retailkit detector train` that began {name}/"
+        return "an unfinished detector", f"repeat the `retailkit detector` command that began {name}/"
     record = read_run(run)
     done = {"scored": any(run.glob("evaluation-*.html")), "calibrated": (run / CALIBRATION).is_file()}
     done["exported"] = (run / "model.onnx").is_file()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, StrictInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, StrictBool, StrictInt, model_validator
 
 from retailkit.errors import FileError
 from retailkit.files import StrPath
@@ -42,7 +42,9 @@ class CameraSettings(Settings):
 class ProjectSettings(Settings):
     seed: int = Field(0, ge=0, strict=True, description="a whole number from 0")
     hands: str = Field("", description='a folder of hands, or "" for the built-in ones')
-    detector: str = Field("motion", description='"motion", or a .pt or .onnx file')
+    detector: str = Field("motion", description='"motion", "open", a model\'s name or folder, or a .pt or .onnx file')
+    prompts: tuple[str, ...] = Field((), description='a list of texts, such as ["yoghurt cup"]')
+    obscure_faces: StrictBool | str = Field(False, description="true, false, or an open-vocabulary model")
     takes_per_product: int = Field(5, ge=1, strict=True, description="a whole number from 1")
     crops_per_take: int = Field(250, ge=1, strict=True, description="a whole number from 1")
     cameras: tuple[CameraSettings, ...] = Field((), description="one [[cameras]] table per camera")

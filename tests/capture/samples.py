@@ -1,8 +1,10 @@
 """Short generated takes."""
 
+import itertools
 from functools import cache
 
 import cv2
+import numpy as np
 
 from retailkit.demo.footage import Footage
 from retailkit.imaging.images import encode_image
@@ -29,3 +31,37 @@ def video(path, images, codec="MJPG"):
 
 def take_video(path, camera=0, take=0, codec="MJPG"):
     return video(path, [shot.image for shot in shots(camera, take)], codec)
+
+
+def clip(file, start=0, stop=None):
+    """Some frames of a video, as RGB."""
+    capture = cv2.VideoCapture(str(file))
+    frames = itertools.takewhile(lambda frame: frame is not None, (capture.read()[1] for _ in itertools.count()))
+    return [np.ascontiguousarray(frame[..., ::-1]) for frame in itertools.islice(frames, start, stop)]
+
+
+def true_box(shared, name, frame):
+    rows = np.loadtxt(shared / f"video/{name}-boxes.csv", delimiter=",", skiprows=1)
+    return [np.interp(frame, rows[:, 0], column) for column in rows.T[1:]]
+
+
+def h264(path, images, *, sound_s=0, aspect=None, hlg=False):
+    """As cameras and phones write them. Only the first frame is a keyframe."""
+    import av
+
+    with av.open(str(path), "w") as container:
+        picture = container.add_stream("libx264", 30, options={"g": "1000", "preset": "veryfast"})
+        picture.height, picture.width = images[0].shape[:2]
+        sound = container.add_stream("pcm_s16le", 8000, layout="mono") if sound_s else None
+        if aspect:
+            picture.codec_context.sample_aspect_ratio = aspect
+        if hlg:
+            codec = picture.codec_context
+            codec.color_primaries, codec.color_trc, codec.colorspace = 9, 18, 9
+        for image in *images, None:
+            container.mux(picture.encode(None if image is None else av.VideoFrame.from_ndarray(image)))
+        if sound:
+            silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000 * sound_s), np.int16), layout="mono")
+            silence.sample_rate, silence.pts = 8000, 0
+            container.mux([*sound.encode(silence), *sound.encode(None)])
+    return path

@@ -9,15 +9,19 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
+import numpy as np
 import pytest
 
 from retailkit.capture import Rig
+from retailkit.capture.reader import LiveReader
 from retailkit.capture.recording import read_frames
+from retailkit.capture.sources import find_sources
 from retailkit.data import Dataset, read_image
 from retailkit.data.manifest import read_lines
+from retailkit.labels.boxes import Box, overlaps
 from retailkit.store.hashing import file_hash
-from tests.capture.samples import jpegs
-from tests.samples import contents, wait_for
+from tests.capture.samples import h264, jpegs, shots
+from tests.samples import contents, difference, wait_for
 
 
 def crops(folder):
@@ -181,3 +185,33 @@ def test_cameras_reports_what_is_delivered(camera, cli, tmp_path):
         "gives 480×270,",
         f"gives {second['fps']:.1f} frames"[:14],
     ]
+
+
+def test_an_h264_camera_on_a_still_shelf_is_not_frozen(camera, tmp_path):
+    data, server = h264(tmp_path / "still.ts", [shots()[0].image] * 900).read_bytes(), camera()
+    server.frames, server.mode = [data[at : at + 376] for at in range(0, len(data), 376)], "stream"
+    server.fps = 90
+    reader, seen = LiveReader(*find_sources([server.address])), []
+    try:
+        reader.sink = seen.append
+        wait_for(lambda: seen and seen[-1].time_s - seen[0].time_s > 3.5)
+        assert seen[-1].repeats(seen[len(seen) // 4]) and server.connections == 1
+    finally:
+        reader.stop()
+
+
+def test_a_model_that_falls_behind_is_helped_by_tracking(camera, tmp_path):
+    class Slow:
+        classes = ("product",)
+
+        def detect(self, image):
+            time.sleep(0.06)
+            shot = min(shots(), key=lambda shot: difference(shot.image[::9, ::9], image[::9, ::9]).sum())
+            return [Box("product", shot.box, 0.9)] if shot.box else []
+
+    with Rig([camera().address], tmp_path / "t", detector=Slow(), record=True) as rig:
+        result = rig.take("cola", count=40)
+    numbers = [jpegs().index(frame.data) for frame in read_frames(result.recording / "cam1.mjpeg", pytest.fail)]
+    pairs = [(crop.box, shots()[numbers[crop.fields["frame"]]].box) for crop in Dataset.open(tmp_path / "t")]
+    assert result.cameras[0].followed > 20
+    assert np.mean([overlaps(box, true)[0, 0] > 0.5 for box, true in pairs if true]) > 0.85

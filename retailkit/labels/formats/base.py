@@ -25,6 +25,7 @@ class Entry:
     size_wh: tuple[int, int] | None = None
     verified: bool = False
     relative: bool = False
+    model_labelled: bool = False
     line: int | None = None
     boxes: list[tuple[Box, int | None]] = field(default_factory=list)
     faults: list[tuple[str, int | None]] = field(default_factory=list)

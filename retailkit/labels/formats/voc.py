@@ -20,6 +20,7 @@ from retailkit.labels.formats.base import (
     stated_size,
 )
 
+_BY_MODEL = "model-labelled"  # labelImg writes "Unknown" in its place when it saves
 _DECLARED = re.compile(rb"""\s*<\?xml[^>]*encoding=["']([\w-]+)""")
 _OBJECT_OR_COMMENT = re.compile(r"<!--.*?-->|<object[\s>/]", re.DOTALL)
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -49,6 +50,7 @@ def parse(source: LabelFile) -> list[Entry] | None:
         (root.findtext("filename") or root.findtext("path") or "").strip(),
         None if size is None else stated_size(size.findtext("width"), size.findtext("height")),
         is_yes(root.get("verified")),
+        model_labelled=root.findtext("source/database") == _BY_MODEL,
     )
     starts = (match.start() for match in _OBJECT_OR_COMMENT.finditer(text) if match[0][1] != "!")
     for element in root.iter("object"):
@@ -65,7 +67,8 @@ def write(images: Sequence[LabelledImage], ids: Mapping[str, int]) -> bytes:
     [image] = images
     path, (width, height) = PurePosixPath(image.file), image.size_wh or (0, 0)
     root = ElementTree.Element("annotation", {"verified": "yes"} if image.verified else {})
-    _add(root, folder=path.parent.name, filename=path.name, source={"database": "Unknown"})
+    source = {"database": _BY_MODEL if image.model_labelled else "Unknown"}
+    _add(root, folder=path.parent.name, filename=path.name, source=source)
     _add(root, size={"width": width, "height": height, "depth": 3}, segmented=0)
     for box in image.boxes:
         left, top, right, bottom = pixel_box(box.corners, image.size_wh)

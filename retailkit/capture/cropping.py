@@ -1,0 +1,68 @@
+"""How a rig crops: its detectors, and the mark by which a crop's name tells the settings."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from retailkit.capture.sources import Source
+from retailkit.detect.detector import CONFIDENCE, Detector, as_detector
+from retailkit.detect.open_vocabulary import OpenDetector
+from retailkit.errors import RetailkitError
+from retailkit.files import StrPath
+from retailkit.store.hashing import content_hash, file_hash
+
+
+@dataclass(frozen=True)
+class Cropping:
+    """`detector` is None for the motion detector, of which each camera needs its own. `faces` finds those to obscure.
+    `identity` stands for both, with their confidence."""
+
+    detector: Detector | None = None
+    margin: float = 0
+    standing: bool = False
+    frames: bool = False
+    faces: OpenDetector | None = None
+    identity: tuple[object, ...] = ()
+
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether the footage must be there as a whole before it can be cropped."""
+        return isinstance(self.detector, OpenDetector) or self.faces is not None
+
+    def marks(self, sources: Sequence[Source]) -> dict[bool, str]:
+        """The end of a crop's name, by whether the cameras are live and so may drop frames. Releases agree on it."""
+        regions = [source.settings.region for source in sources]
+        settings = {live: (*self.identity, self.margin, self.standing, live, regions) for live in (False, True)}
+        return {live: f"-{content_hash(repr(values).encode())[:4]}" for live, values in settings.items()}
+
+
+def open_cropping(
+    detector: Detector | StrPath,
+    prompts: Sequence[str],
+    confidence: float | None,
+    margin: float,
+    standing: bool,
+    frames: bool,
+    obscure_faces: bool | StrPath,
+) -> Cropping:
+    """From the arguments of a `Rig`."""
+    if not 0 <= margin <= 1:
+        raise RetailkitError(f"the margin must be from 0 to 1, not {margin}")
+    if prompts and detector == "motion":
+        raise RetailkitError("`prompts` are for the open-vocabulary detector; give `detector='open'` too")
+    opened = None if detector == "motion" else as_detector(detector, confidence, prompts)
+    model = file_hash(detector) or detector if isinstance(detector, str | os.PathLike) else type(detector).__name__
+    identity: tuple[object, ...] = model, CONFIDENCE if confidence is None else confidence
+    if isinstance(opened, OpenDetector):
+        identity = opened.identity, confidence
+    faces = face_detector(obscure_faces, opened)
+    return Cropping(opened, margin, standing, frames, faces, (*identity, "faces") if faces else identity)
+
+
+def face_detector(obscure_faces: bool | StrPath, detector: Detector | None) -> OpenDetector | None:
+    """The products' detector finds the faces too, where it is an open one."""
+    if not obscure_faces:
+        return None
+    if obscure_faces is True and isinstance(detector, OpenDetector):
+        return detector
+    return OpenDetector() if obscure_faces is True else OpenDetector(os.fspath(obscure_faces))

@@ -1,0 +1,44 @@
+"""Follows boxes from frame to frame by dense optical flow."""
+
+import numpy as np
+
+from retailkit.imaging.images import Pixels
+from retailkit.imaging.opencv import cv2
+
+_LEAST_PX = 32
+_STEPS = np.linspace(0.15, 0.85, 6)
+_GRID = np.stack(np.meshgrid(_STEPS, _STEPS), axis=2).reshape(-1, 2)
+_CHANGED_LEVELS = 18
+
+
+def optical_flow(first: Pixels, second: Pixels) -> Pixels:
+    """For each pixel of a small RGB image, the (x, y) by which it has moved in another."""
+    if first.shape != second.shape or min(first.shape[:2]) < _LEAST_PX:
+        return np.zeros((*first.shape[:2], 2), np.float32)
+    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
+    search.setFinestScale(1)
+    return search.calc(cv2.cvtColor(first, cv2.COLOR_RGB2GRAY), cv2.cvtColor(second, cv2.COLOR_RGB2GRAY), None)  # type: ignore[call-overload]
+
+
+def changed_pixels(first: Pixels, second: Pixels) -> Pixels:
+    """Where two small RGB images of one size differ by more than noise."""
+    return cv2.blur(cv2.absdiff(first, second), (3, 3)).max(axis=2) > _CHANGED_LEVELS
+
+
+def sampled(image: Pixels, corners: Pixels) -> Pixels:
+    """The values on a grid over the middle of each box, of shape (boxes, points, channels) or (boxes, points)."""
+    points = corners[:, None, :2] + _GRID * (corners[:, None, 2:4] - corners[:, None, :2])
+    x, y = points.clip(0, np.subtract(image.shape[1::-1], 1)).astype(np.intp).transpose(2, 0, 1)
+    return image[y, x]
+
+
+def carried(corners: Pixels, flow: Pixels) -> Pixels:
+    """Each box moved by the median flow inside it, so that fingers and background do not lead it astray."""
+    return corners + np.tile(np.median(sampled(flow, corners), axis=1), 2)
+
+
+def similarity(first: Pixels, second: Pixels) -> Pixels:
+    """From 0 to 1, how alike two sets of `sampled` colours are, box by box."""
+    first, second = first.astype(np.float32), second.astype(np.float32)
+    contrast = np.abs(first - first.mean(axis=1, keepdims=True)).mean(axis=(1, 2))
+    return np.exp(-np.abs(first - second).mean(axis=(1, 2)) / (2 * contrast + 20))

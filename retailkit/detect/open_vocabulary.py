@@ -1,0 +1,139 @@
+"""A detector that needs no training: it is told in words what products, hands and faces are."""
+
+import json
+from collections import deque
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from retailkit.detect.flow import changed_pixels, sampled
+from retailkit.errors import RetailkitError, missing_extra
+from retailkit.imaging.images import Pixels, shrink
+from retailkit.imaging.opencv import cv2
+from retailkit.labels.boxes import PRODUCT, Box, containment
+from retailkit.store.cache import Cache
+from retailkit.store.fingerprint import digest
+from retailkit.store.hashing import content_hash, file_hash
+
+DEFAULT_MODEL = "google/owlvit-base-patch32"
+_GOODS = (
+    *("product package", "bottle", "box", "can", "carton", "cup", "jar", "plastic container", "bag of snacks"),
+    *("fruit", "vegetable"),
+)
+# Arms, people and watches are asked for only so that they are not taken for products.
+_OTHERS = ("hand", "human face", "human arm", "person", "wristwatch")
+_LEAST_SCORE, _MOST_BOXES, _SAME_IOU = 0.015, 32, 0.5
+_HAND_SCORE, _FACE_SCORE = 0.04, 0.06
+_CACHED_FRAMES, _CACHE_VERSION, _CHANGE_PX = 100_000, 1, 320
+
+
+class Sighting(NamedTuple):
+    """What one image shows. Each array has a row (left, top, right, bottom, score) for a box, the surest first."""
+
+    products: Pixels
+    hands: Pixels
+    faces: Pixels
+
+    def touched(self) -> Pixels:
+        """For each product, from 0 to 1, how surely a hand is on it."""
+        corners = self.products[:, :4]
+        shared = containment(corners + 0.05 * (corners - corners[:, [2, 3, 0, 1]]), self.hands[:, :4])
+        return (shared / 0.15).clip(0, 1).max(axis=1, initial=0)
+
+
+class OpenDetector:
+    """An open-vocabulary detector. `detect` gives the products in a hand; in footage, capture also uses their motion.
+
+    Args:
+        model: An OWL-ViT or OWLv2 model, by its name on the Hugging Face hub or as a folder.
+        prompts: What the products are, such as "yoghurt cup". The default covers ordinary goods.
+        confidence: Boxes below this are dropped. Right ones often score below 0.1, so by default they are only ranked.
+        standing: Whether `detect` also gives products that nobody holds.
+
+    Raises:
+        RetailkitError: The open extra is missing, or the model cannot be loaded.
+    """
+
+    classes = (PRODUCT,)
+
+    def __init__(
+        self, model: str = DEFAULT_MODEL, prompts: Sequence[str] = (), confidence: float = 0, standing: bool = False
+    ) -> None:
+        if not (find_spec("transformers") and find_spec("torch")):
+            raise missing_extra("open", "the open-vocabulary detector")
+        prompts = [prompts] if isinstance(prompts, str) else prompts
+        if not all(prompt.strip() for prompt in prompts):
+            raise RetailkitError('a prompt is empty; say what the products are, such as "yoghurt cup"')
+        from retailkit.detect.owl_network import OwlNetwork
+
+        texts = [_as_caption(text) for text in (*(prompts or _GOODS), *_OTHERS)]
+        self._network, self._confidence, self._standing = OwlNetwork(model, texts), confidence, standing
+        files = [file_hash(path) for path in sorted(Path(model).glob("*")) if path.is_file()]
+        self.identity = digest([files or model, texts])
+        self._cache = Cache("sightings", "/")
+
+    def detect(self, image: Pixels, before: Pixels | None = None) -> list[Box]:
+        """The one or two products that hands hold in an RGB image, or with `standing` all likely ones. Where another
+        frame of the same fixed camera is given as `before`, products that have moved since are preferred."""
+        seen = self.look(image)
+        ranks = seen.products[:, 4] * (1 if self._standing else seen.touched())
+        if before is not None and before.shape == image.shape and not self._standing:
+            changed = changed_pixels(shrink(before, _CHANGE_PX), shrink(image, _CHANGE_PX))
+            moved = sampled(changed, seen.products * (len(changed) / len(image))).mean(axis=1)
+            ranks *= (0.3 + 2 * moved).clip(0, 1)
+        chosen: list[Pixels] = []
+        for index in np.argsort(-ranks, kind="stable"):
+            row = seen.products[index]
+            is_likely = ranks[index] > max(0.02, (0.35 if self._standing else 0.85) * ranks.max())
+            if is_likely and containment([row[:4]], [other[:4] for other in chosen]).max(initial=0) < 0.6:
+                chosen.append(row)
+        rows = [row.tolist() for row in chosen[: None if self._standing else 2]]
+        return [Box(PRODUCT, (left, top, right, bottom), score) for left, top, right, bottom, score in rows]
+
+    def look(self, image: Pixels) -> Sighting:
+        """Everything that may be a product, a hand or a face. Answers are cached, so a killed job resumes quickly."""
+        key = f"{_CACHE_VERSION} {self.identity} {image.shape} {content_hash(image.tobytes())}".encode()
+        if (stored := self._cache.get([key]).get(key)) is None:
+            stored = json.dumps(_likely_boxes(*self._network.run(image))).encode()
+            self._cache.put([(key, stored)], keep=_CACHED_FRAMES)
+        products, hands, faces = (np.array(rows, float).reshape(-1, 5) for rows in json.loads(stored))
+        return Sighting(products[products[:, 4] >= self._confidence], hands, faces)
+
+
+def _as_caption(prompt: str) -> str:
+    prompt = prompt.strip()
+    if prompt.lower().startswith("a photo of"):
+        return prompt
+    return f"a photo of {'' if prompt.lower().startswith(('a ', 'an ', 'the ')) else 'a '}{prompt}"
+
+
+def _likely_boxes(corners: Pixels, scores: Pixels) -> list[list[list[float]]]:
+    """The rows of a `Sighting`, after non-maximum suppression."""
+    goods, others = scores[:, : -len(_OTHERS)].max(axis=1), scores[:, -len(_OTHERS) :]
+    sized = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
+    kinds = (
+        (goods * (goods > others.max(axis=1)), _LEAST_SCORE),
+        (others[:, 0], _HAND_SCORE),
+        (others[:, 1], _FACE_SCORE),
+    )
+    found = []
+    for own, least in kinds:
+        own = own * (sized[:, 2:].min(axis=1) >= 2)
+        kept = np.array(cv2.dnn.NMSBoxes(sized.tolist(), own.tolist(), least, _SAME_IOU), int).ravel()
+        found.append(np.column_stack([corners, own])[kept].round(4).tolist())
+    return [found[0][:_MOST_BOXES], *found[1:]]
+
+
+def detect_in_turn(detector: Any) -> Callable[[Pixels], list[Box]]:
+    """A detector's `detect`, for frames that come in order. The open one then compares each with the one before."""
+    before: deque[Pixels] = deque(maxlen=1)
+
+    def detect(image: Pixels) -> list[Box]:
+        boxes = detector.detect(image, *before)
+        before.append(image)
+        return boxes
+
+    return detect if isinstance(detector, OpenDetector) else detector.detect

@@ -1,0 +1,19 @@
+"""Makes faces unrecognisable."""
+
+import numpy as np
+
+from retailkit.imaging.images import Pixels
+from retailkit.imaging.opencv import cv2
+
+_MARGIN, _BLOCKS = 0.15, 4
+
+
+def obscured(image: Pixels, faces: Pixels) -> Pixels:
+    """A copy in which each box, a row of corners in pixels, is replaced by a few blocks of its mean colours."""
+    image, corners = image.copy(), faces[:, :4]
+    widened = (corners + _MARGIN * (corners - corners[:, [2, 3, 0, 1]])).clip(0).round().astype(np.intp)
+    for left, top, right, bottom in widened.tolist():
+        if (part := image[top:bottom, left:right]).size:
+            blocks = cv2.resize(part, (_BLOCKS, _BLOCKS), interpolation=cv2.INTER_AREA)
+            part[:] = cv2.resize(blocks, part.shape[1::-1], interpolation=cv2.INTER_NEAREST)
+    return image

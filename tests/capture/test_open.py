@@ -1,0 +1,111 @@
+"""The open-vocabulary detector itself, on short parts of real clips."""
+
+import os
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+from retailkit import RetailkitError
+from retailkit.capture import Rig, capture_source_photos
+from retailkit.data import Dataset, read_image
+from retailkit.detect import open_detector, prelabel
+from retailkit.imaging.images import encode_image
+from retailkit.labels import read_labels
+from retailkit.labels.boxes import overlaps
+from tests.capture.samples import clip, true_box, video
+from tests.match.samples import save
+from tests.samples import difference
+
+
+def test_the_handled_tub_is_one_track_and_the_mug_is_left(open_vocabulary, shared, tmp_path):
+    take = video(tmp_path / "desk.avi", clip(shared / "video/tub.mp4", 170, 221))
+    with Rig([take], tmp_path / "t", detector=open_vocabulary, frames=True) as rig:
+        result = rig.take("tub")
+        before = Dataset.open(tmp_path / "t").samples
+        assert rig.take("tub").crops == result.crops > 10 and not result.warnings
+    crops = Dataset.open(tmp_path / "t")
+    assert {(crop.fields["track"], crop.fields["video"]) for crop in crops} == {(1, "desk.avi")}
+    assert all(overlaps(crop.box, true_box(shared, "tub", 170 + crop.fields["frame"])) > 0.7 for crop in crops)
+    assert sum(crop.fields["frame"] % 10 != 0 for crop in crops) > 8  # between the key frames
+    assert crops.samples == before
+    frames = [image for image in read_labels(tmp_path / "t-frames").images if image.boxes]
+    assert frames and all(image.model_labelled and len(image.boxes) == 1 for image in frames)
+
+
+def test_live_cameras_are_recorded_and_cropped_afterwards(open_vocabulary, shared, camera, tmp_path):
+    frames = [encode_image(frame) for frame in clip(shared / "video/flask.mp4", 50, 90)]
+    with Rig([camera(frames=[*frames, *frames[::-1]]).address], tmp_path / "t", detector=open_vocabulary) as rig:
+        result = rig.take("flask", seconds=1.5)
+    crops = Dataset.open(tmp_path / "t")
+    assert len(crops) == result.crops > 5 and result.cameras[0].dropped == 0 and "video" not in crops[0].fields
+    with Rig([result.recording], tmp_path / "t", detector=open_vocabulary) as rig:
+        assert rig.take().replaced == 0
+    assert Dataset.open(tmp_path / "t").samples == crops.samples
+
+
+def test_faces_are_obscured_in_every_frame_and_no_recording_is_left(open_vocabulary, shared, camera, tmp_path):
+    import matplotlib
+
+    portrait = read_image(Path(matplotlib.get_data_path(), "sample_data/grace_hopper.jpg"))
+    frames, face = clip(shared / "video/flask.mp4", 110, 140), np.s_[55:115, 75:125]
+    for frame in frames:
+        frame[:234, :200] = cv2.resize(portrait, (200, 234), interpolation=cv2.INTER_AREA)
+    jpegs = [encode_image(frame) for frame in frames]
+    address, options = camera(frames=[*jpegs, *jpegs[::-1]]).address, {"frames": True, "margin": 1}
+    with Rig([address], tmp_path / "t", detector=open_vocabulary, obscure_faces=True, **options) as rig:
+        result = rig.take("flask", seconds=1.2)
+    assert result.crops and result.recording is None and not list(tmp_path.rglob("*.mjpeg"))
+    saved = Dataset.open(tmp_path / "t-frames")
+    detail = [np.abs(np.diff(image[face].astype(int), axis=0)).mean() for image in (frames[0], *map(saved.read, saved))]
+    assert len(detail) > 1 and max(detail[1:]) < 0.3 * detail[0]
+    assert difference(saved.read(saved[0])[200:234, :200], frames[0][200:234, :200]).mean() < 5
+    with pytest.raises(RetailkitError, match="keeps every face"):
+        Rig([address], tmp_path / "t", obscure_faces=True, record=True)
+
+
+def test_source_photos_are_sharp_and_tight(open_vocabulary, shared, tmp_path):
+    frames = clip(shared / "video/flask.mp4", 140, 181)
+    shaken = [cv2.blur(frame, (15, 1)) if number % 4 == 2 else frame for number, frame in enumerate(frames)]
+    walk, source = video(tmp_path / "walk.avi", shaken), tmp_path / "source"
+    save(frames[0], source / "Flask/mine.jpg")
+    result = capture_source_photos(walk, "flask", source, count=10, detector=open_vocabulary)
+    assert 5 <= len(result.files) <= 10 and len(Dataset.open(source)) == len(result.files) + 1
+    for file in result.files:
+        number = int(file[-10:-4])
+        left, top, right, bottom = true_box(shared, "flask", 140 + number)
+        assert file.startswith("Flask/") and number % 4 != 2
+        assert read_image(source / file).shape[:2] == pytest.approx((bottom - top, right - left), rel=0.3)
+
+
+def test_prelabel_boxes_the_held_product(open_vocabulary, shared, tmp_path):
+    frames = clip(shared / "video/tub.mp4")
+    for number in 100, 110:
+        save(frames[number], tmp_path / f"frames/{number}.png")
+    prelabel(open_vocabulary, tmp_path / "frames", tmp_path / "out")
+    for image in read_labels(tmp_path / "out").images:
+        [box] = image.boxes
+        assert image.model_labelled and overlaps(box.corners, true_box(shared, "tub", int(image.file[:3]))) > 0.7
+
+
+def test_with_no_network_the_error_says_how_to_get_a_model(spawn, tmp_path):
+    pytest.importorskip("transformers")
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
+    process = spawn("detector", "prelabel", "--detector", "open", ".", "-o", "out", env=offline)
+    assert "hf download google/owlvit-base-patch32" in process.communicate()[1] and process.returncode == 2
+
+
+def test_what_is_no_open_vocabulary_model_is_named(tmp_path, monkeypatch):
+    pytest.importorskip("transformers")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs/config.json").write_text('{"model_type": "bert"}')
+    for given, prompts, cause in [
+        ("runs", (), "runs: is a bert model"),
+        ("runs/detectr", (), "no such model"),
+        ("a.onnx", ["tin"], "are for the open-vocabulary detector"),
+        ("open", [" "], "a prompt is empty"),
+    ]:
+        with pytest.raises(RetailkitError, match=cause):
+            open_detector(given, prompts=prompts)

@@ -1,0 +1,67 @@
+"""Junk is dropped or named, and videos are read as a player shows them."""
+
+from fractions import Fraction
+
+import cv2
+import numpy as np
+import pytest
+
+from retailkit.capture import Rig
+from retailkit.data import Dataset
+from retailkit.labels import Box
+from retailkit.labels.boxes import overlaps
+from tests.capture.samples import h264, shots, video
+from tests.samples import photo
+
+
+def capture(cli, file, out="out", code=0):
+    return cli("capture", "--product", "p", "--camera", file, "-o", out, "--json", code=code)
+
+
+@pytest.mark.parametrize("name", ["can", "tub"])
+def test_a_take_that_motion_crops_badly_ends_with_the_better_command(cli, shared, name):
+    assert "use --detector open" in capture(cli, shared / f"video/{name}.mp4").stderr
+    assert min(max(s.box[2] - s.box[0], s.box[3] - s.box[1]) for s in Dataset.open("out")) >= 47
+
+
+class Fixed:
+    classes = ("product",)
+
+    def __init__(self, corners):
+        self.detect = lambda _: [Box("product", corners, 0.9)]
+
+
+def fixed_box_take(tmp_path, images, corners):
+    with Rig([video(tmp_path / "a.avi", images)], tmp_path / "t", detector=Fixed(corners), standing=True) as rig:
+        return rig.take("p")
+
+
+def test_a_view_that_returns_is_saved_once(tmp_path):
+    views = [np.roll(photo(seed, 200, 150), 60 * seed, axis=1) for seed in range(3)]
+    result = fixed_box_take(tmp_path, views * 8, (20, 20, 120, 120))
+    assert result.crops == 3 and not result.warnings
+
+
+def test_scraps_and_darkness_are_named(tmp_path):
+    result = fixed_box_take(tmp_path, [photo(seed, 200, 150) // 8 for seed in range(20)], (20, 20, 60, 60))
+    assert (result.crops, result.cameras[0].scraps) == (0, 20)
+    assert "add light" in result.warnings[0] and "move the camera closer" in result.warnings[1]
+
+
+def test_a_longer_sound_track_is_no_damage_and_a_cut_file_is(cli, tmp_path):
+    data = h264(tmp_path / "a.mkv", [shot.image for shot in shots()], sound_s=4).read_bytes()
+    assert capture(cli, "a.mkv").json["cameras"][0]["frames"] == 60
+    data = h264(tmp_path / "cut.mkv", [shot.image for shot in shots()]).read_bytes()
+    (tmp_path / "cut.mkv").write_bytes(data[: 3 * len(data) // 4])
+    assert "it is cut off" in capture(cli, "cut.mkv", code=1).stderr
+
+
+def test_pixels_that_are_not_square_are_stretched(cli, tmp_path):
+    h264(tmp_path / "a.mp4", [cv2.resize(shot.image, (360, 270)) for shot in shots()], aspect=Fraction(4, 3))
+    assert capture(cli, "a.mp4").json["warnings"] == []
+    pairs = [(crop.box, shots()[crop.fields["frame"]].box) for crop in Dataset.open("out")]
+    assert np.median([overlaps(box, true) for box, true in pairs if true]) > 0.7
+
+
+def test_hdr_video_gets_a_warning(cli, tmp_path):
+    assert "HDR (HLG)" in capture(cli, h264(tmp_path / "a.mov", [shot.image for shot in shots()], hlg=True)).stderr
