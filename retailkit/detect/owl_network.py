@@ -13,6 +13,7 @@ from retailkit.imaging.opencv import cv2
 from retailkit.torch_support import cpu_has_bfloat16
 
 _FAMILIES = ("owlvit", "owlv2")
+_MEAN, _STD = 255 * np.array([(0.4815, 0.4578, 0.4082), (0.2686, 0.2613, 0.2758)], np.float32)  # CLIP's
 
 
 class OwlNetwork:
@@ -24,7 +25,7 @@ class OwlNetwork:
             family = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).model_type
             if family not in _FAMILIES:
                 raise FileError(name, f"is a {family} model; an open-vocabulary detector must be OWL-ViT or OWLv2")
-            processor = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
+            tokenizer = transformers.CLIPTokenizer.from_pretrained(name)
             model = transformers.AutoModelForZeroShotObjectDetection.from_pretrained(name, trust_remote_code=False)
         except FileError:
             raise
@@ -36,10 +37,11 @@ class OwlNetwork:
             ) from error
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         self._model, self._pads, self._turn = model.to(self._device).eval(), family == "owlv2", threading.Lock()
-        self._side_px = model.config.vision_config.image_size
-        self._mean, self._std = np.array(processor.image_processor.image_mean), processor.image_processor.image_std
-        both = getattr(model, family)
-        tokens = processor.tokenizer(list(texts), padding="max_length", truncation=True, return_tensors="pt")
+        self._side_px, self._patch_px = model.config.vision_config.image_size, model.config.vision_config.patch_size
+        both, most_tokens = getattr(model, family), model.config.text_config.max_position_embeddings
+        tokens = tokenizer(
+            list(texts), padding="max_length", truncation=True, max_length=most_tokens, return_tensors="pt"
+        )
         with torch.no_grad():
             self._queries = both.text_projection(both.text_model(**tokens.to(self._device))[1])[None]
         # The heads stay in float32, since bfloat16 would round a box's edge by several pixels.
@@ -53,12 +55,16 @@ class OwlNetwork:
         if self._pads:  # OWLv2 was trained on padded squares, and OWL-ViT on squeezed ones
             side = max(width, height)
             image = cv2.copyMakeBorder(image, 0, side - height, 0, side - width, cv2.BORDER_CONSTANT, value=(128,) * 3)
-        how = cv2.INTER_AREA if min(image.shape[:2]) > self._side_px else cv2.INTER_CUBIC
-        values = (cv2.resize(image, (self._side_px,) * 2, interpolation=how) / 255 - self._mean) / self._std
+        # The shorter side gets fewer patches, which saves a quarter of the time.
+        across, down = (self._side_px * max(side / max(image.shape[:2]), 0.75) for side in image.shape[1::-1])
+        size = [round(side / self._patch_px) * self._patch_px for side in (across, down)]
+        how = cv2.INTER_AREA if max(width, height) > self._side_px else cv2.INTER_CUBIC
+        values = torch.from_numpy((cv2.resize(image, size, interpolation=how) - _MEAN) / _STD).permute(2, 0, 1)[None]
         with self._turn, torch.inference_mode():
-            grid = self._model.image_embedder(torch.tensor(values).to(self._device, self._type).permute(2, 0, 1)[None])
-            patches = grid[0].float().flatten(1, 2)
+            grid = self._model.image_embedder(values.to(self._device, self._type), interpolate_pos_encoding=True)[0]
+            patches = grid.float().flatten(1, 2)
             scores = self._model.class_predictor(patches, self._queries)[0][0].sigmoid().cpu().numpy()
-            middles, sizes = np.hsplit(self._model.box_predictor(patches, grid[0])[0].cpu().numpy(), 2)
+            boxes = self._model.box_predictor(patches, grid, interpolate_pos_encoding=True)
+            middles, sizes = np.hsplit(boxes[0].cpu().numpy(), 2)
         corners = np.hstack([middles - sizes / 2, middles + sizes / 2]) * np.tile(image.shape[1::-1], 2)
         return corners.clip(0, (width, height) * 2), scores
