@@ -73,7 +73,8 @@ def duplicates(table: Table, crowd: list) -> None:
     for name, change in (
         changes | {"shifted, blurred, recompressed": lambda image: recompress(blur(shift(image)))}
     ).items():
-        search = DuplicateSearch([*known, *(thumbnail(change(photos[index])) for index in chosen)].__getitem__)
+        thumbnails = [*known, *(thumbnail(change(photos[index])) for index in chosen)]
+        search = DuplicateSearch(thumbnails.__getitem__, lambda *_: False)
         found = set(
             search.pairs(list(range(len(known), len(known) + len(chosen))), list(range(len(known))), lambda *_: False)
         )

@@ -31,7 +31,8 @@ def lay_out(folder: Path, times: int) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--floor-only", action="store_true", help="Time only level M and scenes, against the floor.")
+    arguments = parser.parse_args()
 
     def ours(workers):
         options = ["--level", "M", "--hands", HANDS, "--workers", workers]
@@ -56,10 +57,12 @@ def main() -> None:
         "plain": (other("paper"), 1, 2),
         **{peer: (other("albumentations", peer_python(peer)), 1, 3) for peer in PEERS},
     }
+    if arguments.floor_only:
+        contenders = {name: contenders[name] for name in ("floor", "retailkit", "scenes")}
     timings, peak_mb = {name: [] for name in contenders}, 0.0
     with tempfile.TemporaryDirectory() as scratch:
         sizes = {times: lay_out(Path(scratch, str(times)), times) for times in (1, 2, 3, 9)}
-        for turn in range(rounds):
+        for turn in range(arguments.rounds):
             for number, (name, (command, cores, times)) in enumerate(contenders.items()):
                 runs = []
                 for copies in 1, times:
@@ -74,6 +77,8 @@ def main() -> None:
         table.figure(f"{shown}, ms per image ({min(values):.2f} to {max(values):.2f})", ms[name])
     table.at_most("time against the floor", ms["retailkit"] / ms["floor"], 2.5)
     table.at_most("time of a scene against the floor", ms["scenes"] / ms["floor"], 7)
+    if arguments.floor_only:
+        table.close()
     table.at_least("speed against the plain version", ms["plain"] / ms["retailkit"], 6)
     table.at_least("speed against the faster peer", min(ms[peer] for peer in PEERS) / ms["retailkit"], 2.5)
     table.at_least("two workers against one", ms["retailkit"] / ms["retailkit, two workers"], 1.8)

@@ -6,6 +6,11 @@ from retailkit.cli.options import SheetOption, WorkersOption, argument
 from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import count
 
+_LOOKED_FOR = (
+    "Between subsets, it looked for the same file, take or original; frames of one video; Roboflow's siblings; "
+    "the same view shifted or blurred; and copies that are mirrored, rotated, grey, cropped or letterboxed."
+)
+
 
 @as_command
 def check(
@@ -24,6 +29,7 @@ def check(
     checked = f"Checked {count(result.images, 'image')} of {count(result.classes, 'class')}"
     clean = ": no problems, and no leaks." if result.audited else ": no problems."
     summary = [checked + ("." if result.problems else clean)]
+    summary += [_LOOKED_FOR] if result.audited else []
     command.finish(
         result, summary + ([f"See the leaking pairs in {result.sheet}"] if result.sheet else []), result.problems
     )

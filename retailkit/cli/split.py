@@ -7,8 +7,10 @@ import typer
 from retailkit.cli.defaults import find_project, project_options, project_path
 from retailkit.cli.grade import CropsArgument, ThirdsOption
 from retailkit.cli.options import WorkersOption, option, out_option
-from retailkit.cli.terminal import Command, as_command
+from retailkit.cli.terminal import Command, as_command, at_most
 from retailkit.errors import count
+
+_LISTED = 20
 
 
 class Protocol(StrEnum):
@@ -59,14 +61,17 @@ def split(
         mixes=mixes or (),
         source=source or (project.root / "source" if project else None),
         synth=synth or (project.root / "synth" if project else None),
+        products=project.classes() if project and folder is None else (),
         **project_options(seed=seed),
         workers=workers,
         progress=command.progress,
     )
-    lines = [*(f"Removed {image}" for image in result.removed), *(f"Warning: {text}" for text in result.warnings)]
+    removed = at_most([f"Removed {image}" for image in result.removed], _LISTED)
+    lines = [*removed, *(f"Warning: {text}" for text in result.warnings)]
     parts = ", ".join(f"{number:,} {part}" for part, number in result.counts.items())
     command.finish(
         result,
         [*lines, f"{count(len(result.classes), 'class')}: {parts}.", f"See {result.report}"],
         result.problems,
+        most_listed=_LISTED,
     )

@@ -52,6 +52,11 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1)
     return tabulate(rows, heads, "plain", disable_numparse=bool(rows), colalign=sides if rows else None)
 
 
+def at_most(lines: Sequence[object], most: int | None) -> list[str]:
+    rest = lines[most:] if most else ()
+    return [*map(str, lines[:most]), *([f"… and {len(rest):,} more, which --json lists"] if rest else [])]
+
+
 def duration(seconds: float) -> str:
     return (
         f"{seconds:.0f} s"
@@ -108,11 +113,13 @@ class Command:
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=done, total=total)
 
-    def finish(self, result: Any, summary: Iterable[str], problems: Iterable[Problem] = ()) -> NoReturn:
+    def finish(
+        self, result: Any, summary: Iterable[str], problems: Iterable[Problem] = (), most_listed: int | None = None
+    ) -> NoReturn:
         """List the problems, print the summary and any JSON, and exit: with 1 if there were problems."""
         self.end_progress()
         listed = [dataclasses.replace(problem, cause=self.with_flags(problem.cause)) for problem in problems]
-        for line in *listed, *map(self.with_flags, summary):
+        for line in *at_most(listed, most_listed), *map(self.with_flags, summary):
             say(line)
         if listed:
             say(f"{count(len(listed), 'problem')}, listed above.")

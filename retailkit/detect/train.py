@@ -18,7 +18,7 @@ from retailkit.errors import FileError, Problem, RetailkitError, count
 from retailkit.files import StrPath
 from retailkit.labels.boxes import PRODUCT, LabelSet
 from retailkit.labels.reading import as_labels, record_labels_job
-from retailkit.measure.takes import group_by_take
+from retailkit.measure.takes import group_by_take, thumbnails_in
 from retailkit.parallel.map import Progress
 from retailkit.store.hashing import file_hash
 from retailkit.store.provenance import changed_settings
@@ -87,7 +87,7 @@ def train_detector(
     labels = given if keep_classes else given.renamed({"*": PRODUCT})
     problems = list(labels.problems)
     frames, fingerprint = usable_frames(labels, problems)
-    takes = group_by_take(list(frames), manifest_fields(labels.root))
+    takes = group_by_take(list(frames), manifest_fields(labels.root), thumbnails_in(labels.root))
     sides = choose_validation(takes, {file: bool(frame.boxes) for file, frame in frames.items()}, val_share, seed)
     if sides.warning:
         say(f"Warning: {sides.warning}")

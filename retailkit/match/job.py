@@ -117,11 +117,10 @@ def match_images(
         record.save()
         for writer in writers:
             source = relative_path(dataset.root, writer.root)
-            known = (
-                merge_classes(classes, writer.classes, packshots.classes, reviewed_labels)
-                if writer.root == root
-                else ()
-            )
+            listed = merge_classes(classes, packshots.classes, reviewed_labels)
+            known = list(merge_classes(classes, writer.classes, listed)) if writer.root == root else []
+            while known and known[-1] not in listed:  # as after an undone typing error; no other id changes
+                known.pop()
             writer.describe({"source": source, "catalogue": relative_path(packshots.root, writer.root)}, known)
 
         prepared = Catalogue.read(packshots, pool, progress)
@@ -135,7 +134,8 @@ def match_images(
         scored = score_images(prepared, seen, pool, progress)
         matches = propagate_along_tracks(scored, [image.track for image in seen], min_confidence)
         matched = [_decide(sample, match, min_confidence) for sample, match in zip(samples, matches, strict=True)]
-        lines = _lines(samples, matched)
+        guesses = [list(dict.fromkeys(prepared.products[c.reference] for c in s.result.candidates)) for s in seen]
+        lines = _lines(samples, matched, guesses)
         for writer in writers:
             problems += _store(writer, dataset, [s for s in lines if (s.label is not None) == (writer.root == root)])
         record.finish(problems)
@@ -157,10 +157,10 @@ def _decide(sample: Sample, match: Match, min_confidence: float) -> MatchedImage
     return MatchedImage(sample.file, None, match.confidence, None, None)
 
 
-def _lines(samples: Sequence[Sample], matched: Sequence[MatchedImage]) -> list[Sample]:
+def _lines(samples: Sequence[Sample], matched: Sequence[MatchedImage], guesses: Sequence[list[str]]) -> list[Sample]:
     """Each image as the output lists it. Files keep their names; those that share one get a number."""
     lines, taken, numbers = [], set(), Counter[str]()
-    for sample, image in zip(samples, matched, strict=True):
+    for sample, image, likely in zip(samples, matched, guesses, strict=True):
         file = posixpath.join(folder_name(image.label) if image.label else "", posixpath.basename(sample.file))
         stem, suffix = posixpath.splitext(file)
         while file.casefold() in taken:
@@ -171,7 +171,7 @@ def _lines(samples: Sequence[Sample], matched: Sequence[MatchedImage]) -> list[S
         fields = {renamed.get(key, key): value for key, value in sample.fields.items()}
         # A synthetic image stays tied to the photo that it was made from.
         fields |= {"origin": sample.file, "origin_hash": sample.origin_hash or sample.hash}
-        fields |= {"labelled_by": image.by, "confidence": image.confidence, "box": image.box}
+        fields |= {"labelled_by": image.by, "confidence": image.confidence, "box": image.box, "guesses": likely}
         lines.append(Sample(file, image.label, sample.hash, fields))
     return lines
 

@@ -23,6 +23,7 @@ _PACKSHOT_EVEN, _PACKSHOT_STEP = 0.30, 0.035
 _LEARNT_EVEN, _LEARNT_STEP = 0.36, 0.08
 _MIN_SCORE, _EXAMPLE_SCORE, _NEAR_THE_BEST = 0.1, 0.2, 0.85
 _MIN_AGREEMENT = 0.65
+_OFF_CENTRE, _FAR_OFF_CENTRE, _SMALLER = 0.15, 0.35, 0.35
 
 
 class Match(NamedTuple):
@@ -116,17 +117,29 @@ def _score_image(
             return plain
         return (known.score(known.template.laid_over(image, candidate.matrix())) - _LEARNT_EVEN) / _LEARNT_STEP
 
-    ranked = sorted(((log_odds(candidate), candidate) for candidate in candidates), reverse=True)
+    placed = {c.reference: cv2.perspectiveTransform(outlines[c.reference], c.matrix())[:, 0] + 0.5 for c in candidates}
+    values = {candidate.reference: log_odds(candidate) for candidate in candidates}
+    largest = max((cv2.contourArea(placed[number]) for number, value in values.items() if value > 0), default=0)
+    ranked = sorted(
+        ((min(values[c.reference], _most_log_odds(placed[c.reference], image, largest)), c) for c in candidates),
+        reverse=True,
+    )
     odds: dict[str, float] = {}
     for value, candidate in ranked:
         odds.setdefault(products[candidate.reference], math.exp(value))
     best, size_wh = ranked[0][1], seen.result.size_wh
-    outline = (
-        (cv2.perspectiveTransform(outlines[best.reference], best.matrix())[:, 0] + 0.5)
-        * max(size_wh)
-        / max(image.shape[:2])
-    )
+    outline = placed[best.reference] * max(size_wh) / max(image.shape[:2])
     box = pixel_box((*outline.min(0).tolist(), *outline.max(0).tolist()), size_wh)
     product = products[best.reference]
     # The 1 stands for a product that is not in the catalogue.
     return Match(product, round(odds[product] / (1 + sum(odds.values())), 4), box)
+
+
+def _most_log_odds(outline: Pixels, image: Pixels, largest_area: float) -> float:
+    """The pack that an image is about is large and central. However well one on the shelf behind matches, it is not
+    the answer."""
+    area, middle = cv2.contourArea(outline), (image.shape[1] / 2, image.shape[0] / 2)
+    gap = -cv2.pointPolygonTest(outline, middle, True) / math.sqrt(area + 1)
+    if area < _SMALLER * largest_area:
+        return -3
+    return math.inf if gap < _OFF_CENTRE else max(20 * (_FAR_OFF_CENTRE - gap), -8)

@@ -20,7 +20,7 @@ _SHIFTS = (-1.0, 0.0, 1.0)  # each thumbnail is in the tree at these shifts, eac
 _NEIGHBOURS, _TRIED, _CHECKS, _TREES = 32, 5, 128, 2
 _NEAR = 0.35
 _ALIKE = 0.93
-_UNEXPLAINED = 0.022
+_UNEXPLAINED, _UNEXPLAINED_STRICTLY = 0.022, 0.008
 _KD_TREE = 1
 _TREE_IMAGES, _CHUNK, _REMEMBERED = 150_000, 1024, 600_000  # these bound the memory
 
@@ -32,15 +32,16 @@ def thumbnail(image: Pixels) -> Pixels:
     return cv2.resize(small, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
 
 
-def same_view(first: Pixels, second: Pixels) -> bool:
-    """For two thumbnails."""
+def same_view(first: Pixels, second: Pixels, strictly: bool = False) -> bool:
+    """For two thumbnails. Packshots of two flavours differ in little, so they are compared `strictly`."""
+    limit = _UNEXPLAINED_STRICTLY if strictly else _UNEXPLAINED
     if similarity(first, second) < _ALIKE:
         return False
     sharper, softer = sorted((first, second), key=lambda small: -_sharpness(small))
-    if (left := unexplained(sharper, softer)) < _UNEXPLAINED or left > 3 * _UNEXPLAINED:
-        return left < _UNEXPLAINED
+    if (left := unexplained(sharper, softer)) < limit or left > 3 * _UNEXPLAINED:
+        return left < limit
     # A camera blurs light, not pixel values.
-    return unexplained(np.square(sharper / np.float32(16)), np.square(softer / np.float32(16))) < _UNEXPLAINED
+    return unexplained(np.square(sharper / np.float32(16)), np.square(softer / np.float32(16))) < limit
 
 
 def similarity(first: Pixels, second: Pixels) -> float:
@@ -72,10 +73,11 @@ def unexplained(original: Pixels, copy: Pixels) -> float:
 
 
 class DuplicateSearch:
-    """Searches among thumbnails, which `thumbnail_of` gives by number. It remembers the pairs that it has tried."""
+    """Searches among thumbnails, which `thumbnail_of` gives by number. It remembers the pairs that it has tried.
+    Those that are `unlikely` must agree more closely."""
 
-    def __init__(self, thumbnail_of: Callable[[int], Pixels]) -> None:
-        self._thumbnail = thumbnail_of
+    def __init__(self, thumbnail_of: Callable[[int], Pixels], unlikely: Callable[[int, int], bool]) -> None:
+        self._thumbnail, self._unlikely = thumbnail_of, unlikely
         self._tried: dict[int, bool] = {}
 
     def pairs(
@@ -105,7 +107,7 @@ class DuplicateSearch:
         if (key := first << 32 | second) not in self._tried:
             if len(self._tried) == _REMEMBERED:
                 self._tried.clear()
-            self._tried[key] = same_view(self._thumbnail(first), self._thumbnail(second))
+            self._tried[key] = same_view(self._thumbnail(first), self._thumbnail(second), self._unlikely(first, second))
         return self._tried[key]
 
     def _shapes(self, places: Sequence[int], shifts: tuple[float, ...]) -> Pixels:

@@ -7,11 +7,20 @@ from collections.abc import Iterator
 from retailkit.data.sample import Sample
 
 _CAPTURED = re.compile(r"(?:^|/)(\d{8}-\d{6}-[0-9a-f]{4}|f[0-9a-f]{11})_[\w-]+_\d{6,}_")
+INFERRED = "#"
+"""Ends the id of a take that is known only from its frames' names."""
+ROBOFLOW_SUFFIX = re.compile(r"(_(jpe?g|png|bmp|webp))?\.rf\.[0-9a-z]{16,}", re.IGNORECASE)
+"""Roboflow gives every copy of an image, augmented or not, the image's name and this."""
 
 
 def take_of(sample: Sample) -> str | None:
     """From its manifest line or, for a crop that was copied without one, from the name that capture gave it."""
     return sample.take or (match[1] if (match := _CAPTURED.search(sample.file)) else None)
+
+
+def is_captured(sample: Sample) -> bool:
+    """Whether it is known to come straight from a camera, and so is no edited copy of another."""
+    return not (take_of(sample) or INFERRED).endswith(INFERRED)
 
 
 def track_of(sample: Sample) -> tuple[str, str, str] | None:
@@ -25,6 +34,8 @@ def group_keys(sample: Sample) -> Iterator[str]:
     """Images that share any of these belong together: their content, that of the image they were made from, their
     take."""
     yield from filter(None, (sample.hash, sample.origin_hash))
+    if ".rf." in sample.file and (suffix := ROBOFLOW_SUFFIX.search(name := sample.file.rpartition("/")[2])):
+        yield f"original {sample.label}/{name[: suffix.start()]}"
     if (take := take_of(sample)) is not None:
         yield sys.intern(f"take {take}")
 

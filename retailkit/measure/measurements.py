@@ -16,29 +16,47 @@ from retailkit.errors import FileError, Problem
 from retailkit.files import read_bytes
 from retailkit.imaging.images import Pixels, decode_image
 from retailkit.measure.blur import relative_blur
+from retailkit.measure.copies import SQUARE_PX, middle_square
 from retailkit.measure.duplicates import SIDE, thumbnail
 from retailkit.parallel.map import Progress, Workers, parallel_map
 from retailkit.store.cache import Cache
 from retailkit.store.hashing import content_hash, pixel_hash, read_unchanged
 
-_NUMBERS = struct.Struct("<32s32sif")  # the two hashes, the longer side and the blur; the thumbnail follows
-_THUMBNAIL_BYTES = SIDE * SIDE * 3
+_NUMBERS = struct.Struct("<32s32sif")  # the two hashes, the longer side and the blur; the two pictures follow
+_THUMBNAIL_BYTES, _SQUARE_BYTES = 3 * SIDE**2, 3 * SQUARE_PX**2
 
 
 @dataclass(frozen=True)
 class Measurements:
     """The readable images, each with its present hash.
 
-    `blurs` are at the reference size, and NaN where there is no detail. `thumbnail` takes an index into `samples`.
-    `pixel_hashes` has, by content hash, those of JPEGs with metadata.
+    `blurs` are at the reference size, and NaN where there is no detail. `thumbnail` and `square` take an index into
+    `samples`. `pixel_hashes` has, by content hash, those of JPEGs with metadata.
     """
 
     samples: list[Sample]
     sides_px: Pixels
     blurs: Pixels
     thumbnail: Callable[[int], Pixels]
+    square: Callable[[int], Pixels]
     problems: list[Problem]
     pixel_hashes: dict[str, str] = field(default_factory=dict)
+
+    def __add__(self, other: "Measurements") -> "Measurements":
+        """The other's images come after these."""
+
+        def either(own: Callable[[int], Pixels], theirs: Callable[[int], Pixels]) -> Callable[[int], Pixels]:
+            return lambda index: own(index) if index < len(self.samples) else theirs(index - len(self.samples))
+
+        return Measurements(
+            self.samples + other.samples,
+            np.concatenate([self.sides_px, other.sides_px]),
+            np.concatenate([self.blurs, other.blurs]),
+            either(self.thumbnail, other.thumbnail),
+            either(self.square, other.square),
+            self.problems + other.problems,
+            self.pixel_hashes | other.pixel_hashes,
+        )
 
 
 def measure_images(
@@ -55,7 +73,7 @@ def measure_images(
         return parallel_map(partial(_measure, dataset.root.absolute(), blur), tasks, workers=workers, progress=progress)
 
     if blur:
-        results = Cache("measurements1", dataset.root).map([(s.hash or "").encode() for s in samples], compute)
+        results = Cache("measurements2", dataset.root).map([(s.hash or "").encode() for s in samples], compute)
     else:
         results = ((index, result) for index, result in enumerate(compute(list(range(len(samples))))))
     sides_px, blurs, rows = (np.zeros(len(samples), kind) for kind in (np.int32, np.float32, np.int64))
@@ -76,7 +94,8 @@ def measure_images(
         samples,
         sides_px[readable],
         blurs[readable],
-        lambda i: thumbnails.read(int(rows[i])),
+        lambda i: thumbnails.read(int(rows[i]), 0, SIDE),
+        lambda i: thumbnails.read(int(rows[i]), _THUMBNAIL_BYTES, SQUARE_PX),
         list(problems.values()),
         pixel_hashes,
     )
@@ -99,9 +118,9 @@ class _Thumbnails:
         self._count += 1
         return self._count - 1
 
-    def read(self, row: int) -> Pixels:
-        self._file.seek(row * _THUMBNAIL_BYTES)
-        return np.frombuffer(self._file.read(_THUMBNAIL_BYTES), np.uint8).reshape(SIDE, SIDE, 3)
+    def read(self, row: int, start: int, side_px: int) -> Pixels:
+        self._file.seek(row * (_THUMBNAIL_BYTES + _SQUARE_BYTES) + start)
+        return np.frombuffer(self._file.read(3 * side_px**2), np.uint8).reshape(side_px, side_px, 3)
 
 
 def _measure(root: Path, with_blur: bool, task: tuple[str, str | None]) -> bytes | Problem:
@@ -115,4 +134,4 @@ def _measure(root: Path, with_blur: bool, task: tuple[str, str | None]) -> bytes
     found = content_hash(data)
     pixels = pixel_hash(data) if with_blur and data.startswith(b"\xff\xd8") else found
     numbers = _NUMBERS.pack(found.encode(), pixels.encode(), max(image.shape[:2]), np.nan if blur is None else blur)
-    return numbers + thumbnail(image).tobytes()
+    return numbers + thumbnail(image).tobytes() + middle_square(image).tobytes()

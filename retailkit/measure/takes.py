@@ -1,43 +1,124 @@
-"""Which frames come from one take, by their manifest or else by their names."""
+"""Which images are frames of one take, by their manifest or else by their names. Splitting, auditing and detector
+training all ask here."""
 
+import itertools
+import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 from typing import Any
+
+from retailkit.errors import FileError
+from retailkit.imaging.images import Pixels, read_image
+from retailkit.measure.duplicates import similarity, thumbnail
+from retailkit.measure.groups import INFERRED, ROBOFLOW_SUFFIX, take_of
+from retailkit.measure.measurements import Measurements
+from retailkit.report.sheet import evenly_spaced
+
+Thumbnails = Callable[[str], Pixels | None]
+"""Gives a file's thumbnail, or None where it cannot be read."""
 
 _SAME_TAKE_S = 10
 _TIME = re.compile(r"(?<!\d)(20\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)")
 _CAMERA = re.compile(r"(?<![a-z])(cam(era)?[-_ ]?(\d+|[a-z])|left|right|cent(re|er)|middle)(?![a-z])")
 _FRAME_NUMBER = re.compile(r"[\W_]*(\d+(\.\d+)?)\W*$")
+_SAYS_VIDEO = re.compile(r"(?<![a-z])(frames?|takes?|clip|vid(eo)?|mp4|mov|avi|mkv|webm|cam(era)?[-_ ]?\d+)(?![a-z])")
+_PHOTO_CAMERA = re.compile(r"_?(img|imgp|mvimg|dsc[fn]?|dji|gopr|pict|sam)")
+_SPLIT_FOLDER = re.compile(r"(?<![^/])(train(ing)?|val|valid(ation)?|dev|test(ing)?|(\d )?(easy|medium|hard))/")
+_PAIRS_TRIED, _LEAST_PAIRS, _ALIKE, _ALIKE_FRACTION = 16, 3, 0.85, 0.6
 
 
-def group_by_take(files: Sequence[str], fields: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
-    """The files of each take, in order of time. `fields` holds the manifest lines that there are.
-
-    With no line, names that hold dates and times are of one take while they follow within ten seconds. Other names are
-    of one take where they differ only by a final number and a camera's name.
-    """
+def group_by_take(files: Sequence[str], fields: Mapping[str, Mapping[str, Any]], look: Thumbnails) -> list[list[str]]:
+    """The files of each take, in order of time. `fields` holds the manifest lines that there are. A file that is of no
+    take is alone."""
     takes: dict[str, list[tuple[float, str]]] = defaultdict(list)
-    timed = []
+    named = takes_by_name([file for file in files if fields.get(file, {}).get("take") is None], look)
     for file in files:
-        known, name = fields.get(file, {}), file.rpartition(".")[0].lower()
-        if known.get("take") is not None:
-            time = known.get("time")
-            takes[f"take {known['take']}"].append((time if isinstance(time, int | float) else 0, file))
-        elif (seconds := _time_in(name)) is not None:
-            timed.append((seconds, file))
+        if (take := (known := fields.get(file, {})).get("take")) is not None:
+            takes[f"take {take}"].append((time if isinstance(time := known.get("time"), int | float) else 0, file))
         else:
-            name = _CAMERA.sub("", name)
-            number = _FRAME_NUMBER.search(name)
-            takes[f"name {name[: number.start()] if number else name}"].append(
-                (float(number[1]) if number else 0, file)
-            )
-    start = last = float("-inf")
-    for seconds, file in sorted(timed):
-        start, last = start if seconds - last <= _SAME_TAKE_S else seconds, seconds
-        takes[f"time {start}"].append((seconds, file))
+            take, place = named.get(file, (f"file {_plain_name(file)}", 0))
+            takes[take].append((place, file))
     return sorted([file for _, file in sorted(take)] for take in takes.values())
+
+
+def with_named_takes(measured: Measurements) -> Measurements:
+    """With a `take` for the samples that have none and are frames of a video by their names."""
+    indices = {sample.file: index for index, sample in enumerate(measured.samples) if take_of(sample) is None}
+    samples = list(measured.samples)
+    for file, (take, _) in takes_by_name(list(indices), lambda file: measured.thumbnail(indices[file])).items():
+        samples[indices[file]] = replace(sample := samples[indices[file]], fields={**sample.fields, "take": take})
+    return replace(measured, samples=samples)
+
+
+def thumbnails_in(folder: Path) -> Thumbnails:
+    def look(file: str) -> Pixels | None:
+        with suppress(FileError):
+            return thumbnail(read_image(folder / file))
+        return None
+
+    return look
+
+
+def takes_by_name(files: Sequence[str], look: Thumbnails) -> dict[str, tuple[str, float]]:
+    """The take of each file that has one, and its place in that take.
+
+    Names that hold dates and times are of one take while they follow within ten seconds. Other names are of one series
+    where they differ only by a final number and a camera's name. A series is a take if its name says that it is a
+    video, or if its neighbours look alike; but never if a photo camera numbered it.
+    """
+    timed, numbered = (defaultdict[str, list[tuple[float, str]]](list) for _ in range(2))
+    for file in sorted(files):
+        name = _plain_name(file)
+        if (seconds := _time_in(name)) is not None:
+            timed[posixpath.dirname(_CAMERA.sub("", _SPLIT_FOLDER.sub("", name))).strip("/")].append((seconds, file))
+        elif number := _FRAME_NUMBER.search(name := _CAMERA.sub("", name)):
+            numbered[name[: number.start()]].append((float(number[1]), file))
+    takes = {}
+    for folder, members in timed.items():
+        start = last = float("-inf")
+        for seconds, file in sorted(members):
+            start, last = start if seconds - last <= _SAME_TAKE_S else seconds, seconds
+            takes[file] = f"{folder}/{start:.0f}{INFERRED}".lstrip("/"), seconds
+    for stem, members in _joined_across_subsets(numbered):
+        if _is_video(stem, [file for _, file in sorted(members)], look):
+            takes |= {file: (stem + INFERRED, number) for number, file in members}
+    return takes
+
+
+def _plain_name(file: str) -> str:
+    return ROBOFLOW_SUFFIX.sub("", file.rpartition(".")[0].lower())
+
+
+def _joined_across_subsets(
+    series: Mapping[str, list[tuple[float, str]]],
+) -> Iterator[tuple[str, list[tuple[float, str]]]]:
+    """`train/frame_1` and `test/frame_2` are of one series. Where the subsets repeat many numbers, each has a video of
+    its own."""
+    namesakes = defaultdict(list)
+    for stem in series:
+        namesakes[_SPLIT_FOLDER.sub("", f"{stem}/").removesuffix("/")].append(stem)
+    for shared, stems in namesakes.items():
+        numbers = [{number for number, _ in series[stem]} for stem in stems]
+        repeated = sum(map(len, numbers)) - len(set().union(*numbers))
+        if repeated > min(map(len, numbers)) / 2:
+            yield from ((stem, series[stem]) for stem in stems)
+        else:
+            yield shared, [member for stem in stems for member in series[stem]]
+
+
+def _is_video(stem: str, files: Sequence[str], look: Thumbnails) -> bool:
+    if _PHOTO_CAMERA.fullmatch(posixpath.basename(stem)):
+        return False
+    if _SAYS_VIDEO.search(posixpath.basename(_plain_name(files[0]))):
+        return True
+    pairs = [list(map(look, pair)) for pair in evenly_spaced(list(itertools.pairwise(files)), _PAIRS_TRIED)]
+    alike = [similarity(first, second) > _ALIKE for first, second in pairs if first is not None and second is not None]
+    return len(alike) >= _LEAST_PAIRS and sum(alike) >= _ALIKE_FRACTION * len(alike)
 
 
 def _time_in(name: str) -> float | None:

@@ -120,6 +120,7 @@ def _check_images(dataset: Dataset, measured: Measurements) -> Iterator[Problem]
 
 
 def _check_folders(top: Folder, root: Path) -> Iterator[Problem]:
+    datasets = {folder.path for folder in top.walk() if MANIFEST in folder.others}
     for folder in top.walk():
         prefix = folder.prefix(root)
         listed = set()
@@ -138,7 +139,8 @@ def _check_folders(top: Folder, root: Path) -> Iterator[Problem]:
             for child in filled:
                 if name_key(child.path.name) not in known:
                     yield Problem(prefix + child.path.name, f"is not in {CLASSES}; add {clean_name(child.path.name)!r}")
-        if any(child.images for child in filled):
+        # Inside a class of a dataset with a manifest, a folder is no class: a split puts namesakes there.
+        if any(child.images for child in filled) and datasets.isdisjoint(folder.path.parents):
             for child in folder.folders:
                 if child not in filled:
                     yield Problem(prefix + child.path.name, "is a class with no images, which ImageFolder refuses")

@@ -17,9 +17,8 @@ from retailkit.data.fingerprint import file_input, inferred_input
 from retailkit.data.manifest import MANIFEST, made_by, read_header
 from retailkit.data.sample import Sample
 from retailkit.project.runs import CALIBRATION, MODEL, is_classifier_run, read_run, read_seen
-from retailkit.split.assign import GONE, REJECTED
 from retailkit.split.layouts import datasets_in
-from retailkit.split.state import Entry, read_state
+from retailkit.split.state import GONE, REJECTED, Entry, read_state
 from retailkit.store.hashing import file_hash
 from retailkit.store.paths import class_folder, sibling_path
 from retailkit.store.provenance import Input, Provenance

@@ -1,21 +1,21 @@
 """Decides the whole split, on top of what earlier runs decided. It touches no file."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from retailkit.measure.duplicates import DuplicateSearch
 from retailkit.measure.grade import Grade
 from retailkit.measure.groups import DisjointSets, group_keys, take_of
+from retailkit.measure.junk import plain_junk
 from retailkit.measure.measurements import Measurements
+from retailkit.measure.repeats import RepeatSearch
 from retailkit.split.leaks import leaks_across
 from retailkit.split.quotas import Quota, Requested, class_quota
-from retailkit.split.state import Entry, State, Subset
+from retailkit.split.state import AMBIGUOUS, GONE, JUNK, REJECTED, UNUSABLE, Entry, State, Subset
 from retailkit.split.subsets import assign_class, join_earlier_subset
 from retailkit.store.hashing import content_hash
 from retailkit.store.paths import class_folder
 
-GONE, REJECTED = "withdrawn, deleted or unreadable", "rejected in review"
 _REFILLS = 3
 
 
@@ -24,7 +24,7 @@ class Assignment:
     """`present` maps an image's index in the measurements to its entry."""
 
     present: dict[int, Entry]
-    search: DuplicateSearch
+    search: RepeatSearch
     quotas: dict[str, Quota] = field(default_factory=dict)
 
 
@@ -32,14 +32,14 @@ def assign(
     state: State, measured: Measurements, grades: Sequence[Grade], requested: Requested, seed: int
 ) -> Assignment:
     """Bring `state` up to date. Nothing in it changes subset."""
-    result = Assignment(_match_entries(state, measured, grades), DuplicateSearch(measured.thumbnail))
+    result = Assignment(_match_entries(state, measured, grades), RepeatSearch(measured))
     leak_free = state.protocol != "paper"
     by_class: dict[str, list[list[Entry]]] = defaultdict(list)
     for group in _groups(state, result, measured) if leak_free else ([entry] for entry in state.entries):
         join_earlier_subset(group)
         for label in dict.fromkeys(entry.label for entry in group):
             by_class[label].append(group)
-    sizes = Counter(entry.label for entry in state.entries if entry.removed not in (GONE, REJECTED))
+    sizes = Counter(entry.label for entry in state.entries if entry.removed not in UNUSABLE)
     for label in sorted(sizes):
         quota = result.quotas[label] = class_quota(sizes[label], requested, state.quotas.get(label))
         state.quotas[label] = list(quota)
@@ -77,9 +77,21 @@ def _match_entries(state: State, measured: Measurements, grades: Sequence[Grade]
         if item.reviewed and frozen == item.difficulty and not entry.unreviewed:  # 0.2.0 did not keep the estimate
             frozen = item.estimated
         entry.difficulty, entry.unreviewed = (item.difficulty, frozen) if item.reviewed else (frozen, None)
-        if entry.removed in (None, GONE, REJECTED):
-            entry.removed = REJECTED if item.rejected else None
+        if entry.removed in (None, *UNUSABLE):
+            is_junk = not item.reviewed and plain_junk(measured, index)
+            entry.removed = REJECTED if item.rejected else JUNK if is_junk else None
+    _leave_out_ambiguous(present.values(), measured)
     return dict(sorted(present.items()))
+
+
+def _leave_out_ambiguous(entries: Iterable[Entry], measured: Measurements) -> None:
+    by_picture = defaultdict(list)
+    for entry in entries:
+        if entry.removed not in UNUSABLE:
+            by_picture[measured.pixel_hashes.get(entry.hash, entry.hash)].append(entry)
+    for twins in by_picture.values():
+        for entry in twins if len({twin.label for twin in twins}) > 1 else ():
+            entry.removed = entry.removed or AMBIGUOUS
 
 
 def _groups(state: State, result: Assignment, measured: Measurements) -> list[list[Entry]]:
@@ -93,7 +105,7 @@ def _groups(state: State, result: Assignment, measured: Measurements) -> list[li
             joined.join(at, first.setdefault(key, at))
     loose = [index for index in result.present if take_of(measured.samples[index]) is None]
     new = [index for index in loose if not result.present[index].subset]
-    for query, other in result.search.pairs(new, loose, lambda a, b: joined.of(place[a]) == joined.of(place[b])):
+    for query, other, _ in result.search.pairs(new, loose, lambda a, b: joined.of(place[a]) == joined.of(place[b])):
         joined.join(place[query], place[other])
     groups = defaultdict(list)
     for at, entry in enumerate(state.entries):

@@ -15,8 +15,9 @@ from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem
 from retailkit.files import StrPath
 from retailkit.imaging.images import Pixels, read_image, shrink
-from retailkit.measure.duplicates import DuplicateSearch
 from retailkit.measure.measurements import Measurements, measure_images
+from retailkit.measure.repeats import RepeatSearch
+from retailkit.measure.takes import with_named_takes
 from retailkit.parallel.map import Progress
 from retailkit.report.sheet import TILE_PX, Tile, contact_sheet, evenly_spaced
 from retailkit.split.leaks import leaks_across
@@ -93,12 +94,12 @@ def is_split(subsets: dict[str, list[Subset]]) -> bool:
 
 def find_leaks(measured: Measurements, subsets: dict[str, list[Subset]]) -> list[Leak]:
     """One leak for each image that has any."""
-    members: dict[Subset, list[int]] = defaultdict(list)
+    measured, members = with_named_takes(measured), defaultdict[Subset, list[int]](list)
     for index, sample in enumerate(measured.samples):
         for subset in subsets.get(sample.file, ()):
             members[subset].append(index)
     cut = {index for index, sample in enumerate(measured.samples) if sample.fields.get("cut")}
-    leaks = leaks_across(measured.samples, DuplicateSearch(measured.thumbnail), members, cut)
+    leaks = leaks_across(measured.samples, RepeatSearch(measured), members, cut)
     return [
         Leak(measured.samples[index].file, measured.samples[other].file, cause)
         for index, (other, cause) in sorted(leaks.items())

@@ -1,7 +1,6 @@
 """Grades a dataset, splits it, and writes the result."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,17 +17,20 @@ from retailkit.data.dataset import (
 from retailkit.data.fingerprint import WHOLE, dataset_input, dataset_paths
 from retailkit.data.output import OutputFolder
 from retailkit.data.sample import Sample
-from retailkit.errors import FileError, Problem, RetailkitError, count, first_few
+from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.files import StrPath
-from retailkit.measure.grade import Grade, grade, notes
+from retailkit.match.unmatched import waiting_notes
+from retailkit.measure.grade import Grade, grade
 from retailkit.measure.measurements import Measurements, measure_images
+from retailkit.measure.takes import with_named_takes
 from retailkit.parallel.map import Progress
 from retailkit.split import retail71
-from retailkit.split.assign import GONE, REJECTED, Assignment, assign
+from retailkit.split.advice import product_warnings, split_problems, split_warnings, standings
+from retailkit.split.assign import Assignment, assign
 from retailkit.split.layouts import Placed, datasets_in, write_part
-from retailkit.split.quotas import DEFAULT, FULL_CLASS, PARTS, Requested, shortfalls
+from retailkit.split.quotas import PARTS, Requested
 from retailkit.split.report import REPORT, draw_report
-from retailkit.split.state import Entry, State, read_state, write_state
+from retailkit.split.state import GONE, REJECTED, State, read_state, write_state
 from retailkit.split.strays import require_no_misplaced_images
 from retailkit.store.paths import class_folder
 from retailkit.store.provenance import Provenance
@@ -64,6 +66,7 @@ def split_dataset(
     mixes: Sequence[str] = (),
     source: StrPath | None = None,
     synth: StrPath | None = None,
+    products: Sequence[str] = (),
     seed: int = 0,
     workers: int | None = None,
     progress: Progress | None = None,
@@ -84,6 +87,7 @@ def split_dataset(
         mixes: For the Retail-71 layout: the mixes of levels, such as "O+E+MP".
         source: For the Retail-71 layout: the clean photos.
         synth: For the Retail-71 layout: the folder of levels.
+        products: Names that the report lists even where they have no crop, as from a project's product list.
         seed: Decides everything that is random.
         workers: The number of processes. The default is one for each core.
         progress: Receives the number of items done, and their total.
@@ -102,6 +106,7 @@ def split_dataset(
     root = Path(out)
     given: dict[str, Any] = {"folder": Path(folder), "train": train, "val": val, "test": test, "thirds": thirds}
     given |= {"protocol": protocol, "layout": layout, "mixes": list(mixes), "seed": seed}
+    given |= {"products": list(products)} if products else {}
     reads = dataset_paths(folder, root)
     if layout == "retail71" or (root / "retail71").is_dir():
         given |= {"source": source and Path(source), "synth": synth and Path(synth)}
@@ -119,7 +124,7 @@ def _split(root: Path, given: dict[str, Any], workers: int | None, progress: Pro
         levels = retail71.open_levels(state.mixes, given.get("source"), given.get("synth"), root)
         inputs = [dataset_input(folder, _ASPECTS, root, apply_decisions(dataset, decisions))]
         inputs += [dataset_input(level.root, WHOLE, root) for level in levels.values()]
-        measured = measure_images(dataset, workers=workers, progress=progress)
+        measured = with_named_takes(measure_images(dataset, workers=workers, progress=progress))
         grades = grade(measured, decisions, given["thirds"])
         if not any(item.label for item in grades):
             raise FileError(
@@ -127,8 +132,8 @@ def _split(root: Path, given: dict[str, Any], workers: int | None, progress: Pro
             )
         before = [entry for entry in state.entries if entry.placed]
         result = assign(state, measured, grades, requested, given["seed"])
-        named = (*dataset.classes, *state.quotas, *(name for level in levels.values() for name in level.classes))
-        state.classes = classes = list(merge_classes(state.classes, map(class_folder, named)))
+        listed = [*dataset.classes, *(name for level in levels.values() for name in level.classes)]
+        classes = _update_classes(state, list(map(class_folder, listed)))
         for entry in state.entries:  # `match` leaves a rejected crop out of its output
             if entry.removed == GONE and decisions.of(Sample(entry.file, hash=entry.hash)).rejected:
                 entry.removed = REJECTED
@@ -150,17 +155,26 @@ def _split(root: Path, given: dict[str, Any], workers: int | None, progress: Pro
             sources, barred = retail71.clear_sources(levels, measured, held, workers)
             problems += [*barred, *retail71.write_layout(output, parts, sources, state.mixes, classes, keep)]
 
-        counted = Counter((entry.label, entry.part) for entry in state.entries if entry.placed)
-        table = {name: {part: counted[name, part] for part in PARTS} for name in classes if name in result.quotas}
-        missed, short = _shortfalls(result, grades, requested)
-        problems += missed
-        warnings = [*_warnings(state, result, grades, requested), *short, *lapsed_notes(dataset)]
+        products = standings(state, result, given.get("products", ()), requested)
+        table = {each.label: {part: each.counts[part] for part in PARTS} for each in products if each.quota}
+        problems += split_problems(products, result)
+        warnings = [*split_warnings(state, result, grades, requested), *product_warnings(products, result, grades)]
+        warnings += [*lapsed_notes(dataset), *waiting_notes(dataset.root)]
         shown = [*warnings, *map(str, problems)]
-        output.write(REPORT, draw_report(dataset.root, table, parts, grades, decisions.thresholds(), state, shown))
+        output.write(REPORT, draw_report(dataset.root, products, parts, grades, decisions.thresholds(), state, shown))
         replace(record, datasets=datasets_in(root)).finish(problems)
     removed = tuple(Problem(entry.file, entry.removed) for entry in before if entry.removed)
     counts = {part: len(parts[part]) for part in PARTS}
     return SplitResult(root, counts, table, removed, tuple(warnings), root / REPORT, tuple(problems))
+
+
+def _update_classes(state: State, listed: Sequence[str]) -> list[str]:
+    """Ids stay. The last class is forgotten if no crop has its label any more, as after an undone typing error."""
+    known = {*listed, *(entry.label for entry in state.entries)}
+    state.classes = list(merge_classes(state.classes, listed, state.quotas))
+    while state.classes and state.classes[-1] not in known:
+        state.quotas.pop(state.classes.pop(), None)
+    return state.classes
 
 
 def _open_state(root: Path, protocol: str | None, layout: str | None, mixes: Sequence[str]) -> State:
@@ -194,49 +208,3 @@ def _parts(
             graded = grades[index].blur_px, entry.difficulty, entry.cut
             parts[entry.part].append(Placed(dataset.root, measured.samples[index], entry.label, "", *graded))
     return parts
-
-
-def _warnings(state: State, result: Assignment, grades: Sequence[Grade], requested: Requested) -> Iterator[str]:
-    if state.protocol == "paper":
-        yield "drawn at random, as in the paper: a take may lie in several subsets, so test scores will be too high"
-    if unlabelled := sum(item.label is None and not item.rejected for item in grades):
-        yield f"{unlabelled:,} unlabelled images are left out; label them in `retailkit review`"
-    if leaking := sum(str(entry.removed).startswith("leak") for entry in state.entries):
-        yield f"{leaking:,} images are left out because they repeat a view or a take in another subset"
-    tested = (
-        (entry, grades[index]) for index, entry in result.present.items() if entry.placed and entry.subset == "test"
-    )
-    if regraded := [item.file for entry, item in tested if entry.difficulty != item.difficulty]:
-        yield (
-            f"{count(len(regraded), 'test crop')} would get another difficulty now, but test sets are frozen: "
-            f"{first_few(regraded)}. To move them, set their difficulty in `retailkit review`, or make a new split"
-        )
-    small = [quota for quota in result.quotas.values() if quota.test < DEFAULT.test]
-    if small and requested.test is None:
-        sizes = " to ".join(map(str, sorted({min(q.test for q in small), max(q.test for q in small)})))
-        yield (
-            f"{len(small)} of {len(result.quotas)} classes have a smaller split, with {sizes} to test for each "
-            f"difficulty. Below {FULL_CLASS} images, a class is split in the proportion "
-            f"{DEFAULT.train}:{DEFAULT.val}:3×{DEFAULT.test}. Test sets then stay that size until you give `test`"
-        )
-    yield from notes(grades)
-
-
-def _shortfalls(result: Assignment, grades: Sequence[Grade], requested: Requested) -> tuple[list[Problem], list[str]]:
-    """Each class's problems, where a count was asked for and not met; and its warnings."""
-    problems, warnings = [], []
-    present = {item.difficulty for item in grades}
-    members: dict[str, list[Entry]] = {label: [] for label in result.quotas}
-    for entry in result.present.values():
-        members.get(entry.label, []).append(entry)
-    for label, entries in members.items():
-        if cut := [entry for entry in entries if entry.cut]:
-            how = "in the order of its names" if all(entry.time is None for entry in cut) else "by time"
-            cause = f"one take is cut {how}, with gaps, and lies in several subsets"
-            warnings.append(f"{label}: {cause}. Its test figures will flatter; record more takes")
-        for part, text, given in shortfalls(entries, result.quotas[label], requested):
-            if given:
-                problems.append(Problem(label, text))
-            elif "/" not in part or part.partition("/")[2] in present:
-                warnings.append(f"{label}: {text}")
-    return problems, warnings

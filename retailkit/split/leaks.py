@@ -3,23 +3,23 @@
 from collections.abc import Iterator, Mapping, Sequence, Set
 
 from retailkit.data.sample import Sample
-from retailkit.measure.duplicates import DuplicateSearch
 from retailkit.measure.groups import group_keys
+from retailkit.measure.repeats import RepeatSearch
 from retailkit.split.state import SUBSETS, Subset
 
 Members = Mapping[Subset, Sequence[int]]
 
 
 def leaks_across(
-    samples: Sequence[Sample], search: DuplicateSearch, members: Members, cut: Set[int]
+    samples: Sequence[Sample], search: RepeatSearch, members: Members, cut: Set[int]
 ) -> dict[int, tuple[int, str]]:
     """For each image that leaks: one that it leaks into, in a more protected subset, and how. `cut` are the images of
     takes that were cut by time, which lie in several subsets by design."""
     found = dict(_sharing_a_key(samples, members, cut))
     for rank, subset in enumerate(SUBSETS[1:], 1):
         guarded = [index for other in SUBSETS[:rank] for index in members.get(other, ())]
-        for query, other in search.pairs(members.get(subset, ()), guarded, lambda query, _: query in found):
-            found[query] = other, "the same view as"
+        for query, other, how in search.pairs(members.get(subset, ()), guarded, lambda query, _: query in found):
+            found[query] = other, how
     return found
 
 

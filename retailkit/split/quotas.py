@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from retailkit.data.sample import DIFFICULTIES
-from retailkit.split.state import Entry
+from retailkit.split.state import UNUSABLE, Entry
 
 
 class Quota(NamedTuple):
@@ -36,6 +36,7 @@ _RECORD = {
     "test/medium": "record a take that moves the product briskly",
     "test/hard": "record a take that shakes the product fast, in less light",
 }
+_REFILL = "test sets are frozen, so no recording refills the places of crops that left; split again with `test`"
 
 
 def class_quota(images: int, requested: Requested, earlier: Sequence[int] | None) -> Quota:
@@ -46,11 +47,28 @@ def class_quota(images: int, requested: Requested, earlier: Sequence[int] | None
     return Quota(*(own if given is None else given for given, own in zip(requested, (train, val, test), strict=True)))
 
 
-def shortfalls(entries: Sequence[Entry], quota: Quota, requested: Requested) -> Iterator[tuple[str, str, bool]]:
-    """For one class: the part that is short, by how much and what to do, and whether its count was asked for."""
+class Shortfall(NamedTuple):
+    """A part of one class that has too few images. `requested` says whether its count was asked for."""
+
+    part: str
+    has: int
+    wanted: int
+    remedy: str
+    requested: bool
+
+    def __str__(self) -> str:
+        return f"{self.part} has {self.has:,} of {self.wanted:,}; {self.remedy}"
+
+
+def shortfalls(
+    entries: Sequence[Entry], filled: Counter[str], quota: Quota, requested: Requested
+) -> Iterator[Shortfall]:
+    """For one class's entries. `filled` counts its test places that have ever been filled, by part."""
+    usable = sum(entry.removed not in UNUSABLE for entry in entries)
     counts = Counter(entry.part for entry in entries if entry.placed)
     for part in PARTS:
         given = getattr(requested, part.partition("/")[0]) is not None
-        in_proportion = part == "train" and not given and len(entries) < FULL_CLASS and counts[part]
+        in_proportion = part == "train" and not given and usable < FULL_CLASS and counts[part]
         if counts[part] < quota.of(part) and not in_proportion:
-            yield part, f"{part} has {counts[part]:,} of {quota.of(part):,}; {_RECORD[part]}", given
+            is_frozen = not given and filled[part] >= quota.of(part)
+            yield Shortfall(part, counts[part], quota.of(part), _REFILL if is_frozen else _RECORD[part], given)

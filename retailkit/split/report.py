@@ -9,8 +9,10 @@ from retailkit.data.sample import DIFFICULTIES
 from retailkit.measure.grade import Grade
 from retailkit.report.page import embedded_image, render
 from retailkit.report.sheet import evenly_spaced
+from retailkit.split.advice import Standing
 from retailkit.split.layouts import Placed
 from retailkit.split.state import State
+from retailkit.store.paths import shown_name
 
 REPORT = "report.html"
 _BIN_PX, _BINS, _SAMPLES, _LISTED = 2, 35, 16, 300
@@ -18,7 +20,7 @@ _BIN_PX, _BINS, _SAMPLES, _LISTED = 2, 35, 16, 300
 
 def draw_report(
     source: Path,
-    table: Mapping[str, Mapping[str, int]],
+    products: Sequence[Standing],
     parts: Mapping[str, Sequence[Placed]],
     grades: Sequence[Grade],
     thresholds: tuple[float, float],
@@ -38,14 +40,17 @@ def draw_report(
     return render(
         "split.html",
         name=source.resolve().name,
-        table=table,
+        products=products,
+        blur=blur,
+        shown_name=shown_name,
         totals={part: len(images) for part, images in parts.items()},
         spare=sum(not entry.used and not entry.removed for entry in state.entries),
         histograms=histograms,
         bin_px=_BIN_PX,
         thresholds=thresholds,
         samples=samples,
-        warnings=warnings,
+        warnings=warnings[:_LISTED],
+        warning_count=len(warnings),
         removed=sorted(removed, key=lambda entry: entry.file)[:_LISTED],
         removed_count=len(removed),
     )

@@ -10,9 +10,9 @@ from retailkit.data.lists import CATEGORIES
 from retailkit.data.output import OutputFolder
 from retailkit.data.sample import DIFFICULTIES, Sample
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.measure.duplicates import DuplicateSearch
 from retailkit.measure.groups import group_keys
 from retailkit.measure.measurements import Measurements, measure_images
+from retailkit.measure.repeats import RepeatSearch
 from retailkit.split.layouts import Placed, write_part
 from retailkit.store.hashing import file_hash
 from retailkit.store.paths import class_folder, name_key
@@ -73,9 +73,9 @@ def clear_sources(
 def _showing(photos: Measurements, crops: Measurements, held_out: Sequence[int]) -> set[str]:
     """The hashes of the photos that repeat a held-out view."""
     count = len(photos.samples)
-    search = DuplicateSearch(lambda n: photos.thumbnail(n) if n < count else crops.thumbnail(n - count))
+    search = RepeatSearch(photos + crops)
     pairs = search.pairs(range(count), [count + index for index in held_out], lambda *_: False)
-    return {str(photos.samples[index].hash) for index, _ in pairs}
+    return {str(photos.samples[index].hash) for index, *_ in pairs}
 
 
 def write_layout(

@@ -16,6 +16,10 @@ _FORMAT = RecordFormat("split", "restore the file, which keeps the subsets apart
 Subset = Literal["train", "val", "test"]
 SUBSETS: tuple[Subset, ...] = ("test", "val", "train")
 """In order of protection: of two new images that leak, the one in the later subset is left out."""
+GONE, REJECTED = "withdrawn, deleted or unreadable", "rejected in review"
+JUNK, AMBIGUOUS = "junk", "one picture under several labels"
+UNUSABLE = GONE, REJECTED, JUNK, AMBIGUOUS
+"""The reasons for removal that are judged afresh in each run."""
 _STORED_AS = {"subset": "side", "group_keys": "ties"}
 _FIELDS = {stored: name for name, stored in _STORED_AS.items()}
 
@@ -53,7 +57,7 @@ class Entry:
 
 @dataclass
 class State:
-    """`classes` only grows, so that ids stay. `quotas` holds each class's train, val and test counts, as last used."""
+    """`classes` keep their ids. `quotas` holds each class's train, val and test counts, as last used."""
 
     protocol: str
     layout: str

@@ -7,8 +7,8 @@ from retailkit.data.dataset import Dataset
 from retailkit.data.sample import Sample
 from retailkit.data.writer import JOURNAL, DatasetWriter
 from retailkit.errors import FileError
-from retailkit.measure.duplicates import DuplicateSearch
 from retailkit.measure.measurements import Measurements, measure_images
+from retailkit.measure.repeats import RepeatSearch
 from retailkit.split.audit import open_split
 from retailkit.split.leaks import leaks_across
 from retailkit.split.state import Entry, State, Subset
@@ -50,12 +50,11 @@ def require_no_misplaced_images(root: Path, state: State, crops: Measurements, p
         return
     for index, entry in placed.items():
         members[entry.subset or "train"].append(index)
-    samples, cut = [*crops.samples, *measured.samples], {index for index, entry in placed.items() if entry.cut}
+    both, cut = crops + measured, {index for index, entry in placed.items() if entry.cut}
     cut |= {index for index, stray in enumerate(measured.samples, count) if stray.fields.get("cut")}
-    search = DuplicateSearch(lambda n: crops.thumbnail(n) if n < count else measured.thumbnail(n - count))
-    for index, (other, cause) in leaks_across(samples, search, members, cut).items():
+    for index, (other, cause) in leaks_across(both.samples, RepeatSearch(both), members, cut).items():
         if max(index, other) >= count:
-            crop, stray = samples[min(index, other)], samples[max(index, other)]
+            crop, stray = both.samples[min(index, other)], both.samples[max(index, other)]
             raise _misplaced(root / stray.file, f"is {cause} {crop.file}, in another subset")
 
 

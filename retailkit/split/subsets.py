@@ -13,7 +13,7 @@ from retailkit.split.state import SUBSETS, Entry, Subset
 
 GAP = "in the gap of a take that was cut by time"
 _BLOCKS, _MIN_TO_CUT = 12, 12
-_GAP_S, _GAP_FRACTION = 1.0, 0.02
+_GAP_S, _GAP_FRACTION, _GAP_FRAMES = 1.0, 0.02, 5
 
 Group = list[Entry]
 
@@ -129,7 +129,8 @@ def _open_gaps(ordered: Group) -> None:
     """Leave out what lies near a more protected subset. With no times, the order of the names serves."""
     timed = all(entry.time is not None for entry in ordered) and _time(ordered[-1]) > _time(ordered[0])
     places = np.array([_time(entry) for entry in ordered]) if timed else np.arange(len(ordered))
-    gap = min(_GAP_S, 2 * _GAP_FRACTION * np.ptp(places)) if timed else max(1, round(_GAP_FRACTION * len(ordered)))
+    frames = max(1, round(_GAP_FRACTION * len(ordered)), min(_GAP_FRAMES, len(ordered) // 24))
+    gap = min(_GAP_S, 2 * _GAP_FRACTION * np.ptp(places)) if timed else frames
     for rank, subset in enumerate(SUBSETS[1:], 1):
         guarded = places[[entry.subset in SUBSETS[:rank] and not entry.removed for entry in ordered]]
         near = np.searchsorted(guarded, places + gap, "right") > np.searchsorted(guarded, places - gap)

@@ -31,6 +31,12 @@ def folder_name(name: str) -> str:
     return f"%{ord(safe[0]):02X}{safe[1:]}" if _WINDOWS_DEVICE.match(safe) else safe
 
 
+def shown_name(folder: str) -> str:
+    """The user's text for a name from `folder_name`. Any other name is shown as it is."""
+    text = re.sub(r"%([0-7][0-9A-F])", lambda match: chr(int(match[1], 16)), folder)
+    return text if folder_name(text) == folder else folder
+
+
 def class_folder(label: str) -> str:
     """The label itself, unless it came from a manifest or a list and would not do as a visible folder."""
     return label if stays_inside(label) and "/" not in label and not label.startswith(".") else folder_name(label)

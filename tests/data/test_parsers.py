@@ -228,5 +228,7 @@ def test_a_mix_is_the_same_in_any_order_and_case(levels, between):
     st.lists(st.from_regex(r"(cam[12]_|20\d{12}|a|_|\d{1,3}|\.){1,4}\.jpg", fullmatch=True), unique=True, max_size=8)
 )
 def test_every_frame_is_in_one_take_whatever_the_order(files):
-    takes = group_by_take(files, {})
-    assert sorted(file for take in takes for file in take) == sorted(files) and takes == group_by_take(files[::-1], {})
+    takes = group_by_take(files, {}, lambda _: None)
+    assert sorted(file for take in takes for file in take) == sorted(files) and takes == group_by_take(
+        files[::-1], {}, lambda _: None
+    )

@@ -159,3 +159,15 @@ def test_real_cartons_are_matched_and_an_absent_flavour_does_not_take_them(share
     images = match_images(shared / "cartons/catalogue", tmp_path / "photos", tmp_path / "out").images
     right = [image.file.startswith(f"{image.label}/") for image in images if image.label]
     assert len(right) > 0.7 * len(images) and np.mean(right) > 0.95
+
+
+def test_a_pack_on_the_shelf_behind_is_not_the_answer(tmp_path):
+    for number in range(2):
+        save(packshot(draw_front(number)), tmp_path / f"catalogue/{NAMES[number]}.png")
+    for name, held in ("known", draw_front(0)), ("stranger", draw_front(4)):
+        image = np.full((348, 348, 3), 90, np.uint8)
+        image[10:150, 250:340] = cv2.resize(draw_front(1), (90, 140), interpolation=cv2.INTER_AREA)
+        image[70:320, 80:240] = cv2.resize(held, (160, 250), interpolation=cv2.INTER_AREA)
+        save(image, tmp_path / f"images/{name}.png")
+    known, stranger = match_images(tmp_path / "catalogue", tmp_path / "images", tmp_path / "out").images
+    assert (known.label, stranger.label) == (NAMES[0], None)

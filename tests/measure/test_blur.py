@@ -71,7 +71,7 @@ def test_sharp_footage_has_no_hard_images_unless_thirds_are_asked_for(cli, tmp_p
 def graded(tmp_path, blurs, speeds=None):
     fields = [{"take": "t", "speed": speed} for speed in speeds or [None] * len(blurs)]
     measured = Measurements(
-        [Sample("a", "cola", "h", line) for line in fields], np.full(len(blurs), 348), np.array(blurs), None, []
+        [Sample("a", "cola", "h", line) for line in fields], np.full(len(blurs), 348), np.array(blurs), None, None, []
     )
     return [item.blur_348 for item in grade(measured, Decisions(tmp_path))]
 

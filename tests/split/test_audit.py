@@ -1,7 +1,10 @@
+import shutil
+
 import cv2
 import numpy as np
 import pytest
 
+from benchmarks.leaks import EDITS
 from retailkit import RetailkitError
 from retailkit.data import Dataset
 from retailkit.imaging.images import encode_image
@@ -63,3 +66,26 @@ def test_lists_are_read_however_they_were_saved(tmp_path, name, text):
 def test_a_bad_list_line_is_named(tmp_path, line, cause):
     with pytest.raises(RetailkitError, match=f"list.txt:2: .*{cause}"):
         Dataset.open(make(tmp_path, {"a.jpg": None, "list.txt": f"a.jpg 0\n{line}"}) / "list.txt")
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edited_copy_leaks(tmp_path, edit):
+    named = {f"train/a/{name}.jpg": crop(name) for name in "pqrstu"} | {"test/a/fresh.jpg": crop("v")}
+    [leak] = audit_split(make(tmp_path, images(named | {"test/a/copy.jpg": EDITS[edit](crop("r"))})))
+    assert (leak.file, leak.other) == ("train/a/r.jpg", "test/a/copy.jpg")
+
+
+def test_frames_of_one_video_and_roboflows_siblings_leak(cli, tmp_path):
+    named = {f"{'test' if n % 4 == 0 else 'train'}/a/frame_{n:03}.jpg": crop(n) for n in range(8)}
+    named |= {f"{side}/b/x_jpg.rf.{n:032}.jpg": crop(20 + n) for n, side in enumerate(["train", "test"])}
+    named |= {f"{side}/c/frame_{n}.jpg": crop((side, n)) for side in ("train", "test") for n in range(3)}  # two videos
+    named |= {f"{side}/d/IMG_000{n}.jpg": crop(30 + n) for n, side in enumerate(["train", "test"] * 2)}
+    result = cli("check", make(tmp_path / "s", images(named)), "--json", code=1)
+    assert [leak["file"].split("/")[1] for leak in result.json["leaks"]] == ["a"] * 6 + ["b"]
+    assert "looked for" in result.stderr
+
+
+def test_packshots_of_two_flavours_are_no_leak(shared, tmp_path):
+    for side, name in ("train", "God-Morgon-Red-Grapefruit-Juice"), ("test", "God-Morgon-Orange-Red-Grapefruit-Juice"):
+        shutil.copytree(shared / "cartons/catalogue" / name, tmp_path / side / name)
+    assert audit_split(tmp_path) == []

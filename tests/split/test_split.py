@@ -15,6 +15,7 @@ from retailkit.data.decisions import Decisions
 from retailkit.imaging.images import encode_image
 from retailkit.split import audit_split, split_dataset
 from retailkit.store.hashing import file_hash
+from tests.labels.samples import make
 from tests.samples import contents, wait_for
 from tests.split.samples import add_take, crop, places
 
@@ -283,3 +284,55 @@ def test_an_unrelated_image_may_be_added_by_hand_and_a_damaged_copy_is_mended(cl
     damaged.write_bytes(b"damaged")
     cli("split", target, "-o", "s", *COUNTS)
     assert contents(tmp_path / "s") == before
+
+
+def test_numbered_frames_with_no_manifest_stay_together(cli, tmp_path):
+    for video in "abcd":
+        for frame in range(12):
+            make(tmp_path / "t/cola", {f"{video}_frame_{frame}.jpg": encode_image(crop((video, frame)))})
+    cli("split", "t", "-o", "s")
+    sides = {(name[0], part.split("/")[0]) for name, part in places("s").items()}
+    assert len(sides) == 4 and {side for _, side in sides} == {"train", "val", "test"}
+    cli("check", "s")
+
+
+def test_the_folders_of_namesakes_pass_the_check(cli, tmp_path):
+    make(
+        tmp_path / "t/cola", {f"{day}/{name}.jpg": encode_image(crop((day, name))) for day in "abcd" for name in "xyz"}
+    )
+    make(tmp_path / "t", {"classes.txt": "cola"})
+    cli("split", "t", "-o", "s")
+    assert list(tmp_path.glob("s/train/cola/*/*.jpg"))
+    cli("check", "s")
+
+
+def test_junk_and_pictures_under_two_labels_are_left_out_and_named(cli, target):
+    twin = (target / "cola/cola0-0-easy.jpg").read_bytes()
+    junk = {"tiny.jpg": encode_image(crop(0)[:6, :6]), "blank.jpg": encode_image(np.full((99, 99, 3), 90, np.uint8))}
+    make(target, {f"cola/{name}": data for name, data in junk.items()} | {"colla/twin.jpg": twin})
+    said = cli("split", target, "-o", "s", code=1).stderr
+    assert "left out: cola/blank.jpg, cola/tiny.jpg" in said and "also lie under another label (colla)" in said
+    assert not {*junk, "twin.jpg", "cola0-0-easy.jpg"} & places("s").keys()
+    shutil.rmtree(target / "colla")
+    assert "another label" not in cli("split", target, "-o", "s").stderr
+
+
+def test_the_report_says_what_each_product_needs(cli, target, tmp_path):
+    with (target / "classes.txt").open("a") as classes:
+        classes.write("Milk 1%2F2 l\nw\nx\ny\nz\n")
+    cli("split", target, "-o", "s", "--test", 3)
+    Decisions(target).add({"hash": Dataset.open("s/test/hard")[0].hash, "rejected": True})
+    said = cli("split", target, "-o", "s").stderr
+    assert "test/hard has 2 of 3; test sets are frozen" in said and "again with --test" in said
+    assert said.count("no usable crop") == 1 and "5 products" in said
+    assert "<th>Milk 1/2 l</th>" in (tmp_path / "s/report.html").read_text()
+
+
+def test_an_undone_label_leaves_the_class_list(cli, target):
+    cli("split", target, "-o", "s")
+    Decisions(target).add({"hash": Dataset.open("s/train")[0].hash, "label": "oatly"})
+    cli("split", target, "-o", "s")
+    assert Dataset.open("s/train").classes == ("milk", "cola", "oatly")
+    Decisions(target).undo()
+    cli("split", target, "-o", "s")
+    assert Dataset.open("s/train").classes == Dataset.open("s/val").classes == ("milk", "cola")

@@ -23,7 +23,7 @@ from retailkit.imaging.faces import obscured
 from retailkit.imaging.images import Pixels, encode_image, read_image
 from retailkit.labels.boxes import Box, LabelledImage
 from retailkit.labels.formats import voc
-from retailkit.measure.takes import group_by_take
+from retailkit.measure.takes import group_by_take, thumbnails_in
 from retailkit.parallel.map import Progress
 from retailkit.report.sheet import evenly_spaced
 from retailkit.store.fingerprint import digest
@@ -115,7 +115,10 @@ class Teacher:
     def _stills(self, source: Source) -> Iterator[Labelled]:
         """The frames of a folder may lie far apart, so each is looked at by itself."""
         root, files = Path(source.place), [sample.file for sample in open_images(source.place)]
-        takes = [evenly_spaced(take, _FRAMES_PER_CAMERA) for take in group_by_take(files, manifest_fields(root))]
+        takes = [
+            evenly_spaced(take, _FRAMES_PER_CAMERA)
+            for take in group_by_take(files, manifest_fields(root), thumbnails_in(root))
+        ]
         done, total = 0, sum(map(len, takes))
         for take in takes:
             detect, folder = detect_in_turn(self._detector), _named(root.resolve().name, digest([take[0]]))

@@ -1,0 +1,106 @@
+"""How many edited copies `check` finds, whether it takes separate photos for copies, and what that search costs.
+
+python -m benchmarks.leaks [--earlier CHECKOUT]
+"""
+
+import argparse
+import json
+import shutil
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image, ImageOps
+
+from benchmarks.harness import DATA, RETAILKIT, Table, run
+from retailkit.data import Dataset, parallel_map, read_image
+from retailkit.imaging.images import encode_image
+from retailkit.split import audit_split
+
+CARTONS = DATA / "cartons"
+
+
+def with_pillow(edit):
+    return lambda image: np.array(edit(Image.fromarray(image)).convert("RGB"))
+
+
+EDITS = {
+    "mirrored": with_pillow(ImageOps.mirror),
+    "rotated by 15°": with_pillow(lambda image: image.rotate(15, Image.BILINEAR)),
+    "rotated by 15°, on a larger canvas": with_pillow(lambda image: image.rotate(-15, Image.BILINEAR, expand=True)),
+    "rotated by 90°": with_pillow(lambda image: image.rotate(90, expand=True)),
+    "grey": with_pillow(ImageOps.grayscale),
+    "cropped by 10% on every side": with_pillow(lambda image: ImageOps.crop(image, min(image.size) // 10)),
+    "cropped by 10% on two sides": lambda image: image[len(image) // 10 :, image.shape[1] // 10 :],
+    "cropped by 10% on one side": lambda image: image[:, image.shape[1] // 10 :],
+    "letterboxed": with_pillow(lambda image: ImageOps.pad(image, (640, 416), color=(114,) * 3)),
+}
+
+
+def copies(table: Table, work: Path) -> None:
+    """Copies of the last ten products' store photos, among all the store photos."""
+    store, found = Dataset.open(CARTONS / "store"), []
+    originals = [sample for sample in store if sample.label in store.classes[10:]]
+    shutil.copytree(store.root, work / "train", copy_function=shutil.copyfile)
+    for name, edit in EDITS.items():
+        shutil.rmtree(work / "test", ignore_errors=True)
+        for number, sample in enumerate(originals):
+            (work / "test" / sample.label).mkdir(parents=True, exist_ok=True)
+            (work / "test" / sample.label / f"{number}x.jpg").write_bytes(
+                encode_image(edit(store.read(sample)), quality=85)
+            )
+        leaks = {(leak.file, leak.other.rpartition("/")[2]) for leak in audit_split(work)}
+        found.append(np.mean([(f"train/{s.file}", f"{number}x.jpg") in leaks for number, s in enumerate(originals)]))
+        table.figure(f"copies found, {name}", found[-1])
+    table.at_least("copies found, in all", np.mean(found), 0.95)
+    shutil.rmtree(work / "test")
+    shutil.copytree(CARTONS / "shaken", work / "test", copy_function=shutil.copyfile)
+    table.at_most("false alarms between store and shaken", len(audit_split(work)), 0)
+
+
+def write_distinct(root: Path, photos: list[Path], batch: int) -> None:
+    """A hundred mosaics, each of parts of four photos, so that no two are one picture."""
+    rng = np.random.default_rng(batch)
+    own = [cv2.resize(read_image(photos[at]), (348, 348)) for at in rng.choice(len(photos), 8, replace=False)]
+    for number in range(100):
+        corners = zip(rng.choice(8, 4, replace=False), rng.integers(0, 174, (4, 2)), strict=True)
+        parts = [own[at][y : y + 174, x : x + 174] for at, (x, y) in corners]
+        path = (
+            root
+            / ("train" if number < 78 else "val" if number < 82 else "test")
+            / f"p{batch % 71}"
+            / f"{batch}-{number}x.jpg"
+        )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(encode_image(np.vstack([np.hstack(parts[:2]), np.hstack(parts[2:])])))
+
+
+def speed(table: Table, work: Path, images: int, earlier: Path) -> None:
+    """Against an earlier checkout, whose `check` does not look for edited copies."""
+    list(parallel_map(partial(write_distinct, work, sorted(CARTONS.glob("store/*/*"))), range(images // 100)))
+    command = [*RETAILKIT, "check", work, "-o", work.parent, "--json"]
+    before = run(["env", "-C", earlier, f"PYTHONPATH={earlier}", *command], cores=2, codes=(0, 1))
+    now = run(command, cores=2, codes=(0, 1))
+    table.figure(
+        f"check of {images:,} images: s; MB; leaks",
+        f"{now.seconds:.0f}; {now.peak_mb:.0f}; {len(json.loads(now.output.splitlines()[-1])['leaks'])}",
+    )
+    table.at_most("time against the earlier checkout", now.seconds / before.seconds, 2)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--images", type=int, default=71_000)
+    parser.add_argument("--earlier", type=Path, help="A checkout of release 0.2.0, to time `check` against.")
+    arguments, table = parser.parse_args(), Table()
+    with tempfile.TemporaryDirectory() as scratch:
+        copies(table, Path(scratch, "copies"))
+        if arguments.earlier:
+            speed(table, Path(scratch, "many"), arguments.images, arguments.earlier.absolute())
+    table.close()
+
+
+if __name__ == "__main__":
+    main()
