@@ -12,7 +12,9 @@ import numpy as np
 from benchmarks.harness import DATA, RETAILKIT, Table, run
 from retailkit.data import Dataset, read_image
 from retailkit.data.decisions import THRESHOLDS
-from retailkit.measure import estimate_blur
+from retailkit.demo.products import draw_front, photograph
+from retailkit.imaging.images import shrink
+from retailkit.measure import estimate_blur, grade_dataset
 
 CARTONS = DATA / "cartons"
 
@@ -65,6 +67,52 @@ def untuned(table: Table, name: str, photos, side: int, noise: float = 2, backgr
     table.figure(f"{name}: rank correlation, right", f"{rank_correlation(found, lengths):.3f} {right:.0%}")
 
 
+def shake(image, length: float, rng):
+    """The mean of copies shifted along a jerky random walk, in linear light: not the calibration's kind of path."""
+    speed, points = rng.normal(size=2), [np.zeros(2)]
+    for _ in range(63):
+        speed = speed * (-1 if rng.random() < 0.03 else 1) + 0.35 * rng.normal(size=2) - 0.004 * points[-1]
+        points.append(points[-1] + speed / np.linalg.norm(speed))
+    path = np.array(points) - np.mean(points, axis=0)
+    path *= length / np.linalg.norm(path[:, None] - path, axis=2).max()
+    light = (image / np.float32(255)) ** np.float32(2.2)
+    shifts = (np.array([(1, 0, x), (0, 1, y)]) for x, y in path)
+    total = sum(cv2.warpAffine(light, shift, image.shape[1::-1], borderMode=cv2.BORDER_REFLECT) for shift in shifts)
+    return 255 * (total / len(path)) ** (1 / 2.2)
+
+
+def second_half(folder: str) -> list:
+    dataset = Dataset.open(DATA / folder)
+    later = dataset.classes[len(dataset.classes) // 2 :]
+    return [shrink(dataset.read(sample), 348) for sample in dataset if sample.label in later]
+
+
+def mixed_content(table: Table) -> None:
+    """Ranked together. The calibration saw none of these but the drawn packs. A length is that between far points."""
+    rng, rows = np.random.default_rng(2), {}
+    kinds = {name: second_half(name) for name in ("cartons/store", "produce/test", "covers/photos", "covers/catalogue")}
+    kinds["boards"] = [shrink(read_image(path), 348) for path in sorted(DATA.glob("labelimg/boards/test/*.jpg"))]
+    kinds["drawn packs"] = [photograph(draw_front(number % 6), rng) for number in range(30)]
+    for name, photos in kinds.items():
+        rows[name] = []
+        for index in rng.integers(len(photos), size=80):
+            length, scale = rng.uniform(0, 50), max(photos[index].shape[:2]) / 348
+            image = shake(photos[index], length * scale, rng)
+            noisy = (image + rng.normal(0, 2, image.shape)).clip(0, 255).astype(np.uint8)
+            rows[name].append((estimate_blur(cv2.imdecode(cv2.imencode(".jpg", noisy)[1], 1)) / scale, length))
+        table.figure(f"tangled shake, {name}: rank correlation", rank_correlation(*np.array(rows[name]).T))
+    together = np.concatenate(list(rows.values()))
+    table.at_least("tangled shake, mixed content: rank correlation", rank_correlation(*together.T), 0.9)
+
+    easy, later = [], []
+    for kind in "cartons", "produce", "covers":
+        graded = [image.difficulty == "easy" for image in grade_dataset(DATA / kind / "catalogue").images]
+        table.figure(f"sharp packshots that are easy: {kind}", np.mean(graded))
+        easy, later = easy + graded, later + graded[len(graded) // 2 :]
+    table.at_least("sharp packshots that are easy: all 105", np.mean(easy), 0.95)
+    table.figure("sharp packshots that are easy: the second half", np.mean(later))
+
+
 def main() -> None:
     table, store = Table(), Dataset.open(CARTONS / "store")
     with open(CARTONS / "shaken-lengths.csv") as stream:
@@ -92,12 +140,12 @@ def main() -> None:
         table.at_least("images a second on one core, decoding included", 10 * len(added) / (many - few), 300)
 
     last_ten = [store.read(sample) for sample in store if sample.label in store.classes[10:]]
-    boards = [read_image(path) for path in sorted(DATA.glob("labelimg/boards/*/*.jpg"))]
+    boards = [read_image(path) for path in sorted(DATA.glob("labelimg/boards/test/*.jpg"))]
     packs = [read_image(path) for path in sorted(CARTONS.glob("catalogue/*/*"))[10:]]
     untuned(table, "last ten cartons, straight paths", last_ten, 348)
     untuned(table, "the same at 128 px", last_ten, 128)
     untuned(table, "the same with noise of σ 10", last_ten, 348, noise=10)
-    untuned(table, "circuit boards at 800 px", boards, 800)
+    untuned(table, "circuit boards at 800 px", boards * 4, 800)
     untuned(
         table,
         "a pack moving on a still background",
@@ -105,6 +153,7 @@ def main() -> None:
         348,
         backgrounds=[read_image(p) for p in sorted(DATA.glob("backgrounds/*.jpg"))],
     )
+    mixed_content(table)
     table.close()
 
 

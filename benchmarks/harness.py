@@ -16,7 +16,7 @@ QUIET_PEERS = {"NO_ALBUMENTATIONS_UPDATE": "1", "ALBUMENTATIONS_NO_TELEMETRY": "
 # Each benchmark starts with empty caches, and leaves the user's alone.
 _CACHE = tempfile.TemporaryDirectory()
 os.environ["RETAILKIT_CACHE"] = _CACHE.name
-_ALSO_NEEDS = {"albumentationsx": ("torch==2.13.0",)}
+_ALSO_NEEDS = {"albumentationsx": ("torch==2.13.0",), "cleanlab": ("cleanlab[datalab]", "cleanvision")}
 
 
 class Run(NamedTuple):

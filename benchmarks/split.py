@@ -8,13 +8,13 @@ import json
 import os
 import tempfile
 import time
-import urllib.request
 from functools import partial
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from benchmarks.browser import open_browser
 from benchmarks.grade import smear
 from benchmarks.harness import DATA, RETAILKIT, Table, run
 from retailkit.data import Dataset, DatasetWriter, parallel_map, read_image
@@ -89,20 +89,28 @@ def review(table: Table, crops: Path) -> None:
     started = time.perf_counter()
     with ReviewServer(crops) as server:
         table.figure("review: seconds to start, once graded", time.perf_counter() - started)
+        os.environ["no_proxy"] = "127.0.0.1,localhost"
+        with open_browser(crops.with_name("profile")) as browser:
+            browser.get("about:blank")
 
-        def ask(route, **request):
-            started, opener = time.perf_counter(), urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            sent = urllib.request.Request(
-                f"{server.url}api/{route}", json.dumps(request).encode(), {"Content-Type": "application/json"}
-            )
-            answer = json.load(opener.open(sent))
-            table.figure(f"review: {route}, ms", 1000 * (time.perf_counter() - started))
-            return answer
+            def timed(name, act, until, selector="#about"):
+                started, script = time.perf_counter(), "return document.querySelector(arguments[0])?.textContent ?? ''"
+                act()
+                while until not in browser.execute_script(script, selector):
+                    if time.perf_counter() - started > 120:
+                        raise TimeoutError(name)
+                table.figure(f"review: {name}, s", time.perf_counter() - started)
 
-        ask("summary")
-        crop = ask("crops", ids=ask("order", label=None, shelf="all")["ids"][:60])["crops"][0]
-        ask("decide", id=crop["id"], hash=crop["hash"], difficulty="hard")
-        ask("undo")
+            def press(keys):
+                return lambda: browser.switch_to.active_element.send_keys(keys)
+
+            timed("opening the page", lambda: browser.get(server.url), "1 of ")
+            timed("jumping to the last crop", press("\ue010"), "000 of ")
+            timed("one decision", press("3"), "Saved", "#status")
+            timed("undoing it", press("u"), "Undone", "#status")
+            timed("selecting all", press("\ue009a"), "000 crops", "#selected")
+            timed("one decision on them all", press("3"), "Saved", "#status")
+            timed("undoing that", press("u"), "Undone", "#status")
 
 
 def main() -> None:

@@ -18,6 +18,7 @@ __getattr__, __dir__, _ = lazy_loader.attach(
     [
         "adapt",
         "capture",
+        "clean",
         "data",
         "detect",
         "labels",

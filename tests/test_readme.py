@@ -22,6 +22,7 @@ TINY_NETWORK = (
     "--backbone test_resnet --weights random --set images.size_px=32 --set warm_up.steps=9 --set training.steps=2"
 )
 SHORTER = {
+    "clean": "--backbone none",
     "adapt": "--recipe tiny.toml",
     "adapt --recipe packshots": TINY_NETWORK,
     "adapt --recipe packshots --target target": TINY_NETWORK,

@@ -12,7 +12,21 @@ from retailkit.cli.terminal import DEBUG_VARIABLE
 
 # In the order of `--help`. Each has a module of its name.
 _COMMANDS = (
-    *("demo", "init", "status", "build", "cameras", "capture", "synth", "grade", "review", "split", "check", "match"),
+    *(
+        "demo",
+        "init",
+        "status",
+        "build",
+        "cameras",
+        "capture",
+        "synth",
+        "grade",
+        "clean",
+        "review",
+        "split",
+        "check",
+        "match",
+    ),
     *("adapt", "evaluate", "calibrate", "export", "predict"),
 )
 _GROUPS = "hands", "labels", "detector"

@@ -1,9 +1,11 @@
 import json
 import os
+import signal
 import sys
 import time
 from contextlib import suppress
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -12,12 +14,16 @@ from retailkit.cli.grade import CropsArgument
 from retailkit.cli.options import WorkersOption, option
 from retailkit.cli.terminal import Command, as_command, say
 
+CatalogueOption = Annotated[Path | None, option("DIR", "Packshots: <product>/<photo>, or <product>.jpg.")]
+PortOption = Annotated[int, option("N", "On 127.0.0.1; 0 takes a free one.", min=0, max=65535)]
+
 
 @as_command
 def review(
     command: Command,
     folder: CropsArgument = None,
-    port: Annotated[int, option("N", "On 127.0.0.1; 0 takes a free one.", min=0, max=65535)] = 0,
+    catalogue: CatalogueOption = None,
+    port: PortOption = 0,
     browser: Annotated[bool, typer.Option(help="Open the page, where there is a terminal and a screen.")] = True,
     workers: WorkersOption = None,
 ) -> None:
@@ -25,25 +31,38 @@ def review(
 
     Each decision is saved at once, and every stage obeys it. Ctrl-C stops. --json prints {"url": …}.
     """
+    serve(command, project_path(folder, "target", "a folder to review"), catalogue, port, browser, workers)
+
+
+def serve(
+    command: Command,
+    folder: Path,
+    catalogue: Path | None,
+    port: int,
+    browser: bool,
+    workers: int | None,
+    query: str = "",
+) -> NoReturn:
     import webbrowser
 
     from retailkit.review import ReviewServer
 
-    folder = project_path(folder, "target", "a folder to review")
-    with (
-        ReviewServer(folder, port=port, workers=workers, progress=command.progress) as server,
-        suppress(KeyboardInterrupt),
-    ):
+    server = ReviewServer(folder, catalogue=catalogue, port=port, workers=workers, progress=command.progress)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with server, suppress(KeyboardInterrupt):
         command.end_progress()
-        for line in *server.problems, *(f"Note: {note}" for note in server.notes), f"Open {server.url} (Ctrl-C stops)":
+        url, unread = server.url + query, server.problems
+        for line in *unread, *(f"Note: {note}" for note in server.notes), f"Open {url} (Ctrl-C stops)":
             say(line)
         if command.as_json:
-            print(json.dumps({"url": server.url}), flush=True)
+            print(json.dumps({"url": url}), flush=True)
         has_screen = sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
         if browser and has_screen and sys.stderr.isatty():
-            webbrowser.open(server.url)
+            webbrowser.open(url)
         while True:
             time.sleep(3600)
+    for problem in server.problems[len(unread) :]:
+        say(problem)
     say(
         f"Stopped. The decisions are in {server.log}. To apply them, run `retailkit build`, or repeat the later stages."
     )

@@ -1,5 +1,6 @@
 """What a person decided about images in review. Decisions are appended to a log, and follow the image's pixels."""
 
+import itertools
 import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -86,49 +87,68 @@ class Decisions:
         medium, hard = next(recalibrated, THRESHOLDS)
         return medium, hard
 
-    def decide(self, sample: Sample, **changes: Any) -> None:
-        """Record any of `difficulty`, `label` and `rejected` for one of the folder's samples."""
+    def about(self, sample: Sample) -> dict[str, Any]:
+        """What a decision says to name an image."""
         if (pixels := self._pixel_hash(sample)) is None:
             raise ValueError(f"{sample.file} has been changed or removed; start the review again")
         self._pixel_hashes[sample.hash] = pixels
-        self.add({"hash": sample.hash, "pixel_hash": pixels, "file": sample.file, **changes})
+        return {"hash": sample.hash, "pixel_hash": pixels, "file": sample.file}
 
-    def add(self, values: dict[str, Any]) -> None:
-        """Raises ValueError for what is no decision. It is on the disk when this returns."""
+    def add(self, *step: dict[str, Any]) -> None:
+        """Raises ValueError for what is no decision. They are on the disk when this returns, and are undone
+        together."""
         with self._editing(log := self.path.resolve()):
-            now = max([round(time.time(), 3), *(entry.time + 0.001 for entry in self._entries[-1:])])
-            self._append(log, _checked(values) | {"time": now})
-            self._entries.append(entry := _Entry(now, log, values))
-            self._index(entry)
+            now = max([round(time.time(), 3), *(round(entry.time + 0.001, 3) for entry in self._entries[-1:])])
+            stamped = [_checked(values) | {"time": now} for values in step]
+            self._append(log, stamped)
+            for values in stamped:
+                self._entries.append(entry := _Entry(now, log, values))
+                self._index(entry)
 
-    def undo(self) -> dict[str, Any] | None:
-        """Take back the last decision that stands, and return it."""
+    def last_step(self) -> list[dict[str, Any]]:
+        """The last decisions that stand and were made together, which gave them one `time`."""
         if not self._entries:
-            return None
+            return []
+        last = self._entries[-1]
+        earlier = reversed(self._entries[:-1] if "time" in last.values else ())
+        together = itertools.takewhile(
+            lambda e: (e.log, e.values.get("time")) == (last.log, last.values["time"]), earlier
+        )
+        return [*reversed([entry.values for entry in together]), last.values]
+
+    def undo(self) -> list[dict[str, Any]]:
+        """Take back the last step that stands, and return its decisions."""
+        if not self._entries:
+            return []
         with self._editing(self._entries[-1].log):
-            last = self._entries.pop() if self._entries else None
-            if last:
-                self._append(last.log, {"undo": True})
-                for key in _image_keys(last.values):
-                    self._by_image[key].pop()
-        return last.values if last else None
+            if step := self.last_step():
+                self._append(self._entries[-1].log, [{"undo": True}] * len(step))
+                del self._entries[-len(step) :]
+            for key in (key for values in step for key in _image_keys(values)):
+                self._by_image[key].pop()
+        return step
+
+    def refresh(self) -> bool:
+        """Read the logs again if another program has added to them, and say whether one has."""
+        if has_changed := self._statuses != [file_status(str(each)) for each in self._logs]:
+            self._load()
+        return has_changed
 
     @contextmanager
     def _editing(self, log: Path) -> Iterator[None]:
         """Two review pages may share a log, so it is locked, and read again if the other has added to it."""
         with holding(log.with_name(f".{log.name}.lock"), FileError(log, "is locked by another retailkit"), wait_s=10):
             self._logs = sorted({*self._logs, log})
-            if self._statuses != [file_status(str(each)) for each in self._logs]:
-                self._load()
+            self.refresh()
             self._statuses = []  # until the edit has succeeded
             yield
             self._statuses = [file_status(str(each)) for each in self._logs]
 
-    def _append(self, log: Path, values: dict[str, Any]) -> None:
+    def _append(self, log: Path, lines: Sequence[dict[str, Any]]) -> None:
         if log not in self._intact:
             _FORMAT.write_lines(log, {}, map(json_line, _read_log(log)))
             self._intact.add(log)
-        append(log, json_line(values), sync=True)
+        append(log, b"".join(map(json_line, lines)), sync=True)
 
     def _load(self) -> None:
         self._statuses = [file_status(str(log)) for log in self._logs]

@@ -23,7 +23,7 @@ from retailkit.match.propagation import propagate_along_tracks
 from retailkit.match.scoring import Match, SearchedImage, score_images
 from retailkit.match.search import search_all
 from retailkit.measure.groups import track_of
-from retailkit.parallel.map import Progress, choose_workers
+from retailkit.parallel.map import Progress, Workers, choose_workers
 from retailkit.project.defaults import followed_arguments
 from retailkit.report.sheet import save_dataset_sheet
 from retailkit.store.hashing import file_hash
@@ -124,14 +124,8 @@ def match_images(
             writer.describe({"source": source, "catalogue": relative_path(packshots.root, writer.root)}, known)
 
         prepared = Catalogue.read(packshots, pool, progress)
-        problems, samples, seen = list(prepared.problems), [], []
-        for sample, found in zip(dataset, search_all(prepared, dataset, pool, progress), strict=True):
-            if isinstance(found, Problem):
-                problems.append(replace(found, file=sample.file))
-            else:
-                samples.append(sample)
-                seen.append(SearchedImage(dataset.path(sample).absolute(), sample.hash or "", found, track_of(sample)))
-        scored = score_images(prepared, seen, pool, progress)
+        problems = list(prepared.problems)
+        samples, seen, scored = find_matches(prepared, dataset, pool, progress, problems)
         matches = propagate_along_tracks(scored, [image.track for image in seen], min_confidence)
         matched = [_decide(sample, match, min_confidence) for sample, match in zip(samples, matches, strict=True)]
         guesses = [list(dict.fromkeys(prepared.products[c.reference] for c in s.result.candidates)) for s in seen]
@@ -146,6 +140,20 @@ def match_images(
     return MatchResult(
         root, rest, save_dataset_sheet(root, writers[0].files()), tuple(matched), unseen, tuple(problems)
     )
+
+
+def find_matches(
+    catalogue: Catalogue, dataset: Dataset, workers: Workers, progress: Progress | None, problems: list[Problem]
+) -> tuple[list[Sample], list[SearchedImage], list[Match]]:
+    """The samples that can be read, with what was found in each. The others are added to `problems`."""
+    samples, seen = [], []
+    for sample, found in zip(dataset, search_all(catalogue, dataset, workers, progress), strict=True):
+        if isinstance(found, Problem):
+            problems.append(replace(found, file=sample.file))
+        else:
+            samples.append(sample)
+            seen.append(SearchedImage(dataset.path(sample).absolute(), sample.hash or "", found, track_of(sample)))
+    return samples, seen, score_images(catalogue, seen, workers, progress)
 
 
 def _decide(sample: Sample, match: Match, min_confidence: float) -> MatchedImage:

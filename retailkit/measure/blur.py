@@ -2,9 +2,11 @@
 
 A smear of length L removes detail finer than L along its own direction, and much less across it. So the curvature of
 the picture is measured in twelve directions at four scales, less what noise alone would give, and the length is read
-from how it falls off in the worst direction. Only ratios count, so contrast and the amount of print do not.
+from how it falls off in the worst direction. Only ratios count, so exposure does not. The formula is a polynomial in
+those ratios, which `tools/fit_blur.py` fits to blur of known length.
 """
 
+import json
 import math
 from functools import cache
 
@@ -12,6 +14,7 @@ import numpy as np
 
 from retailkit.imaging.images import Pixels
 from retailkit.imaging.opencv import cv2
+from retailkit.shipped import shipped
 
 REFERENCE_PX = 348
 """Blur is stated as if the image's longer side were this long."""
@@ -22,22 +25,11 @@ _STEERING = np.stack([np.cos(_ANGLES) ** 2, np.sin(2 * _ANGLES), np.sin(_ANGLES)
 _PAIRS = np.einsum("ai,aj->aij", _STEERING, _STEERING).reshape(len(_ANGLES), 9).astype(np.float32)
 _SECOND_DIFFERENCE = np.array([1, -2, 1], np.float32)
 _LAGS = np.arange(2, 19)
-_UPPER = np.triu_indices(10)
 _MIN_CURVATURE = 5.0
 _UNSEEN_PX = 4.0
-OFFSET_PX = 4.0
-
-# log(length + OFFSET_PX) is this weighted sum of `blur_terms`. `python -m tools.fit_blur` prints it.
-# fmt: off
-_CALIBRATION = np.array([
-    1.382, 0.433, -0.388, 0.852, 0.135, 0.092, 0.694, 0.266, 0.247, -0.131, 0.64, -0.019, 0.52, 0.044, -0.047,
-    -0.16, 0.427, 0.6, -0.717, 0.585, -0.355, 0.253, 0.019, 0.434, 0.347, 1.283, -0.229, 0.231, -0.463, -0.284,
-    0.311, 0.224, 0.219, -0.35, -0.043, -0.7, 1.514, -0.536, -0.714, 0.257, -0.734, 1.484, -0.419, -0.65, 0.564,
-    1.4, -0.437, -0.265, -0.009, -0.674, -0.268, 0.226, 1.083, 0.502, -0.466, -0.232, 0.369, 0.146, 0.178, -0.548,
-    0.001, 0.112, -0.594, -0.018, -0.225, 0.579, -0.086, -0.279, 0.017, -0.043, -0.29, 0.034, -0.08, -0.2, -0.316,
-    -0.074, 0.137, 0.468, 0.514, -0.576, 0.11,
-])
-# fmt: on
+OFFSET_PX = 16.0
+"""The polynomial gives log(length + OFFSET_PX)."""
+CALIBRATION = shipped("assets") / "blur-calibration.json"
 
 
 def estimate_blur(image: Pixels) -> float:
@@ -58,11 +50,24 @@ def estimate_blur(image: Pixels) -> float:
 
 def relative_blur(image: Pixels) -> float | None:
     """The length at `REFERENCE_PX`, or None for an image with no detail."""
-    terms = blur_terms(image)
-    if terms is None:
+    if (features := blur_features(image)) is None:
         return None
-    length = math.exp(min(float(terms @ _CALIBRATION), 5)) - OFFSET_PX
+    means, deviations, factors, coefficients = _calibration()
+    terms = np.append(standardised(features, means, deviations), 1)[factors].prod(axis=1)
+    length = math.exp(min(float(terms @ coefficients), 5)) - OFFSET_PX
     return length if length >= _UNSEEN_PX else 0
+
+
+def standardised(features: Pixels, means: Pixels, deviations: Pixels) -> Pixels:
+    """Bounded, so that the polynomial stays tame on a picture unlike any that it was fitted to."""
+    return 2.5 * np.tanh((features - means) / deviations / 2.5)
+
+
+@cache
+def _calibration() -> list[Pixels]:
+    """Each row of `factors` has the indices of the features that one term multiplies, and -1 for none."""
+    stored = json.loads(CALIBRATION.read_bytes())
+    return [np.array(stored[key]) for key in ("means", "deviations", "factors", "coefficients")]
 
 
 def blur_direction_deg(image: Pixels) -> float:
@@ -86,37 +91,41 @@ def _pooled_curvature(grey: Pixels) -> tuple[Pixels, Pixels, Pixels, Pixels]:
     return floor, power, 0.5 * np.log(power @ weights), 2 * np.log(np.sqrt(np.sqrt(power)) @ weights)
 
 
-def blur_terms(image: Pixels) -> Pixels | None:
+def blur_features(image: Pixels) -> Pixels | None:
+    """Logarithms of ratios, or None for an image with no detail."""
     grey, zoom = _working_copy(image)
     floor, power, strong, broad = _pooled_curvature(grey)
     if strong[2].max() < math.log(_MIN_CURVATURE + 2 * math.sqrt(floor[2].max())):
         return None
-    along = _blur_direction(strong, broad)
-    across = (along + len(_ANGLES) // 2) % len(_ANGLES)
+    along, turn = _blur_direction(strong, broad), len(_ANGLES)
+    across = (along + turn // 2) % turn
+    oblique = strong[:, [(along + turn // 4) % turn, along - turn // 4]].mean(axis=1)
     # The sharpest tile, wherever it lies, speaks for a plain pack, which has nothing but its outline.
     peak = 0.5 * np.log(power[:, along].max(axis=1))
-    falls = [
-        np.diff(pooled) for pooled in (strong[:, along], broad[:, along], peak, strong[:, across], broad[:, across])
-    ]
+    pooled = strong[:, along], broad[:, along], peak, strong[:, across], broad[:, across], oblique
+    falls = np.concatenate([*map(np.diff, pooled), np.diff(0.5 * np.log(power[:2].max(axis=(1, 2))))])
     unevenness = (
         strong[1, across] - strong[1, along],
         broad[1, across] - broad[1, along],
+        oblique[1] - strong[1, along],
         strong[2, along] - broad[2, along],
     )
+    # A long smear takes even the coarsest curvature away, and leaves the picture's contrast.
+    coarse = np.array([strong[3, along], broad[3, along], strong[3].max(), broad[3].mean()])
+    contrast = np.append(coarse, np.log1p([grey.mean(), np.ptp(grey)])) - math.log1p(grey.std())
     drowned = math.log1p(float(floor[0].mean()) / math.exp(2 * strong[0, along]))
-    main = np.array(
-        [
-            *falls[0],
-            falls[1][0] + falls[1][1],
-            falls[2][0] + falls[2][1],
-            *unevenness[::2],
-            drowned,
-            falls[3][0],
-            math.log(max(zoom, 1)),
-        ]
-    )
-    linear = [1, *np.concatenate(falls), *unevenness, drowned, math.log(max(zoom, 1))]
-    return np.concatenate([linear, _echo(grey, _ANGLES[along]), np.outer(main, main)[_UPPER]])
+    edges = *_echo(grey, _ANGLES[along]), *_steepness(grey, _ANGLES[along])
+    return np.concatenate([falls, unevenness, contrast, edges, [drowned, math.log(max(zoom, 1))]])
+
+
+def _steepness(grey: Pixels, angle: float) -> Pixels:
+    """The mean, root mean square and largest slope along the smear at three scales, each against the last of these."""
+    slopes = []
+    for _ in range(3):
+        slope = np.abs(math.cos(angle) * cv2.Sobel(grey, -1, 1, 0) + math.sin(angle) * cv2.Sobel(grey, -1, 0, 1)) + 0.5
+        slopes += [slope.mean(), math.sqrt((slope * slope).mean()), slope.max()]
+        grey = cv2.pyrDown(grey)
+    return np.log(np.divide(slopes[:-1], slopes[-1]))
 
 
 def _echo(grey: Pixels, angle: float) -> list[float]:

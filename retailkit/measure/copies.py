@@ -24,7 +24,7 @@ _VARIANTS = (
 """Each square is in the tree with its disc at these sizes and offsets."""
 _NEIGHBOURS, _TRIED, _CHECKS, _TREES, _KD_TREE = 8, 3, 96, 2, 1
 _NEAR, _PROMISING = 0.5, 0.7
-_UNEXPLAINED, _UNEXPLAINED_STRICTLY = 0.2, 0.1
+_UNEXPLAINED, _UNEXPLAINED_STRICTLY = 0.16, 0.1
 _TREE_IMAGES, _CHUNK = 80_000, 1024
 _BORDER_LEVELS, _GREY_LEVELS = 6, 2
 

@@ -19,7 +19,7 @@ from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.parallel.map import Progress, Workers, choose_workers
 from retailkit.store.results import cached_result
 
-_MIN_IN_GROUP = 12
+_MIN_IN_GROUP, _MIN_AT_REST, _AT_REST_PX_S = 12, 6, 30
 _SPEED_WEIGHT = 0.35
 _MIN_DECISIONS = 10
 
@@ -139,18 +139,12 @@ def recalibrated(grades: Iterable[Grade]) -> tuple[float, float]:
 def _with_context(measured: Measurements) -> Pixels:
     """Each image's own estimate, improved by what the others show."""
     blurs, samples = measured.blurs.astype(float), measured.samples
-    # A product's sharpest crops show how soft its print and the focus are, unless they are blurred themselves.
-    for members in _groups(sample.label for sample in samples):
-        seen = blurs[members][~np.isnan(blurs[members])]
-        if len(seen) >= _MIN_IN_GROUP and (softness := np.percentile(seen, 10)) < THRESHOLDS[0]:
-            blurs[members] = np.sqrt(np.maximum(blurs[members] ** 2 - softness**2, 0))
-    # Within one camera's take, blur is speed times an exposure, which can be fitted where the two agree.
     stated = (sample.fields.get("speed") for sample in samples)
-    speeds = (
-        np.array([speed if isinstance(speed, int | float) else np.nan for speed in stated])
-        * REFERENCE_PX
-        / measured.sides_px
-    )
+    speeds = np.array([speed if isinstance(speed, int | float) else np.nan for speed in stated], float)
+    speeds *= REFERENCE_PX / measured.sides_px
+    for members in _groups(sample.label for sample in samples):
+        blurs[members] = np.sqrt(np.maximum(blurs[members] ** 2 - _softness(blurs[members], speeds[members]) ** 2, 0))
+    # Within one camera's take, blur is speed times an exposure, which can be fitted where the two agree.
     for members in _groups(f"{sample.fields.get('take')} {sample.fields.get('camera')}" for sample in samples):
         own, speed = blurs[members], speeds[members]
         moving = (speed > 0) & (own > 0)
@@ -166,6 +160,16 @@ def _with_context(measured: Measurements) -> Pixels:
                 np.isnan(own), expected, np.where(agree, own + _SPEED_WEIGHT * (expected - own), own)
             )
     return np.nan_to_num(blurs).round(2)
+
+
+def _softness(blurs: Pixels, speeds: Pixels) -> float:
+    """What a product reads when it is sharp, from its soft print or the focus. Its crops at rest show that. Without
+    those its sharpest ones do, unless they are blurred themselves."""
+    seen = ~np.isnan(blurs)
+    if len(at_rest := blurs[seen & (speeds < _AT_REST_PX_S)]) >= _MIN_AT_REST:
+        return min(float(np.percentile(at_rest, 25)), THRESHOLDS[1])
+    sharpest = float(np.percentile(blurs[seen], 10)) if seen.sum() >= _MIN_IN_GROUP else 0
+    return sharpest if sharpest < THRESHOLDS[0] else 0
 
 
 def _groups(keys: Iterable[Hashable]) -> list[Pixels]:

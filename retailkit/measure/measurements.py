@@ -73,7 +73,7 @@ def measure_images(
         return parallel_map(partial(_measure, dataset.root.absolute(), blur), tasks, workers=workers, progress=progress)
 
     if blur:
-        results = Cache("measurements2", dataset.root).map([(s.hash or "").encode() for s in samples], compute)
+        results = Cache("measurements3", dataset.root).map([(s.hash or "").encode() for s in samples], compute)
     else:
         results = ((index, result) for index, result in enumerate(compute(list(range(len(samples))))))
     sides_px, blurs, rows = (np.zeros(len(samples), kind) for kind in (np.int32, np.float32, np.int64))

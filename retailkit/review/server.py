@@ -3,18 +3,21 @@
 import json
 import re
 import threading
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import TCPServer
 from typing import Any, Self
+from urllib.parse import unquote
 
-from retailkit.data.dataset import lapsed_notes, open_with_decisions, require_images
+from retailkit.data.dataset import lapsed_notes
 from retailkit.errors import FileError, RetailkitError
 from retailkit.files import StrPath
+from retailkit.match.unmatched import match_folders, move_labelled
 from retailkit.measure.measurements import measure_images
 from retailkit.parallel.map import Progress
-from retailkit.review.session import Session
+from retailkit.review.crops import open_for_review
+from retailkit.review.products import Products
+from retailkit.review.session import Conflict, Session
 from retailkit.shipped import shipped
 from retailkit.store.fingerprint import digest
 from retailkit.store.lock import holding
@@ -22,7 +25,10 @@ from retailkit.store.paths import relative_path
 
 _FILES = {
     "/": ("review.html", "text/html"),
-    "/review.js": ("review.js", "text/javascript"),
+    **{
+        f"/{name}.js": (f"{name}.js", "text/javascript")
+        for name in ("review", "review-grid", "review-dialogs", "review-api")
+    },
     "/review.css": ("review.css", "text/css"),
     "/page.css": ("page.css", "text/css"),
 }
@@ -32,14 +38,17 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_MAX_BYTES = 10_000
+_ROUTES = "summary", "order", "crops", "track", "decide", "change", "undo", "redo", "recalibrate"
+_MAX_BYTES = 20_000_000  # the ids of the largest dataset
 
 
 class ReviewServer:
     """Grades a dataset, and serves its review page inside a `with` block.
 
     Args:
-        folder: A dataset, or any part of one or of a split.
+        folder: A dataset, or any part of one or of a split. The output of `match` comes with its unmatched crops, and
+            those that get a label are moved in among the matched ones when the block ends.
+        catalogue: Packshots to show beside the crops. The default is those that were matched against, or the project's.
         port: The port on 127.0.0.1. With 0, a free one is taken.
         workers: The number of processes that grade. The default is one for each core.
         progress: Receives the number of images graded, and their total.
@@ -55,10 +64,17 @@ class ReviewServer:
     """
 
     def __init__(
-        self, folder: StrPath, *, port: int = 0, workers: int | None = None, progress: Progress | None = None
+        self,
+        folder: StrPath,
+        *,
+        catalogue: StrPath | None = None,
+        port: int = 0,
+        workers: int | None = None,
+        progress: Progress | None = None,
     ) -> None:
-        self._dataset, self._decisions = open_with_decisions(folder)
-        self._measured = measure_images(require_images(self._dataset), workers=workers, progress=progress)
+        self._dataset, self._decisions = open_for_review(folder)
+        self._products = Products(self._dataset, catalogue)
+        self._measured = measure_images(self._dataset, workers=workers, progress=progress)
         self.problems, self.notes = tuple(self._measured.problems), tuple(lapsed_notes(self._dataset))
         self.log, self.url, self._port = self._decisions.path, "", port
 
@@ -67,7 +83,7 @@ class ReviewServer:
             busy = FileError(self._dataset.root, "is already being reviewed; use that page, or stop it first")
             lock = f".review-{digest([relative_path(self._dataset.root, self.log.parent)])}.lock"
             stack.enter_context(holding(self.log.with_name(lock), busy))
-            self._server = _Server(self._port, Session(self._dataset, self._measured, self._decisions))
+            self._server = _Server(self._port, Session(self._dataset, self._measured, self._decisions, self._products))
             self._exit = stack.pop_all()
         self.url = f"http://127.0.0.1:{self._server.server_address[1]}/"
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
@@ -76,8 +92,9 @@ class ReviewServer:
     def __exit__(self, *_: object) -> None:
         self._server.shutdown()
         self._server.server_close()
-        with self._server.lock:
-            self._exit.close()
+        with self._server.lock, self._exit:
+            if pair := match_folders(self._dataset.root):
+                self.problems += tuple(move_labelled(*pair))
 
 
 class _Server(ThreadingHTTPServer):
@@ -105,34 +122,30 @@ class _Handler(BaseHTTPRequestHandler):
         if path in _FILES:
             name, kind = _FILES[path]
             self._send(200, (shipped("assets") / "pages" / name).read_bytes(), f"{kind}; charset=utf-8")
-        elif match := re.fullmatch(r"/image/([0-9]{1,9})", path):
+        elif match := re.fullmatch(r"/(thumbnail|image|full)/([0-9]{1,9})|/(packshot)/(.+)", path):
             try:
-                self._send(200, self.server.session.image(int(match[1])), "image/jpeg")
-            except (IndexError, FileError):
+                picture = self.server.session.picture(match[1] or match[3], unquote(match[2] or match[4]))
+                # The page puts a hash or the session in the query, so such an address always shows one picture.
+                self._send(200, picture, "image/jpeg", may_be_kept="?" in self.path)
+            except (LookupError, FileError):
                 self._answer(404, {"error": "no such image"})
         else:
             self._answer(404, {"error": "no such page"})
 
     def do_POST(self) -> None:
-        session = self.server.session
-        routes: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
-            "/api/summary": lambda _: session.summary(),
-            "/api/order": lambda request: session.order(request["label"], request["shelf"]),
-            "/api/crops": lambda request: session.crops(request["ids"]),
-            "/api/decide": session.decide,
-            "/api/undo": lambda _: session.undo(),
-            "/api/recalibrate": lambda _: session.recalibrate(),
-        }
+        routes = {f"/api/{name}": getattr(self.server.session, name) for name in _ROUTES}
         if self._refused():
             return
         try:
             length = int(self.headers.get("Content-Length", 0))
             # Another site's form cannot send this type, and its scripts would have to ask first.
             if self.headers.get_content_type() != "application/json" or not 0 < length <= _MAX_BYTES:
-                raise ValueError("expected a short JSON object")
+                raise ValueError("expected a JSON object")
             request = dict(json.loads(self.rfile.read(length)))
             with self.server.lock:
                 answer = routes[self.path](request)
+        except Conflict as error:
+            self._answer(409, {"error": str(error)})
         except (ValueError, LookupError, TypeError, RetailkitError) as error:
             self._answer(400, {"error": str(error)})
         except OSError as error:
@@ -158,10 +171,11 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self, status: int, content: dict[str, Any]) -> None:
         self._send(status, json.dumps(content).encode(), "application/json")
 
-    def _send(self, status: int, body: bytes, kind: str) -> None:
+    def _send(self, status: int, body: bytes, kind: str, may_be_kept: bool = False) -> None:
+        headers = _HEADERS | ({"Cache-Control": "private, max-age=3600"} if may_be_kept else {})
         with suppress(ConnectionError):  # the page has moved on
             self.send_response(status)
-            for name, value in {**_HEADERS, "Content-Type": kind, "Content-Length": str(len(body))}.items():
+            for name, value in {**headers, "Content-Type": kind, "Content-Length": str(len(body))}.items():
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(body)

@@ -1,119 +1,159 @@
-"""The crops under review, and what the page asks about them."""
+"""What the review page asks, and its decisions."""
 
-import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset
 from retailkit.data.decisions import Decisions
 from retailkit.data.sample import DIFFICULTIES
-from retailkit.imaging.images import encode_image, shrink
-from retailkit.measure.grade import Grade, grade, graded, recalibrated
+from retailkit.imaging.images import encode_image, read_image, shrink
+from retailkit.measure.grade import recalibrated
 from retailkit.measure.measurements import Measurements
-from retailkit.store.paths import clean_name, folder_name, name_key
+from retailkit.review.crops import Crops
+from retailkit.review.products import Products, label_for
 
+Request = dict[str, Any]
 _PAGE = 60
-_IMAGE_PX = 640
-_CONFIDENT = 0.95
+_SIDES_PX = {"thumbnail": 240, "image": 640, "full": 8192, "packshot": 320}
+
+
+class Conflict(Exception):
+    """A request would change what another tab has changed since this one last looked."""
 
 
 class Session:
-    """A crop's `id` is its index in the measurements. A senseless request raises ValueError or LookupError."""
+    """A senseless request raises ValueError or LookupError.
 
-    def __init__(self, dataset: Dataset, measured: Measurements, decisions: Decisions) -> None:
-        self._dataset, self._measured, self._decisions = dataset, measured, decisions
-        self._ids: dict[str | None, list[int]] = {}
-        for index, sample in enumerate(measured.samples):
-            self._ids.setdefault(sample.hash, []).append(index)
-        self._grades = grade(measured, self._decisions)
+    Each change raises the `revision`. A tab sends its name as `tab`, and as `seen` the revision at which it last loaded
+    its crops.
+    """
 
-    def summary(self) -> dict[str, Any]:
-        counts = Counter((item.label or "", _shelf(item)) for item in self._grades)
-        labels = merge_classes(self._dataset.classes, sorted({label for label, _ in counts}))
+    def __init__(self, dataset: Dataset, measured: Measurements, decisions: Decisions, products: Products) -> None:
+        self._dataset, self._decisions, self._products = dataset, decisions, products
+        self._crops = Crops(dataset, measured, decisions)
+        self._revision, self._changed_by = 0, dict[int, tuple[int, object]]()
+        self._last_tab: object = None
+        self._undone: list[list[dict[str, Any]]] = []
+
+    def summary(self, _: Request) -> dict[str, Any]:
+        about = self._crops.summary()
+        counts, labels = about.pop("shelves"), self._labels()
         products = [
-            {"label": label, **{name: counts[label, name] for name in (*DIFFICULTIES, "rejected")}} for label in labels
+            self._products.describe(label) | {name: counts[label, name] for name in (*DIFFICULTIES, "rejected")}
+            for label in (*labels, *([""] if about["shows"]["unlabelled"] else []))
         ]
-        reviewed = sum(item.reviewed or item.rejected for item in self._grades)
-        return {
-            "name": self._dataset.root.resolve().name,
-            "products": products,
-            "reviewed": reviewed,
-            "thresholds": self._decisions.thresholds(),
-        }
+        about |= {"name": self._dataset.root.resolve().name, "products": products}
+        return about | {"reviewed": about["shows"]["reviewed"], "thresholds": self._decisions.thresholds()}
 
-    def order(self, label: str | None, shelf: str) -> dict[str, Any]:
-        """The ids of one product (None: all) and one difficulty, or "all" or "rejected". Unreviewed crops come first:
-        those with a doubtful label from matching, then the nearest to a threshold of blur."""
-        low, high = (math.log(value + 1) for value in self._decisions.thresholds())
-
-        def doubt(index: int) -> tuple[bool, float, float]:
-            blur = math.log(self._grades[index].blur_348 + 1)
-            confidence = min(self._match_confidence(index) or 1, _CONFIDENT)
-            return self._grades[index].reviewed, confidence, min(abs(blur - low), abs(blur - high))
-
-        shelves = DIFFICULTIES if shelf == "all" else (shelf,)
-        ids = (
-            i for i, item in enumerate(self._grades) if label in (None, item.label or "") and _shelf(item) in shelves
+    def order(self, request: Request) -> dict[str, Any]:
+        self._follow_other_programs()
+        filters = (
+            request["label"],
+            request["shelf"],
+            request.get("show", "all"),
+            request.get("take"),
+            request.get("camera"),
         )
-        return {"ids": sorted(ids, key=doubt), "page": _PAGE}
+        return {"ids": self._crops.order(*filters), "page": _PAGE, "revision": self._revision}
 
-    def crops(self, ids: list[int]) -> dict[str, Any]:
-        return {"crops": [self._crop(index) for index in ids[:_PAGE]]}
+    def crops(self, request: Request) -> dict[str, Any]:
+        return {"crops": [self._crops.describe(index) for index in request["ids"][:_PAGE]], "revision": self._revision}
 
-    def image(self, index: int) -> bytes:
-        """Always a JPEG of our own making, whatever the file holds."""
-        return encode_image(shrink(self._dataset.read(self._measured.samples[index]), _IMAGE_PX))
+    def track(self, request: Request) -> dict[str, Any]:
+        return {"ids": self._crops.track(request["id"])}
 
-    def decide(self, request: dict[str, Any]) -> dict[str, Any]:
-        index = request["id"]
-        change: dict[str, Any] = {key: request[key] for key in ("difficulty", "label", "rejected") if key in request}
-        sample = self._measured.samples[index]
-        if not change or index < 0 or request.get("hash") != sample.hash:
+    def picture(self, kind: str, key: str) -> bytes:
+        """Always a JPEG of our own making, whatever the file holds. The `key` is a crop's id, or a product's label."""
+        path = self._products.packshot(key) if kind == "packshot" else self._dataset.path(self._crops.samples[int(key)])
+        return encode_image(shrink(read_image(path), _SIDES_PX[kind]))
+
+    def decide(self, request: Request) -> dict[str, Any]:
+        """For one crop, which is known by its hash too. Any name is a product."""
+        if request["id"] < 0 or request.get("hash") != self._crops.samples[request["id"]].hash:
+            raise ValueError("the page is out of date; reload it")
+        return self.change(request | {"ids": [request["id"]], "new": True})
+
+    def change(self, request: Request) -> dict[str, Any]:
+        """Any of `difficulty`, `label` and `rejected` for the crops `ids`, as one step. A product that is not known
+        needs `new`. With `confirm`, each crop keeps its difficulty, and a suspect its label."""
+        ids, change = (
+            request["ids"],
+            {key: request[key] for key in ("difficulty", "label", "rejected") if key in request},
+        )
+        if not ids or min(ids) < 0 or not (change or request.get("confirm")):
             raise ValueError("the page is out of date; reload it")
         if "label" in change:
-            name = folder_name(clean_name(str(change["label"]))[:60])
-            known = (
-                other for other in self._dataset.classes if name_key(other) in (name_key(str(change["label"])), name)
-            )
-            change["label"] = next(known, name)
-        self._decisions.decide(sample, **change)
-        return self._changed(sample.hash)
+            change["label"], is_known = label_for(str(change["label"]), self._labels())
+            if not is_known and not request.get("new"):
+                raise ValueError(f"{request['label']} is no product yet; create it first")
+        self._require_seen(ids, request)
+        step = [self._decisions.about(self._crops.samples[index]) | (change or self._as_it_is(index)) for index in ids]
+        self._decisions.add(*step)
+        self._undone.clear()
+        return self._changed(step, request)
 
-    def undo(self) -> dict[str, Any]:
-        undone = self._decisions.undo()
-        if undone and undone.get("hash") not in self._ids:  # the thresholds, or an image whose metadata has changed
-            self._grades = grade(self._measured, self._decisions)
-        return {**self._changed(undone.get("hash") if undone else None), "undone": undone}
+    def undo(self, request: Request) -> dict[str, Any]:
+        self._require_last_step_seen(request)
+        if step := self._decisions.undo():
+            self._undone.append(step)
+        return self._changed(step, request) | {"undone": step[-1] if step else None, "count": len(step)}
 
-    def recalibrate(self) -> dict[str, Any]:
-        self._decisions.add({"thresholds": list(recalibrated(self._grades))})
-        self._grades = grade(self._measured, self._decisions)
-        return {"thresholds": self._decisions.thresholds()}
+    def redo(self, request: Request) -> dict[str, Any]:
+        self._require_last_step_seen(request)
+        if step := self._undone[-1] if self._undone else []:
+            self._decisions.add(*step)
+            self._undone.pop()
+        return self._changed(step, request) | {"count": len(step)}
 
-    def _match_confidence(self, index: int) -> float | None:
-        """None unless the crop's label is from matching, and nobody has changed it."""
-        sample = self._measured.samples[index]
-        from_matching = sample.fields.get("labelled_by") in ("match", "track") and not self._decisions.of(sample).label
-        return sample.confidence if from_matching else None
+    def recalibrate(self, request: Request) -> dict[str, Any]:
+        """With `preview`, only say what would change. `moves` counts the crops by their old and new difficulty."""
+        before, thresholds = self._decisions.thresholds(), recalibrated(self._crops.grades)
+        free = [item for item in self._crops.grades if not item.reviewed and not item.rejected]
+        levels = np.searchsorted(thresholds, [item.blur_348 for item in free], side="right")
+        moves = Counter((item.difficulty, DIFFICULTIES[level]) for item, level in zip(free, levels, strict=True))
+        if not request.get("preview"):
+            self._decisions.add(step := {"thresholds": list(thresholds)})
+            self._undone.clear()
+            self._changed([step], request)
+        listed = [{"from": old, "to": new, "crops": number} for (old, new), number in moves.items() if old != new]
+        return {"thresholds": thresholds, "before": before, "moves": listed}
 
-    def _changed(self, digest: str | None) -> dict[str, Any]:
-        """Bring one crop's grade, and that of any identical file, up to date without grading all again."""
-        for index in self._ids.get(digest, ()):
-            sample, old = self._measured.samples[index], self._grades[index]
-            self._grades[index] = graded(sample, self._decisions.of(sample), old.blur_px, old.blur_348, old.estimated)
-        return self.crops(self._ids.get(digest, []))
+    def _labels(self) -> tuple[str, ...]:
+        return merge_classes(self._products.labels, sorted({item.label for item in self._crops.grades if item.label}))
 
-    def _crop(self, index: int) -> dict[str, Any]:
-        item = self._grades[index]
-        shown = {key: getattr(item, key) for key in ("file", "label", "blur_348", "difficulty", "reviewed", "rejected")}
-        return {
-            "id": index,
-            "hash": self._measured.samples[index].hash,
-            "match": self._match_confidence(index),
-            **shown,
-        }
+    def _as_it_is(self, index: int) -> dict[str, Any]:
+        crop = self._crops.describe(index)
+        return {"difficulty": crop["difficulty"]} | (
+            {"label": crop["label"]} if crop["suspect"] and crop["label"] else {}
+        )
 
+    def _follow_other_programs(self) -> None:
+        if self._decisions.refresh():
+            self._undone.clear()
+            self._note(self._crops.regrade(), None)
 
-def _shelf(item: Grade) -> str:
-    return "rejected" if item.rejected else item.difficulty
+    def _require_seen(self, ids: Sequence[int], request: Request) -> None:
+        self._follow_other_programs()
+        if "tab" in request:
+            changes = (self._changed_by.get(index, (0, None)) for index in ids)
+            if unseen := sum(revision > request["seen"] and tab != request["tab"] for revision, tab in changes):
+                raise Conflict(f"Not saved: another tab has changed {unseen:,} of these. Look again, and repeat it.")
+
+    def _require_last_step_seen(self, request: Request) -> None:
+        self._follow_other_programs()
+        if "tab" in request and self._last_tab != request["tab"] and self._revision > request["seen"]:
+            raise Conflict("Not done: the last change was made in another tab. Look again, and repeat it.")
+
+    def _changed(self, step: Sequence[dict[str, Any]], request: Request) -> dict[str, Any]:
+        ids = self._crops.update(step)
+        if step:
+            self._note(ids, request.get("tab"))
+        return self.crops({"ids": ids}) | {"ids": ids}
+
+    def _note(self, ids: Sequence[int], tab: object) -> None:
+        self._revision, self._last_tab = self._revision + 1, tab
+        self._changed_by |= dict.fromkeys(ids, (self._revision, tab))

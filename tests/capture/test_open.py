@@ -11,6 +11,7 @@ from retailkit import RetailkitError
 from retailkit.capture import Rig, capture_source_photos
 from retailkit.data import Dataset, read_image
 from retailkit.detect import open_detector, prelabel
+from retailkit.detect.open_vocabulary import DEFAULT_MODEL
 from retailkit.imaging.images import encode_image
 from retailkit.labels import read_labels
 from retailkit.labels.boxes import overlaps
@@ -109,3 +110,16 @@ def test_what_is_no_open_vocabulary_model_is_named(tmp_path, monkeypatch):
     ]:
         with pytest.raises(RetailkitError, match=cause):
             open_detector(given, prompts=prompts)
+
+
+def test_an_owlv2_model_is_read_from_a_folder(open_vocabulary, tmp_path):
+    import transformers
+
+    tiny = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.Owlv2Config(text_config=tiny, vision_config=tiny | {"image_size": 64}, projection_dim=32)
+    transformers.Owlv2ForObjectDetection(config).save_pretrained(tmp_path)
+    transformers.CLIPTokenizer.from_pretrained(DEFAULT_MODEL).save_pretrained(tmp_path)
+    detector = open_detector(tmp_path, prompts=["tin", "a photo of tea"])
+    corners, scores = detector._network.run(np.zeros((30, 50, 3), np.uint8))
+    assert scores.shape == (16, 7) and (corners <= (50, 30, 50, 30)).all()
+    assert detector.identity != open_vocabulary.identity

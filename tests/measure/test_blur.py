@@ -35,6 +35,15 @@ def test_a_plain_white_pack_is_not_blurred_until_it_is():
     assert estimate_blur(noisy(np.full_like(pack, 240), 3)) == 0
 
 
+@pytest.mark.parametrize("scale", [1, 4])
+@pytest.mark.parametrize("colour", [(200, 30, 40), (30, 90, 200)])
+def test_an_upright_plain_pack_with_no_noise_is_sharp(scale, colour):
+    pack = np.full((160, 120, 3), 255, np.uint8)
+    pack[12:-12, 22:-22] = colour
+    pack[60:90, 22:-22] = 240
+    assert estimate_blur(pack.repeat(scale, 0).repeat(scale, 1)) * 348 / (160 * scale) < 6
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (3, 500), (40, 33)])
 def test_any_size_works(shape):
     assert 0 <= estimate_blur(cv2.resize(PACK, shape)) < 250
@@ -84,3 +93,7 @@ def test_a_products_sharpest_crops_set_its_zero_unless_they_are_blurred(tmp_path
 def test_speed_refines_an_estimate_and_stands_in_for_a_missing_one(tmp_path):
     blurs, speeds = [*range(10, 40, 2), 30, np.nan, 30], [*range(100, 400, 20), 200, 250, 0]
     assert graded(tmp_path, blurs, speeds)[-3:] == [26.5, 25, 30]
+
+
+def test_a_soft_product_at_rest_is_sharp(tmp_path):
+    assert graded(tmp_path, [12.0] * 8 + [20], [0] * 8 + [300])[-2:] == [0, 16]

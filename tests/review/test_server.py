@@ -4,8 +4,13 @@ import signal
 import pytest
 
 from retailkit import RetailkitError
+from retailkit.data.dataset import Dataset
+from retailkit.data.decisions import Decisions
+from retailkit.demo.products import draw_front
 from retailkit.measure import grade_dataset
 from retailkit.review import ReviewServer
+from tests.capture.samples import take_video
+from tests.match.samples import NAMES, in_shop, packshot, save
 from tests.review.samples import decide, send
 from tests.samples import contents
 from tests.split.samples import add_take
@@ -68,3 +73,36 @@ def test_borderline_comes_first_and_decisions_move_the_thresholds(target):
     assert max(item.blur_348 for item in grades if "medium" in item.file) < low < high
     add_take(target, "cola", "later", 6)
     assert grade_dataset(target).counts["medium"] <= 2
+
+
+def test_matched_and_unmatched_crops_end_as_one_dataset(cli, tmp_path):
+    for number in range(2):
+        for seed in range(3):
+            save(in_shop(draw_front(number), 10 * number + seed)[0], tmp_path / f"crops/{number}{seed}.jpg")
+    save(packshot(draw_front(0)), tmp_path / f"catalogue/{NAMES[0]}.png")
+    cli("match", "catalogue", "crops", "-o", "matched")
+    with ReviewServer("matched") as server:
+        ids = send(server.url, "/api/order", {"label": None, "shelf": "all", "show": "unlabelled"})[1]["ids"]
+        assert send(server.url, f"/packshot/{NAMES[0]}")[0] == 200 and len(ids) == 3
+        assert "no product yet" in send(server.url, "/api/change", {"ids": ids, "label": "tea"})[1]["error"]
+        assert send(server.url, "/api/change", {"ids": ids[:2], "label": "tea", "new": True})[0] == 200
+        assert send(server.url, "/api/change", {"ids": ids[2:], "label": "TEA"})[0] == 200
+        assert "3 crops were labelled in review" in cli("split", "matched", "-o", "early").stderr
+    moved = Dataset.open("matched", reviewed=False)
+    assert (moved.classes, len(moved), len(Dataset.open("matched-unmatched"))) == ((NAMES[0], "tea"), 6, 0)
+    cli("check", "matched")
+    cli("match", "catalogue", "crops", "-o", "matched")
+    assert [sample.file for sample in Dataset.open("matched")] == [sample.file for sample in moved]
+
+
+def test_a_track_is_found_and_another_programs_decision_is_not_overwritten(cli, tmp_path):
+    cli("capture", "--product", "cola", "--camera", take_video(tmp_path / "a.avi"), "-o", "t")
+    crops, tab = Dataset.open("t"), {"tab": "a", "seen": 0}
+    with ReviewServer("t") as server:
+        ids = send(server.url, "/api/track", {"id": 5})[1]["ids"]
+        assert [crops[index] for index in ids] == list(crops.filter(track=crops[5].track)) and len(ids) > 5
+        assert send(server.url, "/api/change", {"ids": [6], "difficulty": "easy", **tab})[0] == 200
+        Decisions(crops.root).add({"hash": crops[5].hash, "label": "milk"})
+        assert send(server.url, "/api/change", {"ids": ids, "rejected": True, **tab})[0] == 409
+        assert send(server.url, "/api/undo", tab)[0] == 409
+    assert not Dataset.open("t").rejected

@@ -1,0 +1,50 @@
+"""What `clean` found, which is cached so that the review page can show it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import TypeAdapter
+
+from retailkit.store.cache import Cache
+
+Suspicion = Literal["label", "junk", "duplicate"]
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One image.
+
+    Attributes:
+        suspect: What may be wrong with it, or None.
+        score: From 0 to 1; suspects have 0.5 or more. It ranks images, and is no calibrated probability.
+        suggested: The likelier label, for a suspect label or an image with none.
+        reason: Why it is suspect, in words.
+        original: The file that a duplicate repeats.
+        guesses: The likeliest labels, the best first.
+    """
+
+    file: str
+    label: str | None
+    suspect: Suspicion | None = None
+    score: float = 0.0
+    suggested: str | None = None
+    reason: str | None = None
+    original: str | None = None
+    guesses: tuple[str, ...] = ()
+
+
+_STORED = TypeAdapter(list[tuple[str | None, Finding]])
+
+
+def save_findings(folder: Path, hashes: Sequence[str | None], findings: Sequence[Finding]) -> None:
+    stored = json.dumps(_STORED.dump_python(list(zip(hashes, findings, strict=True))))
+    Cache("findings1", folder).put([(b"all", stored.encode())], keep=1)
+
+
+def load_findings(folder: Path) -> dict[tuple[str, str | None], Finding]:
+    """By file and content hash, so that none is shown for an image that has changed since."""
+    stored = _STORED.validate_python(json.loads(Cache("findings1", folder).get([b"all"]).get(b"all", b"[]")))
+    return {(finding.file, found): finding for found, finding in stored}

@@ -1,0 +1,141 @@
+"""The crops under review: what is known and decided about each, and the page's filters."""
+
+import math
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from retailkit.clean.findings import Finding, load_findings
+from retailkit.data.dataset import Dataset, open_with_decisions, require_images
+from retailkit.data.decisions import Decisions
+from retailkit.data.sample import DIFFICULTIES, NO_DECISION
+from retailkit.files import StrPath
+from retailkit.match.unmatched import match_folders
+from retailkit.measure.grade import Grade, grade, graded
+from retailkit.measure.groups import take_of, track_of
+from retailkit.measure.measurements import Measurements
+
+_CONFIDENT = 0.95
+
+
+def open_for_review(folder: StrPath) -> tuple[Dataset, Decisions]:
+    """The output of `match` comes with its unmatched crops."""
+    dataset, decisions = open_with_decisions(folder)
+    if (pair := match_folders(dataset.root)) and pair[0] == dataset.root.resolve():
+        prefix = Path(os.path.relpath(pair[1], pair[0])).as_posix()
+        rest = [replace(sample, file=f"{prefix}/{sample.file}") for sample in open_with_decisions(pair[1])[0]]
+        decisions.identify(rest)
+        dataset = replace(dataset, samples=(*dataset.samples, *rest))
+    return require_images(dataset), decisions
+
+
+class Crops:
+    """A crop's id is its index in the measurements."""
+
+    def __init__(self, dataset: Dataset, measured: Measurements, decisions: Decisions) -> None:
+        self.samples, self._measured, self._decisions = measured.samples, measured, decisions
+        findings = load_findings(dataset.root)
+        self._findings = [findings.get((sample.file, sample.hash)) for sample in self.samples]
+        self._by_file = {sample.file: index for index, sample in enumerate(self.samples)}
+        self._by_hash, self._by_track = defaultdict[str | None, list[int]](list), defaultdict[object, list[int]](list)
+        for index, sample in enumerate(self.samples):
+            self._by_hash[sample.hash].append(index)
+            self._by_track[track_of(sample)].append(index)
+        self._takes, self._cameras = list(map(take_of, self.samples)), [sample.camera for sample in self.samples]
+        self.grades, self._decided = grade(measured, decisions), list(map(decisions.of, self.samples))
+        self._shows: dict[str, Callable[[int], object]] = {
+            "all": lambda _: True,
+            "suspects": self._suspicion,
+            "unlabelled": lambda index: self.grades[index].label is None,
+            "unreviewed": lambda index: self._decided[index] is NO_DECISION,
+            "reviewed": lambda index: self._decided[index] is not NO_DECISION,
+        }
+
+    def regrade(self) -> list[int]:
+        """Bring all up to date, and return those whose decision has changed."""
+        before, self._decided = self._decided, list(map(self._decisions.of, self.samples))
+        self.grades = grade(self._measured, self._decisions)
+        return [index for index, pair in enumerate(zip(before, self._decided, strict=True)) if pair[0] != pair[1]]
+
+    def update(self, step: Iterable[Mapping[str, Any]]) -> list[int]:
+        """Bring the crops of some decisions, and any identical files, up to date; and return them."""
+        hashes = [values.get("hash") for values in step]
+        if not all(found in self._by_hash for found in hashes):  # the thresholds, or an image with other metadata now
+            return self.regrade()
+        for index in (ids := [index for found in dict.fromkeys(hashes) for index in self._by_hash[found]]):
+            sample, old = self.samples[index], self.grades[index]
+            self._decided[index] = self._decisions.of(sample)
+            self.grades[index] = graded(sample, self._decided[index], old.blur_px, old.blur_348, old.estimated)
+        return ids
+
+    def track(self, index: int) -> list[int]:
+        track = track_of(self.samples[index])
+        return [index] if track is None else self._by_track[track]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "shelves": Counter((item.label or "", _shelf(item)) for item in self.grades),
+            "shows": {name: sum(map(bool, map(test, range(len(self.samples))))) for name, test in self._shows.items()},
+            "takes": sorted(filter(None, set(self._takes))),
+            "cameras": sorted(filter(None, set(self._cameras))),
+        }
+
+    def order(self, label: str | None, shelf: str, show: str, take: str | None, camera: str | None) -> list[int]:
+        """The ids that pass the filters; None lets all pass. Unreviewed crops come first: suspects, the worst first,
+        then those with a doubtful label from matching, then the nearest to a threshold of blur."""
+        low, high = (math.log(value + 1) for value in self._decisions.thresholds())
+
+        def doubt(index: int) -> tuple[bool, float, float, float]:
+            blur, finding = math.log(self.grades[index].blur_348 + 1), self._suspicion(index)
+            confidence = min(self._match_confidence(index) or 1, _CONFIDENT)
+            is_reviewed = self._decided[index] is not NO_DECISION
+            return is_reviewed, -finding.score if finding else 0, confidence, min(abs(blur - low), abs(blur - high))
+
+        shelves, is_shown = DIFFICULTIES if shelf == "all" else (shelf,), self._shows[show]
+        ids = [
+            index
+            for index, item in enumerate(self.grades)
+            if label in (None, item.label or "")
+            and take in (None, self._takes[index])
+            and camera in (None, self._cameras[index])
+            and (_shelf(item) in shelves or (shelf == "all" and show in ("suspects", "reviewed")))
+            and is_shown(index)
+        ]
+        return sorted(ids, key=doubt)
+
+    def describe(self, index: int) -> dict[str, Any]:
+        sample, item, finding = self.samples[index], self.grades[index], self._findings[index]
+        matched = sample.fields.get("guesses")
+        guesses = [*(finding.guesses if finding else ()), *(matched if isinstance(matched, list) else ())]
+        guesses = [finding.suggested, *guesses] if finding and finding.suggested else guesses
+        return {
+            **{key: getattr(item, key) for key in ("file", "label", "blur_348", "difficulty", "rejected")},
+            "id": index,
+            "hash": sample.hash,
+            "reviewed": self._decided[index] is not NO_DECISION,
+            "relabelled": sample.label != item.label,
+            "match": self._match_confidence(index),
+            "take": self._takes[index],
+            "camera": self._cameras[index],
+            "track": len(self.track(index)),
+            "suspect": finding and finding.suspect,
+            "reason": finding and finding.reason,
+            "original": self._by_file.get(finding.original) if finding and finding.original else None,
+            "guesses": list(dict.fromkeys(map(str, guesses)))[:3],
+        }
+
+    def _suspicion(self, index: int) -> Finding | None:
+        return finding if (finding := self._findings[index]) and finding.suspect else None
+
+    def _match_confidence(self, index: int) -> float | None:
+        """None unless the crop's label is from matching, and nobody has changed it."""
+        sample = self.samples[index]
+        from_matching = sample.fields.get("labelled_by") in ("match", "track") and not self._decided[index].label
+        return sample.confidence if from_matching else None
+
+
+def _shelf(item: Grade) -> str:
+    return "rejected" if item.rejected else item.difficulty

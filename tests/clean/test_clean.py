@@ -1,0 +1,97 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from retailkit.clean import clean_dataset
+from retailkit.clean.findings import Finding
+from retailkit.clean.job import _by_track
+from retailkit.data import Dataset, Sample, read_image
+from retailkit.data.decisions import Decisions
+from retailkit.demo.products import draw_front
+from retailkit.review import ReviewServer
+from retailkit.store.hashing import file_hash
+from tests.match.samples import NAMES, in_shop, packshot, save
+from tests.review.samples import send
+from tests.samples import contents
+
+
+def suspects(result):
+    return {image.file.partition("/")[2]: (image.suspect, image.suggested) for image in result.images if image.suspect}
+
+
+@pytest.fixture
+def photos(tmp_path):
+    for number, name in enumerate(NAMES[:3]):
+        for seed in range(12):
+            save(
+                in_shop(draw_front(number), 20 * number + seed)[0],
+                tmp_path / "photos" / name / f"{chr(97 + seed)}{number}x.jpg",
+            )
+    return tmp_path / "photos"
+
+
+def test_planted_faults_are_found_with_no_backbone_and_shown_in_review(cli, photos):
+    first, second = (photos / name for name in NAMES[:2])
+    (first / "a0x.jpg").rename(second / "wrong.jpg")
+    save(read_image(first / "b0x.jpg")[:, ::-1], first / "mirrored.jpg")
+    save(read_image(first / "c0x.jpg")[:6, :6], first / "tiny.jpg")
+    save(np.full((200, 200, 3), 80, np.uint8), first / "blank.jpg")
+    (first / "broken.jpg").write_bytes(b"no image")
+    before, result = contents(photos), cli("clean", photos, "--backbone", "none", "--json", code=1).json
+    assert contents(photos) == before and [problem["file"] for problem in result["problems"]] == [
+        f"{NAMES[0]}/broken.jpg"
+    ]
+    assert {i["file"].partition("/")[2]: (i["suspect"], i["suggested"]) for i in result["images"] if i["suspect"]} == {
+        "wrong.jpg": ("label", NAMES[0]),
+        "mirrored.jpg": ("duplicate", None),
+        "tiny.jpg": ("junk", None),
+        "blank.jpg": ("junk", None),
+    }
+    assert len(result["images"]) == 39 and all((i["score"] >= 0.5) == bool(i["suspect"]) for i in result["images"])
+    with ReviewServer(photos) as server:
+        ids = send(server.url, "/api/order", {"label": None, "shelf": "all", "show": "suspects"})[1]["ids"]
+        shown = send(server.url, "/api/crops", {"ids": ids})[1]["crops"]
+    assert [crop["file"] for crop in shown] == [image["file"] for image in result["images"][:4]]
+    Decisions(photos).add({"hash": file_hash(second / "wrong.jpg"), "label": NAMES[1]})
+    assert "wrong.jpg" not in suspects(clean_dataset(photos, backbone="none"))
+
+
+def test_a_catalogue_finds_the_wrong_label_among_few_photos(photos, tmp_path):
+    for number, name in enumerate(NAMES[:3]):
+        save(packshot(draw_front(number)), tmp_path / "catalogue" / f"{name}.png")
+    for path in photos.glob("*/[c-z]*"):
+        path.unlink()
+    (photos / NAMES[0] / "a0x.jpg").rename(photos / NAMES[1] / "wrong.jpg")
+    assert suspects(clean_dataset(photos, backbone="none")) == {}
+    result = clean_dataset(photos, catalogue=tmp_path / "catalogue", backbone="none")
+    assert suspects(result) == {"wrong.jpg": ("label", NAMES[0])}
+
+
+@pytest.mark.parametrize("pattern", ["*/a0x.jpg", f"{NAMES[0]}/*"])
+def test_one_image_or_unlabelled_ones_can_be_cleaned(photos, tmp_path, pattern):
+    (tmp_path / "flat").mkdir()
+    files = [shutil.copy(path, tmp_path / "flat") for path in photos.glob(pattern)]
+    assert [image.suspect for image in clean_dataset(tmp_path / "flat", backbone="none").images] == [None] * len(files)
+
+
+def test_a_track_overrules_one_of_its_crops():
+    samples = [Sample(str(number), fields={"take": "a", "track": 1}) for number in range(10)]
+    findings = [Finding("0", "cola", "label", 0.9, "milk"), Finding("1", "tea"), *[Finding("2", "cola")] * 8]
+    assert [(f.suspect, f.suggested) for f in _by_track(samples, findings)[:3]] == [
+        (None, None),
+        ("label", "cola"),
+        (None, None),
+    ]
+
+
+def test_a_backbone_finds_another_object_among_real_photos(shared, tmp_path):
+    pytest.importorskip("timm")
+    store = Dataset.open(shared / "cartons/store")
+    for name in store.classes[0:10:3]:
+        (tmp_path / name).mkdir()
+        for sample in store.filter(label=name)[:18]:
+            shutil.copyfile(store.path(sample), tmp_path / sample.file)
+    shutil.copyfile(min(shared.glob("backgrounds/*.jpg")), tmp_path / store.classes[0] / "fruit.jpg")
+    found = suspects(clean_dataset(tmp_path))
+    assert found.pop("fruit.jpg") == ("junk", None) and len(found) <= 2
