@@ -20,7 +20,7 @@ from retailkit.imaging.opencv import cv2
 from retailkit.measure.blur import CALIBRATION, OFFSET_PX, REFERENCE_PX, blur_features, standardised
 from retailkit.synth.steps.blur import motion_blur
 
-_TERMS, _DEGREE, _CANDIDATES, _RIDGE = 300, 4, 2000, 3
+_TERMS, _DEGREE, _CANDIDATES, _RIDGE = 220, 4, 2000, 3
 _EXAMPLES = {
     "cartons/store": 3500,
     "cartons/catalogue": 400,
@@ -157,10 +157,11 @@ def choose_terms(features: Pixels, wanted: Pixels, scales: Pixels) -> list[tuple
 
 def fit(features: Pixels, lengths: Pixels, sides_px: Pixels) -> dict[str, Pixels]:
     """Tiny images say little about their blur, and the exact length of a very long one is of no use: both count
-    less."""
-    weights = np.minimum(sides_px / 200, 1) ** 2 * np.where(lengths > 60, 0.4, 1)
+    less. Sharp images count more and aim a little below 0, since the estimate is cut off there."""
+    weights = np.minimum(sides_px / 200, 1) ** 2 * np.where(lengths > 60, 0.4, 1) * np.where(lengths, 1, 2)
     means, deviations = features.mean(axis=0).round(3), features.std(axis=0).round(3)
     features, wanted = standardised(features, means, deviations), np.log(lengths.clip(0, 60) + OFFSET_PX)
+    wanted -= 0.1 * (lengths == 0)
     chosen = choose_terms(features, wanted, np.sqrt(weights))
     terms = np.array([features[:, term].prod(axis=1) for term in chosen])
     weighted = terms * weights

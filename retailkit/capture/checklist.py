@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from retailkit.capture.rig import Rig
 from retailkit.capture.take import TakeResult
 from retailkit.errors import FileError, RetailkitError
-from retailkit.project.products import Product
-from retailkit.store.paths import name_key
+from retailkit.project.products import Product, barcode_key, caseless
 
 _KEYS = "Enter: record   name or barcode: go to it   s: skip   w: withdraw the last take   r: restore it   q: quit"
 
@@ -44,7 +43,7 @@ def capture_products(
     chosen: Product | None = None
     say(_KEYS)
     while True:
-        product = chosen or next((p for p in products if p not in skipped and len(rig.takes(p.name)) < takes), None)
+        product = chosen or next((p for p in products if p not in skipped and len(rig.takes(p.own_name)) < takes), None)
         try:
             answer = ask(_prompt(rig, products, product, takes)).strip()
         except EOFError:
@@ -53,8 +52,8 @@ def capture_products(
         if key == "q" or (not key and product is None):
             return results
         if not key and product:
-            results.append((record or rig.take)(product.name))
-            chosen = chosen if len(rig.takes(product.name)) < takes else None
+            results.append((record or rig.take)(product.own_name))
+            chosen = chosen if len(rig.takes(product.own_name)) < takes else None
         elif key == "s":
             skipped, chosen = skipped | ({product} if product else set()), None
         elif key in ("w", "r"):
@@ -67,8 +66,8 @@ def capture_products(
 
 def find_product(products: Sequence[Product], code: str) -> Product | None:
     """By name in any case, or by barcode. Scanners add and drop leading zeros (UPC-A and EAN-13)."""
-    named = (product for product in products if name_key(product.name).casefold() == name_key(code).casefold())
-    coded = (product for product in products if product.barcode and product.barcode.lstrip("0") == code.lstrip("0"))
+    named = (product for product in products if caseless(code) in map(caseless, (product.own_name, product.name)))
+    coded = (product for product in products if product.barcode and barcode_key(product.barcode) == barcode_key(code))
     return next(named, None) or next(coded, None)
 
 
@@ -80,8 +79,8 @@ def unknown(products: Sequence[Product], code: str) -> str:
 def _prompt(rig: Rig, products: Sequence[Product], product: Product | None, takes: int) -> str:
     if product is None:
         return "No product is waiting. Enter quits> "
-    done, place = rig.takes(product.name), f"[{products.index(product) + 1}/{len(products)}]"
-    return f"{place} {product.name}: take {len(done) + 1} of {takes}, {sum(done.values()):,} crops so far> "
+    done, place = rig.takes(product.own_name), f"[{products.index(product) + 1}/{len(products)}]"
+    return f"{place} {product.own_name}: take {len(done) + 1} of {takes}, {sum(done.values()):,} crops so far> "
 
 
 def _move_last(rig: Rig, withdraw: bool, say: Callable[[str], None]) -> None:

@@ -27,6 +27,7 @@ from retailkit.detect.open_vocabulary import OpenDetector
 from retailkit.errors import Problem, RetailkitError
 from retailkit.files import StrPath
 from retailkit.imaging.opencv import single_threaded
+from retailkit.project.details import ProductDetails
 from retailkit.report.sheet import save_dataset_sheet
 from retailkit.store.hashing import content_hash
 from retailkit.store.paths import sibling_path
@@ -149,7 +150,8 @@ class Rig:
             stop.clear()
             self._say(f"Recorded. Cropping {folder}, which takes a few times as long as the take did")
         unbounded = live and count is None and seconds is None
-        plan = Plan(name, label, self._marks[live], count, seconds, quota if unbounded else None)
+        details = ProductDetails(self._root).of(label)
+        plan = Plan(name, label, self._marks[live], count, seconds, quota if unbounded else None, details=details)
         take = self._run(plan, sources, self._cropping, None if crops_later else folder, stop, _watch)
         if folder and crops_later and self._cropping.faces and not take.interrupted:
             shutil.rmtree(folder)

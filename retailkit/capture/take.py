@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from retailkit.capture.camera_worker import CameraCount, CameraWorker
@@ -44,7 +44,8 @@ class TakeResult:
 @dataclass(frozen=True)
 class Plan:
     """A take ends at `count` crops or after `seconds`; or, once every phase has had its turn, at `quota` crops.
-    One that `only_records` counts the motion detector's crops to call the phases, and saves none."""
+    One that `only_records` counts the motion detector's crops to call the phases, and saves none. `details` are
+    the product's barcode and category."""
 
     take: str
     product: str | None
@@ -53,6 +54,7 @@ class Plan:
     seconds: float | None
     quota: int | None
     only_records: bool = False
+    details: Mapping[str, str] = field(default_factory=dict)
 
 
 class Take:
@@ -149,7 +151,8 @@ class Take:
                 file = f"{f'{plan.product}/' if plan.product else ''}{name}_{crop.fields['track']}{plan.cropping}.jpg"
                 dealt_with = self.earlier.has_frame(worker.source.name, result.index) and file not in self.earlier.lost
                 if not (dealt_with or file in self.earlier.files or plan.only_records):
-                    crops.append(stage(self._crops.root, file, plan.product, crop.data, known | crop.fields))
+                    fields = {**known, **crop.fields, **plan.details}
+                    crops.append(stage(self._crops.root, file, plan.product, crop.data, fields))
                     self.written.append(file)
                 self.files.append(file)
                 worker.count.crops += 1

@@ -10,30 +10,16 @@ from retailkit import __version__
 from retailkit.cli.options import DebugOption, group
 from retailkit.cli.terminal import DEBUG_VARIABLE
 
-# In the order of `--help`. Each has a module of its name.
+# In the order of `--help`. Each has a module of its name, with an underscore after a Python keyword.
 _COMMANDS = (
-    *(
-        "demo",
-        "init",
-        "status",
-        "build",
-        "cameras",
-        "capture",
-        "synth",
-        "grade",
-        "clean",
-        "review",
-        "split",
-        "check",
-        "match",
-    ),
-    *("adapt", "evaluate", "calibrate", "export", "predict"),
+    *("demo", "init", "import_", "status", "build", "cameras", "capture", "synth", "grade", "clean", "review"),
+    *("split", "check", "publish", "match", "adapt", "evaluate", "calibrate", "export", "predict"),
 )
 _GROUPS = "hands", "labels", "detector"
 
 app = group("Build product-recognition datasets. Start with `retailkit demo`.")
 for name in _COMMANDS:
-    app.command()(resolve_name(f"retailkit.cli.{name}:{name}"))
+    app.command(name.removesuffix("_"))(resolve_name(f"retailkit.cli.{name}:{name}"))
 for name in _GROUPS:
     app.add_typer(resolve_name(f"retailkit.cli.{name}:app"), name=name)
 

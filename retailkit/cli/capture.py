@@ -71,7 +71,7 @@ def capture(
     if every and not products:
         raise RetailkitError("--all goes through a project's products.csv; list your products there first")
     if product is not None and (found := find_product(products, product)):
-        product = found.name
+        product = found.own_name
     elif product and products:
         say(f"Warning: {unknown(products, product)}")
     if source_photos:

@@ -6,11 +6,6 @@ from retailkit.cli.options import SheetOption, WorkersOption, argument
 from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import count
 
-_LOOKED_FOR = (
-    "Between subsets, it looked for the same file, take or original; frames of one video; Roboflow's siblings; "
-    "the same view shifted or blurred; and copies that are mirrored, rotated, grey, cropped or letterboxed."
-)
-
 
 @as_command
 def check(
@@ -22,14 +17,15 @@ def check(
     """Check that a dataset is whole, and that a split does not leak."""
     from retailkit.pipeline import check_dataset
     from retailkit.project.project import PROJECT_FILE
+    from retailkit.split.audit import LOOKED_FOR
 
     folder = project_path(folder, "", "a folder to check")
     where = out or folder if (folder / PROJECT_FILE).is_file() else sheet_folder(out, folder)
     result = check_dataset(folder, sheet_folder=where, workers=workers, progress=command.progress)
     checked = f"Checked {count(result.images, 'image')} of {count(result.classes, 'class')}"
     clean = ": no problems, and no leaks." if result.audited else ": no problems."
-    summary = [checked + ("." if result.problems else clean)]
-    summary += [_LOOKED_FOR] if result.audited else []
+    summary = [*(f"Note: {note}" for note in result.notes), checked + ("." if result.problems else clean)]
+    summary += [LOOKED_FOR] if result.audited else []
     command.finish(
         result, summary + ([f"See the leaking pairs in {result.sheet}"] if result.sheet else []), result.problems
     )

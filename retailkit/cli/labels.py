@@ -6,23 +6,24 @@ import typer
 
 from retailkit.cli.defaults import sheet_folder
 from retailkit.cli.options import SheetOption, WorkersOption, argument, group, option, out_option
-from retailkit.cli.terminal import Command, as_command, table
+from retailkit.cli.terminal import Command, as_command, say, table
 from retailkit.errors import RetailkitError, count
-from retailkit.labels.formats import FORMAT_NAMES
+from retailkit.labels.formats import FORMAT_NAMES, WRITTEN_FORMATS
 
 if TYPE_CHECKING:
     from retailkit.labels import LabelSet
 
 
-app = group("Check, convert and crop labelImg and COCO files.")
+app = group("Check, convert and crop the label files of labelImg and other tools.")
 
 
-FormatName = StrEnum("FormatName", FORMAT_NAMES)  # type: ignore[misc]
+FormatName = StrEnum("FormatName", WRITTEN_FORMATS)  # type: ignore[misc]
+ReadFormat = StrEnum("ReadFormat", FORMAT_NAMES)  # type: ignore[misc]
 VOC = FormatName("voc")
 LabelsArgument = Annotated[Path, argument("DIR", "Images and their labels, at any depth.")]
 OutOption = Annotated[Path, out_option("OUT", "The folder to write.")]
 FromOption = Annotated[
-    FormatName | None, typer.Option("--from", case_sensitive=False, help="Read this format alone. [default: detect]")
+    ReadFormat | None, typer.Option("--from", case_sensitive=False, help="Read this format alone. [default: detect]")
 ]
 EncodingOption = Annotated[str | None, option("NAME", "For files that are not Unicode, e.g. cp949.")]
 ClassesOption = Annotated[Path | None, option("FILE", "A class list in place of the folder's.")]
@@ -34,7 +35,7 @@ SingleOption = Annotated[
 
 def read(
     folder: Path,
-    format: FormatName | None,
+    format: ReadFormat | None,
     encoding: str | None,
     classes: Path | None,
     mapped: list[str] | None = None,
@@ -51,6 +52,8 @@ def read(
             raise RetailkitError(f"--map takes OLD=NEW, once for each class, not {pair!r}")
     names = ({"*": PRODUCT} if single else {}) | names
     labels = read_labels(folder, format=format.value if format else None, encoding=encoding, classes=classes)
+    for note in labels.notes:
+        say(f"Note: {note}")
     return as_labels(labels).renamed(names) if names else labels
 
 

@@ -23,6 +23,7 @@ def predict(
     vote: Annotated[
         Vote | None, typer.Option(case_sensitive=False, help="One answer per track, or across the cameras as well.")
     ] = None,
+    barcodes: Annotated[bool, typer.Option("--barcodes", help="Add columns for the barcode and the category.")] = False,
     device: DeviceOption = None,
 ) -> None:
     """Predict the product in each image."""
@@ -38,13 +39,8 @@ def predict(
     result = predict_images(classifier, images, min_confidence=min_confidence, vote=over, progress=command.progress)
     command.end_progress()
     for image in () if command.as_json else result.images:
-        print(
-            *(
-                printable(cell).replace("\n", "\\n")
-                for cell in (image.file, image.label or "-", f"{image.confidence:.3f}")
-            ),
-            sep="\t",
-        )
+        cells = [image.file, image.label, f"{image.confidence:.3f}", *([image.barcode, image.category] * barcodes)]
+        print(*(printable(cell or "-").replace("\n", "\\n") for cell in cells), sep="\t")
     named = sum(image.label is not None for image in result.images)
     lines = [f"Named {named:,} of {count(len(result.images), 'image')}."]
     if min_confidence and not result.calibrated:

@@ -2,15 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from retailkit.data.manifest import LEDGER, MANIFEST
-from retailkit.errors import FileError
+from retailkit.errors import FileError, first_few
 from retailkit.files import read_text
 from retailkit.store.paths import clean_name, name_key
 
 CLASSES = "classes.txt"
+_NUMBERED = re.compile(r"(\d{1,7})(?:\s*[:,;]\s*|\.?\s+)(\S.*)")
 _HEADER = re.compile(r"((class|product)[ _]?)?names?|class(es)?|labels?|products|categor(y|ies)", re.IGNORECASE)
 
 
@@ -24,17 +26,42 @@ def merge_classes(*lists: Iterable[str]) -> tuple[str, ...]:
 
 
 def read_classes(path: Path) -> tuple[str, ...]:
-    lines: dict[str, int] = {}
-    names: list[str] = []
+    return tuple(read_class_ids(path).values())
+
+
+def read_class_ids(path: Path) -> dict[int, str]:
+    """The names in order, by their ids: from 0, unless the list numbers its lines."""
     typed = not any(path.with_name(ours).exists() for ours in (MANIFEST, LEDGER)) and path.name == CLASSES
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if name := clean_name(line):
-            if (first := lines.setdefault(name_key(name), number)) != number:
-                raise FileError(path, f"{name!r} is already on line {first}; list each class once", number)
-            if typed and (cause := _table_row(name, len(names), path.parent)):
-                raise FileError(path, f"{name!r} {cause}; keep only the names, one a line", number)
-            names.append(name)
-    return tuple(names)
+    lines = {number: clean_name(line) for number, line in enumerate(read_text(path).split("\n"), 1) if clean_name(line)}
+    numbered = without_ids(list(lines.values()), path) if typed else {}
+    first_lines: dict[str, int] = {}
+    for place, (number, name) in enumerate(zip(lines, (numbered or lines).values(), strict=True)):
+        if (first := first_lines.setdefault(name_key(name), number)) != number:
+            raise FileError(path, f"{name!r} is already on line {first}; list each class once", number)
+        if typed and (cause := _table_row(name, place, path.parent)):
+            raise FileError(path, f"{name!r} {cause}; keep only the names, one a line", number)
+    return numbered or dict(enumerate(lines.values()))
+
+
+def without_ids(lines: Sequence[str], path: Path) -> dict[int, str]:
+    """The names by id, where the lines are numbered as in `0 milk`, from 0 or 1; else nothing. `7 up` is a name."""
+    matches = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
+    if not matches or len(matches) < len(lines) or any(os.path.isdir(path.parent / line) for line in lines):
+        return {}
+    ids = [int(match[1]) for match in matches]
+    if ids == list(range(len(ids))) or (len(ids) > 1 and ids == list(range(1, len(ids) + 1))):
+        return {int(match[1]): match[2] for match in matches}
+    if ids[0] == 0:
+        raise FileError(path, "numbers its classes, but not as 0, 1, 2 and so on; keep only the names, in id order")
+    return {}
+
+
+def case_twin_notes(names: Iterable[str]) -> list[str]:
+    spellings = defaultdict[str, list[str]](list)
+    for name in names:
+        spellings[name_key(name).casefold()].append(name)
+    twins = [" and ".join(alike) for alike in spellings.values() if len(alike) > 1]
+    return [f"some classes differ only in letter case, and are kept apart: {first_few(twins)}"] if twins else []
 
 
 def _table_row(name: str, place: int, folder: Path) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, overload
 
-from retailkit.data.classes import merge_classes
+from retailkit.data.classes import case_twin_notes, merge_classes
 from retailkit.data.decisions import Decisions
 from retailkit.data.layouts import read_samples
 from retailkit.data.sample import NO_DECISION, Sample
@@ -30,6 +30,7 @@ class Dataset:
         classes: The names in id order: those of `classes.txt`, then any other class folders by name.
         rejected: The images that were rejected in review.
         lapsed: The review decisions whose images have been changed or removed since.
+        notes: What had to be interpreted, such as folders that are no products.
     """
 
     root: Path
@@ -37,6 +38,7 @@ class Dataset:
     classes: tuple[str, ...]
     rejected: tuple[Sample, ...] = ()
     lapsed: tuple[Problem, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def open(cls, folder: StrPath, *, reviewed: bool = True) -> "Dataset":
@@ -46,7 +48,7 @@ class Dataset:
         `classes.txt` or manifest at the top settles it the other way: every subfolder is a class, however deep.
 
         Args:
-            folder: The folder, or a text file of `path label` lines.
+            folder: The folder, a text file of `path label` lines, or a CSV table of images and labels.
             reviewed: Whether to apply the review decisions. If not, the samples are the files as they lie.
 
         Returns:
@@ -150,9 +152,13 @@ def apply_decisions(dataset: Dataset, decisions: Decisions) -> Dataset:
     kept, rejected = list[Sample](), list[Sample]()
     for sample in dataset:
         if (decision := decisions.of(sample)) is not NO_DECISION:
-            sample = replace(sample, label=decision.label or sample.label, review=decision)
+            sample = replace(sample.relabelled(decision.label or sample.label), review=decision)
         (rejected if decision.rejected else kept).append(sample)
-    return replace(_with_classes(dataset.root, kept, dataset.classes), rejected=tuple(rejected), lapsed=dataset.lapsed)
+    return replace(
+        _with_classes(dataset.root, kept, dataset.classes, dataset.notes),
+        rejected=tuple(rejected),
+        lapsed=dataset.lapsed,
+    )
 
 
 def open_images(folder: StrPath) -> Dataset:
@@ -178,17 +184,18 @@ def as_catalogue(dataset: Dataset) -> Dataset:
     )
 
 
-def lapsed_notes(dataset: Dataset) -> list[str]:
+def dataset_notes(dataset: Dataset) -> list[str]:
+    """What every job tells of the dataset that it read."""
     cause = "no longer apply, because their images were changed or removed"
-    return [f"review decisions on {first_few([p.file for p in dataset.lapsed])} {cause}"] if dataset.lapsed else []
+    lapsed = [f"review decisions on {first_few([p.file for p in dataset.lapsed])} {cause}"] if dataset.lapsed else []
+    return [*dataset.notes, *lapsed]
 
 
-def _with_classes(root: Path, samples: Sequence[Sample], listed: Sequence[str]) -> Dataset:
+def _with_classes(root: Path, samples: Sequence[Sample], listed: Sequence[str], notes: Sequence[str]) -> Dataset:
     """Labels that are not listed become further classes, and each takes its class's spelling."""
     labels = sorted({sample.label for sample in samples if sample.label is not None})
     classes = merge_classes(listed, labels)
     spelling = {name_key(name): name for name in classes}
     respell = {label: spelling[name_key(label)] for label in set(labels) - set(classes)}
-    return Dataset(
-        root, tuple(replace(s, label=respell[s.label]) if s.label in respell else s for s in samples), classes
-    )
+    samples = [replace(s, label=respell[s.label]) if s.label in respell else s for s in samples]
+    return Dataset(root, tuple(samples), classes, notes=tuple(dict.fromkeys([*notes, *case_twin_notes(classes)])))

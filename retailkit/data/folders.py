@@ -8,7 +8,7 @@ from pathlib import Path
 from retailkit.data.limits import require_image_limit
 from retailkit.data.manifest import made_by
 from retailkit.errors import FileError
-from retailkit.imaging.images import IMAGE_SUFFIXES, looks_like_image
+from retailkit.imaging.images import IMAGE_SUFFIXES, UNDEVELOPED_SUFFIXES, looks_like_image
 from retailkit.report.sheet import is_sheet
 
 _LITTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini"})
@@ -74,6 +74,16 @@ def _scan(path: Path, above: tuple[Path, ...], found: list[int]) -> Folder:
             folder.images.append(entry.name)
         else:
             folder.others.append(entry.name)
+    _set_aside_raw_twins(folder)
     found[0] += len(folder.images)
     require_image_limit(found[0], above[0])
     return folder
+
+
+def _set_aside_raw_twins(folder: Folder) -> None:
+    """A camera that saves RAW+JPEG writes each photo twice, and the one that can be read is enough."""
+    if raw := {name for name in folder.images if name.lower().endswith(UNDEVELOPED_SUFFIXES)}:
+        developed = {os.path.splitext(name)[0] for name in folder.images if name not in raw}
+        twins = {name for name in raw if os.path.splitext(name)[0] in developed}
+        folder.images[:] = (name for name in folder.images if name not in twins)
+        folder.others.extend(sorted(twins))

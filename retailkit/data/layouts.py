@@ -1,27 +1,45 @@
 """Reads the samples and classes of a dataset from the way that its files are laid out."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from retailkit.data.classes import CLASSES, read_classes
 from retailkit.data.folders import Folder, scan
-from retailkit.data.lists import LIST_SUFFIXES, read_categories, read_image_list
+from retailkit.data.label_tables import ROBOFLOW_TABLE, read_label_table
+from retailkit.data.lists import LIST_SUFFIXES, read_categories, read_image_list, retail71_difficulty
 from retailkit.data.manifest import MANIFEST, read_lines
 from retailkit.data.sample import PackedFields, Sample
 from retailkit.store.paths import clean_name
 
 SPLIT_FILE = "split.jsonl"
+_NO_PRODUCT = re.compile(r"(train(ing)?|val|valid(ation)?|test(ing)?)\d*|images|jpegimages", re.IGNORECASE)
+_NOT_PRODUCTS = (
+    "folders such as train/ and images/ are no products, so their images have no label; if this is a detection set, "
+    "`retailkit labels check` checks it and `retailkit labels crop` makes a folder for each product"
+)
 
 
-def read_samples(root: Path, packed: bool) -> tuple[Path, list[Sample], list[str]]:
-    """The folder that paths start at, the samples in order of their files, and the classes that are listed."""
-    classes: list[str] = []
+class Contents(NamedTuple):
+    """`root` is where the samples' paths start. `classes` are those that are listed, and `notes` say what had to be
+    interpreted."""
+
+    root: Path
+    samples: list[Sample]
+    classes: list[str]
+    notes: list[str]
+
+
+def read_samples(root: Path, packed: bool) -> Contents:
+    """The samples are in order of their files."""
+    found = Contents(root, [], [], [])
     if root.is_file() and root.suffix.lower() in LIST_SUFFIXES:
-        root, samples, classes = read_image_list(root)
+        found = Contents(*read_image_list(root, found.notes), found.notes)
     else:
-        samples = list(_samples(scan(root), "", classes, packed))
-    return root, sorted(samples, key=lambda sample: sample.file), classes
+        found.samples.extend(_samples(scan(root), "", found, packed))
+    found.samples.sort(key=lambda sample: sample.file)
+    return found
 
 
 def manifest_fields(root: Path) -> dict[str, Mapping[str, Any]]:
@@ -38,24 +56,52 @@ def _declares_itself(folder: Folder) -> bool:
     return MANIFEST in folder.others or CLASSES in folder.others
 
 
-def _samples(folder: Folder, prefix: str, classes: list[str], packed: bool) -> Iterator[Sample]:
+def holds_subsets(folder: Folder) -> bool:
+    """Whether all its images are in folders such as `train/` and `images/`, which are no products unless listed."""
+    names = [child.path.name for child in folder.folders if child.images or any(child.files())]
+    if MANIFEST in folder.others or not names or not all(map(_NO_PRODUCT.fullmatch, names)):
+        return False
+    return CLASSES not in folder.others or set(names).isdisjoint(read_classes(folder.path / CLASSES))
+
+
+def _label_table(folder: Folder, parent: Folder | None) -> Path | None:
+    if ROBOFLOW_TABLE in folder.others:
+        return folder.path / ROBOFLOW_TABLE
+    beside = folder.path.parent / f"{folder.path.name}.csv"
+    return beside if parent and beside.name in parent.others and read_label_table(beside, []) else None
+
+
+def _samples(folder: Folder, prefix: str, found: Contents, packed: bool, table: Path | None = None) -> Iterator[Sample]:
+    """`table` labels the folder's images."""
+    if table := table or _label_table(folder, None):
+        _, listed, classes = read_image_list(table, found.notes, folder.path)
+        labels = {sample.file: sample.label for sample in listed}
+        found.classes.extend(classes)
+        yield from (Sample(prefix + file, labels.get(file)) for file in folder.files())
+        return
     if CLASSES in folder.others:
-        classes.extend(read_classes(folder.path / CLASSES))
+        found.classes.extend(read_classes(folder.path / CLASSES))
     categories = read_categories(folder.path.absolute().parent, [child.path.name for child in folder.folders])
-    classes.extend(categories.values())
+    found.classes.extend(categories.values())
     lines = (line for line, _ in read_lines(folder.path / MANIFEST)) if MANIFEST in folder.others else ()
     known = {
         (file := prefix + s.file): Sample(file, s.label, s.hash, PackedFields(s.fields) if packed else s.fields)
         for s in lines
     }
 
+    graded = {"difficulty": difficulty} if folder.folders and (difficulty := retail71_difficulty(folder.path)) else {}
+
     def sample(file: str, label: str | None) -> Sample:
-        return known.get(prefix + file) or Sample(prefix + file, label)
+        return known.get(prefix + file) or Sample(prefix + file, label, None, dict(graded))
 
     yield from (sample(name, None) for name in folder.images)
+    has_subsets = holds_subsets(folder)
     for child in folder.folders:
-        if not _declares_itself(folder) and _is_dataset(child):
-            yield from _samples(child, f"{prefix}{child.path.name}/", classes, packed)
+        table = None if MANIFEST in folder.others else _label_table(child, folder)
+        if table or has_subsets or (not _declares_itself(folder) and _is_dataset(child)):
+            if has_subsets and child.images and not table and MANIFEST not in child.others:
+                found.notes.append(_NOT_PRODUCTS)
+            yield from _samples(child, f"{prefix}{child.path.name}/", found, packed, table)
             continue
         label = categories.get(child.path.name, clean_name(child.path.name) or None)
         yield from (sample(f"{child.path.name}/{file}", label) for file in child.files())

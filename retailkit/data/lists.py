@@ -1,20 +1,23 @@
 """How research datasets name their images and classes: `path label` lists, and Retail-71's `category.txt`."""
 
+import csv
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from retailkit.data.classes import CLASSES, read_classes
+from retailkit.data.classes import CLASSES, read_class_ids, read_classes
+from retailkit.data.label_tables import ListedImage, read_label_table
 from retailkit.data.limits import require_image_limit
-from retailkit.data.sample import Sample
+from retailkit.data.sample import DIFFICULTIES, Difficulty, Sample
 from retailkit.errors import FileError
 from retailkit.files import read_text
 from retailkit.imaging.images import IMAGE_SUFFIXES
 from retailkit.store.paths import clean_name, stays_inside
 
-LIST_SUFFIXES = (".txt", ".list", ".lst")
+LIST_SUFFIXES = (".txt", ".list", ".lst", ".csv", ".tsv")
 CATEGORIES = "category.txt"
-_LINE = re.compile(rf'"?(.+?(?:{"|".join(map(re.escape, IMAGE_SUFFIXES))}))"?(?:[\s,;]+(.*))?', re.IGNORECASE)
+_LINE = re.compile(rf'"?(.+?(?:{"|".join(map(re.escape, IMAGE_SUFFIXES))}))"?(?:([\s,;]+)(.*))?', re.IGNORECASE)
 
 
 def read_categories(folder: Path, class_folders: Sequence[str]) -> dict[str, str]:
@@ -25,44 +28,79 @@ def read_categories(folder: Path, class_folders: Sequence[str]) -> dict[str, str
     return names if names.keys() >= set(class_folders) else {}
 
 
-def read_image_list(path: Path) -> tuple[Path, list[Sample], list[str]]:
-    """The folder that the paths start at (the list's, or the one above), the samples, and the classes in id order.
+def retail71_difficulty(folder: Path) -> Difficulty | None:
+    """That of the class folders in Retail-71's `test/1`, `test/2` and `test/3`, or in their `validation`."""
+    found = re.search(r"/test/([123])(/validation)?$", Path(os.path.abspath(folder)).as_posix())
+    return DIFFICULTIES[int(found[1]) - 1] if found else None
+
+
+def read_image_list(path: Path, notes: list[str], root: Path | None = None) -> tuple[Path, list[Sample], list[str]]:
+    """The folder that the paths start at (`root` if given), the samples, and the classes in id order.
 
     A path from another machine counts from the first of its folders that is found there. A label that is a number is
     named by `classes.txt` or `category.txt`, or else by its images' folder if that tells the classes apart.
     """
+    listed, classes = read_label_table(path, notes) or (_read_lines(path, notes), [])
     rows: dict[str, tuple[int, str | None]] = {}
-    for number, line in enumerate(map(str.strip, read_text(path).split("\n")), 1):
-        if not line or line.startswith("#"):
-            continue
-        if not (match := _LINE.fullmatch(line)):
-            # Empty cells; or, before any image, a title or a header, which holds nothing like a path.
-            if not line.strip(',;" \t') or not (rows or re.search(r"[/\\]|\.\w", line)):
-                continue
-            raise FileError(path, "expected an image's path, and then its label", number)
-        label = re.sub(r"^0*(\d+)(\.0)?$", r"\1", clean_name(match[2] or "").strip('"')) or None
-        if (first := rows.setdefault(match[1].replace("\\", "/"), (number, label)))[1] != label:
+    for number, written, label in listed:
+        label = label and re.sub(r"^0*(\d+)(\.0)?$", r"\1", label) if not classes else label
+        if (first := rows.setdefault(written.replace("\\", "/"), (number, label)))[1] != label:
             raise FileError(path, f"the image has another label on line {first[0]}; keep one", number)
     if not rows:
         raise FileError(path, "lists no images")
     require_image_limit(len(rows), path, "lists")
-    root, skipped = _find_root(path, list(rows))
+    root, skipped = _find_root(path, list(rows), root)
     labels: dict[str, str | None] = {}
     for written, (number, label) in rows.items():
         file = "/".join(part for part in written.removeprefix(skipped).split("/") if part != ".")
         if not stays_inside(file):
             raise FileError(path, f"{written!r} leads outside {root}", number)
         labels[file] = label
-    names = _names(path, labels)
+    names = {name: name for name in classes} or _names(path, labels)
     samples = [Sample(file, None if label is None else names.get(label, label)) for file, label in labels.items()]
     return root, samples, list(names.values())
 
 
-def _find_root(path: Path, files: Sequence[str]) -> tuple[Path, str]:
+def _read_lines(path: Path, notes: list[str]) -> list[ListedImage]:
+    """The label is the column after the path. Any further one, such as a coarser class or a subset, is passed over."""
+    images, widths = list[ListedImage](), dict[int, int]()
+    for number, line in enumerate(map(str.strip, read_text(path).split("\n")), 1):
+        if not line or line.startswith("#"):
+            continue
+        if not (match := _LINE.fullmatch(line)):
+            # Empty cells; or, before any image, a title or a header, which holds nothing like a path.
+            if not line.strip(',;" \t') or not (images or re.search(r"[/\\]|\.\w", line)):
+                continue
+            raise FileError(path, "expected an image's path, and then its label", number)
+        if columns := _columns(match[1], match[2] or "", match[3] or ""):
+            widths.setdefault(len(columns), number)
+        images.append(ListedImage(number, match[1], clean_name(columns[0]) if columns else None))
+    if len(widths) > 1:
+        cause = 'has more columns than other lines; put "quotes" round a label that holds the separator'
+        raise FileError(path, cause, widths[max(widths)])
+    notes += [f"the labels of {path} are in the column after the path; the others are passed over"] * (
+        max(widths, default=1) > 1
+    )
+    return images
+
+
+def _columns(file: str, separator: str, rest: str) -> list[str]:
+    """Where spaces separate, a name may hold them too: only numbers and a final subset are taken for columns."""
+    if rest and rest in re.split(r"[/\\]", file):  # the name of the image's folder, whatever it holds
+        return [rest]
+    if delimiter := next((each for each in ",;\t" if each in separator), None):
+        return [cell for cell in next(csv.reader([rest], delimiter=delimiter, skipinitialspace=True)) if cell.strip()]
+    if re.fullmatch(r"\d+(\s+[-\d.]+)+|\S+\s+(train|val|valid|test)", rest):
+        return rest.split()
+    return [rest.strip('"')] if rest.strip('"') else []
+
+
+def _find_root(path: Path, files: Sequence[str], given: Path | None) -> tuple[Path, str]:
+    roots = [given] if given else [path.parent, path.absolute().parent.parent, path.with_suffix("")]
     for file in files[:50]:
         parts = file.split("/")
         for start in range(len(parts)):
-            for root in path.parent, path.absolute().parent.parent:
+            for root in roots:
                 if stays_inside("/".join(parts[start:])) and root.joinpath(*parts[start:]).is_file():
                     return root, "".join(f"{part}/" for part in parts[:start])
     raise FileError(path, f"its images, such as {files[0]}, are neither below its folder nor below the one above")
@@ -74,9 +112,11 @@ def _names(path: Path, labels: dict[str, str | None]) -> dict[str, str]:
         return {}
     for names in path.with_name(CLASSES), path.with_name(CATEGORIES), path.absolute().parent.parent / CATEGORIES:
         if names.is_file():
-            by_id = {str(index): name for index, name in enumerate(read_classes(names))}
+            by_id = {str(index): name for index, name in read_class_ids(names).items()}
             if beyond := used - by_id.keys():
-                raise FileError(path, f"the label {min(beyond)} is beyond {names.name}, whose ids count from 0")
+                raise FileError(
+                    path, f"the label {min(beyond)} is beyond {names.name}, whose ids count from {next(iter(by_id), 0)}"
+                )
             return by_id
     pairs = {(label, f"/{file}".split("/")[-2]) for file, label in labels.items() if label is not None}
     distinct = len(pairs) == len(used) == len({folder for _, folder in pairs if folder})

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -12,6 +12,9 @@ from retailkit.store.records import json_line
 
 Difficulty = Literal["easy", "medium", "hard"]
 DIFFICULTIES: tuple[Difficulty, ...] = get_args(Difficulty)
+
+PRODUCT_FIELDS = ("barcode", "category")
+"""The fields that belong to a sample's label, and not to its image."""
 
 _pack = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
@@ -92,6 +95,23 @@ class Sample:
     @property
     def origin_hash(self) -> str | None:
         return self._typed("origin_hash", str)
+
+    @property
+    def barcode(self) -> str | None:
+        """That of its product."""
+        return self._typed("barcode", str)
+
+    @property
+    def category(self) -> str | None:
+        return self._typed("category", str)
+
+    def relabelled(self, label: str | None) -> "Sample":
+        """With another `label`, and without the barcode and category of the old one."""
+        if label == self.label:
+            return self
+        if self.barcode is None and self.category is None:
+            return replace(self, label=label)
+        return replace(self, label=label, fields={k: v for k, v in self.fields.items() if k not in PRODUCT_FIELDS})
 
     def to_line(self) -> bytes:
         """Its line in a manifest."""

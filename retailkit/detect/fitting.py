@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from retailkit.detect.isolation import UltralyticsProcess
-from retailkit.detect.validation import FrameSplit
 from retailkit.errors import FileError, Problem
 from retailkit.files import read_bytes
 from retailkit.imaging.images import decode_image, encode_image, shrink
 from retailkit.labels.boxes import LabelledImage, LabelSet
 from retailkit.labels.formats import yolo
+from retailkit.measure.validation import FrameSplit
 from retailkit.parallel.map import Progress, parallel_map
 from retailkit.store.hashing import content_hash, file_hash
 

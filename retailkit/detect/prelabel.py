@@ -13,7 +13,7 @@ from retailkit.files import StrPath
 from retailkit.labels.boxes import LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.convert import output_names, write_labels
 from retailkit.labels.drawing import SHEET_IMAGES, boxes_sheet
-from retailkit.labels.formats import label_format
+from retailkit.labels.formats import WRITTEN_FORMATS, label_format
 from retailkit.parallel.map import Progress
 from retailkit.report.sheet import save_sheet_beside
 
@@ -64,7 +64,7 @@ def prelabel(
         RetailkitError: There are no frames, the detector cannot be opened, or `out` holds something else or is being
             written.
     """
-    label_format(to)
+    label_format(to, WRITTEN_FORMATS)
     dataset, detector, root = open_images(frames), as_detector(detector, None), Path(out)
     images, problems, detect = [], [], detect_in_turn(detector)
     # Nothing is removed: a frame that has left the source may have been corrected here.

@@ -13,12 +13,12 @@ from retailkit.detect.evaluate import evaluate_detector
 from retailkit.detect.fitting import MODEL_FILES, PRETRAINED_RATE, SCRATCH_RATE, Schedule, fit_detector, usable_frames
 from retailkit.detect.isolation import require_modern, require_ultralytics
 from retailkit.detect.pretrained import fetch_pretrained
-from retailkit.detect.validation import choose_validation
 from retailkit.errors import FileError, Problem, RetailkitError, count
 from retailkit.files import StrPath
 from retailkit.labels.boxes import PRODUCT, LabelSet
 from retailkit.labels.reading import as_labels, record_labels_job
 from retailkit.measure.takes import group_by_take, thumbnails_in
+from retailkit.measure.validation import choose_validation
 from retailkit.parallel.map import Progress
 from retailkit.store.hashing import file_hash
 from retailkit.store.provenance import changed_settings

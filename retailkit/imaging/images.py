@@ -1,7 +1,6 @@
 """The one image reader, and the encoder."""
 
 import io
-import struct
 import warnings
 from contextlib import suppress
 from typing import Any, Literal
@@ -12,6 +11,8 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from retailkit.errors import FileError, RetailkitError
 from retailkit.files import StrPath, read_bytes
+from retailkit.imaging import jpeg
+from retailkit.imaging.colour_profiles import in_srgb
 from retailkit.imaging.opencv import cv2
 
 Pixels = NDArray[Any]
@@ -23,13 +24,13 @@ MAX_PIXELS = 64_000_000
 """Larger images are refused from their header, before any memory is spent on them."""
 
 JPEG_QUALITY = 95
-# HEIC is listed although it cannot be decoded: such photos must be reported, not passed over.
+UNDEVELOPED_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".jxl")
+"""Camera raw files and JPEG XL. They cannot be decoded, but such photos must be reported, not passed over."""
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".ppm", ".pgm", ".heic", ".heif"),
+    *(".ppm", ".pgm", ".heic", ".heif", ".hif", *UNDEVELOPED_SUFFIXES),
 )
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
-_JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 
 def read_image(path: StrPath) -> Pixels:
@@ -39,7 +40,7 @@ def read_image(path: StrPath) -> Pixels:
         path: The file.
 
     Returns:
-        Upright `uint8` RGB of shape (height, width, 3). Transparency becomes white.
+        Upright `uint8` sRGB of shape (height, width, 3). Transparency becomes white.
 
     Raises:
         RetailkitError: The file is cut off, is no image, or has more than `MAX_PIXELS`.
@@ -48,19 +49,16 @@ def read_image(path: StrPath) -> Pixels:
 
 
 def decode_image(data: bytes, name: StrPath) -> Pixels:
-    width, height, channels = _jpeg_frame(data)
+    width, height, channels = jpeg.jpeg_frame(data)
     _require_size(width, height, name)
-    if channels in (1, 3):
-        # Never `imread`: it fills a cut-off JPEG with grey, and fails on non-ASCII Windows paths.
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
-        if pixels is not None:
-            return pixels
+    if channels in (1, 3) and (pixels := jpeg.decode_jpeg(data, name)) is not None:
+        return pixels
     return on_white(decode_with_alpha(data, name))
 
 
 def decode_packshot(data: bytes, name: StrPath) -> Pixels:
     """As `decode_image`, but RGBA where the file has transparency."""
-    return decode_image(data, name) if data.startswith(b"\xff\xd8") else decode_with_alpha(data, name)
+    return decode_image(data, name) if data.startswith(jpeg.START) else decode_with_alpha(data, name)
 
 
 def on_white(image: Pixels) -> Pixels:
@@ -90,7 +88,7 @@ def as_rgb(image: ArrayLike) -> Pixels:
 
 def jpeg_size(data: bytes) -> tuple[int, int] | None:
     """The stored (width, height), or None for what is not a plain JPEG."""
-    width, height, _ = _jpeg_frame(data)
+    width, height, _ = jpeg.jpeg_frame(data)
     return (width, height) if 0 < width * height <= MAX_PIXELS else None
 
 
@@ -105,9 +103,9 @@ def image_size(path: StrPath) -> tuple[int, int]:
         with open(path, "rb", buffering=0) as stream:
             start = stream.read(4096)
             stream.seek(-2, io.SEEK_END)
-            if start.startswith(b"\xff\xd8") and stream.read() != b"\xff\xd9":
+            if _is_undeveloped(path) or (start.startswith(jpeg.START) and stream.read() != jpeg.END):
                 raise EOFError
-        width, height, _ = _jpeg_frame(start)
+        width, height, _ = jpeg.jpeg_frame(start)
         if width and height and b"Exif\0" not in start:
             return width, height
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_PILLOW_FORMATS) as image:
@@ -150,19 +148,6 @@ def shrink(image: Pixels, side_px: int) -> Pixels:
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 
 
-def _jpeg_frame(data: bytes) -> tuple[int, int, int]:
-    """(width, height, channels) of a plain JPEG, else zeros. Pillow's header reader costs a tenth of a decode."""
-    at = 2 if data.startswith(b"\xff\xd8") else len(data)
-    while at + 10 <= len(data) and data[at] == 0xFF and 0xC0 <= data[at + 1] < 0xFF:
-        if data[at + 1] in _JPEG_FRAME_MARKERS:
-            height, width, channels = struct.unpack_from(">HHB", data, at + 5)
-            return width, height, channels
-        if 0xD0 <= data[at + 1] <= 0xDA:  # markers with no length, or pixel data before any frame
-            break
-        at += 2 + int.from_bytes(data[at + 2 : at + 4])
-    return 0, 0, 0
-
-
 def _require_size(width: int, height: int, name: StrPath) -> None:
     if width * height > MAX_PIXELS:
         raise FileError(name, f"{width}×{height} is past the limit of {MAX_PIXELS:,} pixels; scale it down")
@@ -173,7 +158,7 @@ def _decode_with_pillow(data: bytes, name: StrPath) -> Image.Image:
         raise FileError(name, "is empty; copy it again or remove it")
     try:
         with warnings.catch_warnings(action="ignore"):
-            image = Image.open(io.BytesIO(data), formats=_PILLOW_FORMATS)
+            image = _open(data, name)
             _require_size(*image.size, name)
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
@@ -183,11 +168,25 @@ def _decode_with_pillow(data: bytes, name: StrPath) -> Image.Image:
     except Image.DecompressionBombError as error:
         raise FileError(name, f"is past the limit of {MAX_PIXELS:,} pixels; scale it down") from error
     except UnidentifiedImageError as error:
-        if data[4:8] == b"ftyp" and data[8:11] in (b"hei", b"hev", b"mif"):
-            raise FileError(name, "is HEIC, which cannot be read; convert it to JPEG") from error
         raise FileError(name, "is not an image, or its header is damaged; replace or remove it") from error
     except Exception as error:  # Pillow's decoders raise many kinds on damaged data
         raise FileError(name, f"is cut off or damaged ({error}); copy it again or remove it") from error
+
+
+def _is_undeveloped(name: StrPath) -> bool:
+    return str(name).lower().endswith(UNDEVELOPED_SUFFIXES)
+
+
+def _open(data: bytes, name: StrPath) -> Image.Image:
+    if _is_undeveloped(name):  # Pillow would take a raw file for a TIFF, and read its thumbnail
+        raise FileError(name, "is a camera raw file or JPEG XL, which cannot be read; export it as JPEG")
+    if data[4:8] == b"ftyp" and b"avif" not in data[8:32]:
+        import pi_heif
+
+        heif = pi_heif.open_heif(data)
+        _require_size(heif.size[0], heif.size[1], name)
+        return heif.to_pillow()
+    return Image.open(io.BytesIO(data), formats=_PILLOW_FORMATS)
 
 
 def _eight_bit(image: Image.Image, name: StrPath) -> Image.Image:
@@ -195,12 +194,7 @@ def _eight_bit(image: Image.Image, name: StrPath) -> Image.Image:
         raise FileError(name, "holds floating-point pixels, whose range is unknown; save it with 8 or 16 bits")
     if image.mode.startswith("I"):  # `convert` would clip 16-bit grey to white
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.mode == "CMYK" and image.info.get("icc_profile"):  # print artwork: the plain formula oversaturates it
-        from PIL import ImageCms
-
-        try:
-            profile = ImageCms.ImageCmsProfile(io.BytesIO(image.info["icc_profile"]))
-            image = ImageCms.profileToProfile(image, profile, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
-        except (OSError, ImageCms.PyCMSError):
-            pass
-    return image.convert("RGBA" if image.has_transparency_data else "RGB")
+    profile = image.info.get("icc_profile")
+    if image.mode == "CMYK":  # print artwork: without its profile, the plain formula oversaturates it
+        return in_srgb(image, profile).convert("RGB")
+    return in_srgb(image.convert("RGBA" if image.has_transparency_data else "RGB"), profile)

@@ -1,5 +1,5 @@
-"""Boxes in labelImg's formats (YOLO, Pascal VOC, CreateML) and in COCO. Names are imported on first use, so that
-the command line can list the formats quickly."""
+"""Boxes in labelImg's formats (YOLO, Pascal VOC, CreateML), in COCO, and as other labelling tools export them. Names
+are imported on first use, so that the command line can list the formats quickly."""
 
 import lazy_loader
 

@@ -15,7 +15,7 @@ from retailkit.imaging.images import Pixels
 from retailkit.store.paths import clean_name, name_key
 
 LabelFormat = str
-"""The name of a label format: "voc", "yolo", "createml" or "coco"."""
+"""The name of a label format: one of `formats.FORMAT_NAMES`."""
 Corners = tuple[float, float, float, float]
 
 PRODUCT = "product"
@@ -26,7 +26,8 @@ PRODUCT = "product"
 class Box:
     """`corners` are (left, top, right, bottom) in pixels of the upright image. A detector's box has a `confidence`.
 
-    `polygons` outline the visible part, each as x, y, x, y, …; only COCO stores them.
+    `polygons` outline the visible part, each as x, y, x, y, …; only COCO stores them, and that a box is a `crowd`
+    of several products.
     """
 
     label: str
@@ -34,6 +35,7 @@ class Box:
     confidence: float | None = None
     difficult: bool = False
     polygons: tuple[tuple[float, ...], ...] = ()
+    crowd: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,13 +60,15 @@ class LabelledImage:
 
 @dataclass(frozen=True)
 class LabelSet:
-    """A folder's labels. `formats` are those found in it. With `read_with`, `build` can read it again."""
+    """A folder's labels. `formats` are those found in it, and `notes` say what had to be interpreted. With
+    `read_with`, `build` can read it again."""
 
     root: Path
     images: tuple[LabelledImage, ...]
     classes: tuple[str, ...]
     formats: tuple[LabelFormat, ...] = ()
     problems: tuple[Problem, ...] = ()
+    notes: tuple[str, ...] = ()
     read_with: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def renamed(self, names: Mapping[str, str]) -> "LabelSet":

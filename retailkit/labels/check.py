@@ -25,6 +25,7 @@ class LabelCheckResult:
     formats: tuple[LabelFormat, ...]
     sheet: Path | None
     problems: tuple[Problem, ...]
+    notes: tuple[str, ...] = ()
 
 
 def check_labels(labels: LabelSet | StrPath, *, sheet_folder: StrPath | None = None) -> LabelCheckResult:
@@ -51,7 +52,7 @@ def check_labels(labels: LabelSet | StrPath, *, sheet_folder: StrPath | None = N
             sheet = save_sheet(drawn, Path(sheet_folder), f"{labels.root.resolve().name}-labels")
     counts = Counter(box.label for image in labels.images for box in image.boxes)
     classes = {name: counts[name] for name in labels.classes}
-    return LabelCheckResult(len(found), counts.total(), classes, labels.formats, sheet, problems)
+    return LabelCheckResult(len(found), counts.total(), classes, labels.formats, sheet, problems, labels.notes)
 
 
 def _duplicate_images(labels: LabelSet) -> Iterator[Problem]:

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from retailkit.data.classes import CLASSES, class_list, merge_classes, read_classes
 from retailkit.data.output import OutputFolder
-from retailkit.errors import FileError, Problem
+from retailkit.errors import FileError, Problem, first_few
 from retailkit.files import StrPath, read_bytes
 from retailkit.labels.boxes import LabelFormat, LabelledImage, LabelSet
-from retailkit.labels.formats import label_format
+from retailkit.labels.data_yaml import write_data_yaml
+from retailkit.labels.formats import WRITTEN_FORMATS, label_format
 from retailkit.labels.layout import stem, without_layout
 from retailkit.labels.reading import as_labels, record_labels_job
 from retailkit.parallel.map import Progress
@@ -35,6 +36,8 @@ def convert_labels(
 ) -> ConvertResult:
     """Write labels in another format. Files in `out` that were corrected stay, and so do the class ids that they use.
 
+    An image whose labels are not sound is copied without any. YOLO comes with a `data.yaml` for ultralytics.
+
     Args:
         labels: A folder of labelled images, or what `read_labels` made of one.
         out: The folder to write.
@@ -49,18 +52,25 @@ def convert_labels(
     Raises:
         RetailkitError: No label can be read, or `out` holds something else or is being written.
     """
-    label_format(to)
+    label_format(to, WRITTEN_FORMATS)
     labels = as_labels(labels)
     with OutputFolder(Path(out), "labels convert", labels.root) as output:
-        result = write_labels(labels, output, to, images, progress)
+        result = write_labels(labels, output, to, images, progress, for_training=True)
     record_labels_job(labels, Path(out), "labels convert", {"to": to, "images": images})
     return result
 
 
 def write_labels(
-    labels: LabelSet, output: OutputFolder, to: LabelFormat, copy_images: bool, progress: Progress | None
+    labels: LabelSet,
+    output: OutputFolder,
+    to: LabelFormat,
+    copy_images: bool,
+    progress: Progress | None,
+    *,
+    for_training: bool = False,
 ) -> ConvertResult:
-    format, problems, written = label_format(to), list(labels.problems), []
+    format, problems, written = label_format(to, WRITTEN_FORMATS), list(labels.problems), dict[str, LabelledImage]()
+    assert format.write
     names, classes = output_names(labels.images), labels.classes
     # YOLO files that stay, such as corrected ones, hold ids from the earlier class list, which must then stay too.
     corrected = [file for file in output.foreign_files(".txt") if posixpath.basename(file) != CLASSES]
@@ -77,21 +87,29 @@ def write_labels(
         try:
             if copy_images and image.found:
                 output.write(name, read_bytes(f"{labels.root}/{source.file}"))
-            if image.label_file is None:
+            if image.label_file is None or not image.sound:
                 continue
             if image.size_wh is None and (format.needs_size or not image.boxes):
                 raise FileError(image.label_file, f"the size of {source.file} is unknown, so it is not converted")
             if not format.single_file:
                 output.write(base + format.suffix, format.write([image], ids))
-            written.append(image)
+            written[source.file] = image
         except FileError as error:
             problems.append(error.problem(error.file))
         if progress:
             progress(done, len(names))
     if format.single_file:
-        output.write(format.single_file, format.write(written, ids))
-    boxes = sum(len(image.boxes) for image in written)
-    return ConvertResult(output.root, len(written), boxes, classes, tuple(_losses(written, to)), tuple(problems))
+        output.write(format.single_file, format.write(list(written.values()), ids))
+    notes = list(_losses(list(written.values()), to))
+    if unsound := [image.file for image in labels.images if image.label_file and not image.sound]:
+        notes.append(f"images whose labels have problems get no labels until those are corrected: {first_few(unsound)}")
+    if for_training and to == "yolo":
+        try:
+            write_data_yaml(output, labels, written, classes, notes)
+        except FileError as error:
+            problems.append(error.problem(error.file))
+    boxes = sum(len(image.boxes) for image in written.values())
+    return ConvertResult(output.root, len(written), boxes, classes, tuple(notes), tuple(problems))
 
 
 def output_names(images: Sequence[LabelledImage]) -> list[str]:
@@ -109,9 +127,9 @@ def output_names(images: Sequence[LabelledImage]) -> list[str]:
 
 
 def _losses(images: Sequence[LabelledImage], to: LabelFormat) -> Iterator[str]:
-    if "difficult" not in label_format(to).marks and (
-        lost := sum(box.difficult for image in images for box in image.boxes)
-    ):
-        yield f"{to} cannot mark boxes as difficult; {lost:,} were, and are kept unmarked"
-    if "verified" not in label_format(to).marks and (lost := sum(image.verified for image in images)):
+    marks = label_format(to).marks
+    for mark in "difficult", "crowd":
+        if mark not in marks and (lost := sum(getattr(box, mark) for image in images for box in image.boxes)):
+            yield f"{to} cannot mark boxes as {mark}; {lost:,} were, and are kept unmarked"
+    if "verified" not in marks and (lost := sum(image.verified for image in images)):
         yield f"{to} cannot mark images as verified; {lost:,} were"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from retailkit.errors import Problem
 from retailkit.labels.boxes import Box, LabelledImage
 from retailkit.labels.formats import label_format
+from retailkit.labels.formats.base import Entry
 from retailkit.labels.label_files import LabelEntry
 
 _SLACK = 0.01
@@ -32,7 +33,9 @@ def fit(item: LabelEntry, file: str, size_wh: tuple[int, int] | None, problems: 
         sound = False
     size_wh = size_wh or entry.size_wh
     width, height = size_wh or (1e12, 1e12)
-    across, down = (width, height) if entry.relative else (1, 1)
+    if in_fractions := bool(size_wh) and not entry.relative and _look_like_fractions(entry):
+        report("has coordinates from 0 to 1 where pixels are expected; they are read as fractions", entry.line)
+    across, down = (width, height) if entry.relative or in_fractions else (1, 1)
     slack_x, slack_y = (max(1, _SLACK * width), max(1, _SLACK * height)) if size_wh else (1, 1)
     boxes: list[Box] = []
     seen: dict[tuple[str, int, int, int, int], int | None] = {}
@@ -55,10 +58,16 @@ def fit(item: LabelEntry, file: str, size_wh: tuple[int, int] | None, problems: 
             if key in seen:
                 report(f"the {box.label} box is a duplicate of that on line {seen[key]}", line)
             seen.setdefault(key, line)
-            boxes.append(Box(box.label, inside, box.confidence, box.difficult))
+            boxes.append(Box(box.label, inside, box.confidence, box.difficult, crowd=box.crowd))
+    sound &= bool(boxes or not entry.boxes)  # else it would pass for background
     return LabelledImage(
         file, size_wh, tuple(boxes), entry.verified, item.label_file, found, sound, entry.model_labelled
     )
+
+
+def _look_like_fractions(entry: Entry) -> bool:
+    values = [value for box, _ in entry.boxes for value in box.corners]
+    return bool(values) and max(values) <= 1 + _SLACK and any(value % 1 for value in values)
 
 
 def disagreement(first: Sequence[Box], second: Sequence[Box]) -> str | None:

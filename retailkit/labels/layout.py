@@ -19,15 +19,15 @@ class ImageIndex:
         self._places: set[str] = set()
         for file in files:
             self._by_stem[_key(stem(file))].append(file)
-            self._places.add(_place(posixpath.dirname(file)))
+            self._places.add(place_of(posixpath.dirname(file)))
 
     def for_label_file(self, label_file: str, named: str = "") -> list[str]:
         """Images with the label file's stem: beside it, in the matching `images/`, or anywhere if it lies apart."""
         own = posixpath.basename(label_file).rpartition(".")[0]
         folder, found = posixpath.dirname(label_file), self._by_stem.get(_key(own), [])
-        place = _place(folder)
+        place = place_of(folder)
         if place in self._places:
-            found = [file for file in found if _place(posixpath.dirname(file)) == place]
+            found = [file for file in found if place_of(posixpath.dirname(file)) == place]
         if len(found) > 1:
             found = [file for file in found if posixpath.dirname(file) == folder] or found
             found = [file for file in found if stem(file) == own] or found
@@ -45,12 +45,12 @@ class ImageIndex:
             return (
                 _key(file) == posixpath.normpath(posixpath.join(folder, *wanted)),
                 _shared(parts[::-1], wanted[::-1]),
-                _place(posixpath.dirname(file)) == _place(folder),
+                place_of(posixpath.dirname(file)) == place_of(folder),
                 _shared(parts, home.split("/")) + (len(parts) > 1 and parts[-2] in posixpath.basename(home)),
                 posixpath.basename(file) == base_name(name),
             )
 
-        if len(found) == 1 and _place(posixpath.dirname(home)) in self._places - {""}:
+        if len(found) == 1 and place_of(posixpath.dirname(home)) in self._places - {""}:
             # A list that lies among images does not speak for a namesake in another folder.
             exact, shared, beside, *_ = fit(found[0])
             return found if exact or beside or shared > 1 or _key(found[0]).startswith(posixpath.dirname(home)) else []
@@ -73,7 +73,7 @@ def without_layout(file: str) -> str:
     return "/".join([*(part for part in folders if part.lower() not in _IMAGE_FOLDERS | _LABEL_FOLDERS), name])
 
 
-def _place(folder: str) -> str:
+def place_of(folder: str) -> str:
     """Equal for `images/train`, `labels/train` and `train`."""
     return _key(without_layout(f"{folder}/")).strip("/")
 

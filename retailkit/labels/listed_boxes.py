@@ -42,7 +42,7 @@ def write_listed_boxes(folders: Sequence[Path], out: Path, to: LabelFormat) -> C
                 images.append(LabelledImage(file, image_size(root / file), tuple(_boxes(sample)), label_file=file))
     classes = merge_classes(*(dataset.classes for dataset in datasets))
     with OutputFolder(out, "listed boxes", root) as output:
-        result = write_labels(LabelSet(root, tuple(images), classes), output, to, True, None)
+        result = write_labels(LabelSet(root, tuple(images), classes), output, to, True, None, for_training=True)
     arguments = {"folders": list(folders), "to": to}
     record_in_project(out, "listed boxes", arguments, lambda: [dataset_input(path, WHOLE, out) for path in folders])
     return result

@@ -8,17 +8,18 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from retailkit.data.classes import merge_classes
+from retailkit.data.classes import case_twin_notes, merge_classes
 from retailkit.data.fingerprint import file_input
 from retailkit.data.folders import scan
-from retailkit.errors import FileError, Problem
+from retailkit.errors import FileError, Problem, first_few
 from retailkit.files import StrPath
 from retailkit.imaging.images import IMAGE_SUFFIXES, image_size
 from retailkit.labels.boxes import LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.fitting import disagreement, fit
 from retailkit.labels.formats import FORMAT_NAMES, label_format
+from retailkit.labels.formats.base import Entry
 from retailkit.labels.label_files import LabelEntry, LabelFiles
-from retailkit.labels.layout import ImageIndex, base_name
+from retailkit.labels.layout import ImageIndex, base_name, place_of
 from retailkit.project.defaults import record_in_project
 from retailkit.store.paths import folder_name, stays_inside
 
@@ -51,7 +52,8 @@ def read_labels(
     entries = sorted(files.read(others, format), key=lambda item: FORMAT_NAMES.index(item.format))
     problems = files.problems
     if not entries and not problems:
-        raise FileError(root, f"holds no {format or 'YOLO, VOC, CreateML or COCO'} labels; check the path")
+        known = ", ".join(label_format(name).title for name in FORMAT_NAMES)
+        raise FileError(root, f"holds no labels in {format or f'a known format ({known})'}; check the path")
 
     about: dict[str, list[LabelEntry]] = defaultdict(list)
     for item in entries:
@@ -66,6 +68,10 @@ def read_labels(
         about[item.images[0] if item.images else _absent_name(item)].append(item)
 
     present = set(images)
+    unlabelled = sorted(present - about.keys() - files.unread)
+    if background := [file for file in unlabelled if place_of(posixpath.dirname(file)) in files.ultralytics_places]:
+        files.notes.add(f"images with no label file are background, as in ultralytics: {first_few(background)}")
+        about |= {file: [LabelEntry("yolo", file, Entry(), [file])] for file in background}
     read = [
         image
         for file in sorted(present | about.keys())
@@ -73,7 +79,10 @@ def read_labels(
     ]
     names = merge_classes(files.classes, sorted({box.label for image in read for box in image.boxes}))
     formats = tuple(dict.fromkeys(item.format for item in entries))
-    labels = LabelSet(root, tuple(read), names, formats, tuple(sorted(problems, key=lambda p: (p.file, p.line or 0))))
+    problems.sort(key=lambda problem: (problem.file, problem.line or 0))
+    labels = LabelSet(
+        root, tuple(read), names, formats, tuple(problems), (*sorted(files.notes), *case_twin_notes(names))
+    )
     labels.read_with.update(
         folder=root, format=format, encoding=encoding, classes=classes and Path(classes), renames=[]
     )

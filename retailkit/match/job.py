@@ -16,7 +16,7 @@ from retailkit.data.writer import DatasetWriter, link_all, remove_all, require_s
 from retailkit.errors import Problem, RetailkitError
 from retailkit.files import StrPath
 from retailkit.labels.boxes import LabelFormat
-from retailkit.labels.formats import label_format
+from retailkit.labels.formats import WRITTEN_FORMATS, label_format
 from retailkit.labels.listed_boxes import write_listed_boxes
 from retailkit.match.catalogue import Catalogue
 from retailkit.match.propagation import propagate_along_tracks
@@ -25,6 +25,7 @@ from retailkit.match.search import search_all
 from retailkit.measure.groups import track_of
 from retailkit.parallel.map import Progress, Workers, choose_workers
 from retailkit.project.defaults import followed_arguments
+from retailkit.project.details import ProductDetails
 from retailkit.report.sheet import save_dataset_sheet
 from retailkit.store.hashing import file_hash
 from retailkit.store.paths import folder_name, relative_path, sibling_path
@@ -98,7 +99,7 @@ def match_images(
     """
     if not 0 < min_confidence <= 1:
         raise RetailkitError(f"the minimum confidence is a number above 0, up to 1, not {min_confidence}")
-    label_format(to)
+    label_format(to, WRITTEN_FORMATS)
     pool = choose_workers(workers, scheduler, catalogue, images)
     root, rest = Path(out), sibling_path(Path(out), "unmatched")
     for given in catalogue, images:
@@ -129,7 +130,8 @@ def match_images(
         matches = propagate_along_tracks(scored, [image.track for image in seen], min_confidence)
         matched = [_decide(sample, match, min_confidence) for sample, match in zip(samples, matches, strict=True)]
         guesses = [list(dict.fromkeys(prepared.products[c.reference] for c in s.result.candidates)) for s in seen]
-        lines = _lines(samples, matched, guesses)
+        details = ProductDetails(packshots.root, packshots)
+        lines = [details.added_to(line) for line in _lines(samples, matched, guesses)]
         for writer in writers:
             problems += _store(writer, dataset, [s for s in lines if (s.label is not None) == (writer.root == root)])
         record.finish(problems)
@@ -176,7 +178,7 @@ def _lines(samples: Sequence[Sample], matched: Sequence[MatchedImage], guesses: 
             file = f"{stem}~{numbers[stem] + 1}{suffix}"
         taken.add(file.casefold())
         renamed = {} if "labelled_by" in sample.fields else _RENAMED
-        fields = {renamed.get(key, key): value for key, value in sample.fields.items()}
+        fields = {renamed.get(key, key): value for key, value in sample.relabelled(image.label).fields.items()}
         # A synthetic image stays tied to the photo that it was made from.
         fields |= {"origin": sample.file, "origin_hash": sample.origin_hash or sample.hash}
         fields |= {"labelled_by": image.by, "confidence": image.confidence, "box": image.box, "guesses": likely}

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from retailkit.data.dataset import lapsed_notes, open_with_decisions, require_images
+from retailkit.data.dataset import dataset_notes, open_with_decisions, require_images
 from retailkit.data.decisions import THRESHOLDS, Decisions
 from retailkit.data.fingerprint import dataset_paths
 from retailkit.data.sample import DIFFICULTIES, Decision, Difficulty, Sample
@@ -87,7 +87,7 @@ def _grade_dataset(folder: StrPath, thirds: bool, workers: Workers, progress: Pr
     grades = grade(measured, decisions, thirds)
     counted = Counter(item.difficulty for item in grades if not item.rejected)
     counts: dict[str, int] = {name: counted[name] for name in DIFFICULTIES}
-    remarks = (*notes(grades), *lapsed_notes(dataset))
+    remarks = (*notes(grades), *dataset_notes(dataset))
     return GradeResult(tuple(grades), counts, decisions.thresholds(), remarks, tuple(measured.problems))
 
 

@@ -9,11 +9,13 @@ from pathlib import Path
 from retailkit.data.classes import CLASSES, read_classes
 from retailkit.data.dataset import Dataset
 from retailkit.data.folders import Folder, scan
+from retailkit.data.layouts import holds_subsets
 from retailkit.data.lists import CATEGORIES
 from retailkit.data.manifest import MANIFEST, read_lines
 from retailkit.data.sample import Sample
-from retailkit.errors import FileError, Problem
-from retailkit.files import StrPath
+from retailkit.errors import FileError, Problem, first_few
+from retailkit.files import StrPath, read_bytes
+from retailkit.imaging.jpeg import lacks_end_marker
 from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.parallel.map import Progress
 from retailkit.project.project import PROJECT_FILE, Project
@@ -38,6 +40,7 @@ class CheckResult:
     leaks: tuple[Leak, ...]
     sheet: Path | None
     problems: tuple[Problem, ...]
+    notes: tuple[str, ...] = ()
 
 
 def check_dataset(
@@ -78,7 +81,7 @@ def _check(root: Path, sheet_folder: StrPath | None, workers: int | None, progre
     if (root / PROJECT_FILE).is_file():
         Project.open(root).products()
         parts = [root / name for name in _PARTS if (root / name).is_dir()]
-    images, problems = 0, []
+    images, problems, notes = 0, [], list[str]()
     classes: set[str] = set()
     for part in parts:
         prefix = "" if part == root else f"{part.name}/"
@@ -98,6 +101,7 @@ def _check(root: Path, sheet_folder: StrPath | None, workers: int | None, progre
                 Leak(prefix + leak.file, prefix + leak.other, leak.cause) for leak in find_leaks(measured, subsets)
             ]
         problems += [Problem(prefix + problem.file, problem.cause, problem.line) for problem in found]
+        notes += [*dataset.notes, *_end_marker_notes(dataset.root, measured, prefix)]
         images += len(dataset)
         classes.update(dataset.classes)
     if not images and not problems and parts == [root]:
@@ -105,7 +109,13 @@ def _check(root: Path, sheet_folder: StrPath | None, workers: int | None, progre
     sheet = None
     if leaks and sheet_folder is not None:
         sheet = save_sheet(leaks_sheet(root, leaks), Path(sheet_folder), f"{root.resolve().name}-leaks")
-    return CheckResult(images, len(classes), audited, tuple(leaks), sheet, (*problems, *map(Leak.problem, leaks)))
+    problems += map(Leak.problem, leaks)
+    return CheckResult(images, len(classes), audited, tuple(leaks), sheet, tuple(problems), tuple(notes))
+
+
+def _end_marker_notes(root: Path, measured: Measurements, prefix: str) -> Iterator[str]:
+    if files := [prefix + s.file for s in measured.samples if lacks_end_marker(read_bytes(f"{root}/{s.file}"))]:
+        yield f"some JPEGs lack their end marker; they are read, but other programs may refuse them: {first_few(files)}"
 
 
 def _check_images(dataset: Dataset, measured: Measurements) -> Iterator[Problem]:
@@ -133,6 +143,8 @@ def _check_folders(top: Folder, root: Path) -> Iterator[Problem]:
                 yield Problem(prefix + file, "is not in the manifest: it was added later, or a run was cut short")
             if not _ends_whole(folder.path / MANIFEST):
                 yield Problem(prefix + MANIFEST, "its last line is cut off; run the command that made it again")
+        if holds_subsets(folder):
+            continue
         filled = [child for child in folder.folders if any(inner.images for inner in child.walk())]
         if CLASSES in folder.others:
             known = {name_key(name) for name in read_classes(folder.path / CLASSES)}

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, lapsed_notes, open_reviewed
+from retailkit.data.dataset import Dataset, dataset_notes, open_reviewed
 from retailkit.data.manifest import MANIFEST
 from retailkit.errors import Problem, count, first_few
 from retailkit.files import StrPath
@@ -127,7 +127,7 @@ def _amount(dataset: Dataset, noun: str) -> str:
 def _source(project: Project, notes: list[str]) -> tuple[str, str | None]:
     """What a part holds, and the command that it needs if it is not outdated; likewise below."""
     photos = _open(project.root / "source")
-    notes += [f"source/: {note}" for note in lapsed_notes(photos)]
+    notes += [f"source/: {note}" for note in dataset_notes(photos)]
     if not photos.samples:
         return "no photos", "put clean photos in source/<product>/"
     there = {name_key(sample.label or "") for sample in photos}
@@ -142,7 +142,7 @@ def _output(record: Provenance) -> tuple[str, str | None]:
 
 def _target(project: Project, notes: list[str]) -> tuple[str, str | None]:
     root, crops, takes = project.root, _open(project.root / "target"), dict[str, set[str]]()
-    notes += [f"target/: {note}" for note in lapsed_notes(crops)]
+    notes += [f"target/: {note}" for note in dataset_notes(crops)]
     for sample in crops:  # with no takes known, each image counts as one
         takes.setdefault(name_key(sample.label or ""), set()).add(take_of(sample) or sample.file)
     if crops.samples and not _has_labels(crops):  # unlabelled crops cannot be split, but can be learnt from

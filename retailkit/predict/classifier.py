@@ -23,7 +23,8 @@ BATCH = 32
 
 @dataclass(frozen=True)
 class ModelCard:
-    """What travels with the weights. `temperature` divides the logits; it is None until the model is calibrated."""
+    """What travels with the weights. `temperature` divides the logits; it is None until the model is calibrated.
+    `barcodes` and `categories` go with the `classes`, where any is known."""
 
     classes: tuple[str, ...]
     method: str
@@ -33,6 +34,8 @@ class ModelCard:
     square_px: int
     finds_unknown: bool = False
     temperature: float | None = None
+    barcodes: tuple[str | None, ...] = ()
+    categories: tuple[str | None, ...] = ()
 
 
 class Scores(NamedTuple):
@@ -60,6 +63,8 @@ class Prediction:
 
     label: str | None
     confidence: float
+    barcode: str | None = None
+    category: str | None = None
 
 
 class Classifier:
@@ -94,7 +99,13 @@ class Classifier:
     def predictions(self, scores: Scores, min_confidence: float = 0.0) -> list[Prediction]:
         """One prediction for each row of `scores`, with no label below `min_confidence`."""
         rows = zip(scores.choices(min_confidence).tolist(), scores.probabilities.max(1).tolist(), strict=True)
-        return [Prediction(None if i == UNKNOWN else self.card.classes[i], round(chance, 5)) for i, chance in rows]
+        return [self._prediction(choice, round(chance, 5)) for choice, chance in rows]
+
+    def _prediction(self, choice: int, confidence: float) -> Prediction:
+        if choice == UNKNOWN:
+            return Prediction(None, confidence)
+        barcode, category = (known[choice] if known else None for known in (self.card.barcodes, self.card.categories))
+        return Prediction(self.card.classes[choice], confidence, barcode, category)
 
     def views(
         self, dataset: Dataset, problems: list[Problem], progress: Progress | None = None

@@ -21,6 +21,8 @@ class PredictedImage:
     label: str | None
     confidence: float
     votes: int
+    barcode: str | None = None
+    category: str | None = None
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,9 @@ def predict_images(
     votes = {number: len(group) for group in groups for number in group}
     answers = classifier.predictions(pooled(Scores.joined(parts), groups), min_confidence)
     predicted = (
-        PredictedImage(sample.file, answer.label, answer.confidence, votes.get(number, 1))
+        PredictedImage(
+            sample.file, answer.label, answer.confidence, votes.get(number, 1), answer.barcode, answer.category
+        )
         for number, (sample, answer) in enumerate(zip(samples, answers, strict=True))
     )
     return PredictResult(tuple(predicted), classifier.card.temperature is not None, tuple(problems))

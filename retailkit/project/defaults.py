@@ -29,20 +29,20 @@ def reads_source(project: Project, sources: Iterable[StrPath]) -> bool:
 def followed_arguments(output: Path, arguments: Mapping[str, Any], *sources: StrPath) -> list[str]:
     """Those of a job's arguments that have the values of the project in which its output lies."""
     with suppress(FileError):  # the job itself does not need the project's files
-        if project := _project_around(output):
+        if project := project_around(output):
             values = project_arguments(project, *sources).items()
             return [key for key, value in values if key in arguments and _same(arguments[key], value)]
     return []
 
 
-def _root_around(path: Path) -> Path | None:
+def project_root_around(path: Path) -> Path | None:
     """By its spelling first, since a project's folders may be links to another disk."""
     folders = *Path(os.path.abspath(path / "_")).parents, *path.resolve().parents
     return next((folder for folder in folders if (folder / PROJECT_FILE).is_file()), None)
 
 
-def _project_around(path: Path) -> Project | None:
-    return Project.open(root) if (root := _root_around(path)) else None
+def project_around(path: Path) -> Project | None:
+    return Project.open(root) if (root := project_root_around(path)) else None
 
 
 def _same(first: object, second: object) -> bool:
@@ -54,7 +54,7 @@ def _same(first: object, second: object) -> bool:
 def arguments_now(record: Provenance) -> dict[str, Any]:
     """A job's recorded arguments, with today's values for those that follow the project."""
     arguments = record.arguments or {}
-    if not record.follows or (project := _project_around(record.folder)) is None:
+    if not record.follows or (project := project_around(record.folder)) is None:
         return arguments
     now = project_arguments(project, project.root / "source")
     return arguments | {key: now[key] for key in record.follows}
@@ -64,7 +64,7 @@ def record_in_project(
     output: Path, stage: str, arguments: dict[str, Any] | None, inputs: Callable[[], list[Input]]
 ) -> None:
     """Record a finished folder or file for `build`. Outside a project that would only take time and leave litter."""
-    if _root_around(output):
+    if project_root_around(output):
         folder, file = (output, "") if output.is_dir() else (output.parent, output.name)
         Provenance(
             folder, stage, arguments, inputs(), [output] if (output / MANIFEST).is_file() else [], file=file

@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, StrictBool, StrictInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, StrictBool, StrictInt, model_validator
 
 from retailkit.errors import FileError
 from retailkit.files import StrPath
 from retailkit.project import products
 from retailkit.shipped import shipped
 from retailkit.store.atomic import write_new
-from retailkit.store.paths import folder_name
 from retailkit.store.settings import Settings, read_toml, validate
 
 PROJECT_FILE = "retailkit.toml"
@@ -39,6 +38,11 @@ class CameraSettings(Settings):
         return self
 
 
+def _as_pairs(table: object) -> object:
+    """A dictionary would leave the settings open to change."""
+    return tuple(table.items()) if isinstance(table, dict) else table
+
+
 class ProjectSettings(Settings):
     seed: int = Field(0, ge=0, strict=True, description="a whole number from 0")
     hands: str = Field("", description='a folder of hands, or "" for the built-in ones')
@@ -48,6 +52,9 @@ class ProjectSettings(Settings):
     takes_per_product: int = Field(5, ge=1, strict=True, description="a whole number from 1")
     crops_per_take: int = Field(250, ge=1, strict=True, description="a whole number from 1")
     cameras: tuple[CameraSettings, ...] = Field((), description="one [[cameras]] table per camera")
+    licences: Annotated[tuple[tuple[str, str], ...], BeforeValidator(_as_pairs)] = Field(
+        (), description='a [licences] table of folder names and their terms, such as target = "CC BY 4.0"'
+    )
 
 
 @dataclass(frozen=True)
@@ -110,18 +117,18 @@ class Project:
             if path.exists() and not path.is_dir():
                 raise FileError(path, "is a file where the project needs a folder; move it or choose another folder")
             path.mkdir(parents=True, exist_ok=True)
-        write_new(root / "products.csv", products.HEADER.encode())
+        write_new(root / products.PRODUCTS_FILE, products.HEADER.encode())
         write_new(root / PROJECT_FILE, (shipped("assets") / PROJECT_FILE).read_bytes())
         return cls.open(root)
 
     def products(self) -> tuple[products.Product, ...]:
         """The products of `products.csv` in id order. Raises `RetailkitError` where that file cannot be read."""
-        path = self.root / "products.csv"
+        path = self.root / products.PRODUCTS_FILE
         return products.read_products(path) if path.exists() else ()
 
     def classes(self) -> tuple[str, ...]:
         """The products' class names, which are also their folders' names, in id order."""
-        return tuple(folder_name(product.name) for product in self.products())
+        return tuple(product.label for product in self.products())
 
     def cameras(self) -> tuple[CameraSettings, ...]:
         """The cameras, with the paths of videos and folders starting at the project."""

@@ -57,11 +57,16 @@ def save_sheet(sheet: Pixels, folder: Path, name: str) -> Path:
     """Write `<name>-sheet.jpg` over our earlier one; where somebody else's file has that name, number ours."""
     folder.mkdir(parents=True, exist_ok=True)
     path = free_name(folder, f"{name}-sheet", ".jpg", is_sheet)
+    write_atomic(path, sheet_file(sheet))
+    return path
+
+
+def sheet_file(sheet: Pixels) -> bytes:
+    """A JPEG with the mark by which it is never taken for a sample."""
     data = encode_image(sheet)
     after_header = 4 + int.from_bytes(data[4:6])
     comment = b"\xff\xfe" + (len(SHEET_MARK) + 2).to_bytes(2) + SHEET_MARK
-    write_atomic(path, data[:after_header] + comment + data[after_header:])
-    return path
+    return data[:after_header] + comment + data[after_header:]
 
 
 def save_sheet_beside(sheet: Pixels, dataset: Path) -> Path:

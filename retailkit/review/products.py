@@ -24,7 +24,7 @@ class Products:
         packshots = as_catalogue(Dataset.open(found)) if found else Dataset(Path(), (), ())
         self._packshots = {name_key(str(s.label)): packshots.path(s) for s in reversed(packshots.samples)}
         listed = project.products() if project else ()
-        self._barcodes = {name_key(folder_name(product.name)): product.barcode for product in listed}
+        self._barcodes = {name_key(product.label): product.barcode for product in listed}
         self.labels = merge_classes(dataset.classes, packshots.classes, project.classes() if project else ())
 
     def packshot(self, label: str) -> Path:

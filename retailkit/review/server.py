@@ -9,7 +9,7 @@ from socketserver import TCPServer
 from typing import Any, Self
 from urllib.parse import unquote
 
-from retailkit.data.dataset import lapsed_notes
+from retailkit.data.dataset import dataset_notes
 from retailkit.errors import FileError, RetailkitError
 from retailkit.files import StrPath
 from retailkit.match.unmatched import match_folders, move_labelled
@@ -75,7 +75,7 @@ class ReviewServer:
         self._dataset, self._decisions = open_for_review(folder)
         self._products = Products(self._dataset, catalogue)
         self._measured = measure_images(self._dataset, workers=workers, progress=progress)
-        self.problems, self.notes = tuple(self._measured.problems), tuple(lapsed_notes(self._dataset))
+        self.problems, self.notes = tuple(self._measured.problems), tuple(dataset_notes(self._dataset))
         self.log, self.url, self._port = self._decisions.path, "", port
 
     def __enter__(self) -> Self:

@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from retailkit.data.dataset import Dataset, open_unreviewed
+from retailkit.data.label_tables import read_label_table
 from retailkit.data.lists import LIST_SUFFIXES
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem
@@ -29,6 +30,10 @@ _SUBSET_NAMES: dict[Subset, re.Pattern[str]] = {
     "test": re.compile(r"(test|testing)(?![a-z])"),
 }
 _PAIRS_SHOWN = 60
+LOOKED_FOR = (
+    "Between subsets, it looked for the same file, take or original; frames of one video; Roboflow's siblings; "
+    "the same view shifted or blurred; and copies that are mirrored, rotated, grey, cropped or letterboxed."
+)
 
 
 @dataclass(frozen=True)
@@ -71,11 +76,12 @@ def open_split(root: Path) -> tuple[Dataset, dict[str, list[Subset]]]:
     # Among other products' folders, "Train set" and "Test strips" are products too.
     products = set(dataset.classes) if not all(map(_subset, dataset.classes)) else set()
     for sample in dataset:
-        # The first such folder counts: Retail-71 has test/1 easy/validation, and both its halves are trained on.
+        # The first such folder counts: Retail-71 has test/1/validation, and both its halves are trained on.
         folders = (name for name in sample.file.split("/")[:-1][:2] if name not in products or name.lower() in SUBSETS)
         if subset := next(filter(None, map(_subset, folders)), None):
             subsets[sample.file] = [subset]
     lists = [path for path in sorted(root.glob("*")) if path.suffix.lower() in LIST_SUFFIXES and _subset(path.stem)]
+    lists = [path for path in lists if path.suffix.lower() != ".csv" or read_label_table(path, [])]
     if is_split(subsets) or len(lists) < 2:
         return dataset, subsets
     known, subsets = {sample.file: sample for sample in dataset}, defaultdict(list)

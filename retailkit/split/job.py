@@ -10,7 +10,7 @@ from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import (
     Dataset,
     apply_decisions,
-    lapsed_notes,
+    dataset_notes,
     open_with_decisions,
     require_images,
 )
@@ -24,8 +24,9 @@ from retailkit.measure.grade import Grade, grade
 from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.measure.takes import with_named_takes
 from retailkit.parallel.map import Progress
+from retailkit.project.details import ProductDetails, details_paths
 from retailkit.split import retail71
-from retailkit.split.advice import product_warnings, split_problems, split_warnings, standings
+from retailkit.split.advice import label_file_warnings, product_warnings, split_problems, split_warnings, standings
 from retailkit.split.assign import Assignment, assign
 from retailkit.split.layouts import Placed, datasets_in, write_part
 from retailkit.split.quotas import PARTS, Requested
@@ -107,7 +108,7 @@ def split_dataset(
     given: dict[str, Any] = {"folder": Path(folder), "train": train, "val": val, "test": test, "thirds": thirds}
     given |= {"protocol": protocol, "layout": layout, "mixes": list(mixes), "seed": seed}
     given |= {"products": list(products)} if products else {}
-    reads = dataset_paths(folder, root)
+    reads = [*dataset_paths(folder, root), *details_paths(folder)]
     if layout == "retail71" or (root / "retail71").is_dir():
         given |= {"source": source and Path(source), "synth": synth and Path(synth)}
         reads += [path for photos in (source, synth) if photos for path in dataset_paths(photos)]
@@ -159,7 +160,7 @@ def _split(root: Path, given: dict[str, Any], workers: int | None, progress: Pro
         table = {each.label: {part: each.counts[part] for part in PARTS} for each in products if each.quota}
         problems += split_problems(products, result)
         warnings = [*split_warnings(state, result, grades, requested), *product_warnings(products, result, grades)]
-        warnings += [*lapsed_notes(dataset), *waiting_notes(dataset.root)]
+        warnings += [*dataset_notes(dataset), *waiting_notes(dataset.root), *label_file_warnings(dataset)]
         shown = [*warnings, *map(str, problems)]
         output.write(REPORT, draw_report(dataset.root, products, parts, grades, decisions.thresholds(), state, shown))
         replace(record, datasets=datasets_in(root)).finish(problems)
@@ -203,8 +204,10 @@ def _parts(
     dataset: Dataset, measured: Measurements, grades: Sequence[Grade], result: Assignment
 ) -> dict[str, list[Placed]]:
     parts: dict[str, list[Placed]] = {part: [] for part in PARTS}
+    details = ProductDetails(dataset.root, dataset)
     for index, entry in result.present.items():
         if entry.placed:
             graded = grades[index].blur_px, entry.difficulty, entry.cut
-            parts[entry.part].append(Placed(dataset.root, measured.samples[index], entry.label, "", *graded))
+            sample = details.added_to(measured.samples[index], entry.label)
+            parts[entry.part].append(Placed(dataset.root, sample, entry.label, "", *graded))
     return parts

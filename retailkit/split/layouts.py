@@ -7,12 +7,14 @@ from pathlib import Path
 
 from retailkit.data.manifest import MANIFEST
 from retailkit.data.sample import Sample
-from retailkit.data.writer import DatasetWriter, link_all, remove_all, stage_link
-from retailkit.errors import Problem
+from retailkit.data.writer import DatasetWriter, link_all, remove_all, stage, stage_link
+from retailkit.errors import FileError, Problem
+from retailkit.imaging.images import encode_image, read_image
 from retailkit.store.hashing import file_hash
 from retailkit.store.paths import sibling_path
 
 _STAGE = "split"
+_JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,10 @@ class Placed:
     def original(self) -> Path:
         return self.root / self.sample.file
 
+    @property
+    def is_jpeg(self) -> bool:
+        return self.sample.file.lower().endswith(_JPEG_SUFFIXES)
+
     def listed_as(self, file: str) -> Sample:
         graded = {"blur_px": self.blur_px, "difficulty": self.difficulty} if self.difficulty else {}
         fields = {**self.sample.fields, **graded, **({"cut": True} if self.cut else {})}
@@ -39,19 +45,29 @@ class Placed:
 
 
 def write_part(
-    folder: Path, images: Sequence[Placed], class_folders: Mapping[str, str], keep: set[str], root: Path
+    folder: Path,
+    images: Sequence[Placed],
+    class_folders: Mapping[str, str],
+    keep: set[str],
+    root: Path,
+    *,
+    flat_jpegs: bool = False,
 ) -> Iterator[Problem]:
     """Make the dataset at `folder` hold just these images. One that leaves and whose hash is not in `keep` may be the
-    last copy, so it goes to `<root>-removed`."""
+    last copy, so it goes to `<root>-removed`. With `flat_jpegs`, every image is a `.jpg` right in its class folder."""
     if not images and not (folder / MANIFEST).exists():
         return
-    wanted = dict(_named(images, class_folders))
+    wanted = dict(_named(images, class_folders, flat_jpegs))
     with DatasetWriter(folder, _STAGE) as writer:
         plain = all(name == own for name, own in class_folders.items())
         writer.describe({}, class_folders.values() if plain else ())
         listed = (old for file in writer.files() for old in writer.samples([file]))
-        leaving = [old for old in listed if old.file not in wanted or wanted[old.file].sample.hash != old.hash]
-        last_copies = [old for old in leaving if old.hash not in keep and file_hash(folder / old.file) == old.hash]
+        leaving = [
+            old for old in listed if old.file not in wanted or wanted[old.file].sample.hash != _hash_of_original(old)
+        ]
+        last_copies = [
+            old for old in leaving if _hash_of_original(old) not in keep and file_hash(folder / old.file) == old.hash
+        ]
         if last_copies:
             with DatasetWriter(sibling_path(root, "removed"), _STAGE) as aside:
                 yield from (
@@ -59,6 +75,8 @@ def write_part(
                 )
             leaving = [] if refused else leaving
         yield from remove_all(writer, (old.file for old in leaving))
+        for file in [file for file, image in wanted.items() if flat_jpegs and not image.is_jpeg]:
+            yield from _write_as_jpeg(writer, file, wanted.pop(file))
         lines = ((image.listed_as(file), image.original) for file, image in wanted.items())
         new = (
             pair
@@ -68,13 +86,30 @@ def write_part(
         yield from link_all(writer, new)
 
 
-def _named(images: Sequence[Placed], class_folders: Mapping[str, str]) -> Iterator[tuple[str, Placed]]:
-    """Files keep their names. Where two in a class share one, the later goes into a folder named by its hash."""
+def _hash_of_original(listed: Sample) -> str | None:
+    return listed.fields.get("encoded_from", listed.hash)
+
+
+def _write_as_jpeg(writer: DatasetWriter, file: str, image: Placed) -> list[Problem]:
+    fields = {**image.listed_as(file).fields, "encoded_from": image.sample.hash}
+    if writer.line(file) and writer.samples([file])[0].fields == fields and (writer.root / file).exists():
+        return []
+    try:
+        return writer.commit([stage(writer.root, file, image.label, encode_image(read_image(image.original)), fields)])
+    except FileError as error:
+        return [error.problem(error.file)]
+
+
+def _named(
+    images: Sequence[Placed], class_folders: Mapping[str, str], flat_jpegs: bool
+) -> Iterator[tuple[str, Placed]]:
+    """Files keep their names. Where two in a class share one, the later gets its hash: as a folder, or in its name."""
     taken = set()
     for image in images:
-        file = f"{class_folders[image.label]}/{image.prefix}{posixpath.basename(image.sample.file)}"
-        while file.lower() in taken:
-            file = f"{posixpath.dirname(file)}/{str(image.sample.hash)[:8]}/{posixpath.basename(file)}"
+        folder, mark = class_folders[image.label], str(image.sample.hash)[:8]
+        stem, suffix = posixpath.splitext(image.prefix + posixpath.basename(image.sample.file))
+        while (file := f"{folder}/{stem}{'.jpg' if flat_jpegs else suffix}").lower() in taken:
+            folder, stem = (folder, f"{stem}~{mark}") if flat_jpegs else (f"{folder}/{mark}", stem)
         taken.add(file.lower())
         yield file, image
 

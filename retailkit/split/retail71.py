@@ -86,13 +86,18 @@ def write_layout(
     classes: Sequence[str],
     keep: set[str],
 ) -> Iterator[Problem]:
-    """Our training crops become each mix's `validation/`, and the source its `train/`."""
+    """Our training crops become each mix's `validation/`, and the source its `train/`.
+
+    The authors' loader skips subfolders and any suffix but `.jpg`. A split from before 0.3 keeps its names.
+    """
+    is_earlier = (output.root / "test/1 easy").exists()
     by_key = {name_key(name): index for index, name in enumerate(classes)}
     used = {image.label for images in (*parts.values(), *sources.values()) for image in images}
     numbers = {name: f"{by_key[name_key(name)] + 1:03}" for name in (*classes, *used)}
     keep = keep | {str(image.sample.hash) for images in sources.values() for image in images}
     layout = {
-        f"test/{n} {name}": {"train": [], "validation": parts[f"test/{name}"]} for n, name in enumerate(DIFFICULTIES, 1)
+        f"test/{n} {name}" if is_earlier else f"test/{n}": {"train": [], "validation": parts[f"test/{name}"]}
+        for n, name in enumerate(DIFFICULTIES, 1)
     }
     layout |= {
         f"retail71/{mix}": {"train": [i for digit in mix for i in sources[digit]], "validation": parts["train"]}
@@ -102,7 +107,7 @@ def write_layout(
         output.write(f"{top}/{CATEGORIES}", class_list(classes))
         for half, images in halves.items():
             (folder := output.root / top / half).mkdir(exist_ok=True)
-            yield from write_part(folder, images, numbers, keep, output.root)
+            yield from write_part(folder, images, numbers, keep, output.root, flat_jpegs=not is_earlier)
             if top.startswith("retail71"):
                 lines = (f"{sample.file} {int(sample.file.partition('/')[0]) - 1}" for sample in Dataset.open(folder))
                 output.write(f"{top}/{half}/{_LISTS[half]}", class_list(lines))

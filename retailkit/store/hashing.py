@@ -6,6 +6,7 @@ import xxhash
 
 from retailkit.errors import FileError
 from retailkit.files import StrPath, read_bytes
+from retailkit.imaging.colour_profiles import rgb_profiles_ignored
 from retailkit.imaging.images import decode_with_alpha
 
 _PLAIN_JPEG_HEADER = b"\xff\xd8\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01\x00\x01\x00\x00"
@@ -40,7 +41,8 @@ def pixel_hash(data: bytes) -> str:
     OpenCV writes, so for a JPEG from retailkit this equals the content hash.
     """
     if not data.startswith(b"\xff\xd8"):
-        pixels = decode_with_alpha(data, "image")
+        with rgb_profiles_ignored():
+            pixels = decode_with_alpha(data, "image")
         return content_hash(b"%a" % (pixels.shape,) + pixels.tobytes())
     segments, at = [_PLAIN_JPEG_HEADER], 2
     while at + 4 <= len(data) and data[at] == 0xFF and data[at + 1] != _START_OF_SCAN:

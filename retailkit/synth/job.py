@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from retailkit.data.classes import CLASSES, merge_classes
-from retailkit.data.dataset import Dataset, as_catalogue, lapsed_notes, open_reviewed, require_images
+from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes, open_reviewed, require_images
 from retailkit.data.fingerprint import WHOLE, dataset_input, dataset_paths
 from retailkit.data.limits import require_image_limit
 from retailkit.data.sample import Sample
@@ -20,6 +20,7 @@ from retailkit.files import StrPath
 from retailkit.imaging.images import ImageFormat
 from retailkit.parallel.map import Progress, Workers, choose_workers, map_batches
 from retailkit.project.defaults import followed_arguments
+from retailkit.project.details import ProductDetails, details_paths
 from retailkit.report.sheet import save_dataset_sheet
 from retailkit.store.paths import relative_path, sibling_path
 from retailkit.store.results import cached_result
@@ -126,6 +127,7 @@ def synthesise_dataset(
         progress,
     )
     reads = [path for folder in (source, hands_folder, backgrounds) if folder for path in dataset_paths(folder)]
+    reads += details_paths(source)
     writes = [*levels, *(sibling_path(folder, "sheet.jpg") for folder in levels)]
     call = levels, hands.hash if isinstance(hands, HandBank) else None, followed_arguments(Path(out), shared, source)
     return cached_result(job, SynthResult, call, reads, writes, repeated=_all_kept)
@@ -208,7 +210,8 @@ def _synthesise(
                 about["backgrounds"] = relative_path(backgrounds.folder, writer.root)
             writer.describe(about, merge_classes(given["classes"], own_order, dataset.classes))
 
-        tasks = [_task(sample, stem, writers, copies, format) for stem, sample in stems.items()]
+        details = ProductDetails(dataset.root, dataset)
+        tasks = [_task(details.added_to(sample), stem, writers, copies, format) for stem, sample in stems.items()]
         unread, whole, left = set(), [], iter(tasks)
         for outcomes in stack.enter_context(closing(map_batches(worker, tasks, workers=workers, progress=progress))):
             batches: list[list[Staged]] = [[] for _ in writers]
@@ -234,7 +237,7 @@ def _synthesise(
             record.finish(problems)
     datasets = {folder.name: folder for folder in levels}
     return SynthResult(
-        datasets, sheets, written, kept, removed, tuple(problems), (*lapsed_notes(dataset), *whole_notes(whole))
+        datasets, sheets, written, kept, removed, tuple(problems), (*dataset_notes(dataset), *whole_notes(whole))
     )
 
 

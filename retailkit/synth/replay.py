@@ -8,6 +8,7 @@ from retailkit.data.manifest import MANIFEST, read_header
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError
 from retailkit.files import StrPath, read_bytes
+from retailkit.imaging.colour_profiles import rgb_profiles_ignored
 from retailkit.imaging.images import Pixels, decode_packshot, decode_with_alpha
 from retailkit.store.hashing import content_hash
 from retailkit.store.paths import stays_inside
@@ -68,10 +69,11 @@ def replay(
         backgrounds = Path(dataset) / header["backgrounds"]
     params = sample.fields["params"]
     scene = params.get("scene") or {}
-    image = (decode_with_alpha if is_earlier_scene(params) else decode_packshot)(data, path)
     shows_others = scene.get("clutter") or len(scene.get("products", ())) > 1
-    catalogue = Packshots(open_with_decisions(root)[0] if shows_others else None)
-    synthesiser = Synthesiser(
-        Recipe(name="replay"), hands, backgrounds, catalogue=catalogue, steps=steps, allow_imports=allow_imports
-    )
-    return render_picture(synthesiser, Picture(image, synthesiser.assets, sample.origin_hash), params).image
+    with rgb_profiles_ignored("visible" not in sample.fields):  # a line from before 0.3
+        image = (decode_with_alpha if is_earlier_scene(params) else decode_packshot)(data, path)
+        catalogue = Packshots(open_with_decisions(root)[0] if shows_others else None)
+        synthesiser = Synthesiser(
+            Recipe(name="replay"), hands, backgrounds, catalogue=catalogue, steps=steps, allow_imports=allow_imports
+        )
+        return render_picture(synthesiser, Picture(image, synthesiser.assets, sample.origin_hash), params).image

@@ -7,7 +7,9 @@ import pytest
 
 from retailkit.adapt.evaluation import export
 from retailkit.data import read_image
+from retailkit.data.dataset import Dataset
 from retailkit.predict import open_model
+from retailkit.project.project import Project
 from tests.adapt.samples import adapt
 
 
@@ -70,3 +72,20 @@ def test_predict_abstains_only_when_asked_and_lists_bad_images(cli, trained):
     assert sum(image["label"] is None for image in wary.json["images"]) == 14 and "not calibrated" in wary.stderr
     assert cli("predict", "run", "test/easy/milk/0.png").stdout.startswith("0.png\tmilk\t")
     assert "no tracks" in cli("predict", "run", "test", "--vote", "track", code=2).stderr
+
+
+def test_barcodes_reach_the_model_and_its_predictions(cli, tmp_path):
+    write_shop(tmp_path)
+    names = Dataset.open(tmp_path / "photos").classes
+    Project.create(tmp_path)
+    (tmp_path / "products.csv").write_text(
+        "name,barcode,category\n" + "".join(f"{n},00{len(n)}{n},Drinks\n" for n in names)
+    )
+    cli(*adapt("--method", "source-only"))
+    cli("export", "run", "-o", "model.onnx")
+    (tmp_path / "products.csv").unlink()
+    images = cli("predict", "model.onnx", "test", "--json").json["images"]
+    assert images and all(
+        (i["barcode"], i["category"]) == (f"00{len(i['label'])}{i['label']}", "Drinks") for i in images
+    )
+    assert cli("predict", "model.onnx", "test", "--barcodes").stdout.endswith("\tDrinks\n")

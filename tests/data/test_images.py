@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageCms
 
 from retailkit import RetailkitError
 from retailkit.data import read_image
+from retailkit.data.dataset import Dataset
 from retailkit.imaging.images import decode_image, encode_image, image_size
-from tests.samples import difference, photo
+from retailkit.store.hashing import pixel_hash
+from tests.samples import difference, heic, photo, red_and_blue_swapped
 
 RGB = photo()
 
@@ -84,6 +86,42 @@ def test_a_huge_image_is_refused_from_its_header(side):
             decode_image(bytes(data), "big")
 
 
-def test_heic_says_what_to_do():
-    with pytest.raises(RetailkitError, match="convert it to JPEG"):
-        decode_image(b"\0\0\0\x18ftypheic" + bytes(40), "a.heic")
+def test_heic_is_read(tmp_path):
+    (tmp_path / "IMG_1.HIF").write_bytes(data := heic(RGB))
+    [sample] = dataset = Dataset.open(tmp_path)
+    assert difference(dataset.read(sample), RGB).mean() < 6 and image_size(dataset.path(sample)) == (80, 100)
+    with pytest.raises(RetailkitError, match="a.heic: is cut off or damaged"):
+        decode_image(data[:-200], "a.heic")
+
+
+def test_raw_files_are_reported_unless_their_jpeg_is_there(cli, source):
+    for name in "0.DNG", "other.DNG", "new.jxl":
+        (source / "cola" / name).write_bytes(encoded(Image.fromarray(RGB), "TIFF"))
+    problems = cli("check", source, "--json", code=1).json["problems"]
+    assert [(p["file"], "export it as JPEG" in p["cause"]) for p in problems] == [
+        ("cola/new.jxl", True),
+        ("cola/other.DNG", True),
+    ]
+
+
+def test_a_jpeg_whose_data_ends_early_is_damaged_even_with_an_end_marker():
+    data = encode_image(RGB)
+    with pytest.raises(RetailkitError, match="half.jpg: is cut off or damaged"):
+        decode_image(data[: len(data) // 2] + b"\xff\xd9", "half.jpg")
+
+
+def test_a_jpeg_that_only_lacks_its_end_marker_is_read_with_a_note(cli, source):
+    (source / "cola/whole.jpg").write_bytes(encode_image(RGB)[:-2])
+    assert (read_image(source / "cola/whole.jpg") == decode_image(encode_image(RGB), "a")).all()
+    [note] = cli("check", source, "--json").json["notes"]
+    assert "end marker" in note and note.endswith(": cola/whole.jpg")
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+def test_a_colour_profile_is_applied_and_changes_no_pixel_hash(format):
+    image = Image.new("RGB", (40, 30), (220, 30, 90))
+    plain, tagged = encoded(image, format), encoded(image, format, icc_profile=red_and_blue_swapped())
+    assert difference(decode_image(tagged, "a"), (90, 30, 220)).max() < 5
+    assert pixel_hash(tagged) == pixel_hash(plain)
+    for harmless in ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(), b"damaged":
+        assert (decode_image(encoded(image, format, icc_profile=harmless), "a") == decode_image(plain, "a")).all()

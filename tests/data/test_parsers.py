@@ -76,16 +76,14 @@ def test_products_are_the_same_however_saved(write, names, delimiter, case, titl
     rows = [["Our range", ""]] * titled + [
         [case("name"), case("barcode")],
         ["", ""],
-        *map(list, map(dict.values, map(vars, products))),
+        *([product.name, product.barcode] for product in products),
     ]
     order = data.draw(st.sampled_from([1, -1]))
     csv.writer(text := io.StringIO(), delimiter=delimiter).writerows(row[::order] for row in rows)
     assert list(read_products(write("products.csv", data.draw(saved(text.getvalue().splitlines()))))) == products
 
 
-@pytest.mark.parametrize(
-    "text", ["Name\ncola", "Our range\nCLASS\ncola", "id;name\n0;cola", "0,cola", "cola;", "cola\n;;"]
-)
+@pytest.mark.parametrize("text", ["Name\ncola", "Our range\nCLASS\ncola", "id;name\n0;cola", "cola;", "cola\n;;"])
 def test_what_a_spreadsheet_adds_to_a_class_list_is_named(source, text):
     (source / "classes.txt").write_text(text)
     with pytest.raises(RetailkitError, match=r"classes.txt:\d: .* looks like a"):

@@ -15,6 +15,9 @@ def products(tmp_path, data):
     [
         'name,barcode\n"Café, 1l",00123\nmilk,\n'.encode(),
         "\ufeffShop list\r\n\r\nBarcode;Product Name;note\r\n00123;Café, 1l;x\r\n;;\r\n;milk\r\n".encode(),
+        'code\tproduct_name\tbrands\n00123\tCafé, 1l\t"A\n\tmilk\t\n'.encode(),
+        'ID,Type,SKU,"GTIN, UPC, EAN, or ISBN",Name,Published\n1,simple,,00123,"Café, 1l",1\n2,simple,,,milk,1'.encode(),
+        'Handle,Title,Variant Barcode,Image Src\na,"Café, 1l",\'00123,a.jpg\na,,,b.jpg\nb,milk,,'.encode(),
         'NAME\tBARCODE\nCafé, 1l\t="00123"\nmilk\n'.encode("utf-16"),
     ],
 )
@@ -26,7 +29,8 @@ def test_products_as_people_save_them(tmp_path, data):
     ("data", "message"),
     [
         (b"cola,1\n", "no header"),
-        (b"name,barcode\ncola,1\nCola,2\n", ":3: the same name as on line 2"),
+        (b"name,barcode\ncola,1\nCola,\n", ":3: the same name as on line 2"),
+        (b"name,barcode\ncola,1\nmilk,001\n", ":3: the same barcode as on line 2"),
         (b"name,barcode\ncola,7.31E+12\n", ":2: a spreadsheet rounded"),
         (b"name,barcode\ncola, 1l,123\n", ":2: more cells"),
         (b"name,barcode\ncaf\xe9,1\n", ":2: is not UTF-8"),

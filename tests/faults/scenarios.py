@@ -41,6 +41,8 @@ BASE = {
     "split": "split captured -o out",
     "split --layout retail71": "split captured -o out --layout retail71 --source photos",
     "match": "match catalogue shop -o out --labels out-boxes",
+    "import": "import range.csv -o out",
+    "publish": "publish photos -o out --to huggingface",
     "build": "build project",
 }
 WITH_EXTRAS = {
@@ -76,6 +78,9 @@ def write_inputs(folder, extras=False):
         save(photo(number, 300, 300), folder / "shelves" / f"{number}.jpg")
         for seed in range(3):
             save(in_shop(draw_front(number), 10 * number + seed)[0], folder / "shop" / f"{number}{seed}.jpg")
+    make(
+        folder, {"range.csv": "barcode,name,image\n" + "".join(f"{n + 1},Pack {n},frames/{n}.jpg\n" for n in range(30))}
+    )
     (folder / "hands").mkdir()
     for hand in sorted((shipped("assets") / "hands").iterdir())[:6]:
         shutil.copy(hand, folder / "hands")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from benchmarks.ultralytics_reference import ask
 from retailkit.data import Dataset, read_image
 from retailkit.labels import Box, LabelledImage, LabelSet, convert_labels, read_labels
-from retailkit.labels.formats import FORMAT_NAMES
+from retailkit.labels.formats import WRITTEN_FORMATS
 from retailkit.store.paths import name_key
 from tests.labels.samples import MILK, ROW, make, plain, xml
 from tests.samples import contents, difference
@@ -23,7 +23,7 @@ _BOXES = st.builds(
 )
 
 
-@given(st.lists(_BOXES, max_size=4), st.booleans(), st.lists(st.sampled_from(FORMAT_NAMES), min_size=1, max_size=3))
+@given(st.lists(_BOXES, max_size=4), st.booleans(), st.lists(st.sampled_from(WRITTEN_FORMATS), min_size=1, max_size=3))
 def test_round_trips(tmp_path_factory, boxes, verified, chain):
     root = make(tmp_path_factory.mktemp("trip"), {"0/a.jpg": None})
     image = LabelledImage("a.jpg", (200, 100), tuple(boxes), verified, "a.xml")

@@ -17,6 +17,7 @@ from retailkit.match import match_images
 from retailkit.match.propagation import propagate_along_tracks
 from retailkit.match.scoring import Match
 from retailkit.measure.measurements import measure_images
+from retailkit.review.products import Products
 from retailkit.review.session import Session
 from retailkit.store.cache import clear_caches
 from tests.match.samples import NAMES, in_shop, packshot, save
@@ -120,9 +121,8 @@ def test_a_label_reaches_the_blurred_crops_of_its_track_and_review_shows_the_dou
         changed = [line | {"confidence": 0.6 if number == doubtful else 0.99} for number, line in enumerate(lines)]
         manifest.write_text("".join(json.dumps(line) + "\n" for line in (header, *changed)))
         dataset = Dataset.open(tmp_path / "out")
-        assert (
-            Session(dataset, measure_images(dataset), Decisions(dataset.root)).order(None, "all")["ids"][0] == doubtful
-        )
+        session = Session(dataset, measure_images(dataset), Decisions(dataset.root), Products(dataset, None))
+        assert session.order({"label": None, "shelf": "all"})["ids"][0] == doubtful
 
 
 @pytest.mark.parametrize(

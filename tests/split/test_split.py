@@ -242,19 +242,50 @@ def test_the_retail71_layout_is_written_and_read(cli, target, source, tmp_path):
     cli("synth", source, "-o", "synth", "--level", "E", "--level", "MP")
     cli("split", target, "-o", "s", *options)
     top = tmp_path / "s/retail71/013"
-    assert (top / "category.txt").read_text() == (tmp_path / "s/test/3 hard/category.txt").read_text() == "milk\ncola\n"
+    assert (top / "category.txt").read_text() == (tmp_path / "s/test/3/category.txt").read_text() == "milk\ncola\n"
     assert [len(list(top.glob(f"{half}/00[12]/*.jpg"))) for half in ("train", "validation", "../0/train")] == [
         18,
         48,
         6,
     ]
-    assert list((tmp_path / "s/test/1 easy/train").iterdir()) == []
+    assert list((tmp_path / "s/test/1/train").iterdir()) == []
     cli("check", "s")
     for manifest in tmp_path.glob("s/**/manifest.jsonl"):  # as published
         manifest.unlink()
     listed, folders = Dataset.open(top / "validation/valid_image_list.txt"), Dataset.open(top / "validation")
     assert listed == folders and listed.classes == ("milk", "cola") and all(s.label in s.file for s in listed)
     assert Dataset.open("s/test").classes == ("milk", "cola")
+    assert {(s.file[0], s.difficulty) for s in Dataset.open("s/test")} == {
+        ("1", "easy"),
+        ("2", "medium"),
+        ("3", "hard"),
+    }
+    assert {s.difficulty for s in Dataset.open("s/test/3/validation")} == {"hard"}
+
+
+def test_the_retail71_layout_has_flat_jpg_files(cli, target, source, tmp_path):
+    make(source, {"classes.txt": "milk\ncola", "cola/a.png": None, "cola/a.jpeg": None, "cola/again/0.jpg": None})
+    cli("split", target, "-o", "s", "--layout", "retail71", "--source", source, *COUNTS)
+    files = list((tmp_path / "s/retail71/0/train/002").iterdir())
+    assert len(files) == 6 and all(path.suffix == ".jpg" and path.read_bytes()[:2] == b"\xff\xd8" for path in files)
+    before = contents(tmp_path / "s")
+    cli("split", target, "-o", "s", "--source", source)
+    assert contents(tmp_path / "s") == before and not (tmp_path / "s-removed").exists()
+    cli("check", "s")
+
+
+def test_an_earlier_retail71_layout_keeps_its_names(cli, target, source, tmp_path):
+    cli("split", target, "-o", "s", "--layout", "retail71", "--source", source, *COUNTS)
+    for name in (names := ["1 easy", "2 medium", "3 hard"]):
+        (tmp_path / "s/test" / name[0]).rename(tmp_path / "s/test" / name)
+    cli("split", target, "-o", "s", "--source", source)
+    assert sorted(path.name for path in (tmp_path / "s/test").iterdir()) == names
+
+
+def test_label_files_are_said_not_to_be_carried(cli, target):
+    assert "label files" not in cli("split", target, "-o", "s").stderr
+    make(target, {"cola/cola0-0-easy.xml": "<annotation/>"})
+    assert "label files beside the images are not carried" in cli("split", target, "-o", "s").stderr
 
 
 @pytest.mark.parametrize(

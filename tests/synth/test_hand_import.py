@@ -11,6 +11,8 @@ from retailkit.shipped import shipped
 from retailkit.synth import HandBank, import_hands
 from retailkit.synth.hands import bank
 from retailkit.synth.hands.bank import crop_to_opaque
+from retailkit.synth.hands.sources import find_hands
+from tests.labels.samples import make
 from tests.samples import contents, difference, photo
 
 BUILT_IN = sorted((shipped("assets") / "hands").iterdir())
@@ -109,3 +111,10 @@ def test_a_bank_past_its_memory_budget_gives_the_same_hands(tmp_path, monkeypatc
 def test_the_built_in_hands_span_skin_tones():
     lightness = [np.median(pixels[pixels[..., 3] == 255][:, 0]) for pixels in map(hand, range(len(BUILT_IN)))]
     assert min(lightness) < 80 and max(lightness) > 200
+
+
+def test_the_backgrounds_and_test_frames_of_ego2hands_are_no_hands(tmp_path):
+    frame = "train/subject01_seq01/0001/subject01_seq01_0001"
+    others = "backgrounds/wall.jpg", "eval/eval_seq1_imgs/0.png", "eval/eval_seq1_imgs/0_seg.png"
+    make(tmp_path, dict.fromkeys([f"{frame}.png", f"{frame}_energy.png", *others]))
+    assert [hand.file for hand in find_hands(tmp_path)] == [f"{frame}.png"]

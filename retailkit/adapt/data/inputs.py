@@ -10,7 +10,7 @@ from typing import NamedTuple
 from retailkit.adapt.data.domain import Domain, Item
 from retailkit.adapt.data.loading import ImageLoader, LoadedImage
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, as_catalogue, lapsed_notes, open_images
+from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes, open_images
 from retailkit.data.fingerprint import fingerprint_now
 from retailkit.data.manifest import MANIFEST
 from retailkit.errors import FileError, Problem, RetailkitError, first_few
@@ -82,7 +82,7 @@ def read_inputs(
         labelled[0] = as_catalogue(labelled[0])
     others = open_images(target) if target else None
     inputs = Inputs((), Domain(()), Domain(()))
-    inputs.notes += [f"The {note}" for each in (*labelled, others) if each for note in lapsed_notes(each)]
+    inputs.notes += [note[0].upper() + note[1:] for each in (*labelled, others) if each for note in dataset_notes(each)]
     by_source = [_read_labelled(each, reader, inputs.problems) for each in labelled]
     originals = [photo for photos in by_source for photo in photos]
     if others and target_labels:

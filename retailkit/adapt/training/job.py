@@ -26,12 +26,13 @@ from retailkit.adapt.training.provenance import run_record
 from retailkit.adapt.training.resuming import claim_run, describe_run, free_run
 from retailkit.adapt.training.trained import read_weights
 from retailkit.adapt.training.trainer import Trainer, TrainingFailed
-from retailkit.data.dataset import Dataset
+from retailkit.data.dataset import Dataset, open_unreviewed
 from retailkit.data.layouts import part_of_split
 from retailkit.errors import FileError, Problem, RetailkitError, first_few
 from retailkit.files import StrPath
 from retailkit.imaging.opencv import single_threaded
 from retailkit.parallel.map import Progress
+from retailkit.project.details import ProductDetails
 from retailkit.project.runs import CHECKPOINT, RUN, read_run, run_format
 from retailkit.store.lock import locked
 from retailkit.store.paths import relative_path
@@ -179,6 +180,7 @@ def train_classifier(
             folders = (each.root if isinstance(each, Dataset) else Path(each) for each in sources)
             record |= {"sources": [relative_path(folder, run) for folder in folders], "retailkit": __version__}
             record |= {"target": target and relative_path(target, run), "device": f"{where.type} {context.precision}"}
+            record |= _product_details(sources, inputs.classes)
             if not network.backbone.can_freeze and (chosen.warm_up.frozen or chosen.training.frozen):
                 notes.append(f"{chosen.network.backbone} cannot be cut into stages, so no layer is frozen")
             for note in *notes, *inputs.notes:
@@ -206,6 +208,15 @@ def train_classifier(
         problems=tuple(inputs.problems),
         added=added,
     )
+
+
+def _product_details(sources: Sequence[StrPath | Dataset], classes: Sequence[str]) -> dict[str, list[str | None]]:
+    """The `barcodes` and `categories` of the classes, where any is known."""
+    datasets = [each if isinstance(each, Dataset) else open_unreviewed(each, packed=True) for each in sources]
+    details = ProductDetails(datasets[0].root, (sample for dataset in datasets for sample in dataset))
+    lists = {"barcodes": "barcode", "categories": "category"}
+    found = {key: [details.of(name).get(field) for name in classes] for key, field in lists.items()}
+    return {key: values for key, values in found.items() if any(values)}
 
 
 def _train(

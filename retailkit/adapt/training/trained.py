@@ -79,6 +79,8 @@ class TrainedRun:
             square_px=square_px(images.size_px, patch_px(backbone)),
             finds_unknown=bool(unknown),
             temperature=temperature,
+            barcodes=tuple(record.get("barcodes", ())),
+            categories=tuple(record.get("categories", ())),
         )
         return cls(
             folder, record, recipe, InferenceModel(network, unknown, temperature or 1).to(context.device).eval(), card

@@ -41,10 +41,11 @@ def parse(source: LabelFile) -> list[Entry] | None:
         key = str(member(item, "image_id"))
         entry = entries.setdefault(key, Entry(f"(image id {key})", line=line_of(item)))
         try:
-            entry.boxes.append((_box(item, names), line_of(item)))
+            entry.boxes.append((_box(item, names, source), line_of(item)))
         except ValueError as error:
             entry.faults.append((f"annotation {member(item, 'id')}: {error}", line_of(item)))
-    source.classes += names.values()
+    used = {str(member(item, "category_id")) for item in _listed(document, "annotations", file)}
+    source.classes += (name for key, name in names.items() if key in used or not _is_parent(key, categories))
     return list(entries.values())
 
 
@@ -59,7 +60,8 @@ def write(images: Sequence[LabelledImage], ids: Mapping[str, int]) -> bytes:
         for box in image.boxes:
             left, top, right, bottom = box.corners
             annotations.append(
-                {"id": len(annotations) + 1, "image_id": len(listed), "category_id": ids[box.label] + 1, "iscrowd": 0}
+                {"id": len(annotations) + 1, "image_id": len(listed), "category_id": ids[box.label] + 1}
+                | {"iscrowd": int(box.crowd)}
                 | {"bbox": [tidy(value) for value in (left, top, right - left, bottom - top)]}
                 | {"area": tidy(sum(map(_area, box.polygons)) or (right - left) * (bottom - top))}
                 | ({"segmentation": box.polygons} if box.polygons else {})
@@ -90,7 +92,13 @@ def _by_id(document: Any, key: str, file: str) -> dict[str, Any]:
     return found
 
 
-def _box(item: Any, names: Mapping[str, str]) -> Box:
+def _is_parent(key: str, categories: Mapping[str, Any]) -> bool:
+    """Roboflow lists the name of the whole project as a first category, which its other exports do not have."""
+    parents = (member(other, "supercategory") for other in categories.values())
+    return member(categories[key], "supercategory") == "none" and member(categories[key], "name") in parents
+
+
+def _box(item: Any, names: Mapping[str, str], source: LabelFile) -> Box:
     place, category, score = member(item, "bbox"), str(member(item, "category_id")), member(item, "score")
     if category not in names:
         raise ValueError(f"the category id {category} is not among the categories")
@@ -98,7 +106,19 @@ def _box(item: Any, names: Mapping[str, str]) -> Box:
         raise ValueError("bbox is not [x, y, width, height]")
     left, top, width, height = (number(value, "a bbox value") for value in place)
     confidence = None if score is None else number(score, "score")
-    return Box(names[category], (left, top, left + width, top + height), confidence, is_yes(member(item, "difficult")))
+    corners = source.rotated((left, top, left + width, top + height), member(member(item, "attributes"), "rotation"))
+    if crowd := is_yes(member(item, "iscrowd")):
+        source.notes.add("some boxes are marked `iscrowd`, and may each cover several products")
+    return Box(names[category], corners, confidence, is_yes(member(item, "difficult")), crowd=crowd)
 
 
-FORMAT = Format("COCO", ".json", parse, write, single_file="annotations.json", names_images=True, needs_size=True)
+FORMAT = Format(
+    "COCO",
+    ".json",
+    parse,
+    write,
+    single_file="annotations.json",
+    names_images=True,
+    needs_size=True,
+    marks=("difficult", "verified", "crowd"),
+)

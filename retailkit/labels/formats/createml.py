@@ -9,13 +9,18 @@ from retailkit.labels.boxes import Box, LabelledImage
 from retailkit.labels.formats.base import Entry, Format, LabelFile, class_name, is_yes, number
 from retailkit.labels.formats.coco import is_coco
 from retailkit.labels.formats.json_text import line_of, member, tidy
+from retailkit.labels.formats.labelstudio import is_label_studio
 
 _IMAGE_KEYS = ("image", "imagefilename", "imageFilename")
 
 
 def parse(source: LabelFile) -> list[Entry] | None:
     items = source.json if isinstance(source.json, list) else [source.json]
-    if is_coco(source.json) or all(member(item, "annotations", "annotation") is None for item in items):
+    if (
+        is_coco(source.json)
+        or is_label_studio(items)
+        or all(member(item, "annotations", "annotation") is None for item in items)
+    ):
         return None
     return [_entry(item) for item in items]
 
@@ -38,12 +43,10 @@ def _entry(item: Any) -> Entry:
         return entry
     for annotation in annotations:
         place, line = member(annotation, "coordinates"), line_of(annotation) or entry.line
-        try:
+        with entry.reading(line):
             x, y, width, height = (number(member(place, key), key) for key in ("x", "y", "width", "height"))
             corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
             entry.boxes.append((Box(class_name(member(annotation, "label")), corners), line))
-        except ValueError as error:
-            entry.faults.append((str(error), line))
     return entry
 
 

@@ -6,11 +6,8 @@ from pathlib import PurePosixPath
 from typing import Any
 from xml.etree import ElementTree
 
-from retailkit.errors import FileError
-from retailkit.files import decode_text
 from retailkit.labels.boxes import Box, LabelledImage, pixel_box
 from retailkit.labels.formats.base import (
-    ENCODING_REMEDY,
     Entry,
     Format,
     LabelFile,
@@ -21,28 +18,11 @@ from retailkit.labels.formats.base import (
 )
 
 _BY_MODEL = "model-labelled"  # labelImg writes "Unknown" in its place when it saves
-_DECLARED = re.compile(rb"""\s*<\?xml[^>]*encoding=["']([\w-]+)""")
-_OBJECT_OR_COMMENT = re.compile(r"<!--.*?-->|<object[\s>/]", re.DOTALL)
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def parse(source: LabelFile) -> list[Entry] | None:
-    data, file, encoding = source.data, source.name, source.encoding
-    declared = _DECLARED.match(data)
-    text = decode_text(data, file, encoding or _known(declared[1].decode() if declared else None), ENCODING_REMEDY)
-    if (at := text.find("<!ENTITY")) >= 0:
-        raise FileError(file, "declares XML entities, which are refused; remove them", text.count("\n", 0, at) + 1)
-    body = text.lstrip()
-    try:
-        root = ElementTree.fromstring(body)
-    except ElementTree.ParseError as error:
-        line = error.position[0] + text.count("\n", 0, len(text) - len(body))
-        raise FileError(
-            file, f"is not valid XML ({str(error).split(':')[0]}); mend it or save it again", line
-        ) from None
-    if root.tag.startswith("{"):
-        for element in root.iter():
-            element.tag = element.tag.rpartition("}")[2]
+    root = source.xml.root
     if root.tag != "annotation":
         return None
     size = root.find("size")
@@ -52,13 +32,9 @@ def parse(source: LabelFile) -> list[Entry] | None:
         is_yes(root.get("verified")),
         model_labelled=root.findtext("source/database") == _BY_MODEL,
     )
-    starts = (match.start() for match in _OBJECT_OR_COMMENT.finditer(text) if match[0][1] != "!")
-    for element in root.iter("object"):
-        line = text.count("\n", 0, next(starts, 0)) + 1
-        try:
-            entry.boxes.append((_box(element), line))
-        except ValueError as error:
-            entry.faults.append((str(error), line))
+    for element, line in source.xml.lines("object").items():
+        with entry.reading(line):
+            entry.boxes.append((_box(element, source), line))
     return [entry]
 
 
@@ -89,20 +65,14 @@ def _add(parent: ElementTree.Element, **children: Any) -> None:
             child.text = _NOT_XML.sub("?", str(content))
 
 
-def _box(element: ElementTree.Element) -> Box:
+def _box(element: ElementTree.Element, source: LabelFile) -> Box:
     frame = element.find("bndbox")
     if frame is None:
         raise ValueError("the object has no bndbox")
     left, top, right, bottom = (number(frame.findtext(key), key) for key in ("xmin", "ymin", "xmax", "ymax"))
     name = class_name((element.findtext("name") or "").replace("\t", "  "))  # labelImg saves two spaces as a tab
-    return Box(name, (left, top, right, bottom), None, is_yes(element.findtext("difficult")))
-
-
-def _known(encoding: str | None) -> str | None:
-    try:
-        return encoding if encoding and "a".encode(encoding) else None
-    except LookupError:
-        return None
+    rotation = element.findtext("attributes/attribute[name='rotation']/value")  # as CVAT writes it
+    return Box(name, source.rotated((left, top, right, bottom), rotation), None, is_yes(element.findtext("difficult")))
 
 
 FORMAT = Format("Pascal VOC", ".xml", parse, write)

@@ -1,17 +1,16 @@
-"""YOLO: a text file per image, with rows of `class cx cy w h` as fractions of its sides, and a list of class names."""
+"""YOLO: a text file per image, with rows of `class cx cy w h` as fractions of its sides, and a list of class names.
+
+A row may have a polygon or an oriented box's four corners in place of the box, and may end in a confidence and a
+track id.
+"""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
-from retailkit.data.classes import CLASSES
-from retailkit.errors import FileError
-from retailkit.files import decode_text, read_text
+from retailkit.files import decode_text
 from retailkit.labels.boxes import Box, LabelledImage
-from retailkit.labels.formats.base import ENCODING_REMEDY, Entry, Format, LabelFile, number
-from retailkit.store.paths import name_key
+from retailkit.labels.formats.base import Entry, Format, LabelFile, number
 
-CLASS_LISTS = (CLASSES, "classes.names", "obj.names", "data.yaml", "data.yml", "dataset.yaml")
 _ROW = re.compile(rb"\W*\d[\d.]*([\s,;]+[-+\d.e]+){4}")
 
 
@@ -24,24 +23,32 @@ def parse(source: LabelFile) -> list[Entry] | None:
         cells = [cell.rstrip(",;") for cell in row.split()]
         if len(cells) == 1:
             cells = cells[0].split(";" if ";" in row else ",")
-        if not cells:
-            continue
-        try:
-            if len(cells) not in (5, 6):
-                raise ValueError(f"expected class, cx, cy, w, h and perhaps a confidence, not {len(cells)} values")
-            index, x, y, width, height, *rest = map(number, cells, ("the class id", "cx", "cy", "w", "h", "confidence"))
-            if index < 0 or index % 1:
-                raise ValueError(f"the class id {cells[0]} is not a whole number from 0")
-            if rest and not 0 <= rest[0] <= 1:
-                raise ValueError(f"the sixth value, {cells[5]}, is not a confidence from 0 to 1")
-            if min(width, height) > 1.5:
-                raise ValueError("the values look like pixels, but YOLO's are fractions of the image, from 0 to 1")
-        except ValueError as error:
-            entry.faults.append((str(error), line))
-            continue
-        corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-        entry.boxes.append((Box(str(int(index)), corners, rest[0] if rest else None), line))
+        if cells:
+            with entry.reading(line):
+                entry.boxes.append((_box(cells, source), line))
     return [entry]
+
+
+def _box(cells: list[str], source: LabelFile) -> Box:
+    if len(cells) < 5:
+        raise ValueError(f"expected class, cx, cy, w, h and perhaps a confidence, not {len(cells)} values")
+    # A polygon's last value may be a bare 0 or 1 too.
+    if len(cells) > 5 and cells[-1].isdecimal() and int(cells[-1]) >= min(len(cells) - 6, 2):
+        source.notes.add("a whole number at the end of a row is taken for a track id, and is passed over")
+        cells = cells[:-1]
+    index, confidence = number(cells[0], "the class id"), None
+    if index < 0 or index % 1:
+        raise ValueError(f"the class id {cells[0]} is not a whole number from 0")
+    if len(cells) % 2 == 0 and not 0 <= (confidence := number(last := cells.pop(), "the confidence")) <= 1:
+        raise ValueError(f"the last value, {last}, is not a confidence from 0 to 1")
+    if len(cells) == 5:
+        x, y, width, height = map(number, cells[1:], ("cx", "cy", "w", "h"))
+        corners, size = (x - width / 2, y - height / 2, x + width / 2, y + height / 2), min(width, height)
+    else:
+        size = max(corners := source.extent(cells[1:]))
+    if size > 1.5:
+        raise ValueError("the values look like pixels, but YOLO's are fractions of the image, from 0 to 1")
+    return Box(str(int(index)), corners, confidence)
 
 
 def name_boxes(entry: Entry, names: Sequence[str], list_name: str) -> None:
@@ -55,23 +62,6 @@ def name_boxes(entry: Entry, names: Sequence[str], list_name: str) -> None:
             entry.faults.append((f"the class id {box.label} is beyond {list_name}, which names {len(names)}", line))
 
 
-def read_class_list(path: Path, encoding: str | None, used_ids: Collection[int]) -> list[str]:
-    """Names by id. labelImg counts a blank line as a class and people do not, so `used_ids` must settle it."""
-    text = read_text(path, encoding, ENCODING_REMEDY)
-    if path.suffix.lower() in (".yaml", ".yml"):
-        return _names_in_yaml(text, path)
-    lines = [name_key(line) for line in text.strip("\n").split("\n")]
-    names = [name for name in lines if name]
-    first_blank = lines.index("") if "" in lines[: len(names)] else None
-    later = [index for index in used_ids if first_blank is not None and index >= first_blank]
-    if first_blank is None or not later or not all(index < len(lines) and lines[index] for index in later):
-        return names
-    if max(later) >= len(names):
-        return lines
-    cause = "a blank line leaves the later ids ambiguous; delete it or, if it holds an id, put a name on it"
-    raise FileError(path, cause, first_blank + 1)
-
-
 def write(images: Sequence[LabelledImage], ids: Mapping[str, int]) -> bytes:
     """Five columns and single spaces, which is all that labelImg accepts."""
     [image], rows = images, []
@@ -81,19 +71,6 @@ def write(images: Sequence[LabelledImage], ids: Mapping[str, int]) -> bytes:
         centre = f"{(left + right) / 2 / width:.6f} {(top + bottom) / 2 / height:.6f}"
         rows.append(f"{ids[box.label]} {centre} {(right - left) / width:.6f} {(bottom - top) / height:.6f}\n")
     return "".join(rows).encode()
-
-
-def _names_in_yaml(text: str, path: Path) -> list[str]:
-    import yaml
-
-    try:
-        names = yaml.load(text, yaml.BaseLoader)["names"]  # builds only text, so that `no` and `007` stay names
-        listed = [names[str(index)] for index in range(len(names))] if isinstance(names, dict) else names
-        if isinstance(listed, list):
-            return [name_key(name) for name in listed]
-    except (yaml.YAMLError, KeyError, TypeError):
-        pass
-    raise FileError(path, "has no `names` that list the classes from id 0; mend it or give `classes`")
 
 
 FORMAT = Format("YOLO", ".txt", parse, write, needs_size=True, marks=())

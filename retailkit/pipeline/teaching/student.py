@@ -14,10 +14,10 @@ from retailkit.detect.fitting import PRETRAINED_RATE, SCRATCH_RATE, Schedule, fi
 from retailkit.detect.isolation import has_gpu
 from retailkit.detect.pretrained import fetch_pretrained
 from retailkit.detect.train import DETECTOR_RUN, METRICS, RUN_FILE, stock_model
-from retailkit.detect.validation import FrameSplit, choose_validation
 from retailkit.errors import Problem, RetailkitError, count
 from retailkit.files import StrPath
 from retailkit.labels.boxes import LabelSet
+from retailkit.measure.validation import FrameSplit, choose_validation
 from retailkit.parallel.map import Progress
 from retailkit.pipeline.teaching.scenes import write_scenes
 from retailkit.report.sheet import evenly_spaced

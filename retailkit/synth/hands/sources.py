@@ -17,6 +17,7 @@ from retailkit.synth.hands.keying import has_spill, key_green, remove_spill
 _KEY_PX = 1024
 _MASK_NAME = re.compile(r"[._ -](mask|seg|alpha|matte)$", re.IGNORECASE)
 _MASK_FOLDERS = frozenset({"mask", "masks", "mattes", "segmentations"})
+_NOT_HANDS = frozenset({"background", "backgrounds", "eval"})
 _PHOTO_FOLDERS = frozenset({"image", "images", "img", "imgs", "photos", "rgb"})
 
 
@@ -29,11 +30,16 @@ class HandFile(NamedTuple):
 
 
 def find_hands(root: Path) -> list[HandFile]:
-    """`a.jpg` has the mask `a_mask.png` or `masks/a.png`. Ego2Hands' `energy` and `vis` pictures are passed over."""
+    """`a.jpg` has the mask `a_mask.png` or `masks/a.png`. Ego2Hands' `energy` and `vis` pictures are passed over, as
+    are the `backgrounds/` and `eval/` of its root."""
     photos: list[tuple[str, str, bool]] = []
     masks: dict[str, str] = {}
-    for folder in scan(root).walk():
+    folders = list(scan(root).walk())
+    has_ego2hands = any("energy" in name for folder in folders for name in folder.images)
+    for folder in folders:
         parts = folder.path.relative_to(root).parts
+        if has_ego2hands and not _NOT_HANDS.isdisjoint(parts):
+            continue
         in_masks = any(part.lower() in _MASK_FOLDERS for part in parts)
         place = "/".join(part for part in parts if part.lower() not in _MASK_FOLDERS | _PHOTO_FOLDERS)
         # Only beside an energy map is "vis" a mark of Ego2Hands; elsewhere it may be "elvis.png".

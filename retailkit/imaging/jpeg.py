@@ -1,0 +1,96 @@
+"""The fast path for JPEG, which nearly every image is. Pillow's header reader alone costs a tenth of a decode."""
+
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps
+
+from retailkit.errors import FileError
+from retailkit.files import StrPath
+from retailkit.imaging.colour_profiles import changes_colours, in_srgb
+
+START, END = b"\xff\xd8", b"\xff\xd9"
+_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_APP1, _APP2 = 0xE1, 0xE2
+_EXIF, _PROFILE = b"Exif\0\0", b"ICC_PROFILE\0"
+_LOST_PIXELS = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
+"""libjpeg only warns of these, and fills the rest of the image with grey."""
+
+
+def jpeg_frame(data: bytes) -> tuple[int, int, int]:
+    """The stored (width, height, channels) of a plain JPEG, else zeros."""
+    for marker, start, _ in _segments(data):
+        if marker in _FRAME_MARKERS:
+            height, width, channels = struct.unpack_from(">HHB", data, start + 1)
+            return width, height, channels
+    return 0, 0, 0
+
+
+def decode_jpeg(data: bytes, name: StrPath) -> NDArray[Any] | None:
+    """Upright sRGB; or None where libjpeg has a complaint that a more lenient decoder may get over."""
+    try:
+        whole = data if data.endswith(END) else data + END
+        pixels = simplejpeg.decode_jpeg(whole, fastdct=False, fastupsample=False, strict=True)
+    except ValueError as error:
+        if any(sign in str(error).lower() for sign in _LOST_PIXELS):
+            raise FileError(name, f"is cut off or damaged ({error}); copy it again or remove it") from error
+        return None
+    orientation, profile = _orientation_and_profile(data)
+    if orientation == 1 and not changes_colours(profile):
+        return pixels
+    image = Image.fromarray(pixels)
+    image.getexif()[ExifTags.Base.Orientation] = orientation
+    ImageOps.exif_transpose(image, in_place=True)
+    return np.array(in_srgb(image, profile))
+
+
+def lacks_end_marker(data: bytes) -> bool:
+    """A thumbnail in the header has an end marker of its own, and some cameras append more after the image's."""
+    header_ends = [end for *_, end in _segments(data)]
+    return bool(header_ends) and data.rfind(END) < header_ends[-1]
+
+
+def without_metadata(data: bytes) -> bytes:
+    """The same picture without EXIF, XMP, comments and appended data, which may tell the place and the owner."""
+    kept, end = [START], 2
+    for marker, start, end in _segments(data):
+        is_metadata = marker == 0xFE or (0xE1 <= marker <= 0xEF and marker != 0xEE)  # 0xEE names the colour model
+        kept += [] if is_metadata else [data[start - 4 : end]]
+    return b"".join([*kept, data[end:].partition(END)[0], END])
+
+
+def needs_its_metadata(data: bytes) -> bool:
+    """Whether the stored pixels are not yet upright sRGB."""
+    orientation, profile = _orientation_and_profile(data)
+    return orientation != 1 or changes_colours(profile)
+
+
+def _orientation_and_profile(data: bytes) -> tuple[int, bytes]:
+    orientation, pieces = None, []
+    for marker, start, end in _segments(data):
+        if marker == _APP1 and orientation is None and data.startswith(_EXIF, start):
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):  # damaged EXIF raises many kinds
+                (exif := Image.Exif()).load(data[start:end])
+                orientation = exif.get(ExifTags.Base.Orientation)
+        elif marker == _APP2 and data.startswith(_PROFILE, start):
+            pieces.append(data[start + len(_PROFILE) : end])  # its number, the count of pieces, and its part
+    return int(orientation) if orientation and orientation in range(1, 9) else 1, b"".join(
+        piece[2:] for piece in sorted(pieces)
+    )
+
+
+def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
+    """The marker of each segment before the pixels, and where its contents start and end."""
+    at = 2 if data.startswith(START) else len(data)
+    while at + 10 <= len(data) and data[at] == 0xFF and 0xC0 <= data[at + 1] < 0xFF:
+        if 0xD0 <= data[at + 1] <= 0xDA:  # markers with no length, or the start of the pixels
+            return
+        end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
+        yield data[at + 1], at + 4, end
+        at = end

@@ -1,0 +1,61 @@
+"""A table with a row for each box, whose corners are in pixels: with a header, or as SKU-110K and RetinaNet have it."""
+
+from retailkit.errors import FileError
+from retailkit.files import decode_text
+from retailkit.imaging.images import IMAGE_SUFFIXES
+from retailkit.labels.boxes import PRODUCT, Box
+from retailkit.labels.formats.base import ENCODING_REMEDY, Entry, Format, LabelFile, class_name, number, stated_size
+from retailkit.tables import Row, csv_rows, find_column
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_HEADINGS = {
+    "image": ("filename", "image", "imagename", "imagepath", "file", "path"),
+    "xmin": ("xmin", "x1", "left"),
+    "ymin": ("ymin", "y1", "top"),
+    "xmax": ("xmax", "x2", "right"),
+    "ymax": ("ymax", "y2", "bottom"),
+    "class": ("class", "label", "classname", "category", "name"),
+    "width": ("imagewidth", "width"),
+    "height": ("imageheight", "height"),
+}
+"""In the order of a table with no header."""
+
+
+def parse(source: LabelFile) -> list[Entry] | None:
+    try:
+        rows = list(csv_rows(decode_text(source.data, source.name, source.encoding, ENCODING_REMEDY), source.name))
+    except FileError:
+        if any(suffix.encode() in source.data[:2000].lower() for suffix in IMAGE_SUFFIXES):
+            raise
+        return None  # a table of something else
+    if not rows:
+        return None
+    if _is_box(rows[0]):
+        columns: dict[str, int | None] = {key: place for place, key in enumerate(_HEADINGS)}
+    else:
+        header, *rows = rows
+        columns = {key: find_column(header.cells, names) for key, names in _HEADINGS.items()}
+        if None in (columns[key] for key in ("image", *_CORNERS)):
+            if None not in (columns["image"], find_column(header.cells, ("x", "bboxx", "left", "xmin", "cx"))):
+                cause = f"does not give its boxes by their corners; give it the columns {', '.join(_CORNERS)}"
+                raise FileError(source.name, cause, header.line)
+            return None
+    entries: dict[str, Entry] = {}
+    for row in rows:
+        cells = {key: row.cell(place) for key, place in columns.items()}
+        size_wh = stated_size(cells["width"], cells["height"])
+        entry = entries.setdefault(cells["image"], Entry(cells["image"], size_wh, line=row.line))
+        if any(cells[key] for key in _CORNERS):  # a row with none marks background
+            with entry.reading(row.line):
+                left, top, right, bottom = (number(cells[key], key) for key in _CORNERS)
+                name = PRODUCT if columns["class"] is None else class_name(cells["class"])
+                entry.boxes.append((Box(name, (left, top, right, bottom)), row.line))
+    return list(entries.values())
+
+
+def _is_box(row: Row) -> bool:
+    are_numbers = not "".join(row.cells[1:5]).strip("-0123456789.,")
+    return len(row.cells) in (6, 8) and row.cells[0].lower().endswith(IMAGE_SUFFIXES) and are_numbers
+
+
+FORMAT = Format("CSV", ".csv", parse, single_file="annotations.csv", names_images=True)

@@ -1,0 +1,131 @@
+"""What is to be published: the images, their subsets and labels, and what the audit found among them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from retailkit.data.classes import merge_classes
+from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes, open_reviewed, require_images
+from retailkit.data.layouts import SPLIT_FILE, manifest_fields
+from retailkit.data.sample import Sample
+from retailkit.errors import FileError, Problem, count, first_few
+from retailkit.labels.boxes import LabelledImage
+from retailkit.labels.data_yaml import choose_subsets
+from retailkit.labels.reading import read_labels
+from retailkit.measure.measurements import measure_images
+from retailkit.parallel.map import Progress
+from retailkit.split.audit import find_leaks, is_split, open_split
+from retailkit.split.state import Subset
+from retailkit.store.paths import name_key, relative_path
+
+
+class Item(NamedTuple):
+    """The sample's file starts at the `Contents.root`. An image of a detection set has `boxes`, and no label."""
+
+    sample: Sample
+    subset: Subset
+    boxes: LabelledImage | None = None
+    is_included: bool = False
+
+
+@dataclass
+class Contents:
+    """`leaks` counts those that remain in the subsets, and `barred` the included images that were left out."""
+
+    root: Path
+    items: list[Item]
+    classes: tuple[str, ...]
+    notes: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    leaks: int = 0
+    barred: int = 0
+
+    @property
+    def has_boxes(self) -> bool:
+        return self.items[0].boxes is not None
+
+    @property
+    def subsets(self) -> list[Subset]:
+        used, order = {item.subset for item in self.items}, list[Subset](["train", "val", "test"])
+        return [subset for subset in order if subset in used]
+
+    def include(self, folder: Path) -> None:
+        """Add the images of a level, or of the clean photos, to the training set."""
+        dataset = as_catalogue(require_images(open_reviewed(folder, packed=True)))
+        self.classes = merge_classes(self.classes, dataset.classes)
+        prefix, spelling = relative_path(dataset.root, self.root), {name_key(name): name for name in self.classes}
+        for sample in dataset:
+            sample = replace(sample, file=f"{prefix}/{sample.file}", label=spelling[name_key(str(sample.label))])
+            self.items.append(Item(sample, "train", is_included=True))
+
+    def audit(self, workers: int | None, progress: Progress | None) -> None:
+        """Leave out what cannot be read, and included images that show a held-out view. Other leaks are problems."""
+        subsets: dict[str, list[Subset]] = {}
+        for item in self.items:
+            subsets.setdefault(item.sample.file, []).append(item.subset)
+        dataset = Dataset(self.root, tuple({item.sample.file: item.sample for item in self.items}.values()), ())
+        measured = measure_images(dataset, workers=workers, progress=progress, blur=False)
+        included = {item.sample.file for item in self.items if item.is_included}
+        leaks = find_leaks(measured, subsets) if is_split(subsets) else []
+        barred = [leak.file for leak in leaks if leak.file in included]
+        self.leaks, self.barred = len(leaks) - len(barred), len(barred)
+        self.problems += [*measured.problems, *(leak.problem() for leak in leaks if leak.file not in included)]
+        if barred:
+            self.notes.append(f"included images that show a held-out view are left out: {first_few(barred)}")
+        hashes = {sample.file: sample.hash for sample in measured.samples}
+        usable = hashes.keys() - barred
+        items = (
+            i._replace(sample=replace(i.sample, hash=hashes[i.sample.file]))
+            for i in self.items
+            if i.sample.file in usable
+        )
+        self.items = list({(item.subset, item.sample.label, item.sample.hash): item for item in items}.values())
+        if not self.items:
+            raise FileError(self.root, f"holds no image that can be read; for one, {self.problems[0]}")
+
+
+def classified_contents(folder: Path) -> Contents:
+    """A folder that is no split is one training set."""
+    dataset = require_images(open_reviewed(folder, packed=True))
+    subsets = open_split(folder)[1] if folder.is_dir() else {}
+    subsets = subsets or {sample.file: ["train"] for sample in dataset}
+    items = [Item(sample, subset) for sample in dataset if sample.label for subset in subsets.get(sample.file, ())]
+    if not items:
+        remedy = "put each product's images in a folder of its own; a detection set needs `to='ultralytics'`"
+        raise FileError(folder, f"has no labelled image; {remedy}")
+    notes = dataset_notes(dataset)
+    if left_out := [sample.file for sample in dataset if not (sample.label and subsets.get(sample.file))]:
+        notes.append(f"{count(len(left_out), 'image')} with no label or subset left out: {first_few(left_out)}")
+    if not is_split(subsets):
+        notes.append("this is no split, so nothing is set aside to validate and test on; `retailkit split` does that")
+    return Contents(dataset.root.resolve(), items, dataset.classes, notes)
+
+
+def detection_contents(folder: Path) -> Contents | None:
+    """None for a folder with no label files."""
+    labels = None
+    with suppress(FileError):
+        labels = None if (folder / SPLIT_FILE).is_file() else read_labels(folder)
+    if labels is None or not (labels.formats or any(problem.line for problem in labels.problems)):
+        return None
+    sound, fields = {image.file: image for image in labels.images if image.sound}, manifest_fields(folder)
+    notes, names = list(labels.notes), dict[str, Subset](train="train", val="val", test="test")
+    items = [
+        Item(Sample(file, fields=fields.get(file, {})), names[subset], sound[file])
+        for subset, files in choose_subsets(labels, sound, notes).items()
+        for file in files
+    ]
+    if not items:
+        raise FileError(folder, "has no image whose labels are sound; `retailkit labels check` says why")
+    return Contents(folder.resolve(), items, labels.classes, notes, list(labels.problems))
+
+
+def gather(folder: Path, may_have_boxes: bool, included: Sequence[Path]) -> Contents:
+    contents = (detection_contents(folder) if may_have_boxes else None) or classified_contents(folder)
+    if included and contents.has_boxes:
+        raise FileError(folder, "is a detection set, and `include` adds images with no boxes; leave it out")
+    for each in included:
+        contents.include(each)
+    return contents

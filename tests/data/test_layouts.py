@@ -1,0 +1,80 @@
+"""Datasets as other tools lay them out."""
+
+import pytest
+
+from retailkit import RetailkitError
+from retailkit.data import Dataset
+from tests.labels.samples import ROW, make
+
+
+def labels(path):
+    return {sample.file: sample.label for sample in Dataset.open(path)}
+
+
+def test_roboflows_table_names_the_classes(tmp_path):
+    table = "filename, milk, cola, Unlabeled\na.jpg, 1, 0, 0\nb.jpg, 0, 1, 0\nc.jpg, 1, 1, 0\n"
+    for subset in "train", "valid":
+        make(tmp_path / subset, {"_classes.csv": table, "a.jpg": None, "b.jpg": None, "c.jpg": None})
+    assert list(labels(tmp_path).values()) == ["milk", "cola", None] * 2
+    assert (dataset := Dataset.open(tmp_path / "valid")).classes == ("milk", "cola")
+    assert "several classes" in dataset.notes[0]
+
+
+def test_a_table_labels_the_folder_of_its_name(cli, tmp_path):
+    files = {"train.csv": "name,group,class\n1.jpg,5,10\n2.jpg,5,9\n", "test.csv": "name\n3.jpg\n"}
+    make(tmp_path / "d", files | {"train/1.jpg": None, "train/2.jpg": None, "test/3.jpg": None})
+    assert labels("d") == {"test/3.jpg": None, "train/1.jpg": "10", "train/2.jpg": "9"}
+    assert labels("d/train.csv") == {"1.jpg": "10", "2.jpg": "9"} and Dataset.open("d").classes == ("9", "10")
+    assert cli("check", "d", "--json").json["classes"] == cli("check", "d/train.csv", "--json").json["classes"] == 2
+
+
+@pytest.mark.parametrize("layout", ["images/{}/a.jpg", "{}/images/a.jpg", "{}2017/a.jpg"])
+@pytest.mark.parametrize("class_list", ["classes.txt", "obj.names"])
+def test_the_folders_of_a_detection_set_are_no_products(cli, tmp_path, layout, class_list):
+    make(
+        tmp_path / "d",
+        {layout.format("train"): None, layout.format("val"): None, "labels/train/a.txt": ROW, class_list: "cola"},
+    )
+    assert set(labels("d").values()) == {None}
+    assert "labels crop" in cli("check", "d").stderr
+    assert "labels crop" in cli("synth", "d", "-o", "out", "--level", "E").stderr
+
+
+def test_a_product_may_be_called_train(tmp_path):
+    assert labels(make(tmp_path / "a", {"train/a.jpg": None, "doll/a.jpg": None}))["train/a.jpg"] == "train"
+    assert labels(make(tmp_path / "b", {"train/a.jpg": None, "classes.txt": "train"})) == {"train/a.jpg": "train"}
+
+
+@pytest.mark.parametrize(
+    "line", ["{file}, {id}, 0", "{file} {id} 7", "{file},{name},train", "{file}\t{name}\tx", "{file} {name} val"]
+)
+def test_further_columns_of_a_list_are_no_part_of_the_label(tmp_path, line):
+    files = {"drinks/cola/1.jpg": "cola", "drinks/milk/1.jpg": "milk"}
+    text = "\n".join(line.format(file=file, id=at, name=name) for at, (file, name) in enumerate(files.items()))
+    assert labels(make(tmp_path, {"val.txt": text, **dict.fromkeys(files)}) / "val.txt") == files
+
+
+def test_a_comma_in_a_listed_label_needs_quotes_or_its_folder(tmp_path):
+    make(
+        tmp_path,
+        {"a.jpg": None, "tea, green/b.jpg": None, "good.txt": 'a.jpg,"milk, whole"\ntea, green/b.jpg,tea, green'},
+    )
+    assert list(labels(tmp_path / "good.txt").values()) == ["milk, whole", "tea, green"]
+    with pytest.raises(RetailkitError, match=r"bad.txt:1: has more columns"):
+        labels(make(tmp_path, {"bad.txt": "a.jpg,milk, whole\ntea, green/b.jpg,tea"}) / "bad.txt")
+
+
+@pytest.mark.parametrize("text", ["0 milk\n1 cola", "0,milk\n1,cola", "0: milk\n1: cola", "1.\tmilk\n2.\tcola"])
+def test_a_numbered_class_list(source, text):
+    make(source, {"classes.txt": text, "list.txt": f"milk/1.jpg {text[0]}"})
+    assert Dataset.open(source).classes == ("milk", "cola") and labels(source / "list.txt") == {"milk/1.jpg": "milk"}
+
+
+def test_names_that_start_with_numbers_stay_whole(tmp_path):
+    make(tmp_path, {"classes.txt": "1 litre\n2 litres", "2 litres/a.jpg": None})
+    assert Dataset.open(tmp_path).classes == ("1 litre", "2 litres")
+
+
+def test_classes_that_differ_only_in_case_are_pointed_out(cli, source):
+    make(source, {"list.txt": "cola/0.jpg cola\ncola/2.jpg Cola"})
+    assert "letter case, and are kept apart: Cola and cola" in cli("check", source / "list.txt").stderr

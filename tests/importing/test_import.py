@@ -1,0 +1,201 @@
+import csv
+import threading
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import openpyxl
+import pytest
+
+from retailkit.data import Dataset, Product, Project
+from retailkit.data.decisions import Decisions
+from retailkit.imaging.images import encode_image
+from retailkit.importing import downloads, import_products
+from tests.capture.samples import take_video
+from tests.labels.samples import make
+from tests.samples import contents, photo
+
+PHOTOS = {f"{name}.jpg": None for name in "abcde"}
+PLAIN = "barcode,name,category,image\n00123,Cola,Drinks,a.jpg\n00123,Cola,,b.jpg|c.jpg\n456,Oat milk,Dairy,d.jpg\n"
+SAME_SHOP = [
+    PLAIN,
+    "Our range\n\nProduct Name;EAN;Photo 1;Photo 2;Category\nCola;00123;a.jpg, b.jpg;c.jpg;Drinks\nOat milk;456;d.jpg;;Dairy",
+    "Handle,Title,Type,Option1 Value,Variant Barcode,Image Src,Image Position,Variant Image\n"
+    "c,Cola,Drinks,Default Title,'00123,a.jpg,1,c.jpg\nc,,,,,b.jpg,2,\nm,Oat milk,Dairy,Default Title,'456,d.jpg,1,",
+    "Title,URL handle,Product category,Barcode,Option1 value,Product image URL,Variant image URL\n"
+    "Cola,c,Drinks,00123,,a.jpg,c.jpg\n,c,,,,b.jpg,\nOat milk,m,Dairy,456,,d.jpg,",
+    'ID,Type,SKU,"GTIN, UPC, EAN, or ISBN",Name,Categories,Images,Parent\n1,simple,C,00123,Cola,Drinks,"a.jpg, b.jpg, c.jpg",\n'
+    "2,variable,M,,Oat,Dairy,d.jpg,\n3,variation,M1,456,Oat milk,,,id:2\n4,grouped,G,,Breakfast,,e.jpg,",
+    'code\tproduct_name\tbrands\tcategories\timage_url\timage_small_url\n00123\tCola\t"Fizz\tDrinks\ta.jpg|b.jpg|c.jpg\te.jpg\n'
+    "456\tOat milk\t\tDairy\td.jpg\t",
+]
+
+
+@pytest.fixture
+def shop(tmp_path):
+    """Imports a table into the project `shop`."""
+    make(tmp_path, PHOTOS)
+    return lambda text, **options: import_products(
+        make(tmp_path, {"t.csv": text}) / "t.csv", tmp_path / "shop", **options
+    )
+
+
+def photos(project):
+    return [(sample.label, sample.file.partition("/")[2][0]) for sample in Dataset.open(project / "source")]
+
+
+@pytest.mark.parametrize("text", SAME_SHOP)
+def test_every_kind_of_export_gives_the_same_project(shop, text):
+    result = shop(text)
+    assert Project.open(result.folder).products() == (
+        Product("Cola", "00123", "Drinks"),
+        Product("Oat milk", "456", "Dairy"),
+    )
+    assert photos(result.folder) == [("Cola", "a"), ("Cola", "b"), ("Cola", "c"), ("Oat milk", "d")]
+    before, again = contents(result.folder), shop(text)
+    assert (again.added, again.updated, again.photos, again.problems, result.notes) == (0, 0, 0, (), ())
+    assert contents(result.folder) == before
+
+
+def test_each_variant_is_a_product_and_takes_only_its_own_photo(shop):
+    result = shop(
+        "Handle,Title,Option1 Value,Variant Barcode,Image Src,Variant Image\nc,Cola,330 ml,1,a.jpg,b.jpg\nc,,1 l,2,b.jpg,"
+    )
+    assert Project.open(result.folder).classes() == ("Cola 330 ml", "Cola 1 l")
+    assert photos(result.folder) == [("Cola 330 ml", "b")]
+    assert [note.rpartition(": ")[2] for note in result.notes] == ["a.jpg", "Cola 1 l"]
+
+
+def test_a_workbook_keeps_zeros_and_digits_and_its_columns_can_be_named(cli, tmp_path):
+    book = openpyxl.Workbook()
+    sheet = book.create_sheet("Range")
+    for row in (
+        ["Artikel", "Strichcode", "Bild"],
+        ["Cola", 12345678905, "a.jpg"],
+        ["Milch", 4006381333931.0],
+        ["Total", "=1+1"],
+    ):
+        sheet.append(row)
+    sheet["B2"].number_format = "0" * 13
+    book.save(make(tmp_path, {"pictures/a.jpg": None}) / "t.xlsx")
+    line = [
+        "import",
+        "t.xlsx",
+        "-o",
+        "shop",
+        "--sheet",
+        "Range",
+        "--images",
+        "pictures",
+        "--barcode-column",
+        "Strichcode",
+        "--image-column",
+        "bild",
+    ]
+    assert "--name-column" in cli(*line, code=2).stderr
+    assert "t.xlsx:4: looks like a row of totals" in cli(*line, "--name-column", "Artikel", code=1).stderr
+    assert Project.open("shop").products() == (Product("Cola", "0012345678905"), Product("Milch", "4006381333931"))
+    assert photos(tmp_path / "shop") == [("Cola", "a")]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("4.0E+12,Tea,,e.jpg", "a spreadsheet rounded the barcode"),
+        ("Total,3,,", "row of totals"),
+        ("123,Tea,,e.jpg", "its barcode is that of 'Cola', on line 2"),
+        (",,,e.jpg", "neither a name nor a barcode"),
+        ("456,,,gone.jpg", "gone.jpg is not in"),
+        ("456,,,t.csv", "t.csv is not an image"),
+    ],
+)
+def test_a_bad_row_is_named_and_the_rest_are_taken(shop, row, message):
+    result = shop(PLAIN + row)
+    [problem] = result.problems
+    assert (problem.file, problem.line, result.products, result.photos) == (
+        "t.csv",
+        5,
+        2,
+        4,
+    ) and message in problem.cause
+
+
+def test_importing_again_adds_and_updates_and_renumbers_nothing(shop, tmp_path):
+    project = Project.create(tmp_path / "shop")
+    make(project.root, {"products.csv": (typed := "name;shelf\nTea;4\ncola;7\n"), "source/Gum/a.jpg": None})
+    shop(PLAIN)
+    (tmp_path / "d.jpg").write_bytes(newer := encode_image(photo(77)))
+    result = shop("name,barcode,image\nOat drink,0456,d.jpg\nCola,789,e.jpg\nCola,123,\n")
+    assert (result.added, result.updated, result.photos, result.problems) == (1, 1, 2, ())
+    assert project.classes() == ("Tea", "cola", "Gum", "Oat milk", "Cola (789)")
+    assert (
+        project.products()[3] == Product("Oat drink", "0456", "Dairy", "Oat milk")
+        and project.products()[1].barcode == "00123"
+    )
+    assert [path.read_bytes() for path in project.root.glob("source/Oat milk/*")] == [newer]
+    with (project.root / "products.csv").open() as stream:
+        assert [row["shelf"] for row in csv.DictReader(stream)] == ["4", "7", "", "", ""]
+    assert [path.read_text() for path in project.root.glob("products-*")] == [typed]
+
+
+def test_names_stay_text_in_a_spreadsheet_and_in_a_path(shop, tmp_path):
+    names = ["=cmd|x", "../../up", "'+1", "콜라 " * 60 + "x"]
+    result = shop("name,image\n" + "".join(f"{name},a.jpg\n" for name in names))
+    assert [product.name for product in Project.open(result.folder).products()] == names
+    assert "\n'=cmd" in (result.folder / "products.csv").read_text() and len(photos(result.folder)) == 4
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """The address of a local server, and how often it was asked for each path."""
+    monkeypatch.setattr(downloads, "_PAUSES_S", (0, 0))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    asked = Counter()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked[name := self.path[1:].partition(".")[0]] += 1
+            data = {"page": b"<html>", "huge": bytes(200_000)}.get(name, encode_image(photo(len(name))))
+            self.send_response({"gone": 404, "down": 503, "busy": 429 if asked[name] < 3 else 200}.get(name, 200))
+            if name != "huge":
+                self.send_header("Content-Length", str(len(data)))
+            self.end_headers()
+            self.wfile.write(data[:100] if name == "cut" and asked[name] == 1 else data)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
+        threading.Thread(target=running.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{running.server_port}", asked
+        running.shutdown()
+
+
+def test_photos_are_downloaded_only_when_asked_with_retries_and_a_limit(shop, server):
+    address, asked = server
+    names = "é a", "busy", "cut", "gone", "down", "page", "huge"
+    table = "name,image\n" + "".join(f"{name},{address}/{name}.jpg?key=secret\n" for name in names)
+    assert any("7 photos given by address" in note for note in shop(table).notes) and not asked
+    result = shop(table, download=True, max_mb=0.1)
+    assert result.photos == 3 and (asked["busy"], asked["cut"], asked["gone"], asked["down"]) == (3, 2, 1, 3)
+    for problem, cause in zip(result.problems, ["404", "503", "not an image", "larger than 0.1 MB"], strict=True):
+        assert cause in problem.cause and "secret" not in problem.cause
+    shop(table, download=True, max_mb=0.1)
+    assert (asked["busy"], asked["gone"]) == (3, 2)
+
+
+def test_barcodes_and_categories_reach_the_manifests(shop, cli, monkeypatch):
+    monkeypatch.chdir(root := shop(PLAIN + "789,Cola,Sweets,e.jpg").folder)
+    cli("synth", "--level", "E")
+    cli("capture", "--product", "0789", "--camera", take_video(root / "take.avi"))
+    cli("split")
+    assert {(s.label, s.barcode, s.category) for s in Dataset.open("synth/E")} == {
+        ("Cola", "00123", "Drinks"),
+        ("Oat milk", "456", "Dairy"),
+        ("Cola (789)", "789", "Sweets"),
+    }
+    for folder in "target", "splits":
+        assert {(s.label, s.barcode) for s in Dataset.open(folder)} == {("Cola (789)", "789")}
+    crop = Dataset.open("splits/train")[0]
+    Decisions(root / "target").add({"hash": crop.hash, "label": "Oat milk"})
+    cli("split")
+    assert [s.barcode for s in Dataset.open("splits") if s.hash == crop.hash] == ["456"]
