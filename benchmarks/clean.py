@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import DATA, RETAILKIT, Table, peer_python, run
-from benchmarks.leaks import EDITS, write_distinct
+from benchmarks.leaks import EDITS
+from benchmarks.mosaics import mosaics
 from retailkit.clean.backbone import BackboneEmbedder
 from retailkit.clean.features import backbone_features
-from retailkit.data import Dataset, parallel_map, read_image
+from retailkit.data import Dataset, read_image
 from retailkit.data.dataset import open_reviewed
 from retailkit.imaging.images import encode_image, shrink
 
@@ -121,10 +122,9 @@ def shaken(table: Table, work: Path) -> None:
 
 def scale(table: Table, work: Path, images: int = 71_000) -> None:
     """With no backbone, whose time for each image is fixed."""
-    photos, ms = sorted(DATA.glob("cartons/store/*/*")), []
+    ms = []
     for count in images // 10, images:
-        list(parallel_map(partial(write_distinct, work / str(count), photos), range(count // 100)))
-        ran = run([*RETAILKIT, "clean", work / str(count), "--backbone", "none"], cores=2)
+        ran = run([*RETAILKIT, "clean", mosaics(count), "--backbone", "none"], cores=2)
         ms.append(1000 * ran.seconds / count)
         table.figure(f"{count:,} images: ms for each; MB", f"{ms[-1]:.2f}; {ran.peak_mb:.0f}")
     table.at_most("time for each image, against a tenth as many", ms[1] / ms[0], 1.2)

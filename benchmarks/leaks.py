@@ -7,15 +7,14 @@ import argparse
 import json
 import shutil
 import tempfile
-from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
 from benchmarks.harness import DATA, RETAILKIT, Table, run
-from retailkit.data import Dataset, parallel_map, read_image
+from benchmarks.mosaics import mosaics
+from retailkit.data import Dataset
 from retailkit.imaging.images import encode_image
 from retailkit.split import audit_split
 
@@ -60,27 +59,9 @@ def copies(table: Table, work: Path) -> None:
     table.at_most("false alarms between store and shaken", len(audit_split(work)), 0)
 
 
-def write_distinct(root: Path, photos: list[Path], batch: int) -> None:
-    """A hundred mosaics, each of parts of four photos, so that no two are one picture."""
-    rng = np.random.default_rng(batch)
-    own = [cv2.resize(read_image(photos[at]), (348, 348)) for at in rng.choice(len(photos), 8, replace=False)]
-    for number in range(100):
-        corners = zip(rng.choice(8, 4, replace=False), rng.integers(0, 174, (4, 2)), strict=True)
-        parts = [own[at][y : y + 174, x : x + 174] for at, (x, y) in corners]
-        path = (
-            root
-            / ("train" if number < 78 else "val" if number < 82 else "test")
-            / f"p{batch % 71}"
-            / f"{batch}-{number}x.jpg"
-        )
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(encode_image(np.vstack([np.hstack(parts[:2]), np.hstack(parts[2:])])))
-
-
 def speed(table: Table, work: Path, images: int, earlier: Path) -> None:
     """Against an earlier checkout, whose `check` does not look for edited copies."""
-    list(parallel_map(partial(write_distinct, work, sorted(CARTONS.glob("store/*/*"))), range(images // 100)))
-    command = [*RETAILKIT, "check", work, "-o", work.parent, "--json"]
+    command = [*RETAILKIT, "check", mosaics(images), "-o", work, "--json"]
     before = run(["env", "-C", earlier, f"PYTHONPATH={earlier}", *command], cores=2, codes=(0, 1))
     now = run(command, cores=2, codes=(0, 1))
     table.figure(
@@ -98,7 +79,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         copies(table, Path(scratch, "copies"))
         if arguments.earlier:
-            speed(table, Path(scratch, "many"), arguments.images, arguments.earlier.absolute())
+            speed(table, Path(scratch), arguments.images, arguments.earlier.absolute())
     table.close()
 
 

@@ -55,7 +55,7 @@ def cli(tmp_path, monkeypatch):
         result = CliRunner().invoke(app, [str(argument) for argument in arguments], input=input)
         assert result.exit_code == code, result.output
         assert "Traceback" not in result.stderr and "unexpected" not in result.stderr, result.stderr
-        if "--json" in arguments:
+        if "--json" in arguments and "--help" not in arguments:
             result.json = json.loads(result.stdout)
         return result
 

@@ -2,13 +2,12 @@
 
 import io
 import shutil
-import struct
 import time
 
 import cv2
 import numpy as np
 import pytest
-from PIL import ImageCms
+from PIL import Image, ImageCms
 
 from retailkit.shipped import shipped
 
@@ -50,30 +49,6 @@ def red_and_blue_swapped():
 
 
 def heic(image):
-    """One HEVC frame, in the least container that holds it as a still."""
-    av = pytest.importorskip("av")
-    with av.open(movie := io.BytesIO(), "w", "mp4") as container:
-        stream = container.add_stream("libx265", 1, {"x265-params": "log-level=none", "crf": "8"})
-        stream.height, stream.width = image.shape[:2]
-        container.mux([*stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")), *stream.encode()])
-    movie.seek(0)
-    with av.open(movie) as container:
-        settings, coded = container.streams.video[0].codec_context.extradata, bytes(next(container.demux()))
-
-    def box(kind, *parts):
-        return (8 + sum(map(len, parts))).to_bytes(4) + kind + b"".join(parts)
-
-    def head(offset):
-        size = box(b"ispe", struct.pack(">III", 0, *image.shape[1::-1]))
-        links = box(b"ipma", struct.pack(">IIHBBB", 0, 1, 1, 2, 0x81, 2))
-        return box(b"ftyp", b"heic", bytes(4), b"mif1heic") + box(
-            b"meta",
-            bytes(4),
-            box(b"hdlr", bytes(8), b"pict", bytes(13)),
-            box(b"pitm", struct.pack(">IH", 0, 1)),
-            box(b"iloc", struct.pack(">IHHHHHII", 0, 0x4400, 1, 1, 0, 1, offset, len(coded))),
-            box(b"iinf", struct.pack(">IH", 0, 1), box(b"infe", struct.pack(">IHH", 2 << 24, 1, 0), b"hvc1\0")),
-            box(b"iprp", box(b"ipco", box(b"hvcC", settings), size), links),
-        )
-
-    return head(len(head(0)) + 8) + box(b"mdat", coded)
+    writer = pytest.importorskip("pillow_heif")
+    writer.from_pillow(Image.fromarray(image)).save(data := io.BytesIO(), quality=95)
+    return data.getvalue()

@@ -10,6 +10,7 @@ from retailkit.capture.tracks import Track
 from retailkit.imaging.images import Pixels
 
 _LEAST_LONG_PX, _LEAST_SHORT_PX = 48, 16
+_SMALL_FRAME_PX = 480  # in a smaller frame, those limits shrink with it
 _NEW_S, _YOUNG_S = 0.12, 0.5
 _LEAST_FRAMES = 15
 _DARK_LEVEL, _WEAK_SCORE = 45, 0.06
@@ -43,7 +44,7 @@ class QualityCheck:
         if self._busy < _LEAST_FRAMES:
             return
         if self._tiny > self._boxes / 2:
-            yield f"most boxes were under {_LEAST_LONG_PX} px and were dropped; move the camera closer"
+            yield "most boxes were too small and were dropped; move the camera closer"
         crowded, jumpy = self._crowded / self._busy, self._jumps / self._boxes
         if is_open:
             if self._confidence / self._boxes < _WEAK_SCORE:
@@ -59,7 +60,8 @@ class QualityCheck:
     def _is_scrap(self, track: Track, size_wh: tuple[int, int]) -> bool:
         left, top, right, bottom = track.box.corners
         width, height, age_s = right - left, bottom - top, track.time_s - track.born_s
-        area, is_tiny = width * height, max(width, height) < _LEAST_LONG_PX or min(width, height) < _LEAST_SHORT_PX
+        area, scale = width * height, min(max(size_wh) / _SMALL_FRAME_PX, 1)
+        is_tiny = max(width, height) < scale * _LEAST_LONG_PX or min(width, height) < scale * _LEAST_SHORT_PX
         self._count(track, area, is_tiny)
         at_side, at_end = left < 1 or right > size_wh[0] - 1, top < 1 or bottom > size_wh[1] - 1
         if is_tiny or track.usual_area:

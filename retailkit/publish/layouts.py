@@ -113,8 +113,7 @@ class HuggingFace(Layout):
         files = [{"split": split, "path": f"{split}/**"} for split in map(self.subset_folder, self.contents.subsets)]
         return {
             "task_categories": ["image-classification"],
-            "dataset_info": {"features": features},
-            "configs": [{"config_name": "default", "data_files": files}],
+            "configs": [{"config_name": "default", "data_files": files, "features": features}],
         }
 
 

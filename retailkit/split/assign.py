@@ -78,7 +78,7 @@ def _match_entries(state: State, measured: Measurements, grades: Sequence[Grade]
             frozen = item.estimated
         entry.difficulty, entry.unreviewed = (item.difficulty, frozen) if item.reviewed else (frozen, None)
         if entry.removed in (None, *UNUSABLE):
-            is_junk = not item.reviewed and plain_junk(measured, index)
+            is_junk = not (item.reviewed or entry.used) and plain_junk(measured, index)
             entry.removed = REJECTED if item.rejected else JUNK if is_junk else None
     _leave_out_ambiguous(present.values(), measured)
     return dict(sorted(present.items()))

@@ -10,7 +10,7 @@ from retailkit.data import read_image
 from retailkit.data.dataset import Dataset
 from retailkit.predict import open_model
 from retailkit.project.project import Project
-from tests.adapt.samples import adapt
+from tests.adapt.samples import adapt, write_shop
 
 
 def answers(result):

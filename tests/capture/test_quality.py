@@ -43,7 +43,7 @@ def test_a_view_that_returns_is_saved_once(tmp_path):
 
 
 def test_scraps_and_darkness_are_named(tmp_path):
-    result = fixed_box_take(tmp_path, [photo(seed, 200, 150) // 8 for seed in range(20)], (20, 20, 60, 60))
+    result = fixed_box_take(tmp_path, [photo(seed, 200, 150) // 8 for seed in range(20)], (20, 20, 36, 36))
     assert (result.crops, result.cameras[0].scraps) == (0, 20)
     assert "add light" in result.warnings[0] and "move the camera closer" in result.warnings[1]
 

@@ -18,6 +18,15 @@ from tests.samples import contents, difference
 
 HERE = Path(__file__).resolve().parent
 RELEASES = sorted(path.stem for path in HERE.glob("*.txt"))
+WIDENED = {
+    # None still means 0.25 for every detector that a release could open.
+    "retailkit.detect.open_detector(confidence=0.25)": "retailkit.detect.open_detector(confidence=None)",
+    "retailkit.capture.Rig(confidence=0.25)": "retailkit.capture.Rig(confidence=None)",
+    # MODEL and DIR are now one list, since --detector may stand for the first.
+    "$ retailkit detector prelabel argument 1": "$ retailkit detector prelabel argument 0",
+    "$ retailkit detector prelabel needs (_, _, --out)": "$ retailkit detector prelabel needs (_, --out)",
+}
+"""Released lines that now accept more, and what they have become. tests/detect makes the calls as they were."""
 
 
 @pytest.fixture(params=RELEASES)
@@ -31,7 +40,8 @@ def stored(request, cli, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_every_released_name_argument_and_flag_is_still_there(release):
-    assert set((HERE / f"{release}.txt").read_text("utf-8").splitlines()) - set(surface()) == set()
+    released = (HERE / f"{release}.txt").read_text("utf-8").splitlines()
+    assert {WIDENED.get(line, line) for line in released} - set(surface()) == set()
 
 
 def test_all_that_is_public_is_recorded_and_in_the_reference():
@@ -81,7 +91,7 @@ def test_the_run_and_its_exported_model_answer_as_they_did(cli, stored):
     for model in "runs/sdat-nvc", "runs/sdat-nvc/model.onnx":
         answers = cli("predict", model, "source", "--json").json
         assert answers["calibrated"]
-        assert answers["images"] == [
+        assert [{key: image[key] for key in wanted[0]} for image in answers["images"]] == [
             image | {"confidence": pytest.approx(image["confidence"], abs=3e-4)} for image in wanted
         ]
     Path("target-review.jsonl").unlink()  # 0.2.0 ignored it when adapting

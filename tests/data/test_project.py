@@ -16,7 +16,7 @@ def products(tmp_path, data):
         'name,barcode\n"Café, 1l",00123\nmilk,\n'.encode(),
         "\ufeffShop list\r\n\r\nBarcode;Product Name;note\r\n00123;Café, 1l;x\r\n;;\r\n;milk\r\n".encode(),
         'code\tproduct_name\tbrands\n00123\tCafé, 1l\t"A\n\tmilk\t\n'.encode(),
-        'ID,Type,SKU,"GTIN, UPC, EAN, or ISBN",Name,Published\n1,simple,,00123,"Café, 1l",1\n2,simple,,,milk,1'.encode(),
+        'ID,Type,SKU,"GTIN, UPC, EAN, or ISBN",Name,Published\n1,simple,,00123,"Café, 1l",1\n2,,,,milk,1'.encode(),
         'Handle,Title,Variant Barcode,Image Src\na,"Café, 1l",\'00123,a.jpg\na,,,b.jpg\nb,milk,,'.encode(),
         'NAME\tBARCODE\nCafé, 1l\t="00123"\nmilk\n'.encode("utf-16"),
     ],

@@ -18,14 +18,17 @@ PHOTOS = {f"{name}.jpg": None for name in "abcde"}
 PLAIN = "barcode,name,category,image\n00123,Cola,Drinks,a.jpg\n00123,Cola,,b.jpg|c.jpg\n456,Oat milk,Dairy,d.jpg\n"
 SAME_SHOP = [
     PLAIN,
-    "Our range\n\nProduct Name;EAN;Photo 1;Photo 2;Category\nCola;00123;a.jpg, b.jpg;c.jpg;Drinks\nOat milk;456;d.jpg;;Dairy",
+    "Our range\n\nProduct Name;EAN;Photo 1;Photo 2;Category\n"
+    "Cola;00123;a.jpg, b.jpg;c.jpg;Drinks\nOat milk;456;d.jpg;;Dairy",
     "Handle,Title,Type,Option1 Value,Variant Barcode,Image Src,Image Position,Variant Image\n"
     "c,Cola,Drinks,Default Title,'00123,a.jpg,1,c.jpg\nc,,,,,b.jpg,2,\nm,Oat milk,Dairy,Default Title,'456,d.jpg,1,",
     "Title,URL handle,Product category,Barcode,Option1 value,Product image URL,Variant image URL\n"
     "Cola,c,Drinks,00123,,a.jpg,c.jpg\n,c,,,,b.jpg,\nOat milk,m,Dairy,456,,d.jpg,",
-    'ID,Type,SKU,"GTIN, UPC, EAN, or ISBN",Name,Categories,Images,Parent\n1,simple,C,00123,Cola,Drinks,"a.jpg, b.jpg, c.jpg",\n'
+    'ID,Type,SKU,"GTIN, UPC, EAN, or ISBN",Name,Categories,Images,Parent\n'
+    '1,simple,C,00123,Cola,Drinks,"a.jpg, b.jpg, c.jpg",\n'
     "2,variable,M,,Oat,Dairy,d.jpg,\n3,variation,M1,456,Oat milk,,,id:2\n4,grouped,G,,Breakfast,,e.jpg,",
-    'code\tproduct_name\tbrands\tcategories\timage_url\timage_small_url\n00123\tCola\t"Fizz\tDrinks\ta.jpg|b.jpg|c.jpg\te.jpg\n'
+    "code\tproduct_name\tbrands\tcategories\timage_url\timage_small_url\n"
+    '00123\tCola\t"Fizz\tDrinks\ta.jpg|b.jpg|c.jpg\te.jpg\n'
     "456\tOat milk\t\tDairy\td.jpg\t",
 ]
 
@@ -58,7 +61,8 @@ def test_every_kind_of_export_gives_the_same_project(shop, text):
 
 def test_each_variant_is_a_product_and_takes_only_its_own_photo(shop):
     result = shop(
-        "Handle,Title,Option1 Value,Variant Barcode,Image Src,Variant Image\nc,Cola,330 ml,1,a.jpg,b.jpg\nc,,1 l,2,b.jpg,"
+        "Handle,Title,Option1 Value,Variant Barcode,Image Src,Variant Image\n"
+        "c,Cola,330 ml,1,a.jpg,b.jpg\nc,,1 l,2,b.jpg,"
     )
     assert Project.open(result.folder).classes() == ("Cola 330 ml", "Cola 1 l")
     assert photos(result.folder) == [("Cola 330 ml", "b")]
@@ -138,7 +142,7 @@ def test_importing_again_adds_and_updates_and_renumbers_nothing(shop, tmp_path):
 
 
 def test_names_stay_text_in_a_spreadsheet_and_in_a_path(shop, tmp_path):
-    names = ["=cmd|x", "../../up", "'+1", "콜라 " * 60 + "x"]
+    names = ["=cmd|x", "../../up", "+1", "콜라 " * 60 + "x"]
     result = shop("name,image\n" + "".join(f"{name},a.jpg\n" for name in names))
     assert [product.name for product in Project.open(result.folder).products()] == names
     assert "\n'=cmd" in (result.folder / "products.csv").read_text() and len(photos(result.folder)) == 4

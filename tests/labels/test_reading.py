@@ -91,7 +91,7 @@ def test_boxes_refer_to_the_upright_image(tmp_path):
         ({"a.txt": ROW + "-1 .5 .5 .1 .1", **CLASSES}, 1, "a.txt:2: the class id -1 is not"),
         ({"a.txt": ROW + "0 nan .5 .1 .1", **CLASSES}, 1, "a.txt:2: cx is 'nan'"),
         ({"a.txt": ROW + "0 50 50 20 20", **CLASSES}, 1, "a.txt:2: the values look like pixels"),
-        ({"a.txt": ROW + "0 .1 .1 .5 .1 .5 .5", **CLASSES}, 1, "a.txt:2: expected class"),
+        ({"a.txt": ROW + "0 .1 .1 .5", **CLASSES}, 1, "a.txt:2: expected class"),
         ({"a.txt": ROW + ROW, **CLASSES}, 2, "a.txt:2: the milk box is a duplicate of that on line 1"),
         ({"a.txt": ROW}, 0, "a.txt: has no classes.txt"),
         ({"a.txt": "2 .5 .5 .1 .1", "classes.txt": "a\n\nb\nc"}, 0, "classes.txt:2: a blank line leaves"),

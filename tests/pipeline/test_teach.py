@@ -18,7 +18,7 @@ BRIEFLY = {"model": "yolov5n", "scratch": True, "size_px": 64, "minutes": 0.02}
 
 def test_teaching_resumes_and_heeds_corrections(open_vocabulary, shared, tmp_path):
     (footage := tmp_path / "footage").mkdir()
-    starts, out = {"tub": 170, "flask": 140}, tmp_path / "model"
+    starts, out = {"tub": 150, "flask": 140}, tmp_path / "model"
     for name, start in starts.items():
         video(footage / f"{name}.avi", clip(shared / f"video/{name}.mp4", start, start + 31))
     save(packshot(draw_front(0)), tmp_path / "catalogue/cola.png")

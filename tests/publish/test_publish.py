@@ -98,9 +98,10 @@ from ultralytics.data import utils
 utils.check_font = lambda *_: None  # which would download one
 found = []
 for model, data in ("yolo11n-cls", "classes"), ("yolov5n", "boxes/data.yaml"), ("yolov5n", "converted/data.yaml"):
-    (yolo := YOLO(f"{model}.yaml")).train(data=data, epochs=1, imgsz=64, workers=0, plots=False, amp=False, pretrained=False)
+    yolo = YOLO(f"{model}.yaml")
+    yolo.train(data=data, epochs=1, imgsz=64, workers=0, plots=False, amp=False, pretrained=False)
     val = yolo.trainer.test_loader.dataset
-    ids = [s[1] for s in val.samples] if data == "classes" else [int(i) for each in val.labels for i in each["cls"].flat]
+    ids = [s[1] for s in val.samples] if data == "classes" else [int(i) for x in val.labels for i in x["cls"].flat]
     found.append([list(yolo.names.values()), sorted(set(ids))])
 open("found.json", "w").write(json.dumps(found))
 """

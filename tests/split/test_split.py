@@ -269,7 +269,7 @@ def test_the_retail71_layout_has_flat_jpg_files(cli, target, source, tmp_path):
     files = list((tmp_path / "s/retail71/0/train/002").iterdir())
     assert len(files) == 6 and all(path.suffix == ".jpg" and path.read_bytes()[:2] == b"\xff\xd8" for path in files)
     before = contents(tmp_path / "s")
-    cli("split", target, "-o", "s", "--source", source)
+    cli("split", target, "-o", "s", "--layout", "retail71", "--source", source, *COUNTS)
     assert contents(tmp_path / "s") == before and not (tmp_path / "s-removed").exists()
     cli("check", "s")
 
