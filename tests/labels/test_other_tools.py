@@ -66,6 +66,7 @@ EXPORTS = {
     "Label Studio polygon": label_studio("s3://b/a.jpg", points=[[10, 30], [40, 30], [20, 70]], polygonlabels=["milk"]),
     "Label Studio JSON-MIN": {"min.json": json.dumps([{"image": "a.jpg", "annotation_id": 3, "label": [PERCENT]}])},
     "SKU-110K": {"annotations/test.csv": "a.jpg,20,30,80,70,milk,200,100", "results.csv": b"epoch,caf\xe9\n1,2"},
+    "SKU-110K, from a spreadsheet": {"test.csv": "Shelf 4\n\na.jpg,20,30,80,70,milk,200,100,"},
     "RetinaNet": {"boxes.csv": "/elsewhere/a.jpg,20,30,80,70,milk"},
     "TensorFlow": {
         "_annotations.csv": "filename;width;height;class;xmin;ymin;xmax;ymax\r\na.jpg;200;100;milk;20;30;80;70"

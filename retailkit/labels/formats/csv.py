@@ -8,6 +8,7 @@ from retailkit.labels.formats.base import ENCODING_REMEDY, Entry, Format, LabelF
 from retailkit.tables import Row, csv_rows, find_column
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_LINES_SEARCHED = 20
 _HEADINGS = {
     "image": ("filename", "image", "imagename", "imagepath", "file", "path"),
     "xmin": ("xmin", "x1", "left"),
@@ -28,18 +29,17 @@ def parse(source: LabelFile) -> list[Entry] | None:
         if any(suffix.encode() in source.data[:2000].lower() for suffix in IMAGE_SUFFIXES):
             raise
         return None  # a table of something else
-    if not rows:
+    start = next((at for at, row in enumerate(rows[:_LINES_SEARCHED]) if _is_header(row) or _is_box(row)), None)
+    if start is None:
         return None
-    if _is_box(rows[0]):
+    if _is_box((rows := rows[start:])[0]):
         columns: dict[str, int | None] = {key: place for place, key in enumerate(_HEADINGS)}
     else:
         header, *rows = rows
         columns = {key: find_column(header.cells, names) for key, names in _HEADINGS.items()}
         if None in (columns[key] for key in ("image", *_CORNERS)):
-            if None not in (columns["image"], find_column(header.cells, ("x", "bboxx", "left", "xmin", "cx"))):
-                cause = f"does not give its boxes by their corners; give it the columns {', '.join(_CORNERS)}"
-                raise FileError(source.name, cause, header.line)
-            return None
+            cause = f"does not give its boxes by their corners; give it the columns {', '.join(_CORNERS)}"
+            raise FileError(source.name, cause, header.line)
     entries: dict[str, Entry] = {}
     for row in rows:
         cells = {key: row.cell(place) for key, place in columns.items()}
@@ -53,9 +53,16 @@ def parse(source: LabelFile) -> list[Entry] | None:
     return list(entries.values())
 
 
+def _is_header(row: Row) -> bool:
+    lefts = *_HEADINGS["xmin"], "x", "bboxx", "cx"
+    return None not in (find_column(row.cells, _HEADINGS["image"]), find_column(row.cells, lefts))
+
+
 def _is_box(row: Row) -> bool:
-    are_numbers = not "".join(row.cells[1:5]).strip("-0123456789.,")
-    return len(row.cells) in (6, 8) and row.cells[0].lower().endswith(IMAGE_SUFFIXES) and are_numbers
+    """One spoilt corner does not hide the table, and is then named with its line."""
+    numbers = sum(not cell.strip("-0123456789.,") for cell in row.cells[1:5])
+    has_width = len(row.cells) in (6, 8) or (len(row.cells) in (7, 9) and not row.cells[-1])
+    return has_width and row.cells[0].lower().endswith(IMAGE_SUFFIXES) and numbers >= 3
 
 
 FORMAT = Format("CSV", ".csv", parse, single_file="annotations.csv", names_images=True)
