@@ -1,6 +1,6 @@
 """What adaptation gains. Every run has one core, and runs share out the machine's cores.
 
-python -m benchmarks.adapt FOLDER [store] [seeds] [office] [open] [vit] [full-step] [mixes]
+python -m benchmarks.adapt FOLDER [store] [seeds] [office] [open] [open-baseline] [vit] [full-step] [mixes]
 """
 
 from pathlib import Path
@@ -64,30 +64,30 @@ def office(work: Path, table: Table):
 
 
 def open_set(work: Path, table: Table):
+    task = open_task(work)
+    results = yield [Job(work / f"open-dcc-{seed}", task, {"method": "dcc", "seed": seed}) for seed in range(3)]
+    for seed, result in enumerate(each.scores.open_set for each in results):
+        table.figure(
+            f"Open, DCC, seed {seed}: H-score, known, unknown",
+            f"{result.h_score:.1%} {result.known.accuracy:.1%} {result.unknown.accuracy:.1%}",
+        )
+    table.at_least("  mean H-score", np.mean([100 * each.scores.open_set.h_score for each in results]), 86.1)
+
+
+def open_baseline(work: Path, table: Table):
+    """DCC's own warm-up, at its image size, carried on for as long as DCC takes."""
     from retailkit.adapt import open_run
     from retailkit.adapt.evaluation.metrics import open_set as scores_of
     from retailkit.adapt.evaluation.scoring import score_labelled
     from retailkit.adapt.recipe_files import load_training_recipe
 
     task, dcc = open_task(work), load_training_recipe("cpu", {"method": "dcc"})
-    # The baseline is DCC's own warm-up, at its image size, carried on for as long as DCC takes.
     alike = {"images": dcc.images.model_dump(), "training": dcc.warm_up.model_dump() | {"steps": 400}}
-    jobs = [Job(work / "open-dcc", task, {"method": "dcc"})]
-    found, plain = yield [*jobs, Job(work / "open-source-only", task, {"method": "source-only", "settings": alike})]
+    yield [Job(work / "open-source-only", task, {"method": "source-only", "settings": alike})]
     scored = score_labelled(open_run(work / "open-source-only"), task.scored, progress=None)
     h_scores = {t: 100 * scores_of(scored.truth, scored.plain.choices(t)).h_score for t in np.arange(1000) / 1000}
-    best, result = max(h_scores, key=h_scores.get), found.scores.open_set
-    table.at_least("Open, DCC's H-score", 100 * result.h_score, 70)
-    table.figure(
-        "  known, unknown, OS, OS*",
-        f"{result.known.accuracy:.1%} {result.unknown.accuracy:.1%} {result.os:.1%} {result.os_star:.1%}",
-    )
-    for threshold in 0.5, 0.9:
-        table.figure(f"  source-only, below {threshold} unknown", h_scores[threshold])
-    table.at_least(
-        f"  points above source-only at its best threshold, {best}", 100 * result.h_score - h_scores[best], 0.01
-    )
-    same_time(table, plain, found)
+    for threshold in 0.5, 0.9, max(h_scores, key=h_scores.get):
+        table.figure(f"Open, source-only, below {threshold} unknown: H-score", h_scores[threshold])
 
 
 def vit(work: Path, table: Table):
@@ -126,6 +126,7 @@ PARTS = {
     "office": office,
     "store": store,
     "open": open_set,
+    "open-baseline": open_baseline,
     "seeds": seeds,
     "vit": vit,
     "full-step": full_step,

@@ -55,10 +55,11 @@ def main() -> None:
         "retailkit, two workers": (ours(2), 2, 9),
         "scenes": (scenes, 1, 3),
         "plain": (other("paper"), 1, 2),
-        **{peer: (other("albumentations", peer_python(peer)), 1, 3) for peer in PEERS},
     }
     if arguments.floor_only:
         contenders = {name: contenders[name] for name in ("floor", "retailkit", "scenes")}
+    else:
+        contenders |= {peer: (other("albumentations", peer_python(peer)), 1, 3) for peer in PEERS}
     timings, peak_mb = {name: [] for name in contenders}, 0.0
     with tempfile.TemporaryDirectory() as scratch:
         sizes = {times: lay_out(Path(scratch, str(times)), times) for times in (1, 2, 3, 9)}

@@ -23,6 +23,10 @@ def weight_field(default: float) -> Any:
     return Field(default, strict=True, ge=0, description="a number from 0")
 
 
+def switch_field(default: bool) -> Any:
+    return Field(default, strict=True, description="true or false")
+
+
 class NetworkSettings(Settings):
     backbone: str = Field("resnet18.a1_in1k", description='a timm model\'s name, or "facebook/dinov2-small"')
     weights: str = Field("pretrained", min_length=1, description='"pretrained", "random", or a file')
@@ -34,6 +38,7 @@ class ImageSettings(Settings):
     centre_crop: float = Field(0.875, strict=True, ge=0.25, le=1, description="a number from 0.25 to 1")
     crop_area: tuple[float, float] = Field((0.08, 1.0), description="[low, high], as fractions of the image's area")
     crop_aspect: float = Field(4 / 3, strict=True, ge=1, le=4, description="a number from 1 to 4")
+    centred: bool = switch_field(False)
     flip: float = fraction_field(0.5)
 
     @model_validator(mode="after")
@@ -54,6 +59,7 @@ class Phase(Settings):
     backbone_lr_share: float = positive_field(0.1)
     weight_decay: float = weight_field(0.001)
     frozen: float = fraction_field(0.0)
+    frozen_batch_norm: bool = switch_field(False)
 
 
 class AddingSettings(Settings):
@@ -68,7 +74,14 @@ class AddingSettings(Settings):
     training: float = fraction_field(0.3)
     lr: float = positive_field(0.5)
     new: float = Field(0.4, strict=True, gt=0, lt=1, description="a number between 0 and 1")
-    remember: bool = Field(True, strict=True, description="true or false")
+    remember: bool = switch_field(True)
+
+
+class DiscriminantSettings(Settings):
+    """It is fitted after training, on up to this many `images` of each product. `weight` is its part in the answers."""
+
+    images: int = integer_field(30, 0)
+    weight: float = fraction_field(0.0)
 
 
 class TrainingRecipe(Settings):
@@ -84,12 +97,15 @@ class TrainingRecipe(Settings):
     precision: Literal["auto", "fastest", "float32", "bfloat16", "float16"] = Field(
         "auto", description='"auto", "fastest", "float32", "bfloat16" or "float16"'
     )
+    products: int = integer_field(0, 0)
+    minutes: float = weight_field(0.0)
     checkpoint_s: float = weight_field(30.0)
     cache_mb: int = integer_field(4000, 0)
     network: NetworkSettings = Field(NetworkSettings(), description="a [network] table")
     images: ImageSettings = Field(ImageSettings(), description="an [images] table")
     warm_up: Phase = Field(Phase(), description="a [warm_up] table")
     training: Phase = Field(Phase(), description="a [training] table")
+    discriminant: DiscriminantSettings = Field(DiscriminantSettings(), description="a [discriminant] table")
     adding: AddingSettings = Field(AddingSettings(), description="an [adding] table")
 
     @model_validator(mode="after")
@@ -97,3 +113,12 @@ class TrainingRecipe(Settings):
         if not self.training.steps:
             raise ValueError('training.steps must be 1 or more; set it, or begin with extends = "cpu"')
         return self
+
+
+Schedule = dict[str, dict[str, Any]]
+"""Changed settings, by their table."""
+
+
+def with_schedule(recipe: TrainingRecipe, schedule: Schedule) -> TrainingRecipe:
+    tables = {name: getattr(recipe, name).model_copy(update=changes) for name, changes in schedule.items()}
+    return recipe.model_copy(update=tables)

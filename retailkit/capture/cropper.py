@@ -19,6 +19,7 @@ from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import Box, pixel_box, placed
 
 _FRAME_EVERY_S, _FRAME_UNLIKE_FRACTION, _FRAMES_COMPARED = 0.5, 0.02, 200
+_HURRIED_CROP_EVERY_S = 0.15  # a crop needs the whole frame decoded, which costs more than tracking does
 
 
 class Crop(NamedTuple):
@@ -28,12 +29,13 @@ class Crop(NamedTuple):
 
 @dataclass
 class Cropped:
-    """What came of one frame. `boxes` are those being handled, kept or thinned; `whole` is the frame, of
-    `size_wh`, if it is saved."""
+    """What came of one frame. `boxes` are those being handled, kept or thinned, and `tracks` their numbers. `whole`
+    is the frame, of `size_wh`, if it is saved."""
 
     index: int
     time_s: float
     boxes: list[Box] = field(default_factory=list)
+    tracks: list[int] = field(default_factory=list)
     crops: list[Crop] = field(default_factory=list)
     whole: bytes | None = None
     size_wh: tuple[int, int] | None = None
@@ -45,6 +47,7 @@ class Cropper:
         self.looks_ahead, self.quality = cropping.looks_ahead, QualityCheck(by_motion=cropping.detector is None)
         self.finder: RunningFinder | PlannedFinder = RunningFinder(cropping.detector, cropping.standing)
         self._faces: LookAhead | None = None
+        self._cropped_s = -_HURRIED_CROP_EVERY_S
         self._kept, self._saved, self._saved_s = KeptLooks(), list[Pixels](), -_FRAME_EVERY_S
 
     def look_ahead(self, play: Callable[[], Iterable[Frame]]) -> None:
@@ -63,10 +66,14 @@ class Cropper:
         left, top, right, bottom = window = self._source.window(frame)
         small, size_wh = frame.small(SIDE_PX, window), (right - left, bottom - top)
         tracks = self.quality.sound_tracks(self.finder.find(frame, window, small, hurry), small, size_wh)
-        result = Cropped(frame.index, frame.time_s, [placed(track.box, (1, 1), (left, top)) for track in tracks])
+        boxes = [placed(track.box, (1, 1), (left, top)) for track in tracks]
+        result = Cropped(frame.index, frame.time_s, boxes, [track.number for track in tracks])
         frame = self._faces.without_faces(frame) if self._faces else frame
+        if hurry and self._cropping.detector and frame.time_s - self._cropped_s < _HURRIED_CROP_EVERY_S:
+            return result
         for track, box in zip(tracks, result.boxes, strict=True):
             if track.worth_keeping(small, small.shape[1] / size_wh[0], self._kept):
+                self._cropped_s = frame.time_s
                 place = pixel_box(box.corners, frame.size_wh, self._cropping.margin)
                 fields: dict[str, Any] = {"track": track.number, "box": list(pixel_box(box.corners, frame.size_wh))}
                 fields |= {"crop": list(place), "confidence": round(float(box.confidence or 0), 4)}

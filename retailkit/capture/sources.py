@@ -13,6 +13,7 @@ from retailkit.capture.frames import Frame, Window
 from retailkit.errors import FileError, RetailkitError, hide_passwords
 from retailkit.project.project import CameraSettings
 
+VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".ts", ".mpg", ".wmv")
 Camera = CameraSettings | str | int | os.PathLike[str]
 Kind = Literal["device", "address", "video", "folder", "recording"]
 

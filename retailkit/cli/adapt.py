@@ -32,6 +32,9 @@ def adapt(
     changes: Annotated[
         list[str] | None, option("KEY=VALUE", "Change the recipe, as training.steps=500; may be repeated.", "--set")
     ] = None,
+    minutes: Annotated[
+        float | None, option("N", "Shorten training to end in this time; 0 is no limit. [default: the recipe's]", min=0)
+    ] = None,
     start_from: Annotated[
         Path | None, option("RUN", "Begin with another run's weights and ids, as to add products.")
     ] = None,
@@ -56,12 +59,20 @@ def adapt(
 
     settings = dict(map(_setting, changes or ()))
     settings |= {f"network.{key}": value for key, value in (("backbone", backbone), ("weights", weights)) if value}
+    settings |= {} if minutes is None else {"minutes": minutes}
     options: dict[str, Any] = {"method": method, "recipe": recipe, "mix": mix, "settings": settings, "seed": seed}
     options |= {"synth": synth, "hands": hands, "start_from": start_from, "device": device, "workers": workers}
     options |= {"backgrounds": backgrounds, "allow_imports": allow_imports}
     project = find_project()
     adapted = run_adaptation(
-        source or (), target, out, project=project, test=test, say=say, progress=command.progress, **options
+        source or (),
+        target,
+        out,
+        project=project,
+        test=test,
+        say=lambda line: say(command.with_flags(line)),
+        progress=command.progress,
+        **options,
     )
 
     from retailkit.adapt.device import is_main_process

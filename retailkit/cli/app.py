@@ -13,7 +13,7 @@ from retailkit.cli.terminal import DEBUG_VARIABLE
 # In the order of `--help`. Each has a module of its name, with an underscore after a Python keyword.
 _COMMANDS = (
     *("demo", "init", "import_", "status", "build", "cameras", "capture", "synth", "grade", "clean", "review"),
-    *("split", "check", "publish", "match", "adapt", "evaluate", "calibrate", "export", "predict"),
+    *("split", "check", "publish", "match", "adapt", "evaluate", "calibrate", "export", "enrol", "predict"),
 )
 _GROUPS = "hands", "labels", "detector"
 

@@ -1,10 +1,13 @@
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 import typer
 
-from retailkit.cli.options import ConfidenceOption, DeviceOption, argument
+from retailkit.cli.defaults import detector_options
+from retailkit.cli.detector import PromptOption
+from retailkit.cli.options import ConfidenceOption, DeviceOption, argument, option
 from retailkit.cli.terminal import Command, as_command, printable
 from retailkit.errors import count
 
@@ -18,15 +21,24 @@ class Vote(StrEnum):
 def predict(
     command: Command,
     model: Annotated[Path, argument("RUN|MODEL", "A run, or an exported model, which needs no torch.")],
-    images: Annotated[Path, argument("IMAGES", "A folder, a list or one image.")],
+    images: Annotated[Path, argument("IMAGES|VIDEO", "A folder, a list or one image; or a video or a recording.")],
     min_confidence: ConfidenceOption = 0.0,
     vote: Annotated[
         Vote | None, typer.Option(case_sensitive=False, help="One answer per track, or across the cameras as well.")
     ] = None,
     barcodes: Annotated[bool, typer.Option("--barcodes", help="Add columns for the barcode and the category.")] = False,
+    cameras: Annotated[
+        list[Path] | None, option("VIDEO", "Another camera's video of the same time; may be repeated.", "--camera")
+    ] = None,
+    detector: Annotated[
+        str | None, option("motion|open|MODEL", "Finds the products in a video. [default: the project's, or motion]")
+    ] = None,
+    prompts: PromptOption = None,
+    annotated: Annotated[Path | None, option("FILE.mp4", "Write the video with its boxes and labels.")] = None,
     device: DeviceOption = None,
 ) -> None:
-    """Predict the product in each image."""
+    """Predict the product in each image, or in each pass through a video."""
+    from retailkit.pipeline.video.job import is_footage, predict_video
     from retailkit.predict import open_model, predict_images
 
     if model.is_dir():
@@ -35,14 +47,26 @@ def predict(
         classifier = open_run(model, device)
     else:
         classifier = open_model(model)
-    over: Literal["track", "cameras"] | None = None if vote is None else "track" if vote is Vote.track else "cameras"
-    result = predict_images(classifier, images, min_confidence=min_confidence, vote=over, progress=command.progress)
+    options: dict[str, Any] = {"min_confidence": min_confidence, "progress": command.progress}
+    uncalibrated = min_confidence and classifier.card.temperature is None
+    notes = ["The confidences are not calibrated, and may be too high; see `retailkit calibrate`."] * bool(uncalibrated)
+    if is_footage(images) or cameras or detector or annotated:
+        options |= {key: value for key, value in detector_options(detector, prompts, False).items() if value}
+        video = predict_video(classifier, [images, *(cameras or ())], annotated=annotated, **options)
+        rows = ([f"{p.start:.2f}", f"{p.end:.2f}", p.label, p.barcode, f"{p.confidence:.3f}"] for p in video.passes)
+        _print_rows(command, rows)
+        named = f"Labelled {sum(bool(each.label) for each in video.passes):,} of {count(len(video.passes), 'pass')}."
+        notes += [*(f"Warning: {warning}" for warning in video.warnings), *(f"See {path}" for path in video.annotated)]
+        command.finish(video, [named, *notes], video.problems)
+    over: Any = vote and vote.value
+    result = predict_images(classifier, images, vote=over, **options)
+    rows = ([i.file, i.label, f"{i.confidence:.3f}", *([i.barcode, i.category] * barcodes)] for i in result.images)
+    _print_rows(command, rows)
+    named = f"Labelled {sum(bool(image.label) for image in result.images):,} of {count(len(result.images), 'image')}."
+    command.finish(result, [named, *notes], result.problems)
+
+
+def _print_rows(command: Command, rows: Iterable[list[str | None]]) -> None:
     command.end_progress()
-    for image in () if command.as_json else result.images:
-        cells = [image.file, image.label, f"{image.confidence:.3f}", *([image.barcode, image.category] * barcodes)]
+    for cells in () if command.as_json else rows:
         print(*(printable(cell or "-").replace("\n", "\\n") for cell in cells), sep="\t")
-    named = sum(image.label is not None for image in result.images)
-    lines = [f"Named {named:,} of {count(len(result.images), 'image')}."]
-    if min_confidence and not result.calibrated:
-        lines.append("The confidences are not calibrated, and may be too high; see `retailkit calibrate`.")
-    command.finish(result, lines, result.problems)

@@ -23,7 +23,7 @@ _PACKSHOT_EVEN, _PACKSHOT_STEP = 0.30, 0.035
 _LEARNT_EVEN, _LEARNT_STEP = 0.36, 0.08
 _MIN_SCORE, _EXAMPLE_SCORE, _NEAR_THE_BEST = 0.1, 0.2, 0.85
 _MIN_AGREEMENT = 0.65
-_OFF_CENTRE, _FAR_OFF_CENTRE, _SMALLER = 0.15, 0.35, 0.35
+_OFF_CENTRE, _FAR_OFF_CENTRE, _SMALLER, _LARGE = 0.15, 0.35, 0.35, 0.55
 
 
 class Match(NamedTuple):
@@ -136,10 +136,11 @@ def _score_image(
 
 
 def _most_log_odds(outline: Pixels, image: Pixels, largest_area: float) -> float:
-    """The pack that an image is about is large and central. However well one on the shelf behind matches, it is not
+    """The pack that an image is about is large or central. However well one on the shelf behind matches, it is not
     the answer."""
     area, middle = cv2.contourArea(outline), (image.shape[1] / 2, image.shape[0] / 2)
     gap = -cv2.pointPolygonTest(outline, middle, True) / math.sqrt(area + 1)
     if area < _SMALLER * largest_area:
         return -3
-    return math.inf if gap < _OFF_CENTRE else max(20 * (_FAR_OFF_CENTRE - gap), -8)
+    is_large = np.ptp(outline.clip(0, image.shape[1::-1]), axis=0).max() > _LARGE * max(image.shape[:2])
+    return math.inf if is_large or gap < _OFF_CENTRE else max(20 * (_FAR_OFF_CENTRE - gap), -8)

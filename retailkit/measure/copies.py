@@ -63,12 +63,12 @@ class CopySearch:
         """As for `DuplicateSearch`."""
         with single_threaded():
             for start in range(0, len(among) if queries else 0, _TREE_IMAGES):
-                for query, other, variant in self._nearest(queries, among[start : start + _TREE_IMAGES]):
+                for query, other, *alignment in self._nearest(queries, among[start : start + _TREE_IMAGES]):
                     limit = _UNEXPLAINED_STRICTLY if self._unlikely(query, other) else _UNEXPLAINED
-                    if not skip(query, other) and self._unexplained(query, other, variant) < limit:
+                    if not skip(query, other) and self._unexplained(query, other, *alignment) < limit:
                         yield query, other
 
-    def _nearest(self, queries: Sequence[int], among: Sequence[int]) -> Iterator[tuple[int, int, int]]:
+    def _nearest(self, queries: Sequence[int], among: Sequence[int]) -> Iterator[list[int]]:
         cv2.setRNGSeed(0)
         chunks = (among[start : start + _CHUNK] for start in range(0, len(among), _CHUNK))
         points = np.concatenate([self._invariants(chunk, len(_VARIANTS)) for chunk in chunks])
@@ -76,37 +76,47 @@ class CopySearch:
         for start in range(0, len(queries), _CHUNK):
             chunk, most = queries[start : start + _CHUNK], min(3 * _NEIGHBOURS, len(points))
             found, distances = index.knnSearch(self._invariants(chunk, 1), most, params={"checks": _CHECKS})
+            proposed = list[tuple[int, int, int]]()
             for query, rows, near in zip(chunk, found, distances < _NEAR**2, strict=True):
                 best: dict[int, int] = {}
                 for place, variant in (divmod(row, len(_VARIANTS)) for row in rows[near].tolist()):
                     if among[place] != query and len(best) < _TRIED:
                         best.setdefault(among[place], variant)
-                yield from ((query, other, variant) for other, variant in best.items())
+                proposed += ((query, other, variant) for other, variant in best.items())
+            yield from self._promising(np.array(proposed)) if proposed else ()
+
+    def _promising(self, proposed: Pixels) -> list[list[int]]:
+        """Those rows of (query, other, variant) whose harmonics agree in phase, each with its best rotation. The
+        rotations from `_ANGLES` on are mirrored."""
+        own = _harmonics(self._greys(proposed[:, 0].tolist()), slice(1))[:, 0]
+        theirs, greys = np.empty_like(own), self._greys(proposed[:, 1].tolist())
+        for variant in np.unique(proposed[:, 2]):
+            rows = proposed[:, 2] == variant
+            theirs[rows] = _harmonics(greys[rows], slice(variant, variant + 1))[:, 0]
+        products = np.stack([(own.conj() * theirs).sum(axis=1), (own * theirs).sum(axis=1)], axis=1)
+        fits = (products.reshape(-1, _ORDERS) @ _rotations()).real.reshape(len(proposed), -1)
+        lengths = np.linalg.norm(own, axis=(1, 2)) * np.linalg.norm(theirs, axis=(1, 2)) + 1e-6
+        return np.column_stack([proposed, fits.argmax(axis=1)])[fits.max(axis=1) >= _PROMISING * lengths].tolist()
+
+    def _greys(self, places: Sequence[int]) -> Pixels:
+        return _grey(np.vstack([self._square(place) for place in places])).reshape(len(places), -1)
 
     def _invariants(self, places: Sequence[int], variants: int) -> Pixels:
-        greys = np.array([_grey(self._square(place)).ravel() for place in places])
-        harmonics = _harmonics(greys, slice(variants))
+        harmonics = _harmonics(self._greys(places), slice(variants))
         values = np.abs(harmonics)
         values[..., 0] = harmonics[..., 0].real
         values = values.reshape(len(places) * variants, -1)
         return values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-3)
 
-    def _compare(self, query: int, other: int, variant: int) -> float:
+    def _compare(self, query: int, other: int, variant: int, rotation: int) -> float:
         """The fraction of the detail that differs between two squares at their best alignment."""
-        first, second = self._square(query), self._square(other)
-        own = _harmonics(_grey(first).reshape(1, -1), slice(1))[0, 0]
-        theirs = _harmonics(_grey(second).reshape(1, -1), slice(variant, variant + 1))[0, 0]
-        products = np.array([(own.conj() * theirs).sum(axis=0), (own * theirs).sum(axis=0)])
-        fits = (products @ _rotations()).real / (np.linalg.norm(own) * np.linalg.norm(theirs) + 1e-6)
-        mirrored, step = divmod(int(fits.argmax()), _ANGLES)
-        if fits.max() < _PROMISING:
-            return 1
+        mirrored, step = divmod(rotation, _ANGLES)
         (zoom, offset), middle = _VARIANTS[variant], (SQUARE_PX - 1) / 2 * (1 + 1j)
         across = zoom * np.exp(2j * np.pi * step / _ANGLES)
         down = across * (-1j if mirrored else 1j)
         origin = middle + offset - middle.real * (across + down)
         guess = np.array([[part.real, part.imag] for part in (across, down, origin)], np.float32).T.copy()
-        return _residual(first, second, guess)
+        return _residual(self._square(query), self._square(other), guess)
 
 
 def _residual(first: Pixels, second: Pixels, guess: Pixels) -> float:

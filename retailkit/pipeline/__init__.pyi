@@ -5,6 +5,7 @@ from .check import CheckResult, check_dataset
 from .demo import DemoResult, run_demo
 from .status import StatusPart, StatusResult, project_status
 from .teaching.job import TeachResult, teach_detector
+from .video.job import ProductPass, VideoResult, predict_video
 
 __all__ = [
     "AdaptationResult",
@@ -13,6 +14,9 @@ __all__ = [
     "CatalogueResult",
     "CheckResult",
     "DemoResult",
+    "ProductPass",
+    "VideoResult",
+    "predict_video",
     "StatusPart",
     "StatusResult",
     "TeachResult",

@@ -1,5 +1,6 @@
 """From packshots and unlabelled images to a classifier."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -54,6 +55,7 @@ def train_from_catalogue(
     """
     from retailkit.adapt import train_classifier
 
+    began = time.monotonic()
     images, packshots = part_of_split(Path(images), "train"), as_catalogue(open_images(catalogue))
     say(f"Matching {images} against {len(packshots.classes):,} products")
     matched = match_images(
@@ -71,7 +73,7 @@ def train_from_catalogue(
     sources = [packshots, *([Dataset.open(matched.folder)] if named else [])]
     training["settings"] = {**(training.get("settings") or {}), "match": True}
     trained = train_classifier(
-        sources, images, out, recipe=recipe, say=say, progress=progress, _matched=True, **training
+        sources, images, out, recipe=recipe, say=say, progress=progress, _matched=True, _began=began, **training
     )
     # Training lists the unreadable images again; a packshot with too little print is known only to matching.
     listed = {problem.file for problem in trained.problems}

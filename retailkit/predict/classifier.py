@@ -1,8 +1,9 @@
 """A trained classifier, whether it runs in torch or in onnxruntime."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,8 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from retailkit.data.dataset import Dataset
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.files import read_bytes
-from retailkit.imaging.images import Pixels, as_rgb, decode_image
+from retailkit.files import StrPath, read_bytes
+from retailkit.imaging.images import Pixels, as_rgb, decode_image, read_image
 from retailkit.parallel.map import Progress
 from retailkit.predict.preprocessing import centre_view
 from retailkit.store.hashing import content_hash
@@ -73,20 +74,33 @@ class Classifier:
     def __init__(self, card: ModelCard, forward: Callable[[Pixels], Scores]) -> None:
         self.card, self._forward = card, forward
 
-    def __call__(self, image: ArrayLike, min_confidence: float = 0.0) -> Prediction:
-        """Predict the product in one image.
+    @overload
+    def __call__(self, image: list[Any] | tuple[Any, ...], min_confidence: float = 0.0) -> list[Prediction]: ...
+
+    @overload
+    def __call__(self, image: ArrayLike | StrPath, min_confidence: float = 0.0) -> Prediction: ...
+
+    def __call__(self, image: Any, min_confidence: float = 0.0) -> Prediction | list[Prediction]:
+        """Predict the product in an image, or in each of a list.
 
         Args:
-            image: An RGB array or Pillow image of any size.
+            image: An RGB array or Pillow image of any size, or an image's path; or a list or tuple of those.
             min_confidence: Below this confidence there is no label.
 
         Returns:
-            The label and its confidence.
+            The label and its confidence; for a list, one of those for each image.
 
         Raises:
-            RetailkitError: The image is not `uint8` RGB.
+            RetailkitError: An array is not `uint8` RGB, or a file cannot be read.
         """
-        return self.predictions(self.score(self.view(as_rgb(image))[None]), min_confidence)[0]
+        if not isinstance(image, list | tuple):
+            return self([image], min_confidence)[0]
+        predictions = []
+        for start in range(0, len(image), BATCH):
+            batch = image[start : start + BATCH]
+            pixels = (read_image(each) if isinstance(each, str | os.PathLike) else as_rgb(each) for each in batch)
+            predictions += self.predictions(self.score(np.stack(list(map(self.view, pixels)))), min_confidence)
+        return predictions
 
     def view(self, image: Pixels) -> Pixels:
         """An RGB `image` resized and cropped as the network takes it."""

@@ -1,10 +1,11 @@
 """Labels a folder of images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from retailkit.data.dataset import Dataset, open_unreviewed, require_images
 from retailkit.data.lists import LIST_SUFFIXES
+from retailkit.data.manifest import MANIFEST, read_lines
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.files import StrPath
@@ -62,6 +63,7 @@ def predict_images(
         raise RetailkitError(f'the vote is over a "track" or across "cameras", not {vote!r}')
     single = path.is_file() and path.suffix.lower() not in LIST_SUFFIXES
     dataset = Dataset(path.parent, (Sample(path.name),), ()) if single else require_images(open_unreviewed(path))
+    dataset = _with_parents_manifest(dataset) if vote else dataset
     if vote and not voters(dataset.samples, "track"):
         raise FileError(path, "has no tracks to vote over; they come from the manifest that `retailkit capture` writes")
     problems: list[Problem] = []
@@ -79,3 +81,13 @@ def predict_images(
         for number, (sample, answer) in enumerate(zip(samples, answers, strict=True))
     )
     return PredictResult(tuple(predicted), classifier.card.temperature is not None, tuple(problems))
+
+
+def _with_parents_manifest(dataset: Dataset) -> Dataset:
+    """The tracks of one product's folder are listed in the dataset above it."""
+    folder = dataset.root.resolve()
+    if (folder / MANIFEST).is_file() or not (folder.parent / MANIFEST).is_file():
+        return dataset
+    listed = {sample.file: sample.fields for sample, _ in read_lines(folder.parent / MANIFEST)}
+    samples = (replace(sample, fields=listed.get(f"{folder.name}/{sample.file}", {})) for sample in dataset)
+    return replace(dataset, samples=tuple(samples))

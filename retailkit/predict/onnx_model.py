@@ -1,6 +1,7 @@
 """An exported model: one ONNX file whose metadata holds its card. See docs/formats.md."""
 
 import json
+import os
 from dataclasses import asdict
 from pathlib import Path
 
@@ -53,7 +54,22 @@ def open_model(file: StrPath) -> Classifier:
         raise FileError(path, "is not a classifier from `retailkit export`, or has lost its metadata") from error
 
     def forward(views: Pixels) -> Scores:
-        images = np.ascontiguousarray(views.transpose(0, 3, 1, 2), np.float32) / 255
-        return Scores(*session.run(list(Scores._fields), {INPUT: images}))
+        return Scores(*session.run(list(Scores._fields), {INPUT: as_batch(views)}))
 
     return Classifier(card, forward)
+
+
+def as_batch(views: Pixels) -> Pixels:
+    return np.ascontiguousarray(views.transpose(0, 3, 1, 2), np.float32) / 255
+
+
+def require_replaceable(path: Path) -> None:
+    """A model is written only over another."""
+    if path.is_dir():
+        raise FileError(path, "is a folder; name the model's file, such as model.onnx")
+    if os.path.lexists(path):
+        try:
+            open_model(path)
+        except FileError:
+            cause = "is there already, and is no exported model; move it away or choose another name"
+            raise FileError(path, cause) from None

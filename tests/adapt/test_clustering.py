@@ -1,6 +1,6 @@
 import numpy as np
 
-from retailkit.adapt.methods.clustering import l2_normalise, search_clusters, without_weak_matches
+from retailkit.adapt.methods.clustering import l2_normalise, search_clusters, with_near_matches, without_weak_matches
 
 
 def around(*centres):
@@ -23,3 +23,10 @@ def test_a_tolerance_parts_an_unknown_product_from_its_known_neighbour():
         2,
         3,
     ]
+
+
+def test_a_known_product_may_have_two_clusters():
+    a, b, other = np.eye(3)
+    source, labels = around(a, b), np.arange(20) // 10
+    found = search_clusters(source, labels, around(a, b, b + other / 5, b + other), [4], 0, 0)
+    assert with_near_matches(found, source, labels, 0.95).classes[found.clusters[::10]].tolist() == [0, 1, 1, -1]

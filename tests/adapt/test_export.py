@@ -11,6 +11,7 @@ from retailkit.data.dataset import Dataset
 from retailkit.predict import open_model
 from retailkit.project.project import Project
 from tests.adapt.samples import adapt, write_shop
+from tests.capture.samples import take_video
 
 
 def answers(result):
@@ -89,3 +90,10 @@ def test_barcodes_reach_the_model_and_its_predictions(cli, tmp_path):
         (i["barcode"], i["category"]) == (f"00{len(i['label'])}{i['label']}", "Drinks") for i in images
     )
     assert cli("predict", "model.onnx", "test", "--barcodes").stdout.endswith("\tDrinks\n")
+
+
+def test_a_video_gives_a_row_for_each_pass(cli, trained):
+    take_video(trained / "take.avi")
+    [row] = cli("predict", "run", "take.avi").stdout.splitlines()
+    [found] = cli("predict", "run", "take.avi", "--json").json["passes"]
+    assert row == "{start:.2f}\t{end:.2f}\t{label}\t-\t{confidence:.3f}".format(**found) and found["end"] > 1.5

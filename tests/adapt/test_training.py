@@ -1,12 +1,14 @@
 import json
 import shutil
 from pathlib import Path
+from statistics import mean
 
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from retailkit.adapt import open_run, train_classifier
+from retailkit.adapt.evaluation.job import evaluate_run
 from retailkit.adapt.training.metrics_log import read_metrics
 from retailkit.data import read_image
 from retailkit.data.decisions import Decisions
@@ -277,3 +279,28 @@ def test_starting_from_a_run_keeps_its_own_recipe_and_shortens_it_only_once(cli,
     write_domain(shop / "photos", ("soap",))
     cli("adapt", "--source", "photos", "--target", "crops", "--start-from", "b", "-o", "c")
     assert recipe("b") == recipe("c") and (recipe("c")["warm_up"]["steps"], recipe("c")["sdat"]["rho"]) == (6, 0.07)
+
+
+def test_adaptation_helps_under_a_shift_of_light(tmp_path):
+    """The camera's haze takes the products' colours far from the photos', which leaves source-only training wrong."""
+    write_domain(tmp_path / "photos", count=8)
+    write_domain(tmp_path / "crops", count=8, seed=1, haze=110)
+    (recipe := tmp_path / "tiny.toml").write_text(RECIPE)
+
+    def accuracy(method, seed):
+        folders = tmp_path / "photos", tmp_path / "crops", tmp_path / f"{method}-{seed}"
+        run = train_classifier(*folders, recipe=recipe, method=method, seed=seed, settings={"training.steps": 30}).run
+        return evaluate_run(run, tmp_path / "crops", report=False).average
+
+    assert mean(accuracy("sdat-nvc", seed) - accuracy("source-only", seed) for seed in range(2)) > 0.2
+
+
+def test_dcc_finds_fewer_clusters_than_the_source_has_products(shop):
+    write_domain(shop / "photos", ("soap",))
+    write_domain(shop / "two", ("cola", "milk"), count=24, seed=1)
+    settings = {"dcc.tolerance": 0.0, "dcc.cdd_cross_entropy": True, "training.frozen_batch_norm": True}
+    run = train_classifier(
+        shop / "photos", shop / "two", shop / "run", recipe=shop / "tiny.toml", method="dcc", settings=settings
+    ).run
+    assert evaluate_run(run, shop / "two", report=False).average == 1
+    assert "cdd_cross_entropy" in read_metrics(run)[-1]

@@ -11,9 +11,9 @@ from tests.samples import photo
 
 
 @pytest.mark.parametrize(
-    ("size", "patch", "side"), [(224, 16, 32), (224, 14, 28), (96, 1, 32), (112, 1, 28), (98, 14, 14), (32, 1, 16)]
+    ("size", "patch", "side"), [(224, 16, 32), (224, 14, 28), (96, 1, 12), (112, 1, 16), (112, 14, 14), (160, 1, 20)]
 )
-def test_squares_are_the_nearest_to_32_that_fit(size, patch, side):
+def test_the_grid_is_the_nearest_to_7_by_7_that_fits(size, patch, side):
     assert square_px(size, patch) == side
 
 
@@ -32,6 +32,8 @@ def test_crops_cover_the_area_asked_for_and_half_are_mirrored():
     crops = [random_crop(ramp, settings, rng).astype(int) for _ in range(200)]
     areas = [np.ptp(crop[..., 0]) * np.ptp(crop[..., 1]) / 200**2 for crop in crops]
     assert 0.28 < min(areas) < 0.32 and 0.47 < max(areas) < 0.51
+    middle = random_crop(ramp, ImageSettings(size_px=128, crop_area=(0.25, 0.25), centred=True), rng)
+    assert middle[..., :2].mean((0, 1)) == pytest.approx(99, abs=2)
     assert 80 < sum(crop[0, 0, 0] > crop[0, -1, 0] for crop in crops) < 120
 
 

@@ -2,16 +2,9 @@ import numpy as np
 import pytest
 
 from retailkit.data.writer import DatasetWriter
-from retailkit.imaging.images import encode_image
+from retailkit.imaging.images import encode_image, read_image
 from retailkit.predict import Classifier, ModelCard, predict_images
-from retailkit.predict.classifier import Scores
-
-RED, BLUE = (230, 0, 25), (100, 0, 155)
-
-
-def by_colour(views):
-    chances = views.mean((1, 2))[:, [0, 2]] / 255
-    return Scores(chances, chances, np.full(len(views), -1.0))
+from tests.predict.samples import BLUE, RED, by_colour
 
 
 @pytest.fixture
@@ -43,3 +36,15 @@ def test_cameras_vote_together_only_on_what_they_saw_at_one_time(labels):
 def test_two_products_in_one_view_are_not_mixed(labels):
     crops = [("a", "left", 1, time, RED) for time in (0, 2)] + [("a", "left", 2, time, BLUE) for time in (0, 2)]
     assert labels("cameras", *crops, ("a", "right", 1, 1, BLUE)) == "rrbbb"
+
+
+def test_one_products_folder_votes_by_the_manifest_above_it(tmp_path):
+    with DatasetWriter(tmp_path, "capture") as writer:
+        for number, colour in enumerate((RED, BLUE)):
+            data = encode_image(np.full((8, 8, 3), colour, np.uint8), "png")
+            writer.add(f"cola/{number}.png", "cola", data, {"take": "a", "camera": "left", "track": 1})
+    classifier = Classifier(ModelCard(("r", "b"), "source-only", "none", 8, 1, 4), by_colour)
+    assert [image.label for image in predict_images(classifier, tmp_path / "cola", vote="track").images] == ["r", "r"]
+    red, blue = sorted(tmp_path.glob("cola/*"))
+    assert classifier(str(blue)).label == "b" and classifier([]) == []
+    assert [answer.label for answer in classifier([red, read_image(blue)] * 20)] == ["r", "b"] * 20

@@ -9,7 +9,7 @@ from retailkit.imaging.images import Pixels
 from retailkit.imaging.opencv import cv2
 
 _PAPER_PX = 224
-_SQUARE_PX = 32
+_PAPER_GRID = 7
 
 
 def random_crop(image: Pixels, settings: ImageSettings, rng: np.random.Generator) -> Pixels:
@@ -22,6 +22,7 @@ def random_crop(image: Pixels, settings: ImageSettings, rng: np.random.Generator
             across, down = math.sqrt(area * aspect), math.sqrt(area / aspect)
             break
     x, y, mirror = rng.random(3).tolist()
+    x, y = (0.5, 0.5) if settings.centred else (x, y)
     height, width = max(1, round(down * image.shape[0])), max(1, round(across * image.shape[1]))
     left, top = int(x * (image.shape[1] - width + 1)), int(y * (image.shape[0] - height + 1))
     how = cv2.INTER_AREA if max(height, width) > 1.5 * settings.size_px else cv2.INTER_LINEAR
@@ -49,9 +50,9 @@ def shuffle_patches(image: Pixels, side: int, rng: np.random.Generator) -> Pixel
 
 
 def square_px(size_px: int, patch_px: int) -> int:
-    """The side nearest to 32 that cuts the image into several squares, each a whole number of patches."""
+    """The side that cuts the image most nearly into the paper's 7×7 squares, each a whole number of patches."""
     sides = [side for side in range(patch_px, size_px, patch_px) if size_px % side == 0] or [size_px]
-    return min(sides, key=lambda side: abs(side - _SQUARE_PX))
+    return min(sides, key=lambda side: abs(size_px / side - _PAPER_GRID))
 
 
 def _grey(image: Pixels) -> Pixels:

@@ -19,7 +19,7 @@ from retailkit.errors import FileError, RetailkitError, missing_extra
 from retailkit.files import StrPath
 from retailkit.imaging.images import Pixels
 from retailkit.predict.classifier import Classifier, Scores
-from retailkit.predict.onnx_model import INPUT, KEY, card_text, open_model
+from retailkit.predict.onnx_model import INPUT, KEY, card_text, open_model, require_replaceable
 from retailkit.project.defaults import record_in_project
 from retailkit.report.sheet import evenly_spaced
 from retailkit.store.atomic import write_pending
@@ -58,15 +58,7 @@ def export_run(run: StrPath, out: StrPath) -> ExportResult:
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise missing_extra("adapt", "exporting")
     path = Path(out)
-    if path.is_dir():
-        raise FileError(path, "is a folder; name the model's file, such as model.onnx")
-    if os.path.lexists(path):
-        try:
-            open_model(path)
-        except FileError:
-            raise FileError(
-                path, "is there already, and is no exported model; move it away or choose another name"
-            ) from None
+    require_replaceable(path)
     trained = TrainedRun.open(run, "cpu")
     views, data = _check_views(trained), _onnx_bytes(trained)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -86,6 +78,8 @@ def export_run(run: StrPath, out: StrPath) -> ExportResult:
 
 
 def _onnx_bytes(trained: TrainedRun) -> bytes:
+    from retailkit.predict.onnx_head import EMBEDDINGS, LOGITS, attach
+
     example = torch.zeros(2, 3, trained.card.size_px, trained.card.size_px)
     try:
         with _quiet():
@@ -93,7 +87,9 @@ def _onnx_bytes(trained: TrainedRun) -> bytes:
                 trained.model.to(memory_format=torch.contiguous_format),
                 (example,),
                 input_names=[INPUT],
-                output_names=list(Scores._fields),
+                output_names=[LOGITS, *Scores._fields[1:], EMBEDDINGS]
+                if trained.discriminant
+                else list(Scores._fields),
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
                 opset_version=18,
                 dynamo=True,
@@ -106,6 +102,8 @@ def _onnx_bytes(trained: TrainedRun) -> bytes:
     graph = model.graph
     for part in model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer:
         del part.metadata_props[:]  # tracebacks, with this machine's paths
+    if trained.discriminant:
+        attach(model, trained.discriminant, trained.card.temperature or 1)
     model.metadata_props.add(key=KEY, value=card_text(trained.card))
     return model.SerializeToString()
 

@@ -74,6 +74,14 @@ def without_weak_matches(found: Clustering, source: Array, labels: Array, closen
     return found._replace(classes=np.where(loose, -1, found.classes)) if closeness else found
 
 
+def with_near_matches(found: Clustering, source: Array, labels: Array, closeness: float) -> Clustering:
+    """Match every cluster whose cosine to a class is at least this fraction of the median pair's, and no other. So a
+    known product may have several clusters."""
+    cosines = centroids(source, labels) @ found.centres.T
+    is_near = cosines.max(0) >= closeness * np.median(cosines.max(0)[found.classes >= 0])
+    return found._replace(classes=np.where(is_near, cosines.argmax(0), -1))
+
+
 def k_means(features: Array, start: int | Array, seed: int) -> Array:
     """Each row's cluster. `start` is the count of clusters, or their first centres."""
     from sklearn.cluster import KMeans

@@ -9,24 +9,21 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from retailkit.adapt.data.batches import Batch, Plan, load_batches
-from retailkit.adapt.data.domain import Domain, Item
+from retailkit.adapt.data.batches import Batch, Plan
 from retailkit.adapt.methods.clustering import (
     Array,
     k_means,
     l2_normalise,
     match_clusters,
     search_clusters,
+    with_near_matches,
     without_weak_matches,
 )
+from retailkit.adapt.methods.inference import outputs_of
 from retailkit.adapt.methods.losses import cdd_loss, prototype_loss, update_prototypes
 from retailkit.adapt.methods.method import Method, Outcome, Setup
-from retailkit.adapt.recipe import fraction_field, integer_field, positive_field, weight_field
-from retailkit.imaging.images import Pixels
-from retailkit.predict.preprocessing import centre_view
+from retailkit.adapt.recipe import fraction_field, integer_field, positive_field, switch_field, weight_field
 from retailkit.store.settings import Settings
-
-_FEATURE_BATCH = 64
 
 
 class DccSettings(Settings):
@@ -35,10 +32,12 @@ class DccSettings(Settings):
     cluster_step: int = integer_field(2, 1)
     tolerance: float = fraction_field(0.0)
     closeness: float = fraction_field(0.0)
+    final_closeness: float = fraction_field(0.0)
     smallest_cluster: int = integer_field(3, 1)
     cdd_classes: int = integer_field(6, 2)
     cdd_images: int = integer_field(6, 2)
     cdd_weight: float = weight_field(0.1)
+    cdd_cross_entropy: bool = switch_field(False)
     prototype_weight: float = weight_field(1.0)
     temperature: float = positive_field(0.1)
 
@@ -57,11 +56,11 @@ class Dcc(Method):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.dcc = self.settings(DccSettings)
-        self.register_buffer("prototypes", torch.zeros(0, setup.network.head.in_features))
+        self.register_buffer("prototypes", torch.zeros(1, setup.network.head.in_features))
         for name, size in ("clusters", len(setup.target)), ("matches", 0), ("counts", 2):
             self.register_buffer(name, torch.zeros(size, dtype=torch.long))
         self.register_buffer("consensus", torch.zeros(()))
-        self._clusters = np.zeros(0, int)
+        self._clusters = np.zeros(len(setup.target), int)
         self._pairs: list[tuple[Array, Array]] = []
 
     def prepare(self, step: int) -> int:
@@ -84,13 +83,14 @@ class Dcc(Method):
     def plan(self, step: int) -> Plan:
         source, target, settings = self.setup.source, self.setup.target, self.dcc
         (chosen, crops), (others, other_crops) = self.draw(source, step, 0), self.draw(target, step, 1)
+        numbers = {"labels": source.labels[chosen].tolist(), "clusters": self._clusters[others].tolist()}
         if len(self._pairs) >= 2:
             rng, count = self.rng(2, step), settings.cdd_images
             pairs = [self._pairs[index] for index in rng.permutation(len(self._pairs))[: settings.cdd_classes]]
             for side, domain in enumerate((source, target)):
                 members = np.concatenate([np.resize(rng.permutation(pair[side]), count) for pair in pairs])
                 other_crops += self.crops(domain, members, step, 2 + side)
-        numbers = {"labels": source.labels[chosen].tolist(), "clusters": self._clusters[others].tolist()}
+            numbers["paired"] = np.repeat([source.labels[pair[0][0]] for pair in pairs], count).tolist()
         return Plan({"images": crops + other_crops}, numbers)
 
     def backward(self, batch: Batch, step: int) -> Outcome:
@@ -105,6 +105,8 @@ class Dcc(Method):
         }
         if len(paired):
             losses["cdd"] = settings.cdd_weight * cdd_loss(*paired.view(2, -1, settings.cdd_images, paired.shape[1]))
+            if settings.cdd_cross_entropy:
+                losses["cdd_cross_entropy"] = cross_entropy(logits[2 * size :].chunk(2)[0], batch["paired"])
         network.context.backward(losses.values(), network.parameters())
         return Outcome(losses, logits[:size], logits[size : 2 * size])
 
@@ -120,40 +122,30 @@ class Dcc(Method):
 
     def _cluster(self, step: int) -> None:
         settings, labels = self.dcc, self.setup.source.labels
-        source, target = self._features(self.setup.source), self._features(self.setup.target)
+        source, target = (
+            l2_normalise(outputs_of(self.setup, domain.items, lambda images: self.setup.network(images).features))
+            for domain in (self.setup.source, self.setup.target)
+        )
         earlier, last = self.counts.tolist()
         seed, classes = int(self.rng(3, step).integers(2**32)), len(set(labels.tolist()))
-        if last and earlier == last:
+        if is_fine := bool(settings.final_closeness) and step == self.setup.phase.steps:
+            # The consensus hardly notices an unknown product inside a known one's cluster; small clusters part them.
+            count = max(2, min(settings.clusters_per_class * classes, len(target) // 2))
+            found = match_clusters(source, labels, target, k_means(target, count, seed))
+        elif last and earlier == last:
             found = match_clusters(source, labels, target, k_means(target, self.prototypes.cpu().numpy(), seed))
         else:
-            first = last - settings.cluster_step if last - settings.cluster_step >= classes else last or classes
+            # Later rounds start low, so that a target with fewer products than the source is not cut up.
+            first = max(2, settings.cluster_step) if last else classes
             # Tiny clusters are pure by chance, so on a small target the consensus would rise with their count.
             most = min(settings.clusters_per_class * classes, len(target) // (2 * settings.smallest_cluster))
             counts = range(first, max(first, most) + 1, settings.cluster_step)
             found = search_clusters(source, labels, target, counts, settings.tolerance, seed)
-        found = self.setup.network.context.broadcast_object(
-            without_weak_matches(found, source, labels, settings.closeness)
-        )
+        if is_fine:
+            found = with_near_matches(found, source, labels, settings.final_closeness)
+        else:
+            found = without_weak_matches(found, source, labels, settings.closeness)
+        found = self.setup.network.context.broadcast_object(found)
         on_device = partial(torch.as_tensor, device=self.counts.device)
         self.prototypes, self.clusters, self.matches, self.consensus = map(on_device, found)
         self.counts = on_device([last, len(found.centres)])
-
-    @torch.no_grad()
-    def _features(self, domain: Domain) -> Array:
-        """Of every item, as prediction would see it."""
-        network, context, images = self.setup.network, self.setup.network.context, self.setup.recipe.images
-        size = _FEATURE_BATCH * context.world_size
-
-        def view(number: int, item: Item) -> Pixels:
-            return centre_view(item.render(self.rng(4, number)), images.size_px, images.centre_crop)
-
-        def plan(step: int) -> Plan:
-            numbers = range(step * size, max(min((step + 1) * size, len(domain)), step * size + context.world_size))
-            return Plan({"images": [partial(view, n, domain.items[n % len(domain)]) for n in numbers]}, {})
-
-        context.broadcast(network.buffers())
-        network.eval()
-        batches = load_batches(plan, range(-(-len(domain) // size)), context, self.setup.workers)
-        features = torch.cat([network(batch["images"]).features for batch in batches])[: len(domain)]
-        network.train()
-        return l2_normalise(features.cpu().numpy())

@@ -59,7 +59,8 @@ class Method(nn.Module):
         return self.setup.phase.steps
 
     def plan(self, step: int) -> Plan:
-        """The images of one step. The source's labels go under "labels"."""
+        """The images of one step: the source's first under "images", with their "labels". A few steps are tried before
+        `prepare`, to time them."""
         raise NotImplementedError
 
     def backward(self, batch: Batch, step: int) -> Outcome:

@@ -21,6 +21,8 @@ from retailkit.adapt.recipe import fraction_field, integer_field, positive_field
 from retailkit.imaging.images import Pixels
 from retailkit.store.settings import Settings
 
+_LEAST_VIEWS = 16  # each kind of view is a batch of its own, which BatchNorm cannot normalise from a few rows
+
 
 class SdatSettings(Settings):
     rho: float = weight_field(0.02)
@@ -97,7 +99,8 @@ class SdatNvc(Sdat):
         def negative(row: int) -> Pixels:
             return shuffle_patches(target[row](), side, self.rng(3, step, row))
 
-        rows = range(max(2 * self.setup.network.context.world_size, round(self.nvc.share * len(target))))
+        least = max(_LEAST_VIEWS, 2 * self.setup.network.context.world_size)
+        rows = range(min(len(target), max(least, round(self.nvc.share * len(target)))))
         return {view.__name__: [partial(view, row) for row in rows] for view in (positive, negative)}
 
 

@@ -1,14 +1,18 @@
 """A timm model cut into stages, so that early ones can be frozen and computed once for several passes."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self
 
+import numpy as np
 import torch
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from retailkit.errors import RetailkitError
+
+_WIDEST_PART = 512
 
 
 class Backbone(nn.Module):
@@ -38,8 +42,9 @@ class Backbone(nn.Module):
     def can_freeze(self) -> bool:
         return len(self._stages) > 1
 
-    def freeze(self, fraction: float) -> None:
-        """Freeze this fraction of the blocks, and all that comes before them. 0 thaws everything."""
+    def freeze(self, fraction: float, batch_norm: bool = False) -> None:
+        """Freeze this fraction of the blocks, and all that comes before them. 0 thaws everything. `batch_norm` also
+        freezes every BatchNorm's scale and shift."""
         ends = [index + 1 for index, stage in enumerate(self._stages) if _is_block(stage)] or [0]
         blocks = round(fraction * len(ends))
         self._cut = ends[blocks - 1] if blocks else 0
@@ -49,6 +54,9 @@ class Backbone(nn.Module):
                 stage.requires_grad_(False)
         for embedding in self.model.parameters(recurse=False) if self.is_vit else ():
             embedding.requires_grad_(not self._cut)
+        for module in self.model.modules() if batch_norm else ():
+            if isinstance(module, nn.BatchNorm2d):
+                module.requires_grad_(False)
         self.train(self.training)
 
     def train(self, mode: bool = True) -> Self:
@@ -68,6 +76,36 @@ class Backbone(nn.Module):
         for stage in self._stages[self._cut :]:
             values = stage(values)
         return self.model.forward_head(values, pre_logits=True)
+
+    def with_embeddings(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The pooled output; and beside it, as unit vectors, the middle of the picture after each third of the blocks.
+        Early blocks keep the colours and print that training on other products would teach late ones to ignore."""
+        ends = [index for index, stage in enumerate(self._stages) if _is_block(stage)]
+        taps = {ends[max(0, round(len(ends) * third / 3) - 1)] for third in (1, 2, 3)} if ends else set()
+        values, parts = (images - self.mean) / self.std, []
+        for index, stage in enumerate(self._stages):
+            values = stage(values)
+            if index in taps:
+                parts.append(_middle(self.model.norm(values) if self.is_vit else values))
+        pooled = self.model.forward_head(values, pre_logits=True)
+        return pooled, torch.cat([nn.functional.normalize(_narrowed(part.float())) for part in (*parts, pooled)], 1)
+
+
+def _middle(values: Tensor) -> Tensor:
+    """The mean of a feature map, or of a ViT's patches, weighted towards its centre."""
+    if values.ndim == 3:
+        side = math.isqrt(values.shape[1])
+        values = values[:, -(side**2) :].transpose(1, 2).unflatten(2, (side, side))
+    if values.ndim == 2:
+        return values
+    down, across = (np.exp(-2 * np.linspace(-1, 1, length) ** 2) for length in values.shape[2:])
+    return (values * values.new_tensor(np.outer(down, across) / (down.sum() * across.sum()))).sum((2, 3))
+
+
+def _narrowed(rows: Tensor) -> Tensor:
+    """Wide features with their neighbours averaged, since a discriminant grows with the square of their number."""
+    group = -(-rows.shape[1] // _WIDEST_PART)
+    return rows.unflatten(1, (-1, group)).mean(2) if rows.shape[1] % group == 0 else rows
 
 
 Stage = Callable[[Tensor], Tensor]

@@ -44,6 +44,15 @@ class Network(nn.Module):
     def late(self, early: Tensor) -> Output:
         with self.context.autocast():
             pooled = self.backbone.late(early)
+        return self._output(pooled)
+
+    def with_embeddings(self, images: Tensor) -> tuple[Output, Tensor]:
+        """The output, and from the same pass the backbone's embeddings, for a discriminant."""
+        with self.context.autocast():
+            pooled, embeddings = self.backbone.with_embeddings(images)
+        return self._output(pooled), self.context.all_gather(embeddings)
+
+    def _output(self, pooled: Tensor) -> Output:
         features = self.bottleneck(self.context.all_gather(pooled.to(self.head.weight.dtype)))
         return Output(features, self.head(features))
 

@@ -9,7 +9,8 @@ import numpy as np
 from retailkit.adapt.data.domain import Domain, Item
 from retailkit.adapt.data.inputs import Inputs
 from retailkit.adapt.models.network import learnt_classes
-from retailkit.adapt.recipe import AddingSettings, TrainingRecipe
+from retailkit.adapt.recipe import AddingSettings, TrainingRecipe, with_schedule
+from retailkit.adapt.training.schedule import PHASES, is_given
 from retailkit.adapt.training.trained import open_run, read_weights
 from retailkit.predict.classifier import BATCH, UNKNOWN
 from retailkit.project.runs import read_seen
@@ -23,15 +24,15 @@ def new_products(inputs: Inputs, earlier: Path) -> list[int]:
 def shortened(recipe: TrainingRecipe, given: Collection[str]) -> TrainingRecipe:
     """With the `[adding]` fractions of each phase's steps and rate, except for the dotted keys that were `given`."""
     phases = {}
-    for name in "warm_up", "training":
+    for name in PHASES:
         phase, fraction = getattr(recipe, name), getattr(recipe.adding, name)
         changes = {
             "steps": max(round(phase.steps * fraction), int(name == "training")),
             "lr": phase.lr * recipe.adding.lr,
         }
-        kept = {key: value for key, value in changes.items() if not {name, f"{name}.{key}"} & set(given)}
-        phases[name] = phase.model_copy(update=kept)
-    return recipe.model_copy(update=phases)
+        kept = {key: value for key, value in changes.items() if not is_given(given, name, key)}
+        phases[name] = kept
+    return with_schedule(recipe, phases)
 
 
 def for_adding(inputs: Inputs, new: Collection[int], settings: AddingSettings, earlier: Path, device: str) -> Inputs:

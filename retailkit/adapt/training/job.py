@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from retailkit.adapt.training.adding import for_adding, new_products, shortened
 from retailkit.adapt.training.defaults import choose_recipe
 from retailkit.adapt.training.provenance import run_record
 from retailkit.adapt.training.resuming import claim_run, describe_run, free_run
+from retailkit.adapt.training.schedule import explaining_memory, grown, scheduled
 from retailkit.adapt.training.trained import read_weights
 from retailkit.adapt.training.trainer import Trainer, TrainingFailed
 from retailkit.data.dataset import Dataset, open_unreviewed
@@ -77,6 +79,7 @@ def train_classifier(
     say: Callable[[str], None] = lambda _: None,
     progress: Progress | None = None,
     _matched: bool = False,
+    _began: float | None = None,
 ) -> TrainResult:
     """Train a classifier on labelled images, and adapt it to unlabelled ones. The same call resumes an interrupted run.
 
@@ -109,6 +112,7 @@ def train_classifier(
         RetailkitError: A setting is wrong, the first weights cannot be had, `out` holds another run, or training
             diverged.
     """
+    began = _began or time.monotonic()
     sources = [source] if isinstance(source, str | os.PathLike) else list(source)
     if not sources or seed < 0:
         raise RetailkitError("expected at least one source, and a seed from 0")
@@ -130,6 +134,7 @@ def train_classifier(
         stack.enter_context(process_group(where))
         stack.enter_context(single_threaded())
         stack.enter_context(torch.random.fork_rng([where] if where.type == "cuda" else []))
+        stack.enter_context(explaining_memory())
         context = DeviceContext(str(where), chosen.precision)
         if min(chosen.training.batch, chosen.warm_up.batch) < 2 * context.world_size:
             raise RetailkitError(f"{context.world_size} processes need batches of {2 * context.world_size} or more")
@@ -162,6 +167,7 @@ def train_classifier(
             "seed": seed,
         }
         base_recipe = chosen.model_dump(mode="json")
+        chosen = grown(chosen, len(set(inputs.source.labels.tolist())), settings or {})
         new = new_products(inputs, earlier) if earlier else []
         added = tuple(inputs.classes[number] for number in new)
         if new:
@@ -190,6 +196,7 @@ def train_classifier(
                 inputs = for_adding(inputs, new, chosen.adding, earlier, str(where))
             loaders = _loaders(workers, context)
             setup = Setup(network, chosen, chosen.training, inputs.source, inputs.target, (seed,), loaders)
+            setup = scheduled(setup, run, record, settings or {}, time.monotonic() - began, notes, say)
             notes += _train(setup, run, record, earlier, say, progress)
         if context.rank == 0:
             (run / CHECKPOINT).unlink(missing_ok=True)
@@ -247,6 +254,9 @@ def _train(
     record |= {"seconds": round(trainer.position.seconds, 2), "data_s": round(trainer.position.data_s, 2)}
     if first:
         run_format(RUN).write(run / RUN, record | {"state": "finished"})
+    if trainer.discriminant and (pairs := trainer.discriminant.confusable(range(len(names := record["classes"])))):
+        alike = first_few([f"{names[one]} and {names[other]}" for one, other in pairs])
+        trainer.notes.append(f"These products look the most alike to the model, so record and test them first: {alike}")
     for note in trainer.notes:
         say(f"{note}.")
     return trainer.notes

@@ -13,7 +13,7 @@ from retailkit.store.hashing import file_hash
 from retailkit.store.paths import free_name
 from retailkit.store.provenance import changed_settings
 
-_MAY_CHANGE = ("name", "match", "checkpoint_s", "cache_mb", "network.weights")
+_MAY_CHANGE = ("name", "match", "products", "checkpoint_s", "cache_mb", "network.weights")
 """Settings that may change when a run resumes. A file of weights may move: its hash is what counts."""
 
 

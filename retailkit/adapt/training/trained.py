@@ -14,35 +14,41 @@ from retailkit.adapt.methods import METHODS
 from retailkit.adapt.models.network import Network, as_input, build_network
 from retailkit.adapt.models.pretrained import patch_px
 from retailkit.adapt.models.tensor_file import read_tensors
-from retailkit.adapt.recipe import TrainingRecipe
+from retailkit.adapt.recipe import TrainingRecipe, with_schedule
 from retailkit.adapt.recipe_files import recipe_of_run
 from retailkit.data.fingerprint import file_input
 from retailkit.errors import FileError
 from retailkit.files import StrPath
 from retailkit.imaging.images import Pixels
 from retailkit.predict.classifier import Classifier, ModelCard, Scores
+from retailkit.predict.discriminant import Discriminant
 from retailkit.project.runs import CALIBRATION, MODEL, RUN, read_run, run_format, weights_file
 from retailkit.store.provenance import Input
 
 
 class InferenceModel(nn.Module):
-    """All that an exported model computes: images from 0 to 1 in, the fields of `Scores` out."""
+    """What torch computes of an exported model: images from 0 to 1 in, the fields of `Scores` out. For a discriminant
+    to finish, it gives the logits in place of the probabilities, and the embeddings last."""
 
     prototypes: Tensor
     matches: Tensor
 
-    def __init__(self, network: Network, unknown: Mapping[str, Tensor], temperature: float) -> None:
+    def __init__(
+        self, network: Network, unknown: Mapping[str, Tensor], temperature: float, for_discriminant: bool
+    ) -> None:
         super().__init__()
-        self.network, self.temperature = network, temperature
+        self.network, self.temperature, self.for_discriminant = network, temperature, for_discriminant
         self.register_buffer("prototypes", unknown.get("prototypes"))
         self.register_buffer("matches", unknown.get("matches"))
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        features, logits = self.network(images)
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        (features, logits), embeddings = self.network.with_embeddings(images)
         strangeness = logits[:, 0] * 0 - 1
         if self.prototypes is not None:
             cosines, known = nn.functional.normalize(features, dim=1) @ self.prototypes.T, self.matches >= 0
             strangeness = torch.where(known, -1.0, cosines).amax(1) - torch.where(known, cosines, -1.0).amax(1)
+        if self.for_discriminant:
+            return logits, features, strangeness, embeddings
         return (logits / self.temperature).softmax(1), features, strangeness
 
 
@@ -53,12 +59,16 @@ class TrainedRun:
     recipe: TrainingRecipe
     model: InferenceModel
     card: ModelCard
+    discriminant: Discriminant | None
 
     @classmethod
     def open(cls, run: StrPath, device: str | None = None, *, calibrated: bool = True) -> "TrainedRun":
         folder = Path(run)
         record, file = read_run(folder), _require_weights(folder)
-        recipe, context = recipe_of_run(folder), DeviceContext(device, alone=True)
+        recipe, context = (
+            with_schedule(recipe_of_run(folder), record.get("schedule", {})),
+            DeviceContext(device, alone=True),
+        )
         (tensors, _), rectified = read_tensors(file), METHODS[recipe.method].rectified_features
         with torch.random.fork_rng([]):
             network = build_network(recipe, len(record["classes"]), context, rectified=rectified, empty=True)
@@ -82,9 +92,9 @@ class TrainedRun:
             barcodes=tuple(record.get("barcodes", ())),
             categories=tuple(record.get("categories", ())),
         )
-        return cls(
-            folder, record, recipe, InferenceModel(network, unknown, temperature or 1).to(context.device).eval(), card
-        )
+        arrays = {name: tensor.numpy() for name, tensor in tensors.get("discriminant", {}).items()}
+        model = InferenceModel(network, unknown, temperature or 1, bool(arrays)).to(context.device).eval()
+        return cls(folder, record, recipe, model, card, Discriminant(**arrays) if arrays else None)
 
     @property
     def finished(self) -> bool:
@@ -98,7 +108,10 @@ class TrainedRun:
         @torch.no_grad()
         def forward(views: Pixels) -> Scores:
             images = as_input(torch.tensor(views), self.model.network.context.device)
-            return Scores(*(output.cpu().numpy() for output in self.model(images)))
+            first, features, strangeness, *rest = (output.cpu().numpy() for output in self.model(images))
+            if self.discriminant:
+                first = self.discriminant.probabilities(first, rest[0], self.model.temperature)
+            return Scores(first, features, strangeness)
 
         return Classifier(self.card, forward)
 

@@ -14,10 +14,12 @@ from retailkit.adapt.methods import METHODS
 from retailkit.adapt.methods.method import Method, Setup
 from retailkit.adapt.models.tensor_file import read_tensors, write_tensors
 from retailkit.adapt.training.collapse import CollapseMonitor
+from retailkit.adapt.training.fitting import fit_discriminant
 from retailkit.adapt.training.metrics_log import MetricsLog
 from retailkit.adapt.training.optimiser import build_optimiser, set_learning_rate
 from retailkit.errors import RetailkitError
 from retailkit.parallel.map import Progress
+from retailkit.predict.discriminant import Discriminant
 from retailkit.project.runs import CHECKPOINT, MODEL
 
 _STEPS_PER_ROW = 10
@@ -48,6 +50,7 @@ class Trainer:
         self.network, self.context = setup.network, setup.network.context
         self.position, self.monitor = Position(), CollapseMonitor(setup.network.head.out_features)
         self.notes: list[str] = []
+        self.discriminant: Discriminant | None = None
         self._saved: dict[str, dict[str, torch.Tensor]] = {}
         self._saved_at = -np.inf
         if (run / CHECKPOINT).is_file():
@@ -74,15 +77,20 @@ class Trainer:
                 f"The run ends with only {accuracy:.0%} of its training images right; give it more steps, "
                 "as with the setting warm_up.steps, and look for wrong labels"
             )
+        parts = {"network": self.network.state_dict(), "unknown": method.exported()}
+        if recipe.discriminant.images and not parts["unknown"]:
+            started, self.discriminant = time.perf_counter(), fit_discriminant(self.setup, self.progress)
+            parts["discriminant"] = {name: torch.tensor(array) for name, array in self.discriminant.arrays().items()}
+            self.position.seconds += time.perf_counter() - started
         if self.context.rank == 0:
-            write_tensors(self.run / MODEL, {"network": self.network.state_dict(), "unknown": method.exported()}, {})
+            write_tensors(self.run / MODEL, parts, {})
 
     def _phase(self, name: str, kind: type[Method], setup: Setup, first: int) -> Method:
         setup = replace(setup, seed=(*setup.seed, self._steps_before + first))
         phase = setup.phase
         self.say(f"{name}: {phase.steps:,} steps of {phase.batch} images")
         self.context.broadcast(self.network.buffers())
-        self.network.train().backbone.freeze(phase.frozen)
+        self.network.train().backbone.freeze(phase.frozen, phase.frozen_batch_norm)
         _seed_torch(*setup.seed)
         method = kind(setup).to(self.context.device)
         optimiser = build_optimiser(self.network, method, phase)

@@ -11,7 +11,7 @@ from retailkit.capture import recording
 from retailkit.capture.finders import place_as_box
 from retailkit.capture.look_ahead import LookAhead
 from retailkit.capture.playback import fingerprint, play, replay
-from retailkit.capture.sources import Source, find_sources
+from retailkit.capture.sources import VIDEO_SUFFIXES, Source, find_sources
 from retailkit.data.dataset import open_images
 from retailkit.data.folders import scan
 from retailkit.data.layouts import manifest_fields
@@ -29,7 +29,6 @@ from retailkit.report.sheet import evenly_spaced
 from retailkit.store.fingerprint import digest
 from retailkit.store.paths import folder_name
 
-_VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".ts", ".mpg", ".wmv")
 _EVERY_S = 0.06
 _FRAMES_PER_CAMERA, _EMPTY_FRACTION = 250, 0.1
 _SURE_SCORE = 0.05
@@ -58,7 +57,7 @@ def _footage_in(folder: Path) -> Iterator[Path]:
     for inner in scan(folder).walk():
         here = folder / inner.prefix(folder)
         yield from [here] if recording.is_recording(here) else ()
-        yield from (here / name for name in inner.others if name.lower().endswith(_VIDEO_SUFFIXES))
+        yield from (here / name for name in inner.others if name.lower().endswith(VIDEO_SUFFIXES))
 
 
 class Teacher:

@@ -1,0 +1,39 @@
+"""Writes a camera's footage again, with the boxes and their labels drawn on it."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from retailkit.capture.frames import DamagedFrame
+from retailkit.capture.playback import replay
+from retailkit.capture.sources import Source
+from retailkit.errors import FileError
+from retailkit.imaging.opencv import cv2
+from retailkit.labels.boxes import Box
+from retailkit.labels.drawing import draw_boxes
+from retailkit.store.atomic import TEMPORARY_PREFIX
+
+_SIDE_PX = 1280
+
+
+def write_annotated(source: Source, boxes: Mapping[int, Sequence[Box]], classes: Sequence[str], path: Path) -> None:
+    """`boxes` are by the frame's index. The file is MPEG-4, and appears only once it is whole."""
+    times = [frame.time_s for frame in replay(source)]
+    fps = (len(times) - 1) / (times[-1] - times[0]) if times[-1] > times[0] else source.settings.fps
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=path.parent) as scratch:
+        pending, writer, written = f"{scratch}/annotated.mp4", cv2.VideoWriter(), 0
+        for frame in replay(source):
+            with suppress(DamagedFrame):
+                drawn = draw_boxes(frame.pixels(), boxes.get(frame.index, ()), classes, _SIDE_PX)
+                if not written:
+                    size_wh = drawn.shape[1], drawn.shape[0]
+                    writer.open(pending, cv2.VideoWriter.fourcc(*"mp4v"), round(fps, 2), size_wh)
+                writer.write(cv2.cvtColor(cv2.resize(drawn, size_wh), cv2.COLOR_RGB2BGR))
+                written += 1
+        writer.release()
+        if cv2.VideoCapture(pending).get(cv2.CAP_PROP_FRAME_COUNT) != written:  # OpenCV reports no failed write
+            raise FileError(path, "could not be written whole; free some space and run the same command again")
+        os.replace(pending, path)

@@ -1,0 +1,131 @@
+"""`predict_video`: one answer for each pass of a product."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from retailkit.capture.cropping import open_cropping
+from retailkit.capture.recording import is_recording
+from retailkit.capture.sources import VIDEO_SUFFIXES, Source, find_sources
+from retailkit.detect.detector import Detector
+from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.files import StrPath
+from retailkit.labels.boxes import Box
+from retailkit.measure.groups import DisjointSets
+from retailkit.parallel.map import Progress
+from retailkit.pipeline.video.annotation import write_annotated
+from retailkit.pipeline.video.sightings import Sighting, find_sightings
+from retailkit.predict.classifier import Classifier, Scores
+from retailkit.predict.voting import TrackSpan, join_across_cameras, mean_scores
+
+_MARGIN = 0.1  # that of capture's crops, on which classifiers are trained
+
+
+@dataclass(frozen=True)
+class ProductPass:
+    """`start` and `end` are seconds into the footage. `votes` counts the crops, of these `cameras`, that decided it."""
+
+    start: float
+    end: float
+    label: str | None
+    barcode: str | None
+    confidence: float
+    category: str | None
+    cameras: tuple[str, ...]
+    votes: int
+
+
+@dataclass(frozen=True)
+class VideoResult:
+    """The `passes` are in order of time. `annotated` has the videos written. `warnings` say why boxes are doubtful."""
+
+    passes: tuple[ProductPass, ...]
+    calibrated: bool
+    annotated: tuple[Path, ...]
+    warnings: tuple[str, ...]
+    problems: tuple[Problem, ...]
+
+
+def is_footage(path: Path) -> bool:
+    return is_recording(path) if path.is_dir() else path.suffix.lower() in (*VIDEO_SUFFIXES, ".mjpeg")
+
+
+def predict_video(
+    classifier: Classifier,
+    footage: StrPath | Sequence[StrPath],
+    *,
+    detector: Detector | StrPath = "motion",
+    prompts: Sequence[str] = (),
+    min_confidence: float = 0.0,
+    annotated: StrPath | None = None,
+    progress: Progress | None = None,
+) -> VideoResult:
+    """Name each product that is handled in a video, by a vote over its track and over the cameras.
+
+    Args:
+        classifier: From `retailkit.predict.open_model` or `retailkit.adapt.open_run`.
+        footage: A video, a folder of frames or a recording; or the videos of several cameras, which start together.
+        detector: "motion", what `retailkit.detect.open_detector` takes, or a `Detector`.
+        prompts: What the open-vocabulary detector looks for.
+        min_confidence: Below this confidence a pass gets no label.
+        annotated: A new `.mp4` file for the video with its boxes and labels. With several cameras, each one's name is
+            added to the file's.
+        progress: Receives the number of items done, and their total.
+
+    Returns:
+        The passes. Damaged frames are among its problems.
+
+    Raises:
+        RetailkitError: The footage is a live camera or cannot be read, or `annotated` is there already.
+    """
+    sources = find_sources([footage] if isinstance(footage, str | os.PathLike) else footage)
+    if live := [source for source in sources if source.live]:
+        raise RetailkitError(f"{live[0].shown} is a camera; record it first, with `retailkit capture --record`")
+    videos = _annotated_paths(Path(annotated), sources) if annotated else {}
+    cropping = open_cropping(detector, prompts, None, _MARGIN, standing=False, frames=False, obscure_faces=False)
+    problems, warnings = list[Problem](), list[str]()
+    sightings = [
+        s for each in sources for s in find_sightings(each, cropping, classifier, problems, warnings, progress)
+    ]
+    spans = [TrackSpan(number, each.camera, each.start_s, each.end_s) for number, each in enumerate(sightings)]
+    join_across_cameras(spans, together := DisjointSets(len(sightings)))
+    groups = defaultdict[int, list[Sighting]](list)
+    for number, sighting in enumerate(sightings):
+        groups[together.of(number)].append(sighting)
+    passes = [(_voted(group, classifier, min_confidence), group) for group in groups.values()]
+    for source, path in videos.items():
+        write_annotated(source, _boxes(passes, source.name), classifier.card.classes, path)
+    in_order = tuple(sorted((each for each, _ in passes), key=lambda each: each.start))
+    calibrated = classifier.card.temperature is not None
+    return VideoResult(in_order, calibrated, tuple(videos.values()), tuple(warnings), tuple(problems))
+
+
+def _annotated_paths(path: Path, sources: Sequence[Source]) -> dict[Source, Path]:
+    if path.suffix.lower() != ".mp4":
+        raise FileError(path, "the annotated video is MPEG-4; give a name that ends in .mp4")
+    paths = {source: path.with_stem(f"{path.stem}-{source.name}") if sources[1:] else path for source in sources}
+    for taken in filter(os.path.lexists, paths.values()):
+        raise FileError(taken, "is there already; remove it, or choose another name")
+    return paths
+
+
+def _voted(group: Sequence[Sighting], classifier: Classifier, min_confidence: float) -> ProductPass:
+    scores = Scores.joined([scores for sighting in group for _, scores in sighting.scores])
+    [answer] = classifier.predictions(mean_scores(scores), min_confidence)
+    return ProductPass(
+        start=round(min(sighting.start_s for sighting in group), 2),
+        end=round(max(sighting.end_s for sighting in group), 2),
+        cameras=tuple(dict.fromkeys(sighting.camera for sighting in group)),
+        votes=len(scores.probabilities),
+        **asdict(answer),
+    )
+
+
+def _boxes(passes: Sequence[tuple[ProductPass, list[Sighting]]], camera: str) -> dict[int, list[Box]]:
+    boxes = defaultdict[int, list[Box]](list)
+    for voted, group in passes:
+        for index, corners in (pair for each in group if each.camera == camera for pair in each.boxes.items()):
+            boxes[index].append(Box(voted.label or "?", corners, voted.confidence))
+    return boxes

@@ -1,0 +1,137 @@
+"""A linear discriminant on the backbone's embeddings. It needs no gradient step, so products can be added to it.
+
+Embeddings are whitened by their covariance within products, which discounts hands, pose, blur and light. An image's
+score for a product is then its cosine to that product's mean.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from retailkit.predict.classifier import Array
+
+SCALE = 60.0
+"""Turns cosines into logits."""
+NEVER = -1e4
+"""The logit of a product that is not to be chosen."""
+_SHRINKAGE = 0.2
+_UNKNOWN_FRACTION = 0.25
+_CONFUSABLE_COSINE = 0.5
+
+
+@dataclass(frozen=True)
+class Discriminant:
+    """`means` has a row for each class, of zeros where the class has no image. `enrolled` marks those that the trained
+    head does not know. `weight` is the discriminant's part in choosing among the others. An image whose cosines are
+    all below `unknown_cosine` shows no known product."""
+
+    means: Array
+    whitening: Array
+    enrolled: Array
+    weight: Array
+    unknown_cosine: Array
+
+    @classmethod
+    def fit(cls, embeddings: Array, labels: Array, classes: int, weight: float) -> "Discriminant":
+        examples = Examples(embeddings.shape[1])
+        for label in np.unique(labels).tolist():
+            examples.add(label, embeddings[labels == label])
+        means = np.zeros((classes, embeddings.shape[1]), np.float32)
+        means[list(examples.means)] = list(examples.means.values())
+        fitted = cls(means, _whitening(examples.covariance()), np.zeros(classes, bool), _scalar(weight), _scalar(0))
+        own = np.median((fitted.whitened(embeddings) * fitted.whitened(means)[labels]).sum(1))
+        return replace(fitted, unknown_cosine=_scalar(_UNKNOWN_FRACTION * own))
+
+    @property
+    def present(self) -> Array:
+        return np.count_nonzero(self.means, axis=1) > 0
+
+    @property
+    def centre(self) -> Array:
+        return self.means[self.present].mean(axis=0)
+
+    @property
+    def unknown_logit(self) -> Array:
+        """Where the discriminant has no say at all, the head's confidences stay as they are."""
+        return _scalar(SCALE * self.unknown_cosine if self.weight or self.enrolled.any() else NEVER)
+
+    def whitened(self, embeddings: Array) -> Array:
+        """As unit vectors."""
+        rows = (embeddings - self.centre) @ self.whitening
+        return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+
+    def with_products(self, examples: "Examples") -> "Discriminant":
+        """With these products added or replaced. The covariance is pooled, since new goods vary in new ways."""
+        added = max(0, max(examples.means) + 1 - len(self.means))
+        means, enrolled = np.pad(self.means, ((0, added), (0, 0))), np.pad(self.enrolled, (0, added))
+        means[list(examples.means)], enrolled[list(examples.means)] = list(examples.means.values()), True
+        before = np.linalg.inv(self.whitening.astype(float) @ self.whitening.T)
+        pooled = np.average([before, examples.covariance()], 0, [self.present.sum(), len(examples.means)])
+        return replace(self, means=means, whitening=_whitening(pooled), enrolled=enrolled)
+
+    def confusable(self, among: Iterable[int]) -> list[tuple[int, int]]:
+        """Each of these classes that lies close to another, with that one; the closest pairs first, and each once."""
+        prototypes, found = (
+            self.whitened(self.means) * self.present[:, None],
+            dict[frozenset[int], tuple[float, int, int]](),
+        )
+        for number in among:
+            cosines = prototypes @ prototypes[number]
+            cosines[number] = -1
+            if cosines[other := int(cosines.argmax())] > _CONFUSABLE_COSINE:
+                found.setdefault(frozenset((number, other)), (-cosines[other], number, other))
+        return [(number, other) for _, number, other in sorted(found.values())]
+
+    def probabilities(self, logits: Array, embeddings: Array, temperature: float) -> Array:
+        """The discriminant divides the probability among the enrolled products, the trained ones as a whole, and none.
+        The head's `logits` help to divide the trained ones' part. `onnx_head` computes the same."""
+        scores = SCALE * self.whitened(embeddings) @ self._prototypes.T + NEVER * ~self.present
+        parts = _softmax(np.pad(scores, ((0, 0), (0, 1)), constant_values=self.unknown_logit))
+        parts, unknown = parts[:, :-1], parts[:, -1:]
+        logits = np.pad(logits, ((0, 0), (0, len(self.means) - logits.shape[1])))
+        trained = _softmax((1 - self.weight) * logits + self.weight * scores + NEVER * self.enrolled)
+        mixed = trained * (parts * ~self.enrolled).sum(1, keepdims=True) + parts * self.enrolled
+        tempered = (mixed + unknown / len(self.means)).astype(float) ** (1 / temperature)
+        return (tempered / tempered.sum(1, keepdims=True)).astype(np.float32)
+
+    @cached_property
+    def _prototypes(self) -> Array:
+        return self.whitened(self.means)
+
+    def arrays(self) -> dict[str, Array]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+class Examples:
+    """The mean embedding of each product, and their scatter about those means."""
+
+    def __init__(self, width: int) -> None:
+        self.means: dict[int, Array] = {}
+        self._scatter, self._count = np.zeros((width, width)), 0
+
+    def add(self, label: int, embeddings: Array) -> None:
+        self.means[label] = embeddings.mean(axis=0)
+        deviations = embeddings - self.means[label]
+        self._scatter += deviations.T @ deviations
+        self._count += len(embeddings)
+
+    def covariance(self) -> Array:
+        """Shrunk towards a sphere: photos vary in ways that scenes do not."""
+        covariance = self._scatter / self._count
+        return covariance + (_SHRINKAGE * covariance.diagonal().mean() + 1e-7) * np.eye(len(covariance))
+
+
+def _whitening(covariance: Array) -> Array:
+    return np.ascontiguousarray(np.linalg.inv(np.linalg.cholesky(covariance)).T, np.float32)
+
+
+def _scalar(value: ArrayLike) -> Array:
+    return np.array(value, np.float32)
+
+
+def _softmax(logits: Array) -> Array:
+    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)

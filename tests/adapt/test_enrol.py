@@ -1,0 +1,63 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from retailkit.adapt import export_run
+from retailkit.predict import enrol_products, open_model
+from retailkit.predict.discriminant import Discriminant, Examples
+from retailkit.predict.onnx_head import attached
+from tests.adapt.samples import write_domain
+
+
+@pytest.fixture(scope="module")
+def exported(_trained, tmp_path_factory):
+    return export_run(_trained / "run", tmp_path_factory.mktemp("exported") / "model.onnx").model
+
+
+def labels(model, folder):
+    return {answer.label for answer in open_model(model)(sorted(Path(folder).glob("*.png")))}
+
+
+def test_a_product_is_added_with_no_torch_and_the_others_keep_their_ids(exported, trained):
+    write_domain(trained / "new", ("soap",), count=3)
+    (trained / "new/soap/cut.jpg").write_bytes(b"")
+    script = "import sys; sys.modules['torch'] = None; from retailkit.cli import main; main()"
+    command = [sys.executable, "-c", script, "enrol", exported, "new", "-o", "more.onnx"]
+    done = subprocess.run(command, cwd=trained, capture_output=True, text=True)
+    assert done.returncode == 1 and "soap/cut.jpg: is empty" in done.stderr and "Added 1 product" in done.stderr
+    onnx.checker.check_model(more := trained / "more.onnx", full_check=True)
+    assert open_model(more).card.classes == ("cola", "milk", "tea", "soap")
+    assert all(labels(more, trained / "open" / name) == {name} for name in ("cola", "milk", "tea", "soap"))
+
+
+def test_a_redesigned_pack_replaces_the_old_one_and_a_twin_is_warned_of(exported, trained):
+    shutil.copytree(trained / "open/soap", trained / "new/cola")
+    first = enrol_products(exported, trained / "new", trained / "first.onnx")
+    assert (first.added, first.replaced) == ((), ("cola",)) and labels(first.model, trained / "open/soap") == {"cola"}
+    (trained / "new/cola").rename(trained / "new/twin")
+    second = enrol_products(first.model, trained / "new", trained / "second.onnx")
+    assert second.added == ("twin",) and second.close == (("twin", "cola"),)
+    assert attached(onnx.load(second.model)).enrolled.tolist() == [True, False, False, True]
+
+
+def test_nothing_of_the_users_is_replaced(cli, exported, trained):
+    assert "another name" in cli("enrol", exported, "photos", "-o", exported, code=2).stderr
+    assert "is no exported model" in cli("enrol", exported, "photos", "-o", "tiny.toml", code=2).stderr
+
+
+def test_an_image_far_from_every_product_gets_no_confidence():
+    rng, axes = np.random.default_rng(0), np.eye(64, dtype=np.float32)
+
+    def around(axis):
+        return axes[axis] + rng.normal(0, 0.05, (200, 64)).astype(np.float32)
+
+    fitted = Discriminant.fit(np.vstack([around(axis) for axis in range(6)]), np.arange(1200) // 200, 6, 0)
+    (examples := Examples(64)).add(6, around(6))
+    sure_of_the_first = np.tile([20.0, 0, 0, 0, 0, 0], (3, 1))
+    known, enrolled, absent = fitted.with_products(examples).probabilities(sure_of_the_first, axes[[0, 6, 9]], 1)
+    assert known[0] > 0.99 and enrolled[6] > 0.99 and absent.max() < 0.2

@@ -1,0 +1,10 @@
+import numpy as np
+
+from retailkit.predict.classifier import Scores
+
+RED, BLUE = (230, 0, 25), (100, 0, 155)
+
+
+def by_colour(views):
+    chances = views.mean((1, 2))[:, [0, 2]] / 255
+    return Scores(chances, chances, np.full(len(views), -1.0))
