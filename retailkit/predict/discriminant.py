@@ -18,7 +18,7 @@ SCALE = 60.0
 NEVER = -1e4
 """The logit of a product that is not to be chosen."""
 _SHRINKAGE = 0.2
-_UNKNOWN_FRACTION = 0.25
+_UNKNOWN_FRACTION = 0.35
 _CONFUSABLE_COSINE = 0.5
 
 

@@ -32,7 +32,7 @@ from retailkit.synth.picture import Picture
 from retailkit.synth.scenes.packs import Packshots
 from retailkit.synth.transform import make_padded
 
-_EXAMPLES = 48
+_EXAMPLES = 36
 
 
 @dataclass(frozen=True)
