@@ -21,6 +21,13 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+LONGEST_FILES = "test_train.py", "test_readme.py", "test_demo.py", "test_teach.py", "test_random_edits.py"
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that the workers finish together."""
+    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
