@@ -10,7 +10,8 @@ class Camera(socketserver.ThreadingTCPServer):
     """Sends its JPEGs in a loop. Set `mode` to "stall", "freeze", "close", "halves" (every third is cut) or "run".
     With "stream", the frames are pieces of a video, and are sent as they are.
 
-    Like a real camera, it skips the frames that a client was too slow to take; `skipped` counts them.
+    Like a real camera, it skips the frames that a client was too slow to take; `skipped` counts them, and `sent` the
+    others.
     """
 
     daemon_threads = True
@@ -18,6 +19,7 @@ class Camera(socketserver.ThreadingTCPServer):
     def __init__(self, frames: list[bytes], fps: float = 30) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.frames, self.fps, self.mode, self.skipped, self.connections = frames, fps, "run", 0, 0
+        self.sent = 0
         self.address, self.zero = f"http://127.0.0.1:{self.server_address[1]}/video", time.monotonic()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -45,6 +47,7 @@ class _Handler(socketserver.StreamRequestHandler):
                     self.wfile.write(
                         b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (len(data), data)
                     )
+                    camera.sent += 1
                 late = max(0, int((time.monotonic() - camera.zero) * camera.fps) - number - 4)  # a webcam has 4 buffers
                 camera.skipped += late
                 number += 1 + late

@@ -14,7 +14,6 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from benchmarks.browser import open_browser
 from benchmarks.grade import smear
 from benchmarks.harness import DATA, RETAILKIT, Table, run
 from retailkit.data import Dataset, DatasetWriter, parallel_map, read_image
@@ -22,6 +21,7 @@ from retailkit.data.writer import stage
 from retailkit.imaging.images import encode_image
 from retailkit.measure.duplicates import DuplicateSearch, thumbnail
 from retailkit.review import ReviewServer
+from tools.browser import open_browser
 
 TAKES, FRAMES = 5, 200
 

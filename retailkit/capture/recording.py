@@ -97,4 +97,4 @@ def _lines(stream: Path) -> Iterator[tuple[int, float, int, int]]:
             index, time_s, offset, length = line.split(b",")
             yield int(index), float(time_s), abs(int(offset)), min(abs(int(length)), 2**28)
         except ValueError:
-            raise FileError(_times_path(stream), "damaged line; mend or delete it", number) from None
+            raise FileError(_times_path(stream), "damaged line; correct or delete it", number) from None

@@ -135,6 +135,12 @@ class Rig:
 
         Raises:
             RetailkitError: A limit or the product's name is wrong, or a camera's region lies outside its frame.
+
+        Examples:
+            >>> with Rig(["take.avi"], "target") as rig:
+            ...     take = rig.take("cola", count=10)
+            >>> take.product, take.crops
+            ('cola', 10)
         """
         if (count is not None and count < 1) or (seconds is not None and not seconds > 0):
             raise RetailkitError("the count and the seconds must be above 0")

@@ -51,7 +51,7 @@ class Source:
         left, top, right, bottom = region = self.settings.region or (0, 0, width, height)
         if left >= width or top >= height:
             raise RetailkitError(
-                f"{self}: the region {list(region)} lies outside its frame of {width}×{height}; mend it"
+                f"{self}: the region {list(region)} lies outside its frame of {width}×{height}; correct it"
             )
         return left, top, min(right, width), min(bottom, height)
 

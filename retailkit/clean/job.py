@@ -70,6 +70,12 @@ def clean_dataset(
 
     Raises:
         RetailkitError: The folder holds no images, or a backbone that was named cannot be loaded.
+
+    Examples:
+        >>> _ = shutil.copy("photos/cola/0.jpg", "photos/cola/again.jpg")
+        >>> worst = clean_dataset("photos", backbone="none").images[0]
+        >>> worst.file, worst.suspect, worst.original
+        ('cola/again.jpg', 'duplicate', 'cola/0.jpg')
     """
     dataset, notes = require_images(open_reviewed(folder, packed=True, hashed=True)), list[str]()
     packshots = Catalogue.read(as_catalogue(open_images(catalogue)), workers, progress) if catalogue else None

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from retailkit.cli.defaults import find_project
 from retailkit.cli.evaluate import by_product
-from retailkit.cli.options import AllowImportOption, DeviceOption, option, out_option
+from retailkit.cli.options import AllowImportOption, DeviceOption, SeedOption, option, out_option
 from retailkit.cli.terminal import Command, as_command, duration, say
 from retailkit.errors import RetailkitError
 
@@ -20,34 +20,42 @@ def adapt(
     ] = None,
     mix: Annotated[
         str | None,
-        option("O+E+MP", "Levels of the source. [default: the recipe's; else O+E+M in a project, O outside]"),
+        option(
+            "O+E+MP", "The synthesis levels to train on. [default: the recipe's; else O+E+M in a project, O outside]"
+        ),
     ] = None,
     method: Annotated[
         str | None, option("NAME", "Such as source-only, supervised, sdat or dcc. [default: sdat-nvc]")
     ] = None,
-    recipe: Annotated[str | None, option("NAME|FILE", "[default: cpu; with a GPU, retail71-vit-small]")] = None,
-    out: Annotated[Path | None, out_option("RUN", "[default: runs/<method>]")] = None,
+    recipe: Annotated[
+        str | None, option("NAME|FILE", "The training recipe. [default: cpu; with a GPU, retail71-vit-small]")
+    ] = None,
+    out: Annotated[Path | None, out_option("RUN", "The folder for the run. [default: runs/<method>]")] = None,
     backbone: Annotated[str | None, option("NAME", "A timm model, or facebook/dinov2-small.")] = None,
-    weights: Annotated[str | None, option("FILE|random", "The backbone's first weights. [default: downloaded]")] = None,
+    weights: Annotated[
+        str | None, option("FILE|random", "The backbone's initial weights. [default: downloaded]")
+    ] = None,
     changes: Annotated[
-        list[str] | None, option("KEY=VALUE", "Change the recipe, as training.steps=500; may be repeated.", "--set")
+        list[str] | None,
+        option("KEY=VALUE", "Change a recipe setting, such as training.steps=500; may be repeated.", "--set"),
     ] = None,
     minutes: Annotated[
         float | None, option("N", "Shorten training to end in this time; 0 is no limit. [default: the recipe's]", min=0)
     ] = None,
     start_from: Annotated[
-        Path | None, option("RUN", "Begin with another run's weights and ids, as to add products.")
+        Path | None, option("RUN", "Start from another run's weights and class ids, to add products.")
     ] = None,
     test: Annotated[
         Path | None, option("DIR", "Compare with --start-from on these. [default: splits/test, if products are added]")
     ] = None,
     synth: Annotated[Path | None, option("DIR", "Levels made by `synth`. [default: synth/, else on the fly]")] = None,
-    hands: Annotated[Path | None, option("DIR", "For levels made on the fly. [default: built-in]")] = None,
+    hands: Annotated[Path | None, option("DIR", "Hands for levels made on the fly. [default: built-in]")] = None,
     backgrounds: Annotated[
-        Path | None, option("DIR", "For scenes. [default: generated ones, or a project's empty frames]")
+        Path | None,
+        option("DIR", "Background photos for scenes. [default: generated ones, or a project's empty frames]"),
     ] = None,
     allow_imports: AllowImportOption = None,
-    seed: Annotated[int | None, option("N", "[default: the project's, or 0]", min=0)] = None,
+    seed: SeedOption = None,
     device: DeviceOption = None,
     workers: Annotated[int | None, option("N", "Processes that load images. [default: 0 on a CPU]", min=0)] = None,
 ) -> None:

@@ -11,14 +11,14 @@ from retailkit.cli.terminal import Command, as_command, say
 def build(
     command: Command,
     folder: Annotated[Path, argument("[DIR]", "A project, or a folder in one.")] = Path(),
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be made, and why.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be made, and why.")] = False,
     retrain: Annotated[
         bool, typer.Option("--retrain", help="Also train outdated runs again, into new folders.")
     ] = False,
     allow_imports: AllowImportOption = None,
     workers: WorkersOption = None,
 ) -> None:
-    """Remake what is outdated in a project, with the settings that it was made with."""
+    """Make outdated outputs again, with their recorded settings."""
     from retailkit.pipeline import build_project
 
     result = build_project(

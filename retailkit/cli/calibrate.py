@@ -1,8 +1,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from retailkit.cli.defaults import project_path
 from retailkit.cli.evaluate import seen_line
 from retailkit.cli.options import DeviceOption, argument
@@ -12,11 +10,11 @@ from retailkit.cli.terminal import Command, as_command, table
 @as_command
 def calibrate(
     command: Command,
-    run: Annotated[Path, typer.Argument(metavar="RUN")],
+    run: Annotated[Path, argument("RUN", "A training run's folder.")],
     folder: Annotated[Path | None, argument("[DIR]", "Labelled camera images. [default: splits/val]")] = None,
     device: DeviceOption = None,
 ) -> None:
-    """Make a run's confidences true, for `predict --min-confidence`."""
+    """Calibrate a run's confidences on labelled images."""
 
     folder = project_path(folder, "splits/val", "a folder of labelled images")
 

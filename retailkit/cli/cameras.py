@@ -31,7 +31,7 @@ def chosen_cameras(given: list[str] | None, project: "Project | None") -> "list[
 def cameras(
     command: Command,
     camera: CameraOption = None,
-    out: Annotated[Path, out_option("OUT", "Gets the snapshots.")] = Path(),
+    out: Annotated[Path, out_option("OUT", "The folder for the snapshots.")] = Path(),
     seconds: Annotated[float, option("S", "How long to count frames.", min=0.5, max=600)] = 3,
 ) -> None:
     """List the devices, and show what the cameras deliver together."""

@@ -20,13 +20,15 @@ def capture(
     ] = None,
     every: Annotated[bool, typer.Option("--all", help="Go through products.csv, from where you stopped.")] = False,
     cameras: CameraOption = None,
-    detector: Annotated[str | None, option("motion|open|MODEL", "[default: the project's, or motion]")] = None,
+    detector: Annotated[
+        str | None, option("motion|open|MODEL", "What finds the product. [default: the project's, or motion]")
+    ] = None,
     prompts: PromptOption = None,
     obscure_faces: FacesOption = None,
     source_photos: Annotated[
         bool, typer.Option("--source-photos", help="Save sharp views from a walk round the product, in source/.")
     ] = False,
-    out: Annotated[Path | None, out_option("OUT", "Gets OUT/<product>/. [default: target/]")] = None,
+    out: Annotated[Path | None, out_option("OUT", "The folder for the crops, by product. [default: target/]")] = None,
     most: Annotated[int | None, option("N", "End a take at N crops.", "--count", min=1)] = None,
     seconds: Annotated[float | None, option("S", "End a take after S seconds.")] = None,
     record: Annotated[
@@ -34,7 +36,7 @@ def capture(
     ] = False,
     frames: Annotated[bool, typer.Option("--frames", help="Save varied frames and their boxes in OUT-frames.")] = False,
     margin: Annotated[
-        float | None, option("FRACTION", "Added on each side of a box. [default: 0.1]", min=0, max=1)
+        float | None, option("FRACTION", "The margin on each side of a box. [default: 0.1]", min=0, max=1)
     ] = None,
     confidence: ConfidenceOption = None,
     standing: Annotated[bool, typer.Option("--standing", help="Also save what a model finds standing still.")] = False,
@@ -87,7 +89,7 @@ def capture(
         command.finish(photos, photos_summary(photos, out), photos.problems)
     shown = (sys.stderr.isatty() if preview is None else preview) and window.has_screen()
     if preview and not shown:
-        say("Warning: no window can be opened here; going on without one")
+        say("Warning: no window can be opened here; continuing without one")
     rig = Rig(
         chosen_cameras(cameras, project),
         out,

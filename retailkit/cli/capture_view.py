@@ -90,7 +90,7 @@ def summary(result: TakeResult) -> Iterator[str]:
 
 
 def photos_summary(result: SourcePhotosResult, out: Path) -> Iterator[str]:
-    blurred = f", and passed over {count(result.blurred, 'blurred frame')}" if result.blurred else ""
+    blurred = f", and skipped {count(result.blurred, 'blurred frame')}" if result.blurred else ""
     yield f"Saved {count(len(result.files), 'photo')} in {out / result.product}{blurred}. See {result.sheet}"
     yield from (f"Warning: {warning}" for warning in result.warnings)
 

@@ -14,7 +14,7 @@ def check(
     out: SheetOption = None,
     workers: WorkersOption = None,
 ) -> None:
-    """Check that a dataset is whole, and that a split does not leak."""
+    """Check a dataset for damage, and a split for leaks."""
     from retailkit.pipeline import check_dataset
     from retailkit.project.project import PROJECT_FILE
     from retailkit.split.audit import LOOKED_FOR

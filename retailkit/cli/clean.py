@@ -24,7 +24,7 @@ def clean(
     port: PortOption = 0,
     workers: WorkersOption = None,
 ) -> None:
-    """Find wrong labels, junk and duplicates, and review them, the worst first.
+    """Find wrong labels, junk and duplicates, and review them.
 
     No image is changed. --json lists every image.
     """

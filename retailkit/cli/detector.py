@@ -16,7 +16,7 @@ from retailkit.cli.labels import (
     OutOption,
     read,
 )
-from retailkit.cli.options import argument, group, option, out_option
+from retailkit.cli.options import SeedOption, argument, group, option, out_option
 from retailkit.cli.terminal import Command, as_command, say, table
 from retailkit.errors import RetailkitError, count, first_few
 
@@ -49,7 +49,7 @@ FacesOption = Annotated[
 def teach(
     command: Command,
     footage: Annotated[list[Path], argument("FOOTAGE...", "Videos, recordings or folders of frames, with no labels.")],
-    out: Annotated[Path | None, out_option("MODEL", "Gets the model. [default: runs/detector]")] = None,
+    out: Annotated[Path | None, out_option("MODEL", "The folder for the model. [default: runs/detector]")] = None,
     detector: Annotated[str | None, option("open|MODEL", "The teacher, an open-vocabulary model.")] = None,
     prompts: PromptOption = None,
     catalogue: Annotated[Path | None, option("DIR", "Packshots to add scenes of. [default: source/]")] = None,
@@ -60,7 +60,7 @@ def teach(
         int | None, option("PX", "Frames' longer side. [default: 320; with a GPU, 640]", "--size")
     ] = None,
     obscure_faces: FacesOption = None,
-    seed: Annotated[int | None, option("N", "[default: the project's, or 0]", min=0)] = None,
+    seed: SeedOption = None,
 ) -> None:
     """Label footage with the open detector, and train a fast one on that.
 
@@ -100,7 +100,7 @@ def teach(
 def train(
     command: Command,
     folder: LabelsArgument,
-    out: Annotated[Path | None, out_option("OUT", "Gets the model. [default: runs/detector]")] = None,
+    out: Annotated[Path | None, out_option("OUT", "The folder for the model. [default: runs/detector]")] = None,
     model: Annotated[str, option("NAME|FILE", "yolov5n, s, m, l or x, or a .pt file.")] = "yolov5m",
     scratch: Annotated[bool, typer.Option("--scratch", help="Start from random weights; needs no network.")] = False,
     keep_classes: Annotated[bool, typer.Option("--keep-classes", help="Do not merge all to `product`.")] = False,
@@ -108,8 +108,8 @@ def train(
     minutes: Annotated[float | None, option("M", "As many epochs as fit in this time.")] = None,
     size: Annotated[int, option("PX", "Frames are scaled to this longer side.")] = 640,
     batch: Annotated[int, option("N", "Frames in memory at once.", min=1)] = 8,
-    val_share: Annotated[float, option("FRACTION", "Held out, in whole takes.")] = 0.15,
-    seed: Annotated[int | None, option("N", "[default: the project's, or 0]", min=0)] = None,
+    val_share: Annotated[float, option("FRACTION", "The fraction of frames for validation, in whole takes.")] = 0.15,
+    seed: SeedOption = None,
     mapped: MapOption = None,
     format: FromOption = None,
     encoding: EncodingOption = None,
@@ -153,7 +153,7 @@ def evaluate(
     encoding: EncodingOption = None,
     classes: ClassesOption = None,
 ) -> None:
-    """Give mAP50 and mAP50-95 on labelled frames."""
+    """Measure mAP50 and mAP50-95 on labelled frames."""
     from retailkit.detect import evaluate_detector
 
     result = evaluate_detector(model, read(folder, format, encoding, classes, mapped), progress=command.progress)

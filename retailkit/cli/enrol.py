@@ -14,9 +14,9 @@ def enrol(
     model: Annotated[Path, argument("MODEL", "An exported model.")],
     catalogue: Annotated[Path, argument("CATALOGUE", "Packshots or a few crops of each product to add or replace.")],
     out: Annotated[Path, out_option("NEW_MODEL", "The file to write.")],
-    seed: Annotated[int, option("N", "Decides the scenes in which packshots are shown.", min=0)] = 0,
+    seed: Annotated[int, option("N", "The random seed for the scenes.", min=0)] = 0,
 ) -> None:
-    """Add products to an exported model, with no training and no torch."""
+    """Add products to an exported model, with no training."""
     from retailkit.predict import enrol_products
 
     result = enrol_products(model, catalogue, out, seed=seed, progress=command.progress)

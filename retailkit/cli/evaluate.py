@@ -22,7 +22,7 @@ _PRODUCTS_SHOWN, _PAIRS_SHOWN = 30, 5
 def evaluate(
     command: Command,
     paths: Annotated[list[Path], argument("RUN... [DIR]", "Runs, then labelled images. [default: splits/test]")],
-    out: Annotated[Path | None, out_option("OUT", "Gets the report. [default: the run]")] = None,
+    out: Annotated[Path | None, out_option("OUT", "The folder for the report. [default: the run]")] = None,
     min_confidence: ConfidenceOption = 0.0,
     no_report: Annotated[bool, typer.Option("--no-report", help="Only print the figures.")] = False,
     device: DeviceOption = None,
@@ -33,7 +33,7 @@ def evaluate(
     runs = paths[:-1] if given else paths
     folder = paths[-1] if given else project_path(None, "splits/test", "labelled images after the run")
     if out and not no_report and len({run.resolve().name for run in runs}) < len(runs):
-        raise RetailkitError("runs of one name would fraction one report; leave -o out, and each keeps its own")
+        raise RetailkitError("runs of one name would share one report; leave -o out, and each keeps its own")
 
     from retailkit.adapt import evaluate_run
     from retailkit.project.runs import read_run

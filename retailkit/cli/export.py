@@ -1,9 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from retailkit.cli.options import out_option
+from retailkit.cli.options import argument, out_option
 from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import count
 
@@ -11,8 +9,8 @@ from retailkit.errors import count
 @as_command
 def export(
     command: Command,
-    run: Annotated[Path, typer.Argument(metavar="RUN")],
-    out: Annotated[Path | None, out_option("MODEL", "[default: RUN/model.onnx]")] = None,
+    run: Annotated[Path, argument("RUN", "A training run's folder.")],
+    out: Annotated[Path | None, out_option("MODEL", "The file to write. [default: RUN/model.onnx]")] = None,
 ) -> None:
     """Write a run as one ONNX file, and check it against torch."""
     from retailkit.adapt import export_run

@@ -9,7 +9,9 @@ from retailkit.cli.terminal import Command, as_command, table
 from retailkit.errors import count
 
 CropsArgument = Annotated[Path | None, argument("[DIR]", "A dataset of crops. [default: target/]")]
-ThirdsOption = Annotated[bool, typer.Option("--thirds", help="Equal thirds of each product, however sharp it is.")]
+ThirdsOption = Annotated[
+    bool, typer.Option("--thirds", help="Grade each product in equal thirds, however sharp it is.")
+]
 
 
 @as_command
@@ -20,7 +22,7 @@ def grade(
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,
 ) -> None:
-    """Estimate each crop's motion blur, and call it easy, medium or hard.
+    """Grade crops as easy, medium or hard by their motion blur.
 
     --json lists every image.
     """

@@ -12,12 +12,12 @@ app = group("Prepare your own hands for synthesis.")
 @as_command
 def import_(
     command: Command,
-    folder: Annotated[Path, argument("DIR", "SearchedImage with all its subfolders.")],
+    folder: Annotated[Path, argument("DIR", "A folder of hand photos. Its subfolders are searched too.")],
     out: Annotated[Path, out_option("OUT", "The folder to give to `synth --hands`.")],
     most: Annotated[int, option("N", "How many hands to keep.", "--count", min=1)] = 392,
     workers: WorkersOption = None,
 ) -> None:
-    """Cut hands out and keep the most unlike.
+    """Cut hands out of photos, and keep a varied set.
 
     Reads an Ego2Hands tree, RGBA cut-outs, photos with masks (a_mask.png or masks/a.png) and green-screen photos.
     """

@@ -8,7 +8,7 @@ from retailkit.cli.terminal import Command, as_command
 @as_command
 def init(
     command: Command,
-    folder: Annotated[Path, argument("[DIR]", "Files that are there are kept.")] = Path(),
+    folder: Annotated[Path, argument("[DIR]", "The project's folder. Existing files are kept.")] = Path(),
 ) -> None:
     """Start a project, in which commands need no paths."""
     from retailkit.data import Project

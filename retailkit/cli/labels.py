@@ -107,7 +107,7 @@ def crop(
     command: Command,
     folder: LabelsArgument,
     out: OutOption,
-    margin: Annotated[float, option("FRACTION", "Added on each side of a box.", min=0, max=1)] = 0,
+    margin: Annotated[float, option("FRACTION", "The margin on each side of a box.", min=0, max=1)] = 0,
     mapped: MapOption = None,
     single: SingleOption = False,
     format: FromOption = None,

@@ -15,7 +15,7 @@ def match(
     command: Command,
     catalogue: Annotated[Path, argument("CATALOGUE", "Packshots: <product>/<photo>, or <product>.jpg.")],
     images: Annotated[Path, argument("IMAGES", "Crops or photos; they need no labels.")],
-    out: Annotated[Path, out_option("OUT", "Gets OUT/<product>/; the rest go to OUT-unmatched.")],
+    out: Annotated[Path, out_option("OUT", "The folder for labelled images; the rest go to OUT-unmatched.")],
     min_confidence: Annotated[float, option("P", "Give no label below this.", min=0, max=1)] = 0.5,
     labels: Annotated[Path | None, option("DIR", "Also write the boxes here, for labelImg.")] = None,
     to: Annotated[FormatName, typer.Option(case_sensitive=False, help="The format of those boxes.")] = VOC,

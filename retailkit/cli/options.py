@@ -24,14 +24,15 @@ WorkersOption = Annotated[int | None, option("N", "Processes to use. [default: e
 SchedulerOption = Annotated[
     str | None, option("ADDRESS", "Work on this Dask cluster, whose machines share the folders.")
 ]
-SheetOption = Annotated[Path | None, out_option("OUT", "Gets the sheet. [default: here]")]
-DeviceOption = Annotated[str | None, option("cpu|cuda:N", "[default: a GPU if there is one]")]
+SeedOption = Annotated[int | None, option("N", "The random seed. [default: the project's, or 0]", min=0)]
+SheetOption = Annotated[Path | None, out_option("OUT", "The folder for the contact sheet. [default: here]")]
+DeviceOption = Annotated[str | None, option("cpu|cuda:N", "Where to compute. [default: a GPU if there is one]")]
 ConfidenceOption = Annotated[
     float, option("P", "Give no label below this confidence.", min=0, max=1, show_default=False)
 ]
 
 
-def group(help: str) -> typer.Typer:
+def group(help: str, **options: Any) -> typer.Typer:
     # Plain help: importing rich to draw it would double the time to answer.
     return typer.Typer(
         help=help,
@@ -40,6 +41,7 @@ def group(help: str) -> typer.Typer:
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
+        **options,
     )
 
 

@@ -37,7 +37,7 @@ def predict(
     annotated: Annotated[Path | None, option("FILE.mp4", "Write the video with its boxes and labels.")] = None,
     device: DeviceOption = None,
 ) -> None:
-    """Predict the product in each image, or in each pass through a video."""
+    """Classify images, or each pass of a product in a video."""
     from retailkit.pipeline.video.job import is_footage, predict_video
     from retailkit.predict import open_model, predict_images
 

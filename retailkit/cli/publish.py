@@ -22,7 +22,7 @@ class Consumer(StrEnum):
 def publish(
     command: Command,
     out: Annotated[Path, out_option("OUT", "The folder to write.")],
-    to: Annotated[Consumer, typer.Option(case_sensitive=False, help="What is to load it.")],
+    to: Annotated[Consumer, typer.Option(case_sensitive=False, help="The tool that will load it.")],
     folder: Annotated[
         Path | None, argument("[DIR]", "A split, a dataset or a detection set. [default: splits/]")
     ] = None,

@@ -15,7 +15,7 @@ from retailkit.cli.options import WorkersOption, option
 from retailkit.cli.terminal import Command, as_command, say
 
 CatalogueOption = Annotated[Path | None, option("DIR", "Packshots: <product>/<photo>, or <product>.jpg.")]
-PortOption = Annotated[int, option("N", "On 127.0.0.1; 0 takes a free one.", min=0, max=65535)]
+PortOption = Annotated[int, option("N", "The port on 127.0.0.1; 0 takes a free one.", min=0, max=65535)]
 
 
 @as_command
@@ -27,7 +27,7 @@ def review(
     browser: Annotated[bool, typer.Option(help="Open the page, where there is a terminal and a screen.")] = True,
     workers: WorkersOption = None,
 ) -> None:
-    """Serve a page to correct difficulties and labels, and to reject crops.
+    """Correct labels and difficulties in the browser.
 
     Each decision is saved at once, and every stage obeys it. Ctrl-C stops. --json prints {"url": …}.
     """

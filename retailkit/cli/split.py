@@ -6,7 +6,7 @@ import typer
 
 from retailkit.cli.defaults import find_project, project_options, project_path
 from retailkit.cli.grade import CropsArgument, ThirdsOption
-from retailkit.cli.options import WorkersOption, option, out_option
+from retailkit.cli.options import SeedOption, WorkersOption, option, out_option
 from retailkit.cli.terminal import Command, as_command, at_most
 from retailkit.errors import count
 
@@ -27,19 +27,19 @@ class Layout(StrEnum):
 def split(
     command: Command,
     folder: CropsArgument = None,
-    out: Annotated[Path | None, out_option("OUT", "Gets train, val and test. [default: splits/]")] = None,
-    train: Annotated[int | None, option("N", "Per class. [default: 620]", min=0)] = None,
-    val: Annotated[int | None, option("N", "Per class. [default: 30]", min=0)] = None,
-    test: Annotated[int | None, option("N", "Per class and difficulty. [default: 50]", min=0)] = None,
+    out: Annotated[Path | None, out_option("OUT", "The folder for train, val and test. [default: splits/]")] = None,
+    train: Annotated[int | None, option("N", "Training images per class. [default: 620]", min=0)] = None,
+    val: Annotated[int | None, option("N", "Validation images per class. [default: 30]", min=0)] = None,
+    test: Annotated[int | None, option("N", "Test images per class and difficulty. [default: 50]", min=0)] = None,
     thirds: ThirdsOption = False,
     protocol: Annotated[
         Protocol | None, typer.Option(help="`paper` draws at random, and leaks. [default: takes]")
     ] = None,
-    layout: Annotated[Layout | None, typer.Option(help="[default: plain]")] = None,
+    layout: Annotated[Layout | None, typer.Option(help="The layout of the folders. [default: plain]")] = None,
     mixes: Annotated[list[str] | None, option("O+E+MP", "For retail71; may be repeated. [default: O]", "--mix")] = None,
     source: Annotated[Path | None, option("DIR", "For retail71: clean photos. [default: source/]")] = None,
     synth: Annotated[Path | None, option("DIR", "For retail71: the levels. [default: synth/]")] = None,
-    seed: Annotated[int | None, option("N", "[default: the project's, or 0]", min=0)] = None,
+    seed: SeedOption = None,
     workers: WorkersOption = None,
 ) -> None:
     """Make training, validation and test sets that do not leak.

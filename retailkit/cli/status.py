@@ -10,7 +10,7 @@ def status(
     command: Command,
     folder: Annotated[Path, argument("[DIR]", "A project, or a folder in one.")] = Path(),
 ) -> None:
-    """Show what a project holds, what is outdated, and the next command."""
+    """Show what is there, what is outdated, and the next command."""
     from retailkit.pipeline import project_status
 
     result = project_status(folder)

@@ -6,7 +6,15 @@ import typer
 
 from retailkit.cli.defaults import find_project, project_options, project_path
 from retailkit.cli.labels import VOC, FormatName
-from retailkit.cli.options import AllowImportOption, SchedulerOption, WorkersOption, argument, option, out_option
+from retailkit.cli.options import (
+    AllowImportOption,
+    SchedulerOption,
+    SeedOption,
+    WorkersOption,
+    argument,
+    option,
+    out_option,
+)
 from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import RetailkitError, count
 
@@ -20,10 +28,12 @@ class Format(StrEnum):
 def synth(
     command: Command,
     source: Annotated[Path | None, argument("[SRC]", "Clean photos, <class>/<image>. [default: source/]")] = None,
-    out: Annotated[Path | None, out_option("OUT", "Gets OUT/<level>/<class>/. [default: synth/]")] = None,
+    out: Annotated[Path | None, out_option("OUT", "The folder for the levels. [default: synth/]")] = None,
     level: Annotated[
         list[str] | None,
-        option("E|M|MP|H", "May be repeated. [default: all four; with --backgrounds, the recipe scene]"),
+        option(
+            "E|M|MP|H", "A level to make; may be repeated. [default: all four; with --backgrounds, the recipe scene]"
+        ),
     ] = None,
     pad: Annotated[bool, typer.Option("--pad", help="Centre on a black square: M becomes MP.")] = False,
     recipe: Annotated[
@@ -34,7 +44,7 @@ def synth(
         Path | None,
         option("DIR", "Make scenes on these photos. [default: generated ones, or a project's empty frames]"),
     ] = None,
-    labels: Annotated[Path | None, option("DIR", "Gets the scenes' boxes, for `detector train`.")] = None,
+    labels: Annotated[Path | None, option("DIR", "The folder for the scenes' boxes, for `detector train`.")] = None,
     to: Annotated[FormatName, typer.Option(case_sensitive=False, help="The format of those boxes.")] = VOC,
     masks: Annotated[
         bool, typer.Option("--masks", help="Write COCO with segmentation, to --labels or OUT-labels.")
@@ -42,15 +52,17 @@ def synth(
     allow_imports: AllowImportOption = None,
     fit: Annotated[Path | None, option("TARGET", "Only write a recipe that imitates these crops, and a sheet.")] = None,
     copies: Annotated[int, option("N", "Images per photo and level.", min=1)] = 1,
-    seed: Annotated[int | None, option("N", "[default: the project's, or 0]", min=0)] = None,
+    seed: SeedOption = None,
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,
-    format: Annotated[Format, typer.Option(case_sensitive=False, help="JPEG has quality 95.")] = Format.jpg,
+    format: Annotated[
+        Format, typer.Option(case_sensitive=False, help="The image format. JPEG has quality 95.")
+    ] = Format.jpg,
     only_preview: Annotated[
         bool, typer.Option("--preview", help="Only draw a sheet of photos beside each level.")
     ] = False,
 ) -> None:
-    """Add hands, motion blur and noise to clean photos.
+    """Synthesise training images with hands, blur and scenes.
 
     Running it again makes only what is missing or outdated.
     """

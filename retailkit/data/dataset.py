@@ -56,6 +56,15 @@ class Dataset:
 
         Raises:
             RetailkitError: The folder is not there, or its manifest, class list or review log cannot be read.
+
+        Examples:
+            >>> photos = Dataset.open("photos")
+            >>> photos.classes
+            ('cola', 'milk', 'tea')
+            >>> len(photos.filter(label="milk"))
+            4
+            >>> photos.read(photos[0]).dtype
+            dtype('uint8')
         """
         return open_reviewed(folder) if reviewed else open_unreviewed(folder)
 

@@ -16,7 +16,7 @@ from retailkit.store.paths import clean_name
 SPLIT_FILE = "split.jsonl"
 _NO_PRODUCT = re.compile(r"(train(ing)?|val|valid(ation)?|test(ing)?)\d*|images|jpegimages", re.IGNORECASE)
 _NOT_PRODUCTS = (
-    "folders such as train/ and images/ are no products, so their images have no label; if this is a detection set, "
+    "folders such as train/ and images/ are not products, so their images have no label; if this is a detection set, "
     "`retailkit labels check` checks it and `retailkit labels crop` makes a folder for each product"
 )
 

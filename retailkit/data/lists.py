@@ -62,7 +62,7 @@ def read_image_list(path: Path, notes: list[str], root: Path | None = None) -> t
 
 
 def _read_lines(path: Path, notes: list[str]) -> list[ListedImage]:
-    """The label is the column after the path. Any further one, such as a coarser class or a subset, is passed over."""
+    """The label is the column after the path. Any further one, such as a coarser class or a subset, is ignored."""
     images, widths = list[ListedImage](), dict[int, int]()
     for number, line in enumerate(map(str.strip, read_text(path).split("\n")), 1):
         if not line or line.startswith("#"):
@@ -78,7 +78,7 @@ def _read_lines(path: Path, notes: list[str]) -> list[ListedImage]:
     if len(widths) > 1:
         cause = 'has more columns than other lines; put "quotes" round a label that holds the separator'
         raise FileError(path, cause, widths[max(widths)])
-    notes += [f"the labels of {path} are in the column after the path; the others are passed over"] * (
+    notes += [f"the labels of {path} are in the column after the path; the others are ignored"] * (
         max(widths, default=1) > 1
     )
     return images

@@ -57,7 +57,7 @@ def evaluate_detector(
     found: dict[str, list[tuple[float, Pixels]]] = defaultdict(list)
     for done, image in enumerate(labels.images, 1):
         if image.found and image.label_file and not image.sound:
-            problems.append(Problem(image.file, "is not scored until its labels are mended"))
+            problems.append(Problem(image.file, "is not scored until its labels are corrected"))
         elif image.found and image.sound:
             try:
                 pixels = read_image(labels.root / image.file)

@@ -74,7 +74,7 @@ def usable_frames(labels: LabelSet, problems: list[Problem]) -> tuple[dict[str, 
     frames: dict[str | None, LabelledImage] = {}
     for image in labels.images:
         if image.found and image.label_file and not image.sound:
-            problems.append(Problem(image.file, "is left out of training until its labels are mended"))
+            problems.append(Problem(image.file, "is left out of training until its labels are corrected"))
         elif image.found and image.sound:
             twin = frames.setdefault(file_hash(labels.root / image.file), image)
             if twin is not image:

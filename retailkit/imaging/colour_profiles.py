@@ -31,7 +31,7 @@ def changes_colours(profile: bytes | None, mode: str = "RGB") -> bool:
 
 
 def in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    """An RGB, RGBA or CMYK image in sRGB. A profile that is damaged or of another colour model is passed over."""
+    """An RGB, RGBA or CMYK image in sRGB. A profile that is damaged or of another colour model is ignored."""
     transform = _transform(profile, image.mode) if changes_colours(profile, image.mode) else None
     return transform.apply(image) if transform else image
 

@@ -71,6 +71,11 @@ def import_products(
 
     Raises:
         RetailkitError: The table or the project's `products.csv` cannot be read, or another import is running.
+
+    Examples:
+        >>> _ = import_products("range.csv", "shop")
+        >>> retailkit.data.Project.open("shop").products()[0].barcode
+        '0012345678905'
     """
     if not 0 < max_mb <= 1000:
         raise RetailkitError(f"`max_mb` must be above 0 and at most 1000, not {max_mb}")

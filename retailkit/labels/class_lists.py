@@ -76,7 +76,7 @@ def _names_in_yaml(text: str, path: Path) -> list[str]:
         listed = [names[str(index)] for index in range(len(names))] if isinstance(names, dict) else names
         if isinstance(listed, list):
             return [name_key(name) for name in listed]
-    raise FileError(path, "has no `names` that list the classes from id 0; mend it or give `classes`")
+    raise FileError(path, "has no `names` that list the classes from id 0; correct it or give `classes`")
 
 
 def repeated_names(file: str, names: Sequence[str]) -> Iterator[Problem]:

@@ -51,6 +51,11 @@ def convert_labels(
 
     Raises:
         RetailkitError: No label can be read, or `out` holds something else or is being written.
+
+    Examples:
+        >>> _ = convert_labels(retailkit.labels.read_labels("frames"), "yolo", "yolo")
+        >>> Path("yolo/classes.txt").read_text().split()
+        ['cola', 'milk']
     """
     label_format(to, WRITTEN_FORMATS)
     labels = as_labels(labels)

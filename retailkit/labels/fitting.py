@@ -81,6 +81,6 @@ def disagreement(first: Sequence[Box], second: Sequence[Box]) -> str | None:
             for other in left
         ]
         if min(distances) > _SAME_PX:
-            return f"its {box.label} box at {', '.join(f'{value:.0f}' for value in box.corners)} has no like"
+            return f"its {box.label} box at {', '.join(f'{value:.0f}' for value in box.corners)} has no counterpart"
         del left[distances.index(min(distances))]
     return None

@@ -40,6 +40,10 @@ def read_labels(
 
     Raises:
         RetailkitError: The folder is not there, or holds no labels.
+
+    Examples:
+        >>> [(box.label, box.corners) for box in read_labels("frames").images[0].boxes]
+        [('cola', (10.0, 20.0, 50.0, 60.0))]
     """
     if format is not None:
         label_format(format)

@@ -48,7 +48,7 @@ class Catalogue:
             (s.label or "", item) for s, item in zip(dataset, prepared, strict=True) if isinstance(item, Reference)
         ]
         if not usable:
-            raise FileError(dataset.root, f"holds no packshot that can be matched; for one, {problems[0]}")
+            raise FileError(dataset.root, f"holds no packshot that can be matched; for example, {problems[0]}")
         digest = content_hash(b"".join(reference.cut_out.tobytes() for _, reference in usable))
         return cls([reference for _, reference in usable], [name for name, _ in usable], digest, problems)
 

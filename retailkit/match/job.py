@@ -96,6 +96,10 @@ def match_images(
     Raises:
         RetailkitError: No packshot can be matched, there are no images, or `out` holds something else or is being
             written.
+
+    Examples:
+        >>> {image.label for image in match_images("catalogue", "photos/tea", "matched").images}
+        {'tea'}
     """
     if not 0 < min_confidence <= 1:
         raise RetailkitError(f"the minimum confidence is a number above 0, up to 1, not {min_confidence}")

@@ -44,6 +44,12 @@ def estimate_blur(image: Pixels) -> float:
 
     Raises:
         RetailkitError: cv2.error: The array is no RGB image.
+
+    Examples:
+        >>> sharp = retailkit.data.read_image("catalogue/cola.png")
+        >>> blurred = retailkit.synth.synthesise(sharp, {"blur": {"length": 30}})
+        >>> estimate_blur(sharp) < 6 < 20 < estimate_blur(blurred)
+        True
     """
     return (relative_blur(image) or 0) * max(image.shape[:2]) / REFERENCE_PX
 

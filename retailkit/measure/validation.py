@@ -37,6 +37,6 @@ def choose_validation(
     others = [file for other in takes if other is not take for file in other]
     warning = (
         f"all frames seem to be of one take, so its end validates, after a gap of {start - end} unused; "
-        "the figures will flatter the detector until you label a second take"
+        "the figures will be too high until you label a second take"
     )
     return FrameSplit([*others, *take[:end]], list(take[start:]), warning)

@@ -106,7 +106,7 @@ def retrain(
     progress: Progress | None,
     **recorded: Any,
 ) -> "TrainResult":
-    """Train with a run's recorded arguments, in which the mix is a list and the first weights may be a path."""
+    """Train with a run's recorded arguments, in which the mix is a list and the initial weights may be a path."""
     settings = {key: str(value) if isinstance(value, Path) else value for key, value in recorded["settings"].items()}
     options: dict[str, Any] = recorded | {
         "settings": settings | ({"match": True} if match else {}),

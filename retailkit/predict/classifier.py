@@ -141,4 +141,4 @@ class Classifier:
             if progress:
                 progress(min(start + BATCH, len(dataset)), len(dataset))
         if not found:
-            raise FileError(dataset.root, f"holds no image that can be read; for one, {problems[-1]}")
+            raise FileError(dataset.root, f"holds no image that can be read; for example, {problems[-1]}")

@@ -93,7 +93,7 @@ def enrol_products(
         if progress:
             progress(done, len(by_id))
     if not examples.means:
-        raise FileError(dataset.root, f"holds no image that can be read; for one, {maker.problems[0]}")
+        raise FileError(dataset.root, f"holds no image that can be read; for example, {maker.problems[0]}")
 
     discriminant = discriminant.with_products(examples)
     classes = classes[: len(discriminant.means)]

@@ -41,7 +41,7 @@ def open_model(file: StrPath) -> Classifier:
         A classifier that runs in onnxruntime.
 
     Raises:
-        RetailkitError: The file is no exported model, or is from a newer retailkit.
+        RetailkitError: The file is not an exported model, or is from a newer retailkit.
     """
     path = Path(file)
     if not path.is_file():
@@ -71,5 +71,5 @@ def require_replaceable(path: Path) -> None:
         try:
             open_model(path)
         except FileError:
-            cause = "is there already, and is no exported model; move it away or choose another name"
+            cause = "is there already, and is not an exported model; move it away or choose another name"
             raise FileError(path, cause) from None

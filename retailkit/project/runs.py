@@ -18,7 +18,7 @@ TENSORBOARD = "tensorboard"
 
 def run_format(file: str) -> RecordFormat:
     """The format of one of a run's files, which is named after that file."""
-    return RecordFormat(file.partition(".")[0], "copy it again, or train anew")
+    return RecordFormat(file.partition(".")[0], "copy it again, or train again")
 
 
 def read_run(folder: Path) -> dict[str, Any]:

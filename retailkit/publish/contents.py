@@ -83,7 +83,7 @@ class Contents:
         )
         self.items = list({(item.subset, item.sample.label, item.sample.hash): item for item in items}.values())
         if not self.items:
-            raise FileError(self.root, f"holds no image that can be read; for one, {self.problems[0]}")
+            raise FileError(self.root, f"holds no image that can be read; for example, {self.problems[0]}")
 
 
 def classified_contents(folder: Path) -> Contents:
@@ -99,7 +99,9 @@ def classified_contents(folder: Path) -> Contents:
     if left_out := [sample.file for sample in dataset if not (sample.label and subsets.get(sample.file))]:
         notes.append(f"{count(len(left_out), 'image')} with no label or subset left out: {first_few(left_out)}")
     if not is_split(subsets):
-        notes.append("this is no split, so nothing is set aside to validate and test on; `retailkit split` does that")
+        notes.append(
+            "this is not a split, so nothing is set aside to validate and test on; `retailkit split` does that"
+        )
     return Contents(dataset.root.resolve(), items, dataset.classes, notes)
 
 
@@ -118,7 +120,7 @@ def detection_contents(folder: Path) -> Contents | None:
         for file in files
     ]
     if not items:
-        raise FileError(folder, "has no image whose labels are sound; `retailkit labels check` says why")
+        raise FileError(folder, "has no image whose labels are valid; `retailkit labels check` says why")
     return Contents(folder.resolve(), items, labels.classes, notes, list(labels.problems))
 
 

@@ -67,6 +67,11 @@ def publish_dataset(
 
     Raises:
         RetailkitError: No image has a label, or `out` holds something else or is being written.
+
+    Examples:
+        >>> published = publish_dataset("photos", "dataset", "imagefolder")
+        >>> published.counts, published.card.name
+        ({'train': 12}, 'README.md')
     """
     if to not in LAYOUTS:
         raise RetailkitError(f"`to` is one of {', '.join(LAYOUTS)}, not {to!r}")

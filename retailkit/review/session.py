@@ -89,7 +89,7 @@ class Session:
         if "label" in change:
             change["label"], is_known = label_for(str(change["label"]), self._labels())
             if not is_known and not request.get("new"):
-                raise ValueError(f"{request['label']} is no product yet; create it first")
+                raise ValueError(f"{request['label']} is not a product yet; create it first")
         self._require_seen(ids, request)
         step = [self._decisions.about(self._crops.samples[index]) | (change or self._as_it_is(index)) for index in ids]
         self._decisions.add(*step)

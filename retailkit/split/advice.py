@@ -71,7 +71,7 @@ def product_warnings(products: Sequence[Standing], result: Assignment, grades: S
         if entry.cut:
             how = "in the order of its names" if entry.time is None else "by time"
             text = f"one take is cut {how}, with gaps, and lies in several subsets"
-            text += ". Its test figures will flatter; record more takes"
+            text += ". Its test figures will be too high; record more takes"
             shared[text][entry.label] = text
     for each in products:
         if each.quota is None:

@@ -99,6 +99,12 @@ def split_dataset(
     Raises:
         RetailkitError: No image has a label, an image in `out` was misplaced by hand, or `out` holds something else
             or is being written.
+
+    Examples:
+        >>> list(split_dataset("crops", "splits").counts)
+        ['train', 'val', 'test/easy', 'test/medium', 'test/hard']
+        >>> retailkit.split.audit_split("splits")
+        []
     """
     if min(number or 0 for number in (train, val, test)) < 0:
         raise RetailkitError("the counts must be 0 or more")

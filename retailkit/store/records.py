@@ -67,7 +67,7 @@ class RecordFormat(NamedTuple):
                 except (ValueError, TypeError) as error:
                     cut_off = not line.endswith(b"\n") and isinstance(error, json.JSONDecodeError | UnicodeDecodeError)
                     if not (appended and cut_off):
-                        remedy = "mend or delete that line" if appended else self.remedy
+                        remedy = "correct or delete that line" if appended else self.remedy
                         raise FileError(path, f"damaged line ({error}); {remedy}", number) from error
 
     def write_lines(self, path: Path, header: Mapping[str, Any], lines: Iterable[bytes]) -> None:

@@ -39,8 +39,10 @@ def read_recipe(path: Path, version: int, extending: Sequence[Path], unknown: st
     if not path.is_file():
         raise FileError(extending[-1], f"extends: {unknown}") if extending else RetailkitError(unknown)
     if any(map(path.samefile, extending)):
-        raise FileError(path, "extends itself, directly or through other recipes; break the circle")
+        raise FileError(path, "extends itself, directly or through other recipes; remove the cycle")
     table = read_toml(path, version)
+    if all(key == "name" or value in ({}, []) for key, value in table.items()):
+        raise FileError(path, "is an empty recipe; add its settings, or name another recipe with `extends`")
     if not isinstance(parent := table.pop("extends", None), str | None):
         raise FileError(path, f"extends cannot be {parent!r}; allowed: a recipe or a file, in quotes")
     return table, parent

@@ -109,7 +109,7 @@ def _sample(folder: StrPath, count: int, problems: list[Problem]) -> list[Pixels
         if len(images) == count:
             break
     if not images:
-        raise FileError(folder, f"holds no image that can be read; for one, {problems[-1]}")
+        raise FileError(folder, f"holds no image that can be read; for example, {problems[-1]}")
     return images
 
 

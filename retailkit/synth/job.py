@@ -95,6 +95,12 @@ def synthesise_dataset(
 
     Raises:
         RetailkitError: A recipe is wrong, there are no photos, or `out` holds something else or is being written.
+
+    Examples:
+        >>> synthesise_dataset("photos", "synth", ["E", "MP"], copies=2).problems
+        ()
+        >>> len(retailkit.data.Dataset.open("synth/MP"))
+        24
     """
     if copies < 1 or seed < 0 or format not in ("jpg", "png"):
         raise RetailkitError(f"expected copies from 1, a seed from 0 and jpg or png, got {copies}, {seed}, {format!r}")

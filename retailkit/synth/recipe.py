@@ -84,6 +84,10 @@ def load_recipe(recipe: RecipeLike) -> Recipe:
 
     Raises:
         RetailkitError: There is no such recipe, or a setting is wrong.
+
+    Examples:
+        >>> load_recipe({"extends": "M", "noise": {"sigma": 2}}).hands.count
+        (2, 3)
     """
     if isinstance(recipe, Mapping):
         table = {"name": "custom", **recipe}

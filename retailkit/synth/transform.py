@@ -153,6 +153,12 @@ def synthesise(
 
     Raises:
         RetailkitError: The image is not `uint8` RGB, or the recipe is wrong.
+
+    Examples:
+        >>> image = retailkit.data.read_image("catalogue/cola.png")
+        >>> gloved = synthesise(image, {"extends": "E", "hands": {"gloves": 1.0}}, rng=np.random.default_rng(0))
+        >>> gloved.shape == image.shape
+        True
     """
     return Synthesiser(recipe, hands)(image, rng)
 

@@ -73,7 +73,7 @@ def test_weights_that_cannot_be_had_are_an_error(shop):
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(shop / "empty")}
     command = [sys.executable, "-m", "retailkit", *adapt("--backbone", "resnet18", "--weights", "pretrained")]
     done = subprocess.run(command, cwd=shop, env=offline, capture_output=True, text=True)
-    assert done.returncode == 2 and "weights of resnet18 could not be had" in done.stderr
+    assert done.returncode == 2 and "weights of resnet18 could not be downloaded" in done.stderr
     assert not (shop / "run").exists()
 
 

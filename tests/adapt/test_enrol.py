@@ -47,7 +47,7 @@ def test_a_redesigned_pack_replaces_the_old_one_and_a_twin_is_warned_of(exported
 
 def test_nothing_of_the_users_is_replaced(cli, exported, trained):
     assert "another name" in cli("enrol", exported, "photos", "-o", exported, code=2).stderr
-    assert "is no exported model" in cli("enrol", exported, "photos", "-o", "tiny.toml", code=2).stderr
+    assert "is not an exported model" in cli("enrol", exported, "photos", "-o", "tiny.toml", code=2).stderr
 
 
 def test_an_image_far_from_every_product_gets_no_confidence():

@@ -60,7 +60,7 @@ def test_a_vit_exports_and_a_model_that_differs_is_not_written(cli, shop, monkey
 
 
 def test_export_replaces_no_file_of_the_users(cli, trained):
-    assert "is no exported model" in cli("export", "run", "-o", "tiny.toml", code=2).stderr
+    assert "is not an exported model" in cli("export", "run", "-o", "tiny.toml", code=2).stderr
     assert "extends" in (trained / "tiny.toml").read_text()
 
 

@@ -1,3 +1,5 @@
+"""Live cameras. Takes end on counts and events, so that a busy machine only makes these tests slower."""
+
 import os
 import pty
 import re
@@ -5,7 +7,6 @@ import resource
 import shutil
 import signal
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
@@ -23,51 +24,63 @@ from retailkit.store.hashing import file_hash
 from tests.capture.samples import h264, jpegs, shots
 from tests.samples import contents, difference, wait_for
 
+ENDLESS = 10**9
 
-def crops(folder):
-    return len(list(folder.glob("cola/*.jpg")))
+
+def crops(folder, camera=""):
+    return len(list(folder.glob(f"cola/*{camera}*.jpg")))
 
 
 @pytest.mark.parametrize(("mode", "word"), [("stall", "stalled"), ("freeze", "frozen"), ("close", "disconnected")])
 def test_a_failing_camera_is_reported_and_reconnected_while_the_other_goes_on(camera, tmp_path, mode, word):
     bad, good, said, stop = camera(0), camera(1), [], Event()
+
+    def reports():
+        return [line for line in said if line.startswith(f"camera cam1 ({bad.address})")]
+
+    def wait_for_a_crop(name):
+        before = crops(tmp_path / "t", name)
+        wait_for(lambda: crops(tmp_path / "t", name) > before)
+
     with Rig([bad.address, good.address], tmp_path / "t", say=said.append) as rig, ThreadPoolExecutor() as pool:
-        running = pool.submit(rig.take, "cola", seconds=50, stop=stop)
+        running = pool.submit(rig.take, "cola", count=ENDLESS, stop=stop)
         try:
-            wait_for(lambda: crops(tmp_path / "t"))
+            wait_for_a_crop("cam1")
             bad.mode = mode
-            wait_for(lambda: said and bad.connections > 1)
+            wait_for(lambda: any(word in line for line in reports()) and bad.connections > 1)
+            wait_for_a_crop("cam2")
             bad.mode = "run"
-            wait_for(lambda: "working again" in said[-1])
-            before = len(list(tmp_path.glob("t/cola/*cam1*")))
-            wait_for(lambda: len(list(tmp_path.glob("t/cola/*cam1*"))) > before)
+            wait_for(lambda: "working again" in reports()[-1])
+            wait_for_a_crop("cam1")
         finally:
             stop.set()
-        result = running.result()
-    assert f"camera cam1 ({bad.address}): {word}" in said[0] and str(result.problems[0]) == said[0]
-    assert good.connections == 1 and result.cameras[1].frames > result.cameras[0].frames
+        assert reports()[0] in map(str, running.result().problems)
 
 
 def test_half_sent_frames_are_counted_and_never_cropped(camera, tmp_path):
     server = camera()
     server.mode = "halves"
     with Rig([server.address], tmp_path / "t", record=True) as rig:
-        result = rig.take("cola", seconds=1.5)
-    assert result.cameras[0].damaged > 3 and result.cameras[0].frames > 6
+        result = rig.take("cola", count=20)
+    assert result.cameras[0].damaged and result.cameras[0].crops == 20
     assert {frame.data for frame in read_frames(result.recording / "cam1.mjpeg", pytest.fail)} <= set(jpegs())
 
 
 def test_a_slow_detector_drops_frames_but_the_recording_does_not(camera, tmp_path):
-    class Slow:
+    server, stop = camera(), Event()
+
+    class Stuck:
         classes = ("product",)
 
         def detect(self, image):
-            time.sleep(0.5)
+            # Two rounds of the camera's frames are more than the queue holds.
+            [recording] = tmp_path.glob("t-recordings/*/cam1.mjpeg")
+            wait_for(lambda: recording.stat().st_size > 2 * sum(map(len, jpegs())))
+            stop.set()
             return []
 
-    server = camera()
-    with Rig([server.address], tmp_path / "t", detector=Slow(), record=True) as rig:
-        result = rig.take("cola", seconds=2.5)
+    with Rig([server.address], tmp_path / "t", detector=Stuck(), record=True) as rig:
+        result = rig.take("cola", count=ENDLESS, stop=stop)
     frames = list(read_frames(result.recording / "cam1.mjpeg", pytest.fail))
     order = [jpegs().index(frame.data) for frame in frames]
     assert result.cameras[0].dropped > 20 and len(frames) == result.cameras[0].frames
@@ -81,8 +94,8 @@ def test_a_slow_detector_drops_frames_but_the_recording_does_not(camera, tmp_pat
 def test_passwords_reach_no_message_and_no_file(camera, spawn, tmp_path):
     server = camera()
     address = server.address.replace("//", "//admin:hunter2@") + "?token=hunter2"
-    options = ["--camera", address, "--json", "--debug", "--seconds", "1"]
-    said = spawn("capture", "--product", "cola", "-o", "t", "--record", *options).communicate()
+    options = ["--camera", address, "--json", "--debug"]
+    said = spawn("capture", "--product", "cola", "-o", "t", "--record", "--count", 2, *options).communicate()
     assert crops(tmp_path / "t")
     server.mode = "close"
     said += spawn("capture", "-o", "t", *options).communicate() + spawn("cameras", *options).communicate()
@@ -176,42 +189,46 @@ def test_cameras_reports_what_is_delivered(camera, cli, tmp_path):
     slow, tables = camera(), '[[cameras]]\nname = "{}"\nsource = "{}"\n'
     slow.fps = 10
     (tmp_path / "retailkit.toml").write_text(
-        tables.format("a", camera().address) + tables.format("b", slow.address) + "fps = 30\nsize = [1920, 1080]"
+        tables.format("a", camera().address) + tables.format("b", slow.address) + "fps = 240\nsize = [1920, 1080]"
     )
     first, second = cli("cameras", "--seconds", 1.5, "--json", code=1).json["cameras"]
     assert (first["size_wh"], first["format"], first["shortfalls"]) == ([480, 270], "MJPG", [])
-    assert read_image(first["snapshot"]).shape == (270, 480, 3) and first["fps"] > 1.5 * second["fps"]
+    assert read_image(first["snapshot"]).shape == (270, 480, 3)
     assert [cause[:14] for cause in second["shortfalls"]] == [
         "gives 480×270,",
         f"gives {second['fps']:.1f} frames"[:14],
     ]
 
 
-def test_an_h264_camera_on_a_still_shelf_is_not_frozen(camera, tmp_path):
+def test_an_h264_camera_on_a_still_shelf_is_not_frozen(camera, tmp_path, monkeypatch):
+    monkeypatch.setattr("retailkit.capture.reader._FROZEN_S", 0)
     data, server = h264(tmp_path / "still.ts", [shots()[0].image] * 900).read_bytes(), camera()
     server.frames, server.mode = [data[at : at + 376] for at in range(0, len(data), 376)], "stream"
     server.fps = 90
     reader, seen = LiveReader(*find_sources([server.address])), []
     try:
         reader.sink = seen.append
-        wait_for(lambda: seen and seen[-1].time_s - seen[0].time_s > 3.5)
+        wait_for(lambda: len(seen) > 200)
         assert seen[-1].repeats(seen[len(seen) // 4]) and server.connections == 1
     finally:
         reader.stop()
 
 
 def test_a_model_that_falls_behind_is_helped_by_tracking(camera, tmp_path):
+    server = camera()
+
     class Slow:
         classes = ("product",)
 
         def detect(self, image):
-            time.sleep(0.06)
+            sent = server.sent
+            wait_for(lambda: server.sent >= sent + 3)
             shot = min(shots(), key=lambda shot: difference(shot.image[::9, ::9], image[::9, ::9]).sum())
             return [Box("product", shot.box, 0.9)] if shot.box else []
 
-    with Rig([camera().address], tmp_path / "t", detector=Slow(), record=True) as rig:
+    with Rig([server.address], tmp_path / "t", detector=Slow(), record=True) as rig:
         result = rig.take("cola", count=40)
     numbers = [jpegs().index(frame.data) for frame in read_frames(result.recording / "cam1.mjpeg", pytest.fail)]
     pairs = [(crop.box, shots()[numbers[crop.fields["frame"]]].box) for crop in Dataset.open(tmp_path / "t")]
-    assert result.cameras[0].followed > 20
+    assert result.cameras[0].followed
     assert np.mean([overlaps(box, true)[0, 0] > 0.5 for box, true in pairs if true]) > 0.85

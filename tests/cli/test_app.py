@@ -1,7 +1,9 @@
 import os
 
 import pytest
+from typer.main import get_command
 
+from retailkit.cli.app import app
 from tests.labels.samples import xml
 
 
@@ -32,3 +34,10 @@ def test_a_missing_system_library_comes_with_its_remedy(spawn, tmp_path, debug):
     _, errors = process.communicate()
     assert process.returncode == 2 and "apt-get install libgl1" in errors
     assert ("Traceback" in errors) == bool(debug)
+
+
+def test_help_groups_every_command_by_stage_in_lines_that_fit(cli):
+    sections = [section.splitlines() for section in cli("--help").output.split("\n\n")[3:]]
+    listed = {line.split()[0]: title for title, *lines in sections for line in lines}
+    assert listed.keys() == get_command(app).commands.keys()
+    assert listed["split"] == listed["publish"] != listed["synth"]

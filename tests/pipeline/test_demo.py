@@ -1,3 +1,4 @@
+from collections import Counter
 from pathlib import Path
 from statistics import mean
 
@@ -8,10 +9,16 @@ from tests.samples import contents
 def test_the_demo_makes_a_sound_project_and_can_be_repeated(cli, tmp_path):
     result = cli("demo", "--json").json
     assert read_image(result["pictures"]["every level"]).std() > 30
-    assert len(Dataset.open(tmp_path / "retailkit-demo/synth")) == 4 * 48
+    assert len(Dataset.open(tmp_path / "retailkit-demo/synth")) == 5 * 48
     assert {sample.fields["camera"] for sample in Dataset.open("retailkit-demo/target")} == {"left", "middle", "right"}
     assert all(len(Dataset.open(f"retailkit-demo/splits/{part}")) > 20 for part in ("train", "val", "test/hard"))
     assert cli("check", "retailkit-demo", "--json").json["audited"]
+    captured = Dataset.open("retailkit-demo/target", reviewed=False)
+    mislabelled = next(sample.take for sample in captured if sample.fields["video"].startswith("oat-milk-4"))
+    pairs = zip(captured, Dataset.open("retailkit-demo/target"), strict=True)
+    changes = Counter((before.label, after.label) for before, after in pairs if before.label != after.label)
+    assert changes.keys() == {("green-tea", "oat-milk")} and changes.total() == len(captured.filter(take=mislabelled))
+    assert Path("retailkit-demo/published/README.md").is_file()
     assert "t-SNE" in Path(result["pictures"]["the classifier"]).read_text()
     named = cli("predict", "retailkit-demo/runs/sdat-nvc/model.onnx", "retailkit-demo/splits/test", "--json").json
     assert mean(f"/{image['label']}/" in image["file"] for image in named["images"]) > 0.7

@@ -2,7 +2,6 @@ import os
 
 import pytest
 
-from benchmarks.browser import has_browser, open_browser
 from retailkit.data.dataset import Dataset
 from retailkit.demo.products import draw_front
 from retailkit.measure import grade_dataset
@@ -10,6 +9,7 @@ from retailkit.review import ReviewServer
 from tests.match.samples import packshot, save
 from tests.samples import wait_for
 from tests.split.samples import add_take
+from tools.browser import has_browser, open_browser
 
 SHIFT, CONTROL, TAB, END = "\ue008", "\ue009", "\ue004", "\ue010"
 MARKUP = "<img src=x onerror=document.title=1>"

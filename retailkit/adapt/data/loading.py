@@ -52,7 +52,7 @@ class ImageLoader:
             kept = pixels if self._free_bytes >= 0 else None
             photos.append(LoadedImage(path, replace(sample, hash=digest), self.side_px, scale, kept))
         if not photos:
-            raise FileError(dataset.root, f"holds no image that can be read; for one, {self.problems[-1]}")
+            raise FileError(dataset.root, f"holds no image that can be read; for example, {self.problems[-1]}")
         return photos
 
 

@@ -66,7 +66,7 @@ def calibrate_run(
     scored = score_labelled(trained.classifier(), folder, progress=progress)
     seen = count_seen(trained.folder, scored.dataset.samples)
     if seen.with_labels > len(scored.truth) / 2:
-        raise FileError(folder, "is what the run was trained on, so it would seem too sure; give other images")
+        raise FileError(folder, "is what the run was trained on, so it would seem overconfident; give other images")
     known = scored.truth != UNKNOWN
     temperature = fit_temperature(scored.plain.probabilities[known], scored.truth[known])
     scores = scored.plain._replace(probabilities=np.exp(_tempered(scored.plain.probabilities, temperature)))

@@ -1,4 +1,4 @@
-"""Finds a backbone's architecture and its first weights. Weights that cannot be had are an error."""
+"""Finds a backbone's architecture and its first weights. Weights that cannot be downloaded are an error."""
 
 import difflib
 import os
@@ -70,7 +70,8 @@ def create_model(backbone: str, weights: str, size_px: int) -> Any:
     except Exception as error:  # the hub's client, its HTTP library and timm each raise their own
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise RetailkitError(
-            f"the weights of {backbone} could not be had ({cause}); give a file as `weights`, or another `backbone`"
+            f"the weights of {backbone} could not be downloaded ({cause}); "
+            "give a file as `weights`, or another `backbone`"
         ) from error
     return _fill(model, Path(file), name)
 

@@ -34,5 +34,5 @@ def read_tensors(path: Path) -> tuple[dict[str, dict[str, Tensor]], dict[str, An
                 part, _, name = key.partition(".")
                 parts.setdefault(part, {})[name] = file.get_tensor(key).clone()
     except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
-        raise FileError(path, f"is damaged or not retailkit's ({error}); copy it again, or train anew") from error
+        raise FileError(path, f"is damaged or not retailkit's ({error}); copy it again, or train again") from error
     return parts, note

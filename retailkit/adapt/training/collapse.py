@@ -39,7 +39,7 @@ class CollapseMonitor:
         if self.best_accuracy - chance > 0.3 and accuracy - chance < (self.best_accuracy - chance) / 3:
             return f"training collapsed: accuracy on the source fell from {self.best_accuracy:.0%} to {accuracy:.0%}"
         if crowding is not None and crowding > 0.95 and self.least_crowding < 0.5:
-            return f"training collapsed: {crowding:.0%} of the target images are taken for one product"
+            return f"training collapsed: {crowding:.0%} of the target images are classified as one product"
         self.best_accuracy, self.last_accuracy = max(self.best_accuracy, accuracy), accuracy
         self.least_crowding = min(self.least_crowding, float(crowding or 1))
         return None

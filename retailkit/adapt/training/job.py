@@ -109,8 +109,14 @@ def train_classifier(
         The run's folder and classes, with notes. Images that cannot be read are among its problems.
 
     Raises:
-        RetailkitError: A setting is wrong, the first weights cannot be had, `out` holds another run, or training
-            diverged.
+        RetailkitError: A setting is wrong, the initial weights cannot be downloaded, `out` holds another run, or
+            training diverged.
+
+    Examples:
+        >>> run = train_classifier("photos", out="run", method="source-only", recipe="demo").run
+        >>> model = retailkit.adapt.export_run(run, "model.onnx").model
+        >>> retailkit.predict.open_model(model)("catalogue/tea.png").label
+        'tea'
     """
     began = _began or time.monotonic()
     sources = [source] if isinstance(source, str | os.PathLike) else list(source)

@@ -10,7 +10,7 @@ from retailkit.store.records import json_line
 
 
 def read_metrics(run: Path) -> list[dict[str, Any]]:
-    """Each row has `step`, `phase` and means since the row before. A torn line is passed over."""
+    """Each row has `step`, `phase` and means since the row before. A torn line is ignored."""
     return list(run_format(METRICS).read_lines(run / METRICS, json.loads)) if (run / METRICS).is_file() else []
 
 

@@ -40,7 +40,7 @@ def _in_the_way(run: Path, record: Mapping[str, Any]) -> str | None:
         difference = _difference(run, record)
         return f"holds a run with {difference}" if difference and weights_file(run) else None
     if run.is_file() or any(not path.name.startswith(".") for path in run.glob("*")):
-        return "is in use, and is no run"
+        return "is in use, and is not a run"
     return None
 
 

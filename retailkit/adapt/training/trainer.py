@@ -74,7 +74,7 @@ class Trainer:
                 self._log.close()
         if (accuracy := self.monitor.last_accuracy) is not None and accuracy < _LEARNT:
             self.notes.append(
-                f"The run ends with only {accuracy:.0%} of its training images right; give it more steps, "
+                f"The run ends with a training accuracy of only {accuracy:.0%}; give it more steps, "
                 "as with the setting warm_up.steps, and look for wrong labels"
             )
         parts = {"network": self.network.state_dict(), "unknown": method.exported()}

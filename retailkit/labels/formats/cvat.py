@@ -28,7 +28,7 @@ def parse(source: LabelFile) -> list[Entry] | None:
                 with entry.reading(lines[shape]):
                     entry.boxes.append((Box(class_name(shape.get("label")), _corners(shape, source)), lines[shape]))
             elif shape.tag != "tag":
-                source.notes.add("points and lines are no boxes, and are passed over")
+                source.notes.add("points and lines are not boxes, and are ignored")
         entries.append(entry)
     source.classes += filter(None, (name_key(name.text or "") for name in root.iterfind("meta//labels/label/name")))
     return entries

@@ -23,7 +23,7 @@ def load_json(text: str, file: str) -> Any:
     try:
         value = json.loads(text, object_pairs_hook=locate)
     except (ValueError, RecursionError) as error:
-        cause = f"is not valid JSON ({getattr(error, 'msg', 'too deep or too long')}); mend it or save it again"
+        cause = f"is not valid JSON ({getattr(error, 'msg', 'too deep or too long')}); correct it or save it again"
         raise FileError(file, cause, getattr(error, "lineno", None)) from None
     if "\n" not in text.strip():
         for item in made:

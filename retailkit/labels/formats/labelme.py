@@ -18,7 +18,7 @@ def parse(source: LabelFile) -> list[Entry] | None:
     entry = Entry(str(member(document, "imagePath") or ""), size_wh)
     for shape in shapes:
         if member(shape, "shape_type") in _WITHOUT_AREA:
-            source.notes.add("points and lines are no boxes, and are passed over")
+            source.notes.add("points and lines are not boxes, and are ignored")
             continue
         with entry.reading(line_of(shape)):
             entry.boxes.append((Box(class_name(member(shape, "label")), _corners(shape, source)), line_of(shape)))

@@ -22,7 +22,7 @@ class XmlDocument:
             self.root = ElementTree.fromstring(body)
         except ElementTree.ParseError as error:
             line = error.position[0] + text.count("\n", 0, len(text) - len(body))
-            cause = f"is not valid XML ({str(error).split(':')[0]}); mend it or save it again"
+            cause = f"is not valid XML ({str(error).split(':')[0]}); correct it or save it again"
             raise FileError(file, cause, line) from None
         if self.root.tag.startswith("{"):
             for element in self.root.iter():

@@ -34,7 +34,7 @@ def _box(cells: list[str], source: LabelFile) -> Box:
         raise ValueError(f"expected class, cx, cy, w, h and perhaps a confidence, not {len(cells)} values")
     # A polygon's last value may be a bare 0 or 1 too.
     if len(cells) > 5 and cells[-1].isdecimal() and int(cells[-1]) >= min(len(cells) - 6, 2):
-        source.notes.add("a whole number at the end of a row is taken for a track id, and is passed over")
+        source.notes.add("a whole number at the end of a row is taken for a track id, and is ignored")
         cells = cells[:-1]
     index, confidence = number(cells[0], "the class id"), None
     if index < 0 or index % 1:

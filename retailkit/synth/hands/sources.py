@@ -30,7 +30,7 @@ class HandFile(NamedTuple):
 
 
 def find_hands(root: Path) -> list[HandFile]:
-    """`a.jpg` has the mask `a_mask.png` or `masks/a.png`. Ego2Hands' `energy` and `vis` pictures are passed over, as
+    """`a.jpg` has the mask `a_mask.png` or `masks/a.png`. Ego2Hands' `energy` and `vis` pictures are ignored, as
     are the `backgrounds/` and `eval/` of its root."""
     photos: list[tuple[str, str, bool]] = []
     masks: dict[str, str] = {}

@@ -58,7 +58,7 @@ class StepLoader:
         try:
             kind = resolve_name(named.use)
             if not isinstance(kind, type) or not (hasattr(kind, "render") or hasattr(kind, "set_random_seed")):
-                raise TypeError("it is no class with `draw` and `render`, and no Albumentations transform")
+                raise TypeError("it is neither a class with `draw` and `render` nor an Albumentations transform")
             if "__class_fullname__" in named.settings:
                 return resolve_name(f"{_ALBUMENTATIONS}:from_dict")({"transform": copy.deepcopy(named.settings)})
             return kind(**named.settings)
@@ -104,7 +104,9 @@ def _describe(step: Any) -> CustomStep:
     elif hasattr(step, "draw") and hasattr(step, "render"):
         settings = step.model_dump(mode="json") if isinstance(step, BaseModel) else vars(step)
     else:
-        raise RetailkitError(f"{step!r} is no step: it needs `draw` and `render`, or to be an Albumentations transform")
+        raise RetailkitError(
+            f"{step!r} is not a step: it needs `draw` and `render`, or to be an Albumentations transform"
+        )
     try:
         return CustomStep(
             use=f"{type(step).__module__}:{type(step).__qualname__}", settings=json.loads(json.dumps(settings))

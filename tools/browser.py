@@ -1,8 +1,10 @@
-"""Headless Chromium, for the review page. The tests use it too."""
+"""Headless Chromium, for the review page. The tests and benchmarks use it too."""
 
 import os
 import shutil
 from pathlib import Path
+
+from selenium import webdriver
 
 _FLAGS = (
     "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update "
@@ -14,11 +16,9 @@ def has_browser() -> bool:
     return bool(shutil.which("chromium") and shutil.which("chromedriver"))
 
 
-def open_browser(profile: Path):
-    from selenium import webdriver
-
+def open_browser(profile: Path) -> webdriver.Chrome:
     options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
+    options.binary_location = shutil.which("chromium") or ""
     for flag in *_FLAGS.split(), f"user-data-dir={profile}", *(["no-sandbox"] if os.geteuid() == 0 else []):
         options.add_argument(f"--{flag}")
     return webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver")))

@@ -1,0 +1,49 @@
+"""The examples in the docstrings, each in the folder that docs/api.md describes."""
+
+import doctest
+import importlib
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import retailkit
+from retailkit.demo.products import draw_front, photograph
+from tests.capture.samples import take_video
+from tests.labels.samples import make, xml
+from tests.match.samples import packshot, save
+from tests.split.samples import add_take
+
+
+def examples():
+    package = Path(retailkit.__file__).parent
+    for path in sorted(package.rglob("*.py")):
+        if ">>> " in path.read_text("utf-8"):
+            module = importlib.import_module(".".join(path.relative_to(package.parent).with_suffix("").parts))
+            found = doctest.DocTestFinder().find(module, extraglobs={"retailkit": retailkit, "shutil": shutil})
+            yield from (each for each in found if each.examples)
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples")
+    for number, name in enumerate(["cola", "milk", "tea"]):
+        save(packshot(draw_front(number)), folder / "catalogue" / f"{name}.png")
+        for view in range(4):
+            photo = photograph(draw_front(number), np.random.default_rng([number, view]))
+            save(photo, folder / "photos" / name / f"{view}.jpg")
+        for take in "abc":
+            add_take(folder / "crops", name, name + take)
+    for file, name in ("a", "cola"), ("b", "milk"):
+        make(folder / "frames", {f"{file}.jpg": None, f"{file}.xml": xml((name, (10, 20, 50, 60)), name=f"{file}.jpg")})
+    take_video(folder / "take.avi")
+    (folder / "range.csv").write_text("barcode,name,image\n0012345678905,cola,catalogue/cola.png\n")
+    return folder
+
+
+@pytest.mark.parametrize("example", list(examples()), ids=lambda example: example.name)
+def test_the_example_prints_what_it_says(example, inputs, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(inputs, tmp_path / "work"))
+    report = []
+    assert not doctest.DocTestRunner().run(example, out=report.append).failed, "".join(report)

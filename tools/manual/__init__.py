@@ -1,0 +1,1 @@
+"""Builds the manual's pictures and its site."""

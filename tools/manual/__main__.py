@@ -1,0 +1,61 @@
+"""Draws the manual's pictures, by following the tutorial on the demo's drawn shop. It needs Chromium.
+
+python -m tools.manual
+"""
+
+import io
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from selenium.webdriver.support.wait import WebDriverWait
+
+from retailkit.data import Dataset, read_image
+from retailkit.imaging.images import Pixels, encode_image
+from retailkit.review import ReviewServer
+from tools.browser import open_browser
+from tools.manual.gallery import ROWS, gallery_row
+from tools.manual.tutorial import DOCS, follow_tutorial
+
+_LOADED = "return document.images.length > 0 && [...document.images].every(i => i.complete || i.loading == 'lazy')"
+
+
+def save(name: str, image: Pixels) -> None:
+    (DOCS / "pictures" / f"{name}.jpg").write_bytes(encode_image(np.ascontiguousarray(image), quality=80))
+
+
+def screenshot(address: str) -> Pixels:
+    with tempfile.TemporaryDirectory() as profile, open_browser(Path(profile)) as browser:
+        browser.get(address)
+        WebDriverWait(browser, 30).until(lambda _: browser.execute_script(_LOADED))
+        return np.asarray(Image.open(io.BytesIO(browser.get_screenshot_as_png())).convert("RGB"))
+
+
+def draw_pictures(shop: Path, block: str) -> None:
+    """Those that show the shop after this block of the tutorial."""
+    if "retailkit import" in block:
+        packshots = Dataset.open(shop / "source")
+        for name in ROWS:
+            save(name, gallery_row(name, packshots))
+        save("overview", np.vstack([gallery_row("levels", packshots, product) for product in (2, 3)]))
+    if "retailkit synth" in block:
+        save("scene-sheet", _two_rows(shop / "synth/scene-sheet.jpg"))
+    if "for take in" in block:
+        save("take-sheet", _two_rows(shop / "target-sheet.jpg"))
+    if "retailkit clean" in block:
+        with ReviewServer(shop / "target") as server:
+            save("review", screenshot(server.url))
+    if "retailkit split" in block:
+        save("split-report", screenshot((shop / "splits/report.html").as_uri()))
+
+
+def _two_rows(sheet: Path) -> Pixels:
+    return read_image(sheet)[:374]
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        for commands, printed in follow_tutorial(Path(scratch)):
+            print(commands, printed, sep="", end="\n\n", flush=True)
+            draw_pictures(Path(scratch, "shop"), commands)

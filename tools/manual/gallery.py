@@ -1,0 +1,66 @@
+"""Each synthesis step on the demo's drawn packshots."""
+
+from typing import Any
+
+import numpy as np
+
+from retailkit.data import Dataset
+from retailkit.imaging.images import Pixels
+from retailkit.report.sheet import Tile, contact_sheet
+from retailkit.synth import Synthesiser
+
+_HAND = {"count": 1, "size_rate": 0.8, "min_visible": 0.5}
+_BLUR = {"length": 25}
+_SCENE = {"enabled": True, "span": 0.7, "turn_deg": [-10, 10], "grip": 0.0}
+
+ROWS: dict[str, dict[str, Any]] = {
+    "levels": {"the packshot": {}, **{level: level for level in ("E", "M", "MP", "H", "scene")}},
+    "hands": {
+        "count = 1": {"hands": _HAND},
+        "count = 3": {"hands": _HAND | {"count": 3}},
+        "size_rate = 1.4": {"hands": _HAND | {"size_rate": 1.4}},
+        "gloves = 1": {"hands": _HAND | {"gloves": 1.0}},
+        "forearms = false": {"hands": _HAND | {"forearms": False, "min_visible": 0.0}},
+        "count = 6, min_visible = 0": {"hands": {"count": 6, "size_rate": 1.3}},
+    },
+    "blur": {
+        "length = 8": {"blur": {"length": 8}},
+        "length = 25": {"blur": _BLUR},
+        'direction = "vertical"': {"blur": _BLUR | {"direction": "vertical"}},
+        "direction = 45": {"blur": _BLUR | {"direction": 45}},
+        "bend_deg = 170": {"blur": _BLUR | {"bend_deg": 170}},
+        "length = 75": {"blur": {"length": 75}},
+    },
+    "camera": {
+        "colour.brightness = 0.5": {"colour": {"brightness": 0.5}},
+        "colour.warmth = 1.5": {"colour": {"warmth": 1.5}},
+        "colour.saturation = 0.4": {"colour": {"saturation": 0.4}},
+        "size.px = 48": {"size": {"px": 48}},
+        "noise.sigma = 40": {"noise": {"sigma": 40}},
+        "compression.quality = 5": {"compression": {"quality": 5}},
+    },
+    "framing": {
+        "the packshot": {},
+        "trim": {"trim": {"enabled": True}},
+        "padding": {"padding": {"enabled": True}},
+        "padding.scale = 0.6": {"padding": {"enabled": True, "scale": 0.6}},
+    },
+    "scenes": {
+        "grip = 1": {"scene": _SCENE | {"grip": 1.0}},
+        "yaw_deg = 45, sides = 1": {"scene": _SCENE | {"yaw_deg": 45, "sides": 1.0}},
+        "pitch_deg = 50, sides = 1": {"scene": _SCENE | {"pitch_deg": 50, "sides": 1.0}},
+        "curved = 1, glare = 1": {"scene": _SCENE | {"curved": 1.0, "glare": 1.0}},
+        "clutter = 1": {"scene": _SCENE | {"clutter": 1.0}},
+        "the recipe detection": "detection",
+    },
+}
+"""For each picture, the recipes of its tiles by their captions."""
+
+
+def gallery_row(name: str, packshots: Dataset, product: int = 2) -> Pixels:
+    image = packshots.read(packshots[product])
+    tiles = [
+        Tile(Synthesiser(recipe, catalogue=packshots.root)(image, np.random.default_rng([product, number])), caption)
+        for number, (caption, recipe) in enumerate(ROWS[name].items())
+    ]
+    return contact_sheet(tiles, tile_px=180)
