@@ -6,6 +6,7 @@ python -m benchmarks.adapt FOLDER [store] [seeds] [office] [open] [open-baseline
 from pathlib import Path
 
 import numpy as np
+from scipy.stats import ttest_rel
 
 from benchmarks.harness import DATA, Table
 from benchmarks.tasks import OFFICE, PRODUCTS, STORE, Job, Result, first_ten, open_task, run_parts
@@ -91,18 +92,27 @@ def open_baseline(work: Path, table: Table):
 
 
 def vit(work: Path, table: Table):
-    methods = "sdat-nvc", "sdat"
+    """The two methods of one seed share their warm-up, so their difference is paired."""
+    options = [{"method": m, "seed": seed} for m in ("sdat-nvc", "sdat") for seed in range(3)]
     results = yield [
-        Job(work / f"vit-{m}", STORE, {"method": m, "mix": MIX, "recipe": "cpu-vit"}, work / "vit-warm-up")
-        for m in methods
+        Job(
+            work / "vit-{method}-{seed}".format(**each),
+            STORE,
+            each | {"mix": MIX, "recipe": "cpu-vit"},
+            work / f"vit-warm-up-{each['seed']}",
+        )
+        for each in options
     ]
-    for method, result in zip(methods, results, strict=True):
-        table.figure(f"Store, ViT, {method}", result.line())
+    for each, result in zip(options, results, strict=True):
+        table.figure("Store, ViT, {method}, seed {seed}".format(**each), result.line())
         table.figure(
             "  negative accuracy, confidence",
             f"{result.scores.negative_accuracy:.1%} {result.scores.negative_confidence:.1%}",
         )
-        table.at_most("  minutes on one core; two have 30", result.core_s / 60, 60)
+    with_nvc, without = np.reshape([result.percents()[-1] for result in results], (2, 3))
+    low, high = ttest_rel(with_nvc, without).confidence_interval()
+    table.figure("Points that NVC adds; the 95% interval", f"{np.mean(with_nvc - without):.1f}; {low:.1f} to {high:.1f}")
+    table.at_most("Most minutes on one core; two have 30", max(result.core_s for result in results) / 60, 60)
 
 
 def full_step(work: Path, table: Table):

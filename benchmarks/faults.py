@@ -10,18 +10,25 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import Table
+from benchmarks.harness import DATA, Table
 from benchmarks.mjpeg_server import Camera
 from retailkit.data import Dataset
 from retailkit.data.manifest import read_lines
 from retailkit.store.hashing import file_hash
-from tests.capture.samples import jpegs
+from tests.capture.samples import clip, jpegs, video
 from tests.faults.scenarios import BASE, WITH_EXTRAS, Scenario, run, watch, write_inputs
 
 DETECTOR = "detector train frames -o out --model yolov5n --scratch --size 64 --epochs 6"
-COMMANDS = BASE | {"demo": "demo out --no-training"} | WITH_EXTRAS
-SLOW = ("demo", "evaluate", "calibrate", "export", "detector train")
+TEACH = "detector teach tub.avi -o out --model yolov5n --scratch --size 64 --minutes 0.02"
+COMMANDS = BASE | WITH_EXTRAS
+COMMANDS |= {
+    "demo": "demo out --no-training",
+    "capture --detector open": "capture --detector open --camera tub.avi --product tub -o out",
+    "capture --source-photos": "capture --source-photos --camera tub.avi --product tub -o out",
+}
+SLOW = [name for name in (*COMMANDS, "detector train", "detector teach") if name not in BASE]
 """These get two kills each, and the others share the rest."""
+ALSO_FILLED = "adapt", "export", "detector prelabel", "enrol", "predict --annotated", "capture --source-photos"
 
 
 def live_capture(folder: Path, rng: random.Random) -> list[str]:
@@ -51,6 +58,14 @@ def detector_resumes(scenario: Scenario, rng: random.Random) -> list[str]:
     return ["it began again"] * (had_an_epoch and log.count("Starting training") > 1 and "Resuming" not in log)
 
 
+def teaching_resumes(scenario: Scenario, rng: random.Random) -> list[str]:
+    """Its training goes by the clock, so only the labels must be those of an undisturbed run."""
+    files = scenario.finish(folder := scenario.killed(rng))
+    return [file for file in files if not file.startswith("out/")] + ["no model"] * (
+        not (folder / "out/detector.onnx").exists()
+    )
+
+
 def full_disk(line: str, inputs: Path, disk: Path, rng: random.Random) -> list[str]:
     """With room for only part of the output, the command fails cleanly; given room, it finishes."""
     scenario = Scenario(line, inputs, disk)
@@ -67,7 +82,7 @@ def full_disk(line: str, inputs: Path, disk: Path, rng: random.Random) -> list[s
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("commands", nargs="*", default=[*COMMANDS, "detector train", "live capture"])
+    parser.add_argument("commands", nargs="*", default=[*COMMANDS, "detector train", "detector teach", "live capture"])
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--small-disk", type=Path, help="an empty disk of about 50 MB, which gets filled")
     arguments, table, rng = parser.parse_args(), Table(), random.Random(0)
@@ -78,12 +93,16 @@ def main() -> None:
         kills[quick[turn % len(quick)]] = 1 + turn // len(quick)
     with tempfile.TemporaryDirectory() as scratch:
         inputs = write_inputs(Path(scratch, "inputs"), extras=bool(set(arguments.commands) & set(WITH_EXTRAS)))
+        video(inputs / "tub.avi", clip(DATA / "video/tub.mp4", 150, 181))
         for name, times in kills.items():
             if name == "live capture":
                 faults = [live_capture(inputs, rng) for _ in range(times)]
             elif name == "detector train":
                 scenario = Scenario(DETECTOR, inputs, scratch)
                 faults = [detector_resumes(scenario, rng) for _ in range(times)]
+            elif name == "detector teach":
+                scenario = Scenario(TEACH, inputs, scratch)
+                faults = [teaching_resumes(scenario, rng) for _ in range(times)]
             else:
                 scenario = Scenario(COMMANDS[name], inputs, scratch)
                 faults = [scenario.finish(scenario.killed(rng)) for _ in range(times)]
@@ -91,9 +110,7 @@ def main() -> None:
             for files in filter(None, faults):
                 print("   ", files[:5])
         table.figure("Kills in all", sum(kills.values()))
-        filled = (
-            name for name in arguments.commands if name in BASE or name in ("adapt", "export", "detector prelabel")
-        )
+        filled = (name for name in arguments.commands if name in BASE or name in ALSO_FILLED)
         for name in filled if arguments.small_disk else ():
             if name != "capture --withdraw":  # it needs hardly any more room in the end
                 faults = full_disk(COMMANDS[name], inputs, arguments.small_disk, rng)

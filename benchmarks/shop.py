@@ -1,6 +1,6 @@
 """A whole shop of 105 products, enrolling products into a model, and answers from video.
 
-python -m benchmarks.shop FOLDER [packshots] [unlabelled] [enrol] [video] [--minutes N]
+python -m benchmarks.shop FOLDER [packshots] [unlabelled] [enrol] [siblings] [video] [--minutes N]
 
 Models are kept in the folder, so that a part can be run again without training.
 """
@@ -20,6 +20,7 @@ import numpy as np
 import onnx
 
 from benchmarks.harness import DATA, RETAILKIT, Table, run
+from benchmarks.tasks import PRODUCTS, some_of
 from retailkit.data import Dataset
 from retailkit.predict import open_model
 from retailkit.predict.onnx_head import attach, attached
@@ -37,11 +38,14 @@ def photos(kind: str, scored: bool) -> Dataset:
     return Dataset.open(DATA / kind / ({"cartons": "shaken", "produce": "test"}[kind] if scored else "store"))
 
 
+def is_right(model: Path, dataset: Dataset) -> np.ndarray:
+    answers = open_model(model)(list(map(dataset.path, dataset)))
+    return np.array([answer.label == sample.label for answer, sample in zip(answers, dataset, strict=True)])
+
+
 def accuracy(model: Path, kind: str) -> tuple[float, float]:
     """Top-1, in percent: of all the kind's products, and of the second half, on which no setting was chosen."""
-    dataset = photos(kind, scored=True)
-    answers = open_model(model)(list(map(dataset.path, dataset)))
-    right = np.array([answer.label == sample.label for answer, sample in zip(answers, dataset, strict=True)])
+    right = is_right(model, dataset := photos(kind, scored=True))
     later = [sample.label in dataset.classes[len(dataset.classes) // 2 :] for sample in dataset]
     return 100 * right.mean(), 100 * right[later].mean()
 
@@ -117,6 +121,19 @@ def enrol(work: Path, table: Table, minutes: float | None) -> None:
     )
 
 
+def siblings(work: Path, table: Table, minutes: float | None) -> None:
+    """The last five cartons, which are flavours of brands among the first fifteen."""
+    fifteen, _ = trained(work / "fifteen", minutes, "--source", some_of("catalogue", PRODUCTS[:15], work / "old"))
+    retrained, _ = trained(work / "cartons", minutes, "--source", DATA / "cartons/catalogue")
+    enrolled, new = work / "with-siblings.onnx", some_of("catalogue", PRODUCTS[15:], work / "new")
+    print(run([*RETAILKIT, "enrol", fifteen, new, "-o", enrolled], codes=(0, 1)).output)
+    dataset = photos("cartons", scored=True)
+    is_new = np.array([sample.label in PRODUCTS[15:] for sample in dataset])
+    for name, model in {"Fifteen cartons": fifteen, "  five enrolled": enrolled, "  retrained": retrained}.items():
+        right = 100 * is_right(model, dataset)
+        table.figure(f"{name}: the fifteen, the five", f"{right[~is_new].mean():.1f} {right[is_new].mean():.1f}")
+
+
 def video(work: Path, table: Table, minutes: float | None) -> None:
     model, _ = trained(work / "cartons", minutes, "--source", DATA / "cartons/catalogue")
     for detector, name in itertools.product(("motion", "open"), ("can", "flask", "tub")):
@@ -126,7 +143,7 @@ def video(work: Path, table: Table, minutes: float | None) -> None:
 
 
 def main() -> None:
-    parts = {name: partial(whole_shop, name) for name in TARGETS} | {"enrol": enrol, "video": video}
+    parts = {name: partial(whole_shop, name) for name in TARGETS} | {part.__name__: part for part in (enrol, siblings, video)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))

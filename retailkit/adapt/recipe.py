@@ -31,6 +31,7 @@ class NetworkSettings(Settings):
     backbone: str = Field("resnet18.a1_in1k", description='a timm model\'s name, or "facebook/dinov2-small"')
     weights: str = Field("pretrained", min_length=1, description='"pretrained", "random", or a file')
     bottleneck: int = integer_field(256, 2)
+    kept: float = fraction_field(0.0)
 
 
 class ImageSettings(Settings):
@@ -78,10 +79,13 @@ class AddingSettings(Settings):
 
 
 class DiscriminantSettings(Settings):
-    """It is fitted after training, on up to this many `images` of each product. `weight` is its part in the answers."""
+    """It is fitted after training, on up to this many `images` of each product. `weight` is its part in the answers.
+    In each of its `rounds`, the target images that it is confident of join those images.
+    """
 
     images: int = integer_field(30, 0)
     weight: float = fraction_field(0.0)
+    rounds: int = integer_field(0, 0)
 
 
 class TrainingRecipe(Settings):

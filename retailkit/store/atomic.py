@@ -2,8 +2,8 @@
 
 import filecmp
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from retailkit.files import StrPath
@@ -34,14 +34,29 @@ def write_temporary(folder: StrPath, data: bytes | Iterable[bytes], tag: str = "
 
 def remove_temporaries(folder: Path, tag: str = "") -> None:
     """Clear what a killed run left. With no tag, only the holder of the folder's lock may call this."""
-    for path in folder.glob(f"{TEMPORARY_PREFIX}{tag}*{TEMPORARY_SUFFIX}"):
+    for path in folder.glob(f"{TEMPORARY_PREFIX}{tag}*{TEMPORARY_SUFFIX}*"):
         path.unlink(missing_ok=True)
 
 
 def write_pending(path: Path, data: bytes | Iterable[bytes]) -> str:
     """A temporary file that is to become `path`. It takes the place of any that a killed run left."""
+    return write_temporary(path.parent, data, _cleared_tag(path))
+
+
+@contextmanager
+def pending_file(path: Path) -> Iterator[str]:
+    """For a library that writes the file itself: a temporary name with the same suffix, which then becomes `path`."""
+    pending = temporary_name(path.parent, _cleared_tag(path)) + path.suffix
+    try:
+        yield pending
+        os.replace(pending, path)
+    finally:
+        Path(pending).unlink(missing_ok=True)
+
+
+def _cleared_tag(path: Path) -> str:
     remove_temporaries(path.parent, tag := f"{content_hash(os.fsencode(path.name))[:8]}-")
-    return write_temporary(path.parent, data, tag)
+    return tag
 
 
 def write_atomic(path: Path, data: bytes | Iterable[bytes]) -> None:

@@ -43,6 +43,20 @@ def test_the_stages_give_the_models_own_output_and_the_frozen_ones_are_early(nam
     assert trained[-1] and not trained[0]
 
 
+@pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
+def test_the_kept_copy_gives_pretrained_embeddings_whatever_is_trained(name):
+    backbone, images = Backbone(create_model(name, "random", 64), 64, kept=0.5), torch.rand(2, 3, 64, 64)
+    backbone.freeze(0.5)
+    _, before = backbone.with_embeddings(images)
+    backbone.train().late(backbone.early(images)).square().sum().backward()
+    torch.optim.Adam([p for p in backbone.parameters() if p.requires_grad], 0.1).step()
+    backbone.with_embeddings(images)  # in training mode, which must not move the copy's statistics
+    _, after = backbone.eval().with_embeddings(images)
+    pooled_before = before[:, -backbone.width :]
+    assert not torch.allclose(after[:, -backbone.width :], pooled_before, atol=1e-3)
+    assert any(torch.equal(window, pooled_before) for window in after.unfold(1, backbone.width, 1).unbind(1))
+
+
 def test_frozen_layers_keep_their_weights_and_statistics(cli, trained):
     cli(*adapt("--start-from", "run", "--set", "warm_up.steps=0", "--set", "training.frozen=0.5", out="later"))
     before, after = (read_tensors(trained / run / "model.safetensors")[0]["network"] for run in ("run", "later"))

@@ -16,6 +16,7 @@ from tests.compatibility.record import DETECTOR
 from tests.compatibility.surface import public_objects, surface
 from tests.samples import contents, difference
 
+pytest.importorskip("torch", reason="the releases offered training, which needs the adapt extra")
 HERE = Path(__file__).resolve().parent
 RELEASES = sorted(path.stem for path in HERE.glob("*.txt"))
 WIDENED = {

@@ -1,4 +1,3 @@
-import pandas
 import pytest
 
 from retailkit import RetailkitError
@@ -82,6 +81,7 @@ def test_a_dataset_is_a_sequence_of_typed_samples(tmp_path):
 
 
 def test_pandas_takes_the_records(tmp_path):
+    pandas = pytest.importorskip("pandas")
     frame = pandas.DataFrame(Dataset.open(add_take(add_take(tmp_path / "t", "milk", "a"), "cola", "b")).records())
     assert frame.groupby(["label", "class_id", "take"]).size().to_dict() == {("cola", 1, "b"): 12, ("milk", 0, "a"): 12}
 

@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retailkit import RetailkitError
-from retailkit.adapt.recipe_files import load_training_recipe
 from retailkit.capture.recording import read_frames, read_info
 from retailkit.data import Dataset, Project, Sample
 from retailkit.data.classes import read_classes
@@ -117,10 +116,20 @@ def test_settings_and_recipes_are_the_same_however_saved(write, number, data):
 
     assert Project.open(toml("retailkit.toml", f"seed = {number}").parent).settings.seed == number
     assert load_recipe(toml("a.toml", 'extends = "E"', "[noise]", f"sigma = {number}")).noise.sigma == (number, number)
-    assert (
-        load_training_recipe(toml("a.toml", 'extends = "cpu"', "[warm_up]", f"steps = {number}")).warm_up.steps
-        == number
-    )
+
+
+@pytest.fixture(scope="module")
+def load_training_recipe():
+    pytest.importorskip("torch", reason="needs the adapt extra")
+    from retailkit.adapt.recipe_files import load_training_recipe
+
+    return load_training_recipe
+
+
+@given(st.integers(0, 99), st.data())
+def test_a_training_recipe_is_the_same_however_saved(write, load_training_recipe, number, data):
+    lines = ["# mine", 'extends = "cpu"', "[warm_up]", f"steps = {number}"]
+    assert load_training_recipe(write("a.toml", data.draw(saved(lines)))).warm_up.steps == number
 
 
 TOML_KEYS = [
@@ -146,7 +155,7 @@ TOML_VALUE = st.recursive(SCALAR.filter(lambda value: value is not None), lambda
         st.sampled_from([*TOML_KEYS, "method", "training.steps", "network.weights"]), TOML_VALUE, max_size=2
     )
 )
-def test_any_setting_is_taken_or_refused_by_the_files_name(write, table):
+def test_any_setting_is_taken_or_refused_by_the_files_name(write, load_training_recipe, table):
     path = write("retailkit.toml", "\n".join(f"{key} = {json.dumps(value)}" for key, value in table.items()).encode())
     for read in load_recipe, load_training_recipe, lambda path: Project.open(path.parent):
         try:

@@ -51,6 +51,8 @@ WITH_EXTRAS = {
     "calibrate": "calibrate run test",
     "export": "export run -o out/model.onnx",
     "detector prelabel": "detector prelabel fixed.onnx frames -o out",
+    "enrol": "enrol model.onnx catalogue -o out/model.onnx",
+    "predict --annotated": "predict model.onnx take.avi --annotated out/take.mp4",
 }
 # What holds a time, or is only a lock or a cache.
 _UNCOMPARED = (".retailkit.lock", ".retailkit")
@@ -91,7 +93,7 @@ def write_inputs(folder, extras=False):
         from tests.detect.test_onnx import save as save_detector
 
         save_detector(folder / "fixed.onnx", END_TO_END, **NEW, end2end=True)
-        lines.append(f"{TRAIN} -o run")
+        lines += f"{TRAIN} -o run", "export run -o model.onnx"
     for line in lines:
         assert (done := run(line, folder)).returncode == 0, done.stderr
     write_outdated_project(folder / "project")
@@ -170,8 +172,8 @@ class Scenario:
 
     def finish(self, folder):
         """Run it again, and name the files that then differ from the undisturbed ones."""
-        if "--withdraw" in self.line and not differences(folder, self.wanted):
-            return []  # once more would withdraw the take before
+        if {"--withdraw", "--annotated"} & set(self.line.split()) and not differences(folder, self.wanted):
+            return []  # once more would withdraw the take before, or be refused
         if (done := run(self.line, folder)).returncode not in (0, 1):
             return [done.stderr]
         return differences(folder, self.wanted)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
@@ -16,12 +17,16 @@ _WIDEST_PART = 512
 
 
 class Backbone(nn.Module):
-    """`late(early(images))` is the model's pooled output, of `width` numbers. Images are N×3×S×S, RGB from 0 to 1."""
+    """`late(early(images))` is the model's pooled output, of `width` numbers. Images are N×3×S×S, RGB from 0 to 1.
+
+    `kept` is the fraction of the blocks, the last ones, of which a copy stays as it was pretrained. Training teaches a
+    block the print on packs, and makes it forget what tells unprinted goods apart; the embeddings then have both.
+    """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, model: Any, size_px: int) -> None:
+    def __init__(self, model: Any, size_px: int, kept: float = 0) -> None:
         super().__init__()
         self.model = model.eval().to(memory_format=torch.channels_last)
         for name, default in ("mean", (0.485, 0.456, 0.406)), ("std", (0.229, 0.224, 0.225)):
@@ -35,7 +40,10 @@ class Backbone(nn.Module):
             raise RetailkitError(f"the backbone cannot take {size_px} px ({error}); change images.size_px") from error
         self.is_vit = type(model) is VisionTransformer
         self._stages = _vit_stages(model) if self.is_vit else _chained_stages(model, probe, unpooled)
-        self._cut = 0
+        self._cut, self._fork = 0, self._after_blocks(1 - kept)
+        copied = self._stages[self._fork :] if kept and self._fork else []
+        self.kept = nn.Sequential(*(deepcopy(stage) for stage in copied if isinstance(stage, nn.Module)))
+        self.kept.requires_grad_(False)
         self.eval()
 
     @property
@@ -45,9 +53,7 @@ class Backbone(nn.Module):
     def freeze(self, fraction: float, batch_norm: bool = False) -> None:
         """Freeze this fraction of the blocks, and all that comes before them. 0 thaws everything. `batch_norm` also
         freezes every BatchNorm's scale and shift."""
-        ends = [index + 1 for index, stage in enumerate(self._stages) if _is_block(stage)] or [0]
-        blocks = round(fraction * len(ends))
-        self._cut = ends[blocks - 1] if blocks else 0
+        self._cut = self._after_blocks(fraction)
         self.model.requires_grad_(True)
         for stage in self._stages[: self._cut]:
             if isinstance(stage, nn.Module):
@@ -59,9 +65,15 @@ class Backbone(nn.Module):
                 module.requires_grad_(False)
         self.train(self.training)
 
+    def _after_blocks(self, fraction: float) -> int:
+        """The number of stages up to the end of this fraction of the blocks."""
+        ends = [index + 1 for index, stage in enumerate(self._stages) if _is_block(stage)] or [0]
+        blocks = round(fraction * len(ends))
+        return ends[blocks - 1] if blocks else 0
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for stage in self._stages[: self._cut]:
+        for stage in *self._stages[: self._cut], self.kept:
             if isinstance(stage, nn.Module):
                 stage.eval()
         return self
@@ -84,6 +96,9 @@ class Backbone(nn.Module):
         taps = {ends[max(0, round(len(ends) * third / 3) - 1)] for third in (1, 2, 3)} if ends else set()
         values, parts = (images - self.mean) / self.std, []
         for index, stage in enumerate(self._stages):
+            if self.kept and index == self._fork:
+                pretrained = self.kept(values)
+                parts += [_middle(pretrained), self.model.forward_head(pretrained, pre_logits=True)]
             values = stage(values)
             if index in taps:
                 parts.append(_middle(self.model.norm(values) if self.is_vit else values))

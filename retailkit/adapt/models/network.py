@@ -97,7 +97,8 @@ def build_network(
     if context.device.type == "cpu" and context.precision == "bfloat16":
         for module in filter(lambda module: hasattr(module, "fused_attn"), model.modules()):
             module.fused_attn = False  # there the fused kernel makes a ViT's step a third slower
-    network = Network(Backbone(model, size_px), recipe.network.bottleneck, classes, rectified, context)
+    backbone = Backbone(model, size_px, recipe.network.kept)
+    network = Network(backbone, recipe.network.bottleneck, classes, rectified, context)
     return network.to(context.device)
 
 

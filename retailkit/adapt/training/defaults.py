@@ -25,6 +25,7 @@ def choose_recipe(
     if earlier:
         old = (record := read_run(earlier)).get("base_recipe", record["recipe"])
         network = {f"network.{key}": old["network"][key] for key in ("backbone", "bottleneck")}
+        network["network.kept"] = old["network"].get("kept", 0.0)
         changes = {**network, "images.size_px": old["images"]["size_px"], **changes}
         if name is None:
             # A shipped recipe knows what another method or mix needs, and what a run from 0.2.0 had before it was cut.

@@ -1,7 +1,5 @@
 """Writes a camera's footage again, with the boxes and their labels drawn on it."""
 
-import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +11,7 @@ from retailkit.errors import FileError
 from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import Box
 from retailkit.labels.drawing import draw_boxes
-from retailkit.store.atomic import TEMPORARY_PREFIX
+from retailkit.store.atomic import pending_file
 
 _SIDE_PX = 1280
 
@@ -23,8 +21,8 @@ def write_annotated(source: Source, boxes: Mapping[int, Sequence[Box]], classes:
     times = [frame.time_s for frame in replay(source)]
     fps = (len(times) - 1) / (times[-1] - times[0]) if times[-1] > times[0] else source.settings.fps
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=path.parent) as scratch:
-        pending, writer, written = f"{scratch}/annotated.mp4", cv2.VideoWriter(), 0
+    with pending_file(path) as pending:
+        writer, written = cv2.VideoWriter(), 0
         for frame in replay(source):
             with suppress(DamagedFrame):
                 drawn = draw_boxes(frame.pixels(), boxes.get(frame.index, ()), classes, _SIDE_PX)
@@ -36,4 +34,3 @@ def write_annotated(source: Source, boxes: Mapping[int, Sequence[Box]], classes:
         writer.release()
         if cv2.VideoCapture(pending).get(cv2.CAP_PROP_FRAME_COUNT) != written:  # OpenCV reports no failed write
             raise FileError(path, "could not be written whole; free some space and run the same command again")
-        os.replace(pending, path)
