@@ -111,7 +111,9 @@ def vit(work: Path, table: Table):
         )
     with_nvc, without = np.reshape([result.percents()[-1] for result in results], (2, 3))
     low, high = ttest_rel(with_nvc, without).confidence_interval()
-    table.figure("Points that NVC adds; the 95% interval", f"{np.mean(with_nvc - without):.1f}; {low:.1f} to {high:.1f}")
+    table.figure(
+        "Points that NVC adds; the 95% interval", f"{np.mean(with_nvc - without):.1f}; {low:.1f} to {high:.1f}"
+    )
     table.at_most("Most minutes on one core; two have 30", max(result.core_s for result in results) / 60, 60)
 
 

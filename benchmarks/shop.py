@@ -143,7 +143,9 @@ def video(work: Path, table: Table, minutes: float | None) -> None:
 
 
 def main() -> None:
-    parts = {name: partial(whole_shop, name) for name in TARGETS} | {part.__name__: part for part in (enrol, siblings, video)}
+    parts = {name: partial(whole_shop, name) for name in TARGETS} | {
+        part.__name__: part for part in (enrol, siblings, video)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))

@@ -85,12 +85,19 @@ class Discriminant:
                 found.setdefault(frozenset((number, other)), (-cosines[other], number, other))
         return [(number, other) for _, number, other in sorted(found.values())]
 
+    def scores(self, embeddings: Array) -> Array:
+        return SCALE * self.whitened(embeddings) @ self._prototypes.T + NEVER * ~self.present
+
+    def divided(self, scores: Array) -> tuple[Array, Array]:
+        """The discriminant's own probabilities: of each product, and of none."""
+        parts = _softmax(np.pad(scores, ((0, 0), (0, 1)), constant_values=self.unknown_logit))
+        return parts[:, :-1], parts[:, -1:]
+
     def probabilities(self, logits: Array, embeddings: Array, temperature: float) -> Array:
         """The discriminant divides the probability among the enrolled products, the trained ones as a whole, and none.
         The head's `logits` help to divide the trained ones' part. `onnx_head` computes the same."""
-        scores = SCALE * self.whitened(embeddings) @ self._prototypes.T + NEVER * ~self.present
-        parts = _softmax(np.pad(scores, ((0, 0), (0, 1)), constant_values=self.unknown_logit))
-        parts, unknown = parts[:, :-1], parts[:, -1:]
+        scores = self.scores(embeddings)
+        parts, unknown = self.divided(scores)
         logits = np.pad(logits, ((0, 0), (0, len(self.means) - logits.shape[1])))
         trained = _softmax((1 - self.weight) * logits + self.weight * scores + NEVER * self.enrolled)
         mixed = trained * (parts * ~self.enrolled).sum(1, keepdims=True) + parts * self.enrolled

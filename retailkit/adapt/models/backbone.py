@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from retailkit.errors import RetailkitError
 
 _WIDEST_PART = 512
+_TRAINED_LENGTH = 0.3  # beside kept features of length 1; the head speaks for the trained ones as well
 
 
 class Backbone(nn.Module):
@@ -94,16 +95,20 @@ class Backbone(nn.Module):
         Early blocks keep the colours and print that training on other products would teach late ones to ignore."""
         ends = [index for index, stage in enumerate(self._stages) if _is_block(stage)]
         taps = {ends[max(0, round(len(ends) * third / 3) - 1)] for third in (1, 2, 3)} if ends else set()
-        values, parts = (images - self.mean) / self.std, []
+        values, parts, length = (images - self.mean) / self.std, [], 1.0
         for index, stage in enumerate(self._stages):
             if self.kept and index == self._fork:
-                pretrained = self.kept(values)
-                parts += [_middle(pretrained), self.model.forward_head(pretrained, pre_logits=True)]
+                pretrained, length = self.kept(values), _TRAINED_LENGTH
+                parts += [_unit(_middle(pretrained)), _unit(self.model.forward_head(pretrained, pre_logits=True))]
             values = stage(values)
             if index in taps:
-                parts.append(_middle(self.model.norm(values) if self.is_vit else values))
+                parts.append(length * _unit(_middle(self.model.norm(values) if self.is_vit else values)))
         pooled = self.model.forward_head(values, pre_logits=True)
-        return pooled, torch.cat([nn.functional.normalize(_narrowed(part.float())) for part in (*parts, pooled)], 1)
+        return pooled, torch.cat([*parts, length * _unit(pooled)], 1)
+
+
+def _unit(rows: Tensor) -> Tensor:
+    return nn.functional.normalize(_narrowed(rows.float()))
 
 
 def _middle(values: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 from retailkit.adapt.data.domain import UNLABELLED, Item
 from retailkit.adapt.methods.inference import outputs_of
 from retailkit.adapt.methods.method import Setup
+from retailkit.adapt.training.self_training import self_trained
 from retailkit.parallel.map import Progress
 from retailkit.predict.discriminant import Discriminant
 from retailkit.predict.example_recipes import ANY_WAY_UP
@@ -17,10 +18,21 @@ from retailkit.synth import Synthesiser
 
 
 def fit_discriminant(setup: Setup, progress: Progress | None) -> Discriminant:
-    network, items = setup.network, example_items(setup)
-    embeddings = outputs_of(setup, items, lambda images: network.with_embeddings(images)[1], progress)
+    network, settings, items = setup.network, setup.recipe.discriminant, example_items(setup)
+    embedded = outputs_of(
+        setup, items + unlabelled_items(setup), lambda images: network.with_embeddings(images)[1], progress
+    )
     labels = np.array([item.label for item in items])
-    return Discriminant.fit(embeddings, labels, network.head.out_features, setup.recipe.discriminant.weight)
+    examples, unlabelled = np.split(embedded, [len(items)])
+    return self_trained(examples, labels, unlabelled, network.head.out_features, settings.weight, settings.rounds)
+
+
+def unlabelled_items(setup: Setup) -> list[Item]:
+    """A sample of the target images that have no label, from matching or otherwise."""
+    settings = setup.recipe.discriminant
+    labelled = {item.photo.sample.hash for item in setup.source.items}
+    items = [i for i in setup.target.items if i.label == UNLABELLED and i.photo.sample.hash not in labelled]
+    return evenly_spaced(items, settings.images * setup.network.head.out_features) if settings.rounds else []
 
 
 def example_items(setup: Setup) -> list[Item]:

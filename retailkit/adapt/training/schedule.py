@@ -15,7 +15,7 @@ from retailkit.adapt.data.batches import load_batches
 from retailkit.adapt.methods import METHODS
 from retailkit.adapt.methods.method import Method, Setup
 from retailkit.adapt.recipe import Schedule, TrainingRecipe, with_schedule
-from retailkit.adapt.training.fitting import example_items
+from retailkit.adapt.training.fitting import example_items, unlabelled_items
 from retailkit.errors import RetailkitError, count
 from retailkit.project.runs import CHECKPOINT, read_run
 
@@ -96,7 +96,7 @@ def _timetable(setup: Setup, given: Collection[str], spent_s: float) -> Timetabl
             notes.append(f"{name}.batch is lowered to {schedule[name]['batch']}, to fit the device's free memory")
     steps = {name: getattr(with_schedule(recipe, schedule), name).steps for name in step_s}
     training_s = sum(steps[name] * step_s[name] for name in steps) / _SAFETY
-    fitting_s = image_s * len(example_items(setup))
+    fitting_s = image_s * (len(example_items(setup)) + len(unlabelled_items(setup)))
     left_s = 60 * recipe.minutes - spent_s - (time.monotonic() - started)
     if recipe.minutes and training_s + fitting_s > left_s:
         if fitting_s > left_s / 3:
