@@ -13,6 +13,7 @@ _LEAST_LONG_PX, _LEAST_SHORT_PX = 48, 16
 _SMALL_FRAME_PX = 480  # in a smaller frame, those limits shrink with it
 _NEW_S, _YOUNG_S = 0.12, 0.5
 _LEAST_FRAMES = 15
+_JUMPS_OF_ONE_PASS = 6  # a clean box also jumps, while the product enters and leaves
 _DARK_LEVEL, _WEAK_SCORE = 45, 0.06
 
 
@@ -45,7 +46,8 @@ class QualityCheck:
             return
         if self._tiny > self._boxes / 2:
             yield "most boxes were too small and were dropped; move the camera closer"
-        crowded, jumpy = self._crowded / self._busy, self._jumps / self._boxes
+        crowded = self._crowded / self._busy
+        jumpy = self._jumps / self._boxes if self._jumps > _JUMPS_OF_ONE_PASS else 0
         if is_open:
             if self._confidence / self._boxes < _WEAK_SCORE:
                 yield "the detector was unsure of the product; say what it is with `prompts`"

@@ -64,7 +64,7 @@ def train_from_catalogue(
     named = sum(image.label is not None for image in matched.images)
     say(f"Labelled {named:,} of {len(matched.images):,} images, in {matched.folder}")
     notes = (
-        [f"Found in no image, and so learnt from packshots alone: {first_few(matched.unseen)}"]
+        [f"Matching found these in no image, so record and test them first: {first_few(matched.unseen)}"]
         if matched.unseen
         else []
     )

@@ -49,6 +49,8 @@ def datasets():
         make(Path("frames"), {f"{'abcd'[number]}.xml": xml(("cola", (2, 2, 12, 16)), size=(16, 20))})
         shutil.copy(folder / f"{number}.png", f"frames/{'abcd'[number]}.png")
     retailkit("synth --recipe mine.toml --format png")
+    Path("held.toml").write_text('version = 1\nextends = "scene"\n[scene]\nsize_px = 48\n')
+    retailkit("synth --recipe held.toml --format png")
     retailkit("labels convert frames -o converted --to yolo")
     for take, flag in enumerate(["--record", "", ""]):
         Path("footage").mkdir()
@@ -75,14 +77,18 @@ def classifier():
 
     Path("tiny.toml").write_text(f"version = 1{RECIPE}")
     run = Path(retailkit("adapt --recipe tiny.toml --target target")["run"])
-    weights = read_tensors(run / "model.safetensors")[0]["network"]
+    parts = read_tensors(run / "model.safetensors")[0]
+    weights, discriminant = parts["network"], parts["discriminant"]
     for key, tensor in weights.items():
         pattern = torch.tensor([3.0, -1, 2, -4, 1, -2, 2]).repeat(tensor.numel())[: tensor.numel()].view(tensor.shape)
         if tensor.ndim in (2, 4) and key not in ("backbone.mean", "backbone.std"):
             weights[key] = pattern / (4 * tensor[0].numel() ** 0.5)
         elif tensor.ndim == 1:
             weights[key] = torch.full_like(tensor, key.endswith(("weight", "running_var")))
-    write_tensors(run / "model.safetensors", {"network": weights}, {})
+    classes, width = discriminant["means"].shape
+    discriminant["means"] = torch.arange(classes * width).view(classes, width) % 7 / 100
+    discriminant |= {"whitening": torch.eye(width), "weight": torch.tensor(0.1), "unknown_cosine": torch.tensor(-0.1)}
+    write_tensors(run / "model.safetensors", {"network": weights, "discriminant": discriminant}, {})
     shutil.rmtree(run / "tensorboard")
     retailkit(f"calibrate {run} target")
     retailkit(f"export {run}")

@@ -36,7 +36,7 @@ def stored(request, cli, tmp_path, monkeypatch):
     with tarfile.open(HERE / f"{request.param}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path / "shop")
-    return json.loads(Path("expected.json").read_text())
+    return json.loads(Path("expected.json").read_text()) | {"release": request.param}
 
 
 @pytest.mark.parametrize("release", RELEASES)
@@ -59,10 +59,11 @@ def test_the_project_its_recipe_and_its_manifests_open(cli, stored):
     assert cli("check", "--json").json["audited"]
     # 0.2.0 adapted its run to a crop that had been rejected, which is a fault of that run and not of its format.
     outdated = {part["name"] for part in cli("status", "--json").json["parts"] if part["outdated"]}
-    assert outdated == ({"runs/sdat-nvc/"} if "predicted" in stored else set())
+    assert outdated == ({"runs/sdat-nvc/"} if stored["release"] == "0.2.0" else set())
     level = Dataset.open("synth/mine")
     assert level.classes == ("milk", "cola") and len(level) == 4
-    assert all(difference(replay("synth/mine", sample), level.read(sample)).mean() < 1 for sample in level)
+    for level in (Dataset.open(file.parent) for file in Path("synth").glob("*/manifest.jsonl")):
+        assert all(difference(replay(level.root, sample), level.read(sample)).mean() < 1 for sample in level)
     assert cli("synth", "--recipe", "mine.toml", "--format", "png", "--json").json["problems"] == []
 
 
@@ -95,7 +96,8 @@ def test_the_run_and_its_exported_model_answer_as_they_did(cli, stored):
         assert [{key: image[key] for key in wanted[0]} for image in answers["images"]] == [
             image | {"confidence": pytest.approx(image["confidence"], abs=3e-4)} for image in wanted
         ]
-    Path("target-review.jsonl").unlink()  # 0.2.0 ignored it when adapting
+    if stored["release"] == "0.2.0":
+        Path("target-review.jsonl").unlink()  # which that release ignored when adapting
     assert not cli("adapt", "--recipe", "tiny.toml", "--target", "target", "--json").json["trained"]
 
 
@@ -109,6 +111,7 @@ def test_the_run_and_its_exported_model_answer_as_they_did(cli, stored):
         ("target/manifest.jsonl", "grade"),
         ("target-review.jsonl", "grade"),
         ("splits/split.jsonl", "split"),
+        ("splits/.retailkit-provenance.json", "status"),
         ("converted/.retailkit-ledger.jsonl", "labels convert frames -o converted --to voc"),
         ("runs/detector/run.json", DETECTOR),
         ("runs/sdat-nvc/run.json", "predict runs/sdat-nvc source"),

@@ -38,7 +38,7 @@ def draw_pictures(shop: Path, block: str) -> None:
         packshots = Dataset.open(shop / "source")
         for name in ROWS:
             save(name, gallery_row(name, packshots))
-        save("overview", np.vstack([gallery_row("levels", packshots, product) for product in (2, 3)]))
+        save("overview", np.vstack([gallery_row("levels", packshots, product) for product in (0, 4)]))
     if "retailkit synth" in block:
         save("scene-sheet", _two_rows(shop / "synth/scene-sheet.jpg"))
     if "for take in" in block:
@@ -55,6 +55,7 @@ def _two_rows(sheet: Path) -> Pixels:
 
 
 if __name__ == "__main__":
+    (DOCS / "pictures").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         for commands, printed in follow_tutorial(Path(scratch)):
             print(commands, printed, sep="", end="\n\n", flush=True)
