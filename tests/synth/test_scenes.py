@@ -124,6 +124,19 @@ def test_every_shape_can_be_posed_at_any_size(shape):
         assert {scenes(packshot, seed).shape for seed in range(40)} == {(size, size, 3)}
 
 
+def test_only_loose_goods_fill_a_crate():
+    fruit, box = np.full((2, 200, 200, 3), 255, np.uint8)
+    cv2.circle(fruit, (100, 100), 70, GREEN, -1)
+    box[10:190, 70:130] = GREEN
+    crates = Synthesiser({"scene": {"enabled": True, "crates": 1.0, "span": 0.3, "grip": 0.0}})
+
+    def green_fraction(packshot):
+        red, green, blue = np.array([crates(packshot, seed) for seed in range(8)], int).T
+        return ((green > 1.5 * red) & (green > 1.5 * blue)).mean()
+
+    assert green_fraction(fruit) > 0.7 and green_fraction(box) < 0.25
+
+
 def test_a_project_sets_scenes_on_the_empty_frames_of_its_takes(cli, shop):
     cli("init")
     cli("capture", "--camera", take_video(shop / "take.avi"), "--product", "cola", "--frames")

@@ -56,20 +56,30 @@ def shelf_rows(packs: Sequence[Pack], height: float, size_px: int, rng: np.rando
     return _seen_askew(layer, rng)
 
 
-def pile(pack: Pack, span: float, size_px: int, rng: np.random.Generator) -> Pixels:
-    """A premultiplied layer of one loose product, heaped up. The lower ones lie in shadow."""
+def pile(pack: Pack, span: float, size_px: int, rng: np.random.Generator, most: int) -> Pixels:
+    """A premultiplied layer of at `most` this many of one loose product, heaped up. The lower ones lie in shadow."""
     side = min(size_px, _SHELF_PX)
     layer, pixels = np.zeros((side, side, 4), np.uint8), pack.pixels(span * side)
-    for depth in np.linspace(0.45, 0.95, min(40, round(5 / span**2))).tolist():
+    scale_to_span, pixels = span * side / max(pixels.shape[:2]), _with_shadow(pixels)
+    for depth in np.linspace(0.45, 0.95, min(most, round(5 / span**2))).tolist():
         x, y, angle, size = rng.random(4).tolist()
-        middle, scale = np.divide(pixels.shape[1::-1], 2), span * side / max(pixels.shape[:2]) * (0.8 + 0.3 * size)
-        reach = round(0.8 * span * side) + 1
+        middle, scale = np.divide(pixels.shape[1::-1], 2), scale_to_span * (0.8 + 0.3 * size)
+        reach = round(span * side) + 1
         left, top = max(round(x * side) - reach, 0), max(round(y * side) - reach, 0)
         area = layer[top : top + 2 * reach, left : left + 2 * reach]
         matrix = cv2.getRotationMatrix2D(tuple(middle), 360 * angle, scale)
         matrix[:, 2] += (x * side - left, y * side - top) - middle
         area[:] = alpha_over(area, cv2.warpAffine(scaled_colour(pixels, (depth,) * 3), matrix, area.shape[1::-1]))
     return layer
+
+
+def _with_shadow(pixels: Pixels) -> Pixels:
+    """Darker towards its outline, as a round thing is, and with a shadow round it."""
+    sigma = 0.08 * max(pixels.shape[:2])
+    pixels = np.pad(pixels, [(round(2.5 * sigma),) * 2] * 2 + [(0, 0)])
+    near = cv2.GaussianBlur(pixels[..., 3] / np.float32(255), None, sigma)
+    colour, alpha = pixels[..., :3] * (0.3 + 0.7 * near)[..., None], np.maximum(pixels[..., 3], 255 * 1.6 * near)
+    return np.dstack([colour, alpha.clip(0, 255)]).astype(np.uint8)
 
 
 def _seen_askew(layer: Pixels, rng: np.random.Generator) -> Pixels:

@@ -1,7 +1,7 @@
 """The scene step: the product is cut out, posed in depth, lit, and held by a hand before a shop's shelves."""
 
 from collections.abc import Sequence
-from typing import Annotated, TypedDict
+from typing import Annotated, NotRequired, TypedDict
 
 import numpy as np
 from pydantic import Field
@@ -23,6 +23,7 @@ _Span = Annotated[float, Field(strict=True, ge=0.05, le=1.5)]
 _Products = Annotated[int, Field(strict=True, ge=1, le=8)]
 _Tilt = Annotated[float, Field(strict=True, ge=-80, le=80)]
 _TiltRange = Annotated[tuple[_Tilt, _Tilt], *RANGE]
+_SPAN_IN_A_CRATE = 0.12, 0.35
 
 
 class Held(TypedDict):
@@ -36,7 +37,7 @@ class Held(TypedDict):
 class SceneParams(TypedDict):
     """`background` is a photo's hash, with the `window` of it that shows; or None for a generated one. `clutter`
     are the hashes of the packs behind. `seed` decides their places and a generated background. `products` go back
-    to front."""
+    to front. In a `crate`, the product is one of many alike."""
 
     size_px: int
     seed: int
@@ -44,6 +45,7 @@ class SceneParams(TypedDict):
     window: list[float]
     clutter: list[str] | None
     pile: bool
+    crate: NotRequired[bool]
     products: list[Held]
     still_background: bool
 
@@ -65,6 +67,7 @@ class SceneSettings(BuiltInStep):
     gloves: float = probability(0.0)
     clutter: float = probability(0.0)
     piles: float = probability(0.0)
+    crates: float = probability(0.0)
     products: Annotated[tuple[_Products, _Products], *RANGE] = ranged((1, 1), "a whole number from 1 to 8")
 
     @property
@@ -78,7 +81,7 @@ class SceneSettings(BuiltInStep):
         _, photos, packshots = picture.assets
         others: list[str | None] = [*packshots.choose(random_int(rng, self.products) - 1, rng), None]
         places = _places(len(others), rng)
-        return {
+        params: SceneParams = {
             "size_px": max(16, round(self.size_px * picture.scale)),
             "seed": random_int(rng, (0, 2**48 - 1)),
             "background": photos.hashes[random_int(rng, (0, len(photos.hashes) - 1))] if photos else None,
@@ -88,10 +91,14 @@ class SceneSettings(BuiltInStep):
             "products": [self._draw_held(picture, *each, rng) for each in zip(others, places, strict=True)],
             "still_background": rng.random() < self.still_background,
         }
+        if self.crates and rng.random() < self.crates and _own_pack(picture).shape == "loose":
+            own = params["products"][-1]
+            params["crate"], own["pose"]["span"], own["grip"] = True, uniform(rng, _SPAN_IN_A_CRATE), None
+        return params
 
     def render(self, picture: Picture, params: SceneParams) -> None:
         (bank, _, packshots), size = picture.assets, params["size_px"]
-        own, moving, products = packshots.pack(picture.source_hash, picture.source), None, list[Instance]()
+        own, moving, products = _own_pack(picture), None, list[Instance]()
         for held in params["products"]:
             pack = packshots.pack(held["packshot"]) if held["packshot"] else own
             layer, corners = posed(pack, held["pose"], size)
@@ -132,6 +139,10 @@ class SceneSettings(BuiltInStep):
         return {"packshot": packshot, "pose": pose, "grip": grip}
 
 
+def _own_pack(picture: Picture) -> Pack:
+    return picture.assets.packshots.pack(picture.source_hash, picture.source)
+
+
 def _places(number: int, rng: np.random.Generator) -> Sequence[complex | None]:
     """Several products lie round the middle, so that none hides another wholly."""
     start = rng.random()
@@ -142,8 +153,10 @@ def _places(number: int, rng: np.random.Generator) -> Sequence[complex | None]:
 def _background(picture: Picture, own: Pack, params: SceneParams) -> Pixels:
     (_, photos, packshots), size, rng = picture.assets, params["size_px"], np.random.default_rng(params["seed"])
     span, behind = params["products"][-1]["pose"]["span"], None
-    if params["pile"] and own.shape == "loose":
-        behind = pile(own, span * uniform(rng, (0.35, 0.8)), size, rng)
+    if params.get("crate"):
+        behind = pile(own, span, size, rng, most=400)
+    elif params["pile"] and own.shape == "loose":
+        behind = pile(own, span * uniform(rng, (0.35, 0.8)), size, rng, most=40)
     elif params["clutter"] is not None:
         packs = [packshots.pack(found) for found in params["clutter"]] or [own]
         behind = shelf_rows(packs, span * uniform(rng, (0.25, 0.6)), size, rng)
