@@ -24,11 +24,18 @@ S = TypeVar("S", bound=Settings)
 
 def read_toml(path: Path, version: int) -> dict[str, Any]:
     """The file's table, less its `version` key, which defaults to 1."""
+    return _without_version(_parse_toml(path), path, version)
+
+
+def _parse_toml(path: Path) -> dict[str, Any]:
     try:
-        table = tomllib.loads(read_text(path))
+        return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         hint = "; write Windows paths in 'single quotes'" if "hex" in str(error) or "\\" in str(error) else ""
         raise FileError(path, f"is not valid TOML: {error}{hint}") from error
+
+
+def _without_version(table: dict[str, Any], path: Path, version: int) -> dict[str, Any]:
     require_version(path, table.pop("version", 1), version)
     return table
 
@@ -40,9 +47,10 @@ def read_recipe(path: Path, version: int, extending: Sequence[Path], unknown: st
         raise FileError(extending[-1], f"extends: {unknown}") if extending else RetailkitError(unknown)
     if any(map(path.samefile, extending)):
         raise FileError(path, "extends itself, directly or through other recipes; remove the cycle")
-    table = read_toml(path, version)
-    if all(key == "name" or value in ({}, []) for key, value in table.items()):
+    table = _parse_toml(path)
+    if all(value == {} for value in table.values()):  # a `version` alone asks for the defaults
         raise FileError(path, "is an empty recipe; add its settings, or name another recipe with `extends`")
+    table = _without_version(table, path, version)
     if not isinstance(parent := table.pop("extends", None), str | None):
         raise FileError(path, f"extends cannot be {parent!r}; allowed: a recipe or a file, in quotes")
     return table, parent

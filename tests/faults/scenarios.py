@@ -115,10 +115,12 @@ def write_outdated_project(root):
 
 
 def outcome(folder):
-    """Every file, less the times that a run records."""
+    """Every file, less the times that a run or a review records."""
     files = {file: data for file, data in contents(folder).items() if not file.endswith(_UNCOMPARED)}
     for file in [file for file in files if file.endswith("/run.json")]:
         files[file] = {key: value for key, value in json.loads(files[file]).items() if key not in ("seconds", "data_s")}
+    for file in [file for file in files if file.endswith("-review.jsonl")]:
+        files[file] = [json.loads(line) | {"time": None} for line in files[file].splitlines()]
     return files
 
 

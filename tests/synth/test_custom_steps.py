@@ -82,7 +82,7 @@ def test_a_step_from_python_needs_no_consent_and_its_settings_count(source, tmp_
     make("one", Dim(0.5)), make("two", Dim(0.5))
     assert contents(tmp_path / "one") == contents(tmp_path / "two") and replays(tmp_path / "one/E", steps=[Dim(0.5)])
     assert (make("one", Dim(0.5)).written, make("one", Dim(0.9)).written) == (0, 6)
-    with pytest.raises(RetailkitError, match="is no step"):
+    with pytest.raises(RetailkitError, match="is not a step"):
         make("three", print)
 
 

@@ -52,7 +52,7 @@ def test_a_mistake_names_the_key_and_what_is_allowed(tmp_path, text, message):
         load_recipe(tmp_path / "mine.toml")
 
 
-@pytest.mark.parametrize("text", ["", "# later\n", 'version = 1\nname = "mine"\n[blur]\n'])
+@pytest.mark.parametrize("text", ["", "# later\n", "[blur]\n"])
 def test_an_empty_recipe_is_an_error(cli, source, tmp_path, text):
     (tmp_path / "mine.toml").write_text(text)
     assert "mine.toml: is an empty recipe" in cli("synth", source, "-o", "out", "--recipe", "mine.toml", code=2).stderr
