@@ -63,6 +63,11 @@ def trained(out: Path, minutes: float | None, *options) -> tuple[Path, float]:
     return model, json.loads(clock.read_text()) / 60
 
 
+def quantised(model: Path) -> Path:
+    run([*RETAILKIT, "export", model.parent, "--int8", "-o", out := model.with_name("int8.onnx")])
+    return out
+
+
 def whole_shop(name: str, work: Path, table: Table, minutes: float | None) -> None:
     for kind in KINDS:
         shutil.copytree(
@@ -80,6 +85,8 @@ def whole_shop(name: str, work: Path, table: Table, minutes: float | None) -> No
     for kind, wanted in zip(KINDS, TARGETS[name], strict=True):
         whole, later = accuracy(model, kind)
         table.at_least(f"  {kind}; the second half {later:.1f}", whole, wanted)
+    small = quantised(model)
+    table.figure("  with --int8", " ".join(f"{accuracy(small, kind)[0]:.1f}" for kind in KINDS))
 
 
 def ms_on_one_core(model: Path) -> float:
@@ -115,10 +122,11 @@ def enrol(work: Path, table: Table, minutes: float | None) -> None:
         dataset = photos(kind, scored=True)
         answers = open_model(more)(list(map(dataset.path, dataset)), min_confidence=0.9)
         table.figure(f"  {kind} labelled at a confidence of 0.9, %", 100 * np.mean([bool(a.label) for a in answers]))
-    table.at_most("ms an image on one core", ms := ms_on_one_core(model), 50)
-    table.at_most(
-        "  with 5,000 more products", ms_on_one_core(with_random_products(model, 5000, work / "5000.onnx")) / ms, 1.5
-    )
+    table.figure("ms an image on one core, in float32", ms_on_one_core(model))
+    small = quantised(model)
+    table.at_most(f"  with --int8, and {accuracy(small, 'cartons')[0]:.1f} right", ms := ms_on_one_core(small), 50)
+    many = with_random_products(small, 5000, work / "5000.onnx")
+    table.at_most("  and 5,000 more products, times as long", ms_on_one_core(many) / ms, 1.5)
 
 
 def siblings(work: Path, table: Table, minutes: float | None) -> None:

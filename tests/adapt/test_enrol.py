@@ -45,6 +45,14 @@ def test_a_redesigned_pack_replaces_the_old_one_and_a_twin_is_warned_of(exported
     assert attached(onnx.load(second.model)).enrolled.tolist() == [True, False, False, True]
 
 
+def test_a_quantised_model_answers_alike_and_takes_products(cli, exported, trained):
+    assert 0 < cli("export", "run", "--int8", "-o", "small.onnx", "--json").json["difference"] < 0.2
+    assert "MatMulInteger" in {node.op_type for node in onnx.load("small.onnx").graph.node}
+    write_domain(trained / "new", ("soap",), count=3)
+    more = enrol_products("small.onnx", "new", "more.onnx").model
+    assert all(labels(more, trained / "open" / name) == {name} for name in ("cola", "milk", "tea", "soap"))
+
+
 def test_nothing_of_the_users_is_replaced(cli, exported, trained):
     assert "another name" in cli("enrol", exported, "photos", "-o", exported, code=2).stderr
     assert "is not an exported model" in cli("enrol", exported, "photos", "-o", "tiny.toml", code=2).stderr

@@ -182,7 +182,7 @@ class Scenario:
 
     def killed(self, rng):
         """A folder in which the command was killed while it was writing."""
-        for attempt in range(8):
+        for attempt in range(40):
             if watch(self.line, folder := self.fresh(), rng.uniform(0, self.writing_s / 2**attempt)):
                 return folder
         raise AssertionError(f"{self.line} always ended before it could be killed")

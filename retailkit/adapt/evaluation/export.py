@@ -2,13 +2,15 @@
 
 import logging
 import os
+import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -23,6 +25,9 @@ from retailkit.predict.onnx_model import INPUT, KEY, card_text, open_model, requ
 from retailkit.project.defaults import record_in_project
 from retailkit.report.sheet import evenly_spaced
 from retailkit.store.atomic import write_pending
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 TOLERANCE = 1e-3
 
@@ -40,7 +45,7 @@ class ExportResult:
     difference: float
 
 
-def export_run(run: StrPath, out: StrPath) -> ExportResult:
+def export_run(run: StrPath, out: StrPath, *, int8: bool = False) -> ExportResult:
     """Write a run as one ONNX file, with its class names, preprocessing and rule for unknown products.
 
     The file appears only once onnxruntime has given the same outputs as torch.
@@ -48,6 +53,7 @@ def export_run(run: StrPath, out: StrPath) -> ExportResult:
     Args:
         run: The folder of a training run.
         out: The file to write. An earlier export there is replaced.
+        int8: Quantise the matrix products after that check. A ViT becomes twice as fast, and slightly less exact.
 
     Returns:
         The file, and the largest difference that was seen.
@@ -60,25 +66,27 @@ def export_run(run: StrPath, out: StrPath) -> ExportResult:
     path = Path(out)
     require_replaceable(path)
     trained = TrainedRun.open(run, "cpu")
-    views, data = _check_views(trained), _onnx_bytes(trained)
+    views, network = _check_views(trained), _network_as_onnx(trained)
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = write_pending(path, data)
-    try:
+    with _pending(path, network, trained) as temporary:
         difference = _difference(trained.classifier(), open_model(temporary), views)
         if not difference <= TOLERANCE:
             raise FileError(
                 run, f"as ONNX it differs from torch by {difference:.2g}, so it was not written; predict from the run"
             )
-        os.replace(temporary, path)
-    finally:
-        Path(temporary).unlink(missing_ok=True)
-    record_in_project(path, "export", {"run": Path(run)}, trained.inputs)
+        if not int8:
+            os.replace(temporary, path)
+    if int8:
+        with _pending(path, _quantised(network), trained) as temporary:
+            difference = _difference(trained.classifier(), open_model(temporary), views)
+            os.replace(temporary, path)
+    record_in_project(path, "export", {"run": Path(run), "int8": int8}, trained.inputs)
     calibrated = trained.card.temperature is not None
     return ExportResult(path, trained.card.classes, calibrated, trained.finished, len(views), difference)
 
 
-def _onnx_bytes(trained: TrainedRun) -> bytes:
-    from retailkit.predict.onnx_head import EMBEDDINGS, LOGITS, attach
+def _network_as_onnx(trained: TrainedRun) -> "ModelProto":
+    from retailkit.predict.onnx_head import EMBEDDINGS, LOGITS
 
     example = torch.zeros(2, 3, trained.card.size_px, trained.card.size_px)
     try:
@@ -102,10 +110,36 @@ def _onnx_bytes(trained: TrainedRun) -> bytes:
     graph = model.graph
     for part in model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer:
         del part.metadata_props[:]  # tracebacks, with this machine's paths
+    return model
+
+
+def _quantised(network: "ModelProto") -> "ModelProto":
+    """Weights have seven bits, since eight overflow on processors without VNNI."""
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    del network.graph.value_info[:]  # the quantiser transposes some weights, and infers their shapes again
+    with tempfile.TemporaryDirectory() as scratch, _quiet():
+        file = Path(scratch, "int8.onnx")
+        quantize_dynamic(network, file, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True)
+        return onnx.load(file)
+
+
+@contextmanager
+def _pending(path: Path, network: "ModelProto", trained: TrainedRun) -> Iterator[str]:
+    """A temporary file beside `path`, of the network with its discriminant and its card."""
+    from retailkit.predict.onnx_head import attach
+
+    model = deepcopy(network)
     if trained.discriminant:
         attach(model, trained.discriminant, trained.card.temperature or 1)
+    del model.metadata_props[:]
     model.metadata_props.add(key=KEY, value=card_text(trained.card))
-    return model.SerializeToString()
+    temporary = write_pending(path, model.SerializeToString())
+    try:
+        yield temporary
+    finally:
+        Path(temporary).unlink(missing_ok=True)
 
 
 def _check_views(trained: TrainedRun) -> Pixels:

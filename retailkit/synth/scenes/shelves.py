@@ -77,7 +77,7 @@ def _with_shadow(pixels: Pixels) -> Pixels:
     """Darker towards its outline, as a round thing is, and with a shadow round it."""
     sigma = 0.08 * max(pixels.shape[:2])
     pixels = np.pad(pixels, [(round(2.5 * sigma),) * 2] * 2 + [(0, 0)])
-    near = cv2.GaussianBlur(pixels[..., 3] / np.float32(255), None, sigma)
+    near = cv2.GaussianBlur(pixels[..., 3] / np.float32(255), (0, 0), sigma)
     colour, alpha = pixels[..., :3] * (0.3 + 0.7 * near)[..., None], np.maximum(pixels[..., 3], 255 * 1.6 * near)
     return np.dstack([colour, alpha.clip(0, 255)]).astype(np.uint8)
 
