@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -77,6 +78,8 @@ def spawn(tmp_path):
     def start(*arguments, **options):
         command = [sys.executable, "-m", "retailkit", *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
+        # A shell's background job ignores Ctrl-C, and so would its children.
+        options.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
         started.append(subprocess.Popen(command, cwd=tmp_path, text=True, start_new_session=True, **pipes | options))
         return started[-1]
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from retailkit.labels import LabelSet
 
 
-app = group("Check, convert and crop the label files of labelImg and other tools.")
+app = group("Check, convert and crop label files, such as labelImg's.")
 
 
 FormatName = StrEnum("FormatName", WRITTEN_FORMATS)  # type: ignore[misc]

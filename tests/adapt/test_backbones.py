@@ -5,6 +5,7 @@ import sys
 import pytest
 import timm
 import torch
+from torch.nn.functional import normalize
 from safetensors.torch import save_file
 
 from retailkit import RetailkitError
@@ -54,7 +55,8 @@ def test_the_kept_copy_gives_pretrained_embeddings_whatever_is_trained(name):
     _, after = backbone.eval().with_embeddings(images)
     pooled_before = before[:, -backbone.width :]
     assert not torch.allclose(after[:, -backbone.width :], pooled_before, atol=1e-3)
-    assert any(torch.equal(window, pooled_before) for window in after.unfold(1, backbone.width, 1).unbind(1))
+    windows = after.unfold(1, backbone.width, 1).unbind(1)
+    assert any(torch.allclose(window, normalize(pooled_before), atol=1e-6) for window in windows)
 
 
 def test_frozen_layers_keep_their_weights_and_statistics(cli, trained):
@@ -97,7 +99,7 @@ def test_pretrained_features_tell_office_goods_apart(shared, name, size_px):
     samples = dataset.samples[::12]
     images = torch.stack([torch.tensor(centre_view(dataset.read(sample), size_px, 1)) for sample in samples])
     with torch.no_grad():
-        features = torch.nn.functional.normalize(backbone.late(backbone.early(images.permute(0, 3, 1, 2) / 255)))
+        features = normalize(backbone.late(backbone.early(images.permute(0, 3, 1, 2) / 255)))
     nearest = (features @ features.T).fill_diagonal_(-1).argmax(1)
     assert sum(
         samples[other].label == sample.label for sample, other in zip(samples, nearest, strict=True)

@@ -76,7 +76,7 @@ def test_collapse_is_told_from_slow_learning_and_from_a_target_of_one_product():
     assert not any(window(single, 0.9, 1) for _ in range(3))
     assert not window(fallen, 0.9, 0) and "fell from 90% to 15%" in window(fallen, 0.15, 0)
     assert "diverged" in CollapseMonitor(10).fault({"cross_entropy": 40.0}, [False] * 200, [])
-    assert not window(crowded, 0.9, 0) and "taken for one product" in window(crowded, 0.9, 1)
+    assert not window(crowded, 0.9, 0) and "classified as one product" in window(crowded, 0.9, 1)
 
 
 @pytest.mark.parametrize("method", ["sdat-nvc", "dcc"])

@@ -69,7 +69,7 @@ def test_a_finished_run_is_left_and_another_is_not_written_over_it(cli, trained)
     assert not cli(*adapt("--json")).json["trained"]
     assert "another training.steps (6)" in cli(*adapt("--set", "training.steps=7"), code=2).stderr
     assert "other images" in cli(*adapt(target="test"), code=2).stderr
-    assert "is no run" in cli(*adapt(out="photos"), code=2).stderr
+    assert "is not a run" in cli(*adapt(out="photos"), code=2).stderr
     assert contents(trained / "run") == before
 
 

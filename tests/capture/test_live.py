@@ -28,7 +28,7 @@ ENDLESS = 10**9
 
 
 def crops(folder, camera=""):
-    return len(list(folder.glob(f"cola/*{camera}*.jpg")))
+    return sum(camera in path.name for path in folder.glob("cola/*.jpg"))
 
 
 @pytest.mark.parametrize(("mode", "word"), [("stall", "stalled"), ("freeze", "frozen"), ("close", "disconnected")])

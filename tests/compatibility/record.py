@@ -66,7 +66,7 @@ def datasets():
     retailkit(DETECTOR)
     for name in "detector.pt", "detector.onnx", "train.log":
         Path("runs/detector", name).write_bytes(b"")
-    return {"counts": split["counts"], "crops": len(Dataset.open("target"))}
+    return {"counts": split["counts"], "crops": len(Dataset.open("target", reviewed=False))}
 
 
 def classifier():

@@ -84,7 +84,7 @@ def test_matched_and_unmatched_crops_end_as_one_dataset(cli, tmp_path):
     with ReviewServer("matched") as server:
         ids = send(server.url, "/api/order", {"label": None, "shelf": "all", "show": "unlabelled"})[1]["ids"]
         assert send(server.url, f"/packshot/{NAMES[0]}")[0] == 200 and len(ids) == 3
-        assert "no product yet" in send(server.url, "/api/change", {"ids": ids, "label": "tea"})[1]["error"]
+        assert "not a product yet" in send(server.url, "/api/change", {"ids": ids, "label": "tea"})[1]["error"]
         assert send(server.url, "/api/change", {"ids": ids[:2], "label": "tea", "new": True})[0] == 200
         assert send(server.url, "/api/change", {"ids": ids[2:], "label": "TEA"})[0] == 200
         assert "3 crops were labelled in review" in cli("split", "matched", "-o", "early").stderr
