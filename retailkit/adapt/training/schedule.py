@@ -130,7 +130,7 @@ def _time_steps(kind: type[Method], setup: Setup) -> tuple[float, float]:
                 break
         with torch.no_grad():
             started = time.perf_counter()
-            network.eval()(batch["images"]).logits.cpu()
+            network.eval().with_embeddings(batch["images"])[1].cpu()
             forward_s = time.perf_counter() - started
     finally:
         network.zero_grad()
