@@ -5,8 +5,8 @@ import sys
 import pytest
 import timm
 import torch
-from torch.nn.functional import normalize
 from safetensors.torch import save_file
+from torch.nn.functional import normalize
 
 from retailkit import RetailkitError
 from retailkit.adapt.device import DeviceContext

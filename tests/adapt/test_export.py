@@ -52,9 +52,9 @@ def test_dccs_rule_for_unknown_travels_with_the_model(cli, trained):
 def test_a_vit_exports_and_a_model_that_differs_is_not_written(cli, shop, monkeypatch):
     cli(*adapt("--backbone", "test_vit", "--set", "warm_up.steps=0"))
     assert cli("export", "run", "--json").json["difference"] < 1e-4
-    cli(*adapt("--seed", 1, out="other"))
-    exported = (shop / "run/model.onnx").read_bytes()
-    monkeypatch.setattr(export, "_onnx_bytes", lambda _: exported)
+    cli(*adapt("--backbone", "test_vit", "--set", "warm_up.steps=0", "--seed", 1, out="other"))
+    exported = onnx.load(shop / "run/model.onnx")
+    monkeypatch.setattr(export, "_network_as_onnx", lambda _: exported)
     assert "differs from torch" in cli("export", "other", code=2).stderr
     assert not list((shop / "other").glob("*.onnx")) + list((shop / "other").glob("*.tmp"))
 
