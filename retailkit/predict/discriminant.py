@@ -17,7 +17,7 @@ SCALE = 60.0
 """Turns cosines into logits."""
 NEVER = -1e4
 """The logit of a product that is not to be chosen."""
-_SHRINKAGE = 0.2
+_SHRINKAGE = 0.5  # more suits produce a little better still, but lets absent products pass for known ones
 _UNKNOWN_FRACTION = 0.35
 _CONFUSABLE_COSINE = 0.5
 
