@@ -124,6 +124,13 @@ def test_every_shape_can_be_posed_at_any_size(shape):
         assert {scenes(packshot, seed).shape for seed in range(40)} == {(size, size, 3)}
 
 
+def test_a_box_with_a_shadow_at_its_foot_is_still_a_box():
+    packshot = np.zeros((200, 200, 4), np.uint8)
+    packshot[10:190, 70:130] = *GREEN, 255
+    packshot[172:190, 130:145] = 90, 90, 90, 255
+    assert Pack(packshot).shape == "box"
+
+
 def test_only_loose_goods_fill_a_crate():
     fruit, box = np.full((2, 200, 200, 3), 255, np.uint8)
     cv2.circle(fruit, (100, 100), 70, GREEN, -1)

@@ -92,6 +92,7 @@ def whole_notes(files: Sequence[str]) -> list[str]:
 
 def _shape(widths: Pixels) -> Shape:
     """From the widths of an upright outline's rows: a box has straight sides, and a bottle a neck above them."""
-    straight = np.mean(widths >= 0.92 * widths.max())
-    has_neck = np.median(widths[: len(widths) // 5 + 1]) < 0.55 * widths.max() and len(widths) > 1.8 * widths.max()
+    width = np.percentile(widths, 85)  # the widest rows may be a shadow at its foot
+    straight = np.mean(widths >= 0.92 * width)
+    has_neck = np.median(widths[: len(widths) // 5 + 1]) < 0.55 * width and len(widths) > 1.8 * width
     return "bottle" if has_neck and straight > 0.35 else "box" if straight > 0.55 else "loose"
