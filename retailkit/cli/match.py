@@ -5,7 +5,7 @@ import typer
 
 from retailkit.cli.defaults import project_options
 from retailkit.cli.labels import VOC, FormatName
-from retailkit.cli.options import SchedulerOption, WorkersOption, argument, option, out_option
+from retailkit.cli.options import LinkOption, SchedulerOption, WorkersOption, argument, option, out_option
 from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import count
 
@@ -19,6 +19,7 @@ def match(
     min_confidence: Annotated[float, option("P", "Give no label below this.", min=0, max=1)] = 0.5,
     labels: Annotated[Path | None, option("DIR", "Also write the boxes here, for labelImg.")] = None,
     to: Annotated[FormatName, typer.Option(case_sensitive=False, help="The format of those boxes.")] = VOC,
+    link: LinkOption = False,
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,
 ) -> None:
@@ -34,6 +35,7 @@ def match(
         labels=labels,
         to=to.value,
         **project_options(catalogue, classes=None),
+        link=link,
         workers=workers,
         scheduler=scheduler,
         progress=command.progress,

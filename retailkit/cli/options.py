@@ -25,6 +25,9 @@ SchedulerOption = Annotated[
     str | None, option("ADDRESS", "Work on this Dask cluster, whose machines share the folders.")
 ]
 SeedOption = Annotated[int | None, option("N", "The random seed. [default: the project's, or 0]", min=0)]
+LinkOption = Annotated[
+    bool, typer.Option("--link", help="Make hard links, not copies. Editing such an image edits the original too.")
+]
 SheetOption = Annotated[Path | None, out_option("OUT", "The folder for the contact sheet. [default: here]")]
 DeviceOption = Annotated[str | None, option("cpu|cuda:N", "Where to compute. [default: a GPU if there is one]")]
 ConfidenceOption = Annotated[

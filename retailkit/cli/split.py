@@ -6,7 +6,7 @@ import typer
 
 from retailkit.cli.defaults import find_project, project_options, project_path
 from retailkit.cli.grade import CropsArgument, ThirdsOption
-from retailkit.cli.options import SeedOption, WorkersOption, option, out_option
+from retailkit.cli.options import LinkOption, SeedOption, WorkersOption, option, out_option
 from retailkit.cli.terminal import Command, as_command, at_most
 from retailkit.errors import count
 
@@ -39,6 +39,7 @@ def split(
     mixes: Annotated[list[str] | None, option("O+E+MP", "For retail71; may be repeated. [default: O]", "--mix")] = None,
     source: Annotated[Path | None, option("DIR", "For retail71: clean photos. [default: source/]")] = None,
     synth: Annotated[Path | None, option("DIR", "For retail71: the levels. [default: synth/]")] = None,
+    link: LinkOption = False,
     seed: SeedOption = None,
     workers: WorkersOption = None,
 ) -> None:
@@ -62,6 +63,7 @@ def split(
         source=source or (project.root / "source" if project else None),
         synth=synth or (project.root / "synth" if project else None),
         products=project.classes() if project and folder is None else (),
+        link=link,
         **project_options(seed=seed),
         workers=workers,
         progress=command.progress,

@@ -13,6 +13,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from reflink_copy import reflink
+
 from retailkit.data.classes import CLASSES, class_list, read_classes
 from retailkit.data.folders import scan
 from retailkit.data.manifest import MANIFEST, MANIFEST_FORMAT, read_header, read_lines
@@ -40,14 +42,19 @@ def stage(root: StrPath, file: str, label: str | None, data: bytes, fields: Mapp
     return Staged(write_temporary(root, data), file, line)
 
 
-def stage_link(root: StrPath, sample: Sample, original: Path) -> Staged:
-    """As `stage`, for an image that is already on disk: a hard link where the disk allows one, else a copy."""
+def stage_copy(root: StrPath, sample: Sample, original: Path, *, link: bool = False) -> Staged:
+    """As `stage`, for an image that is already on disk. With `link`, it is a hard link where the disk allows one."""
+    return Staged(_temporary_copy(root, original, link), sample.file, sample.to_line())
+
+
+def _temporary_copy(root: StrPath, original: Path, link: bool) -> str:
+    """A reflink takes no space and is still a file of its own, but only some disks have them."""
     temporary = temporary_name(root)
     try:
-        os.link(original.resolve(), temporary)
+        (os.link if link else reflink)(original.resolve(), temporary)
     except OSError:
         temporary = write_temporary(root, read_bytes(original))
-    return Staged(temporary, sample.file, sample.to_line())
+    return temporary
 
 
 def require_separate(source: Path, dataset: Path) -> None:
@@ -239,8 +246,15 @@ def remove_all(writer: DatasetWriter, files: Iterable[str]) -> list[Problem]:
     return [Problem(f"{writer.root}/{file}", cause) for file in list(files) if not writer.remove(file)]
 
 
-def link_all(writer: DatasetWriter, images: Iterable[tuple[Sample, Path]]) -> Iterator[Problem]:
-    """Add images that are already on disk, each under its sample's name and with its line."""
+def copy_all(writer: DatasetWriter, images: Iterable[tuple[Sample, Path]], *, link: bool = False) -> Iterator[Problem]:
+    """Add images that are already on disk, each under its sample's name and with its line.
+
+    Without `link`, any hard links that the dataset already holds become copies too.
+    """
+    if not link:
+        for path in (writer.root / file for file in writer.files()):
+            if path.is_file() and path.stat().st_nlink > 1:
+                os.replace(_temporary_copy(writer.root, path, link=False), path)
     waiting = iter(images)
     while batch := list(itertools.islice(waiting, 500)):
-        yield from writer.commit([stage_link(writer.root, *image) for image in batch])
+        yield from writer.commit([stage_copy(writer.root, *image, link=link) for image in batch])

@@ -12,7 +12,7 @@ from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset, as_catalogue, open_images, open_reviewed, require_images
 from retailkit.data.fingerprint import LABELLED, dataset_input
 from retailkit.data.sample import Sample
-from retailkit.data.writer import DatasetWriter, link_all, remove_all, require_same_source, require_separate
+from retailkit.data.writer import DatasetWriter, copy_all, remove_all, require_same_source, require_separate
 from retailkit.errors import Problem, RetailkitError
 from retailkit.files import StrPath
 from retailkit.labels.boxes import LabelFormat
@@ -70,6 +70,7 @@ def match_images(
     labels: StrPath | None = None,
     to: LabelFormat = "voc",
     classes: Sequence[str] = (),
+    link: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
     progress: Progress | None = None,
@@ -86,6 +87,7 @@ def match_images(
         labels: A folder that gets the boxes as label files, beside copies of the images.
         to: The label format: "voc", "yolo", "createml" or "coco".
         classes: Class names that are to have the first ids, as from a project's product list.
+        link: Whether to make hard links instead of copies. Editing such an image edits the original too.
         workers: The number of processes. The default is one for each core.
         scheduler: The address of a Dask cluster to work on instead.
         progress: Receives the number of items done, and their total.
@@ -112,6 +114,7 @@ def match_images(
     packshots, dataset = as_catalogue(open_images(catalogue)), require_images(open_reviewed(images, root, hashed=True))
     arguments: dict[str, Any] = {"catalogue": Path(catalogue), "images": Path(images), "classes": list(classes)}
     arguments["min_confidence"] = min_confidence
+    arguments |= {"link": True} if link else {}
     inputs = [dataset_input(catalogue, (*LABELLED, "names"), root), dataset_input(images, _ASPECTS, root, dataset)]
     record = Provenance(root, "match", arguments, inputs, [root], followed_arguments(root, arguments, catalogue))
     reviewed_labels = sorted({sample.review.label for sample in dataset if sample.review.label})
@@ -137,7 +140,8 @@ def match_images(
         details = ProductDetails(packshots.root, packshots)
         lines = [details.added_to(line) for line in _lines(samples, matched, guesses)]
         for writer in writers:
-            problems += _store(writer, dataset, [s for s in lines if (s.label is not None) == (writer.root == root)])
+            own = [line for line in lines if (line.label is not None) == (writer.root == root)]
+            problems += _store(writer, dataset, own, link)
         record.finish(problems)
     if labels is not None:
         problems += write_listed_boxes([root], Path(labels), to).problems
@@ -190,12 +194,12 @@ def _lines(samples: Sequence[Sample], matched: Sequence[MatchedImage], guesses: 
     return lines
 
 
-def _store(writer: DatasetWriter, dataset: Dataset, lines: Sequence[Sample]) -> list[Problem]:
+def _store(writer: DatasetWriter, dataset: Dataset, lines: Sequence[Sample], link: bool) -> list[Problem]:
     leaving = sorted(set(writer.files()) - {sample.file for sample in lines})
     present = {sample.hash for sample in (*dataset, *dataset.rejected)} - {None}
-    for file in leaving:  # an image that was edited in place has changed here too, through the hard link
+    for file in leaving:  # an image that was edited in place has changed here too, if this is a hard link
         if file_hash(writer.root / file) in present:
             (writer.root / file).unlink()
     problems = remove_all(writer, leaving)
     stale = (s for s in lines if writer.line(s.file) != s.to_line() or file_hash(writer.root / s.file) != s.hash)
-    return [*problems, *link_all(writer, ((sample, dataset.root / str(sample.origin)) for sample in stale))]
+    return [*problems, *copy_all(writer, ((sample, dataset.root / str(sample.origin)) for sample in stale), link=link)]

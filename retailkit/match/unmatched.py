@@ -8,7 +8,7 @@ from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset
 from retailkit.data.manifest import MANIFEST, made_by, read_header
 from retailkit.data.sample import Sample
-from retailkit.data.writer import DatasetWriter, link_all
+from retailkit.data.writer import DatasetWriter, stage_copy
 from retailkit.errors import Problem, count
 from retailkit.store.paths import class_folder, free_name, sibling_path
 
@@ -54,7 +54,9 @@ def move_labelled(matched: Path, unmatched: Path) -> list[Problem]:
             path = free_name(matched / class_folder(str(sample.label)), stem, suffix, lambda _: False)
             fields = {**sample.fields, "labelled_by": "review", "confidence": 1.0}
             line = replace(sample, file=path.relative_to(matched).as_posix(), fields=fields)
-            refused = [] if sample.origin in arrived else list(link_all(new, [(line, unmatched / sample.file)]))
+            refused = (
+                [] if sample.origin in arrived else new.commit([stage_copy(new.root, line, unmatched / sample.file)])
+            )
             problems += refused
             if not refused:
                 old.remove(sample.file)

@@ -68,6 +68,7 @@ def split_dataset(
     source: StrPath | None = None,
     synth: StrPath | None = None,
     products: Sequence[str] = (),
+    link: bool = False,
     seed: int = 0,
     workers: int | None = None,
     progress: Progress | None = None,
@@ -89,6 +90,7 @@ def split_dataset(
         source: For the Retail-71 layout: the clean photos.
         synth: For the Retail-71 layout: the folder of levels.
         products: Names that the report lists even where they have no crop, as from a project's product list.
+        link: Whether to make hard links instead of copies. Editing such an image edits the original too.
         seed: Decides everything that is random.
         workers: The number of processes. The default is one for each core.
         progress: Receives the number of items done, and their total.
@@ -114,6 +116,7 @@ def split_dataset(
     given: dict[str, Any] = {"folder": Path(folder), "train": train, "val": val, "test": test, "thirds": thirds}
     given |= {"protocol": protocol, "layout": layout, "mixes": list(mixes), "seed": seed}
     given |= {"products": list(products)} if products else {}
+    given |= {"link": True} if link else {}
     reads = [*dataset_paths(folder, root), *details_paths(folder)]
     if layout == "retail71" or (root / "retail71").is_dir():
         given |= {"source": source and Path(source), "synth": synth and Path(synth)}
@@ -156,7 +159,7 @@ def _split(root: Path, given: dict[str, Any], workers: int | None, progress: Pro
         keep |= {str(sample.hash) for level in levels.values() for sample in level.rejected}
         folders = {name: name for name in (*classes, *state.quotas)}
         for part in ("val",) if state.layout == "retail71" else PARTS:
-            problems += write_part(root / part, parts[part], folders, keep, root)
+            problems += write_part(root / part, parts[part], folders, keep, root, link=given.get("link", False))
         if state.layout == "retail71":
             held = [index for index, entry in placed.items() if entry.subset != "train"]
             sources, barred = retail71.clear_sources(levels, measured, held, workers)

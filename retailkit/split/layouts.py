@@ -7,7 +7,7 @@ from pathlib import Path
 
 from retailkit.data.manifest import MANIFEST
 from retailkit.data.sample import Sample
-from retailkit.data.writer import DatasetWriter, link_all, remove_all, stage, stage_link
+from retailkit.data.writer import DatasetWriter, copy_all, remove_all, stage, stage_copy
 from retailkit.errors import FileError, Problem
 from retailkit.imaging.images import encode_image, read_image
 from retailkit.store.hashing import file_hash
@@ -19,7 +19,7 @@ _JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
 
 @dataclass(frozen=True, slots=True)
 class Placed:
-    """An image to link: the `sample` of the dataset at `root`, as one of the class `label`. Its name gets the `prefix`,
+    """An image to copy: the `sample` of the dataset at `root`, as one of the class `label`. Its name gets the `prefix`,
     and its manifest line any grade."""
 
     root: Path
@@ -51,6 +51,7 @@ def write_part(
     keep: set[str],
     root: Path,
     *,
+    link: bool = False,
     flat_jpegs: bool = False,
 ) -> Iterator[Problem]:
     """Make the dataset at `folder` hold just these images. One that leaves and whose hash is not in `keep` may be the
@@ -71,7 +72,7 @@ def write_part(
         if last_copies:
             with DatasetWriter(sibling_path(root, "removed"), _STAGE) as aside:
                 yield from (
-                    refused := aside.commit([stage_link(aside.root, old, folder / old.file) for old in last_copies])
+                    refused := aside.commit([stage_copy(aside.root, old, folder / old.file) for old in last_copies])
                 )
             leaving = [] if refused else leaving
         yield from remove_all(writer, (old.file for old in leaving))
@@ -83,7 +84,7 @@ def write_part(
             for pair in lines
             if writer.line(pair[0].file) != pair[0].to_line() or not (folder / pair[0].file).exists()
         )
-        yield from link_all(writer, new)
+        yield from copy_all(writer, new, link=link)
 
 
 def _hash_of_original(listed: Sample) -> str | None:

@@ -41,7 +41,7 @@ def require_no_misplaced_images(root: Path, state: State, crops: Measurements, p
         if (entry := entries.get(stray.hash or "")) is None:
             members[subsets[stray.file][0]].append(index)
         elif stray.file in listed and not (entry.placed and entry.subset != subsets[stray.file][0]):
-            if stray.hash in present:  # the crop was edited in place, which reached here through the hard link
+            if stray.hash in present:  # the crop was edited in place, which reached here through a hard link
                 (root / stray.file).unlink()
         elif not _is_in_place(stray, subsets[stray.file][0], entry, state):
             place = entry.part if entry.placed else "no subset"

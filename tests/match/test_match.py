@@ -57,9 +57,12 @@ def test_products_get_labels_and_boxes_and_a_stranger_gets_none(cli, tmp_path, b
 
 
 def test_workers_and_reruns_give_the_same_bytes_and_a_new_product_moves_its_images(cli, tmp_path, boxes):
+    cli("match", "catalogue", "photos", "-o", "out", "--workers", 1, "--link")
+    assert (tmp_path / "photos/0.jpg").samefile("out/apple-juice/0.jpg")
     cli("match", "catalogue", "photos", "-o", "out", "--workers", 1)
     clear_caches("*")
     cli("match", "catalogue", "photos", "-o", "two", "--workers", 2)
+    assert {path.stat().st_nlink for path in (tmp_path / "photos").iterdir()} == {1}
     before = contents(tmp_path / "out")
     cli("match", "catalogue", "photos", "-o", "out")
     assert before == contents(tmp_path / "out") == contents(tmp_path / "two")

@@ -1,4 +1,3 @@
-import os
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -37,7 +36,7 @@ def sides_by_take(split):
     return sides
 
 
-def test_counts_takes_names_and_links(cli, target, tmp_path):
+def test_counts_takes_and_names(cli, target, tmp_path):
     before = contents(target)
     result = cli("split", target, "-o", "s", *COUNTS, "--json").json
     assert (
@@ -49,20 +48,26 @@ def test_counts_takes_names_and_links(cli, target, tmp_path):
     assert all(name.endswith(f"{part[5:]}.jpg") for name, part in places("s").items() if part.startswith("test"))
     hard = Dataset.open("s/test/hard")
     assert hard.classes == ("milk", "cola") and {"take", "blur_px", "difficulty"} <= hard.samples[0].fields.keys()
-    assert hard.path(hard.samples[0]).samefile(target / hard.samples[0].file) and contents(target) == before
+    assert contents(target) == before
     assert "no leaks" in cli("check", "s").stderr
     first = contents(tmp_path / "s")
     cli("split", target, "-o", "s", *COUNTS)
     assert contents(tmp_path / "s") == first
 
 
-def test_copies_stand_in_for_links(target, tmp_path, monkeypatch):
-    def refuse(*_):
-        raise OSError(18, "Invalid cross-device link")
+def test_editing_an_image_of_a_split_leaves_the_crop_unless_links_were_asked_for(cli, target):
+    def shared_files():
+        return sum(path.stat().st_nlink > 1 for path in target.rglob("*.jpg"))
 
-    monkeypatch.setattr(os, "link", refuse)
-    train = Dataset.open(split_dataset(target, tmp_path / "s").folder / "train")
-    assert train.samples and all(train.path(s).read_bytes() == (target / s.file).read_bytes() for s in train)
+    before = contents(target)
+    cli("split", target, "-o", "s", *COUNTS)
+    assert shared_files() == 0
+    cli("split", target, "-o", "linked", *COUNTS, "--link")
+    assert shared_files() == len(places("linked"))
+    cli("split", target, "-o", "linked", *COUNTS)
+    for folder in "s", "linked":
+        next(Path(folder, "train/cola").iterdir()).write_bytes(encode_image(crop("retouched")))
+    assert shared_files() == 0 and contents(target) == before
 
 
 def test_a_count_that_cannot_be_met_is_reported_and_not_filled(cli, tmp_path):
