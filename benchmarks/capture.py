@@ -77,7 +77,22 @@ def live(table: Table, streams: list[list[bytes]], out: str) -> None:
 
     threading.Thread(target=sample_memory).start()
     options = [part for camera in cameras for part in ("--camera", camera.address)]
-    ran = run([*RETAILKIT, "capture", "--product", "p", *options, "-o", f"{out}/live", "--seconds", 60, "--json"])
+    ran = run(
+        [
+            *RETAILKIT,
+            "capture",
+            "--detector",
+            "motion",
+            "--product",
+            "p",
+            *options,
+            "-o",
+            f"{out}/live",
+            "--seconds",
+            60,
+            "--json",
+        ]
+    )
     done.set()
     result = json.loads(ran.output.splitlines()[-1])
     looked_at = sum(camera["frames"] - camera["dropped"] for camera in result["cameras"])
@@ -115,7 +130,7 @@ def faults(table: Table, streams: list[list[bytes]], out: str) -> None:
             told.append(time.monotonic())
             stop.set()
 
-        with Rig([camera.address for camera in cameras], f"{out}/faults", say=say) as rig:
+        with Rig([camera.address for camera in cameras], f"{out}/faults", detector="motion", say=say) as rig:
             threading.Timer(1, setattr, (cameras[0], "mode", mode)).start()
             broken = time.monotonic() + 1
             rig.take("p", seconds=20, stop=stop)
@@ -133,7 +148,9 @@ def files(table: Table, streams: list[list[bytes]], out: str) -> None:
                 writer.write(Frame(data).pixels()[..., ::-1])
             writer.release()
         options = [part for video in videos for part in ("--camera", video)]
-        ours = run([*RETAILKIT, "capture", "--product", "p", *options, "-o", f"{out}/{suffix}"]).seconds
+        ours = run(
+            [*RETAILKIT, "capture", "--detector", "motion", "--product", "p", *options, "-o", f"{out}/{suffix}"]
+        ).seconds
         table.figure(f"{codec} files: frames a second", 3 * SECONDS * FPS / ours)
         table.at_least(
             f"{codec} files: speed against MOG2", run([sys.executable, "-c", PLAIN, out, *videos]).seconds / ours, 2

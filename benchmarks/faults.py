@@ -35,7 +35,7 @@ def live_capture(folder: Path, rng: random.Random) -> list[str]:
     """Every crop that was listed at the kill is whole, and is still there after the next take."""
     camera = Camera(jpegs(0))
     try:
-        line = f"capture --camera {camera.address} --product cola -o live --record"
+        line = f"capture --detector motion --camera {camera.address} --product cola -o live --record"
         assert watch(f"{line} --seconds 60", folder, rng.uniform(0.5, 3))
         manifest = folder / "live/manifest.jsonl"
         listed = [sample for sample, _ in read_lines(manifest)] if manifest.exists() else []

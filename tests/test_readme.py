@@ -22,6 +22,8 @@ PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if "\nretailkit " in pa
 TINY_NETWORK = "--backbone test_resnet --weights random --set images.size_px=32 --set training.steps=9"
 SHORTER = {
     "clean": "--backbone none",
+    "capture --product cola": "--detector motion",  # the footage is drawn
+    "predict run/model.onnx till.avi": "--detector motion",
     "adapt": "--recipe tiny.toml",
     "adapt --source packshots --recipe packshots -o run": TINY_NETWORK,
     "detector teach target-recordings": "--model yolov5n --scratch --size 64 --minutes 0.02",

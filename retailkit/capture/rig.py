@@ -137,7 +137,7 @@ class Rig:
             RetailkitError: A limit or the product's name is wrong, or a camera's region lies outside its frame.
 
         Examples:
-            >>> with Rig(["take.avi"], "target") as rig:
+            >>> with Rig(["take.avi"], "target", detector="motion") as rig:
             ...     take = rig.take("cola", count=10)
             >>> take.product, take.crops
             ('cola', 10)

@@ -47,7 +47,7 @@ def capture_demo(project: Project) -> tuple[Path | None, list[Problem]]:
             CameraSettings(name=camera, source=str(video), fps=_FPS)
             for camera, video in zip(CAMERAS, videos, strict=True)
         ]
-        with Rig(cameras, project.root / "target", classes=project.classes()) as rig:
+        with Rig(cameras, project.root / "target", detector="motion", classes=project.classes()) as rig:
             result = rig.take(labels[take])
         sheet, problems = result.sheet, [*problems, *result.problems]
     return sheet, problems

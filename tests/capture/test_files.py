@@ -17,7 +17,9 @@ from tests.samples import contents, difference
 def test_fhd_crops_are_the_product_at_full_size_with_their_facts(cli, tmp_path):
     truth = shots(size=(1920, 1080), count=75)
     video(tmp_path / "a.avi", [shot.image for shot in truth])
-    result = cli("capture", "--product", "cola", "--camera", "a.avi", "-o", "target", "--json").json
+    result = cli(
+        "capture", "--detector", "motion", "--product", "cola", "--camera", "a.avi", "-o", "target", "--json"
+    ).json
     assert (result["cameras"][0]["frames"], result["cameras"][0]["dropped"]) == (75, 0)
     dataset = Dataset.open("target")
     assert dataset.classes == ("cola",) and len(dataset) == result["crops"]
@@ -40,14 +42,14 @@ def test_fhd_crops_are_the_product_at_full_size_with_their_facts(cli, tmp_path):
 def test_files_give_the_same_crops_each_time_and_none_twice(cli, tmp_path, limit):
     cameras = [part for n in range(3) for part in ("--camera", take_video(tmp_path / f"{n}.mp4", n, codec="mp4v"))]
     for out in "a", "b", "b":
-        result = cli("capture", "--product", "cola", *cameras, "-o", out, *limit, "--json").json
+        result = cli("capture", "--detector", "motion", "--product", "cola", *cameras, "-o", out, *limit, "--json").json
     assert contents(tmp_path / "a") == contents(tmp_path / "b")
     assert {sample.fields["camera"] for sample in Dataset.open("a")} == {"cam1", "cam2", "cam3"}
     assert result["crops"] == 25 if "--count" in limit else result["cameras"][2]["frames"] == (30 if limit else 60)
 
 
 def test_the_bottle_video_gives_crops_only_while_a_bottle_is_handled(cli, shared):
-    cli("capture", "--camera", shared / "video/bottle-detection.mp4", "-o", "out", "--frames")
+    cli("capture", "--detector", "motion", "--camera", shared / "video/bottle-detection.mp4", "-o", "out", "--frames")
     samples = Dataset.open("out").samples
     handled = [(195, 222), (330, 402), (512, 545), (650, 730), (810, 865), (935, 962), (1030, 1100)]
     spans = [[start <= sample.fields["frame"] <= end for start, end in handled] for sample in samples]
@@ -62,7 +64,9 @@ def test_a_folder_is_read_in_number_order_past_gaps_and_damage(cli, tmp_path):
     for number, shot in enumerate(shots()):
         Image.fromarray(shot.image).save(tmp_path / f"프레임/f{3 * number}.jpg", quality=95)
     (tmp_path / "프레임/f90.jpg").write_bytes(b"")
-    result = cli("capture", "--product", "../a/b", "--camera", "프레임", "-o", "out", "--json", code=1).json
+    result = cli(
+        "capture", "--detector", "motion", "--product", "../a/b", "--camera", "프레임", "-o", "out", "--json", code=1
+    ).json
     assert "f90.jpg is empty" in result["problems"][0]["cause"] and result["cameras"][0]["frames"] == 59
     for sample in Dataset.open("out"):
         box = shots()[sample.fields["frame"]].box
@@ -82,13 +86,15 @@ def test_bad_sources_are_named(cli, tmp_path):
         ("none.mp4", 2, "none.mp4: no such device, video or folder"),
         ("idle.avi", 1, "gave no crop"),
     ]:
-        assert cause in cli("capture", "--camera", source, "-o", "out", code=code).stderr
+        assert cause in cli("capture", "--detector", "motion", "--camera", source, "-o", "out", code=code).stderr
 
 
 def test_a_region_bounds_the_search_and_boxes_stay_in_frame_coordinates(tmp_path):
     def crops(out, region):
         with Rig(
-            [CameraSettings(name="top", source=str(take_video(tmp_path / "a.avi")), region=region)], tmp_path / out
+            [CameraSettings(name="top", source=str(take_video(tmp_path / "a.avi")), region=region)],
+            tmp_path / out,
+            detector="motion",
         ) as rig:
             rig.take("cola")
         return [(s.fields["box"], shots()[s.fields["frame"]].box) for s in Dataset.open(tmp_path / out)]
@@ -120,25 +126,55 @@ def test_a_models_standing_products_are_saved_only_on_request(tmp_path, standing
 
 def test_a_recording_is_cropped_again_under_its_take(cli, tmp_path):
     first = cli(
-        "capture", "--product", "cola", "--camera", take_video(tmp_path / "a.avi"), "-o", "t", "--record", "--json"
+        "capture",
+        "--detector",
+        "motion",
+        "--product",
+        "cola",
+        "--camera",
+        take_video(tmp_path / "a.avi"),
+        "-o",
+        "t",
+        "--record",
+        "--json",
     ).json
     before = {name: data for name, data in contents(tmp_path / "t").items() if name.endswith(".jpg")}
-    assert cli("capture", "--camera", first["recording"], "-o", "t", "--json").json["replaced"] == 0
-    again = cli("capture", "--camera", first["recording"], "-o", "t", "--margin", 0.3, "--json").json
+    assert (
+        cli("capture", "--detector", "motion", "--camera", first["recording"], "-o", "t", "--json").json["replaced"]
+        == 0
+    )
+    again = cli(
+        "capture", "--detector", "motion", "--camera", first["recording"], "-o", "t", "--margin", 0.3, "--json"
+    ).json
     assert (again["take"], again["product"], again["replaced"]) == (first["take"], "cola", first["crops"])
     assert before.items() <= contents(tmp_path / "t-replaced").items() and len(Dataset.open("t")) == again["crops"]
 
     torn = shutil.copytree(first["recording"], tmp_path / "torn")
     (torn / "cam1.csv").write_bytes((torn / "cam1.csv").read_bytes()[:-3])
-    assert cli("capture", "--camera", torn / "cam1.mjpeg", "-o", "u", "--json").json["cameras"][0]["frames"] == 59
+    assert (
+        cli("capture", "--detector", "motion", "--camera", torn / "cam1.mjpeg", "-o", "u", "--json").json["cameras"][0][
+            "frames"
+        ]
+        == 59
+    )
     (torn / "recording.json").write_text(json.dumps({"format": "retailkit-recording", "version": 2}))
-    assert "upgrade retailkit" in cli("capture", "--camera", torn, "-o", "u", code=2).stderr
+    assert "upgrade retailkit" in cli("capture", "--detector", "motion", "--camera", torn, "-o", "u", code=2).stderr
 
 
 def test_takes_are_withdrawn_and_restored_whole(cli, tmp_path):
     states = []
     for take, product in enumerate(["cola", "milk"]):
-        cli("capture", "--product", product, "--camera", take_video(tmp_path / "a.avi", take=take), "-o", "t")
+        cli(
+            "capture",
+            "--detector",
+            "motion",
+            "--product",
+            product,
+            "--camera",
+            take_video(tmp_path / "a.avi", take=take),
+            "-o",
+            "t",
+        )
         states.append(Dataset.open("t").samples)
     assert cli("capture", "--withdraw", "-o", "t", "--json").json["product"] == "milk"
     assert Dataset.open("t").samples == states[0] and not (tmp_path / "t/milk").exists()

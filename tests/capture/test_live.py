@@ -42,7 +42,10 @@ def test_a_failing_camera_is_reported_and_reconnected_while_the_other_goes_on(ca
         before = crops(tmp_path / "t", name)
         wait_for(lambda: crops(tmp_path / "t", name) > before)
 
-    with Rig([bad.address, good.address], tmp_path / "t", say=said.append) as rig, ThreadPoolExecutor() as pool:
+    with (
+        Rig([bad.address, good.address], tmp_path / "t", detector="motion", say=said.append) as rig,
+        ThreadPoolExecutor() as pool,
+    ):
         running = pool.submit(rig.take, "cola", count=ENDLESS, stop=stop)
         try:
             wait_for_a_crop("cam1")
@@ -60,7 +63,7 @@ def test_a_failing_camera_is_reported_and_reconnected_while_the_other_goes_on(ca
 def test_half_sent_frames_are_counted_and_never_cropped(camera, tmp_path):
     server = camera()
     server.mode = "halves"
-    with Rig([server.address], tmp_path / "t", record=True) as rig:
+    with Rig([server.address], tmp_path / "t", detector="motion", record=True) as rig:
         result = rig.take("cola", count=20)
     assert result.cameras[0].damaged and result.cameras[0].crops == 20
     assert {frame.data for frame in read_frames(result.recording / "cam1.mjpeg", pytest.fail)} <= set(jpegs())
@@ -85,7 +88,7 @@ def test_a_slow_detector_drops_frames_but_the_recording_does_not(camera, tmp_pat
     order = [jpegs().index(frame.data) for frame in frames]
     assert result.cameras[0].dropped > 20 and len(frames) == result.cameras[0].frames
     assert sum((order[at] - order[at - 1] - 1) % 60 for at in range(1, len(order))) <= server.skipped
-    with Rig([result.recording], tmp_path / "t") as rig:
+    with Rig([result.recording], tmp_path / "t", detector="motion") as rig:
         later = rig.take()
     assert (later.take, later.product) == (result.take, "cola") and later.crops > 5
     assert {sample.fields["time"] for sample in Dataset.open(tmp_path / "t")} <= {frame.time_s for frame in frames}
@@ -95,10 +98,15 @@ def test_passwords_reach_no_message_and_no_file(camera, spawn, tmp_path):
     server = camera()
     address = server.address.replace("//", "//admin:hunter2@") + "?token=hunter2"
     options = ["--camera", address, "--json", "--debug"]
-    said = spawn("capture", "--product", "cola", "-o", "t", "--record", "--count", 2, *options).communicate()
+    said = spawn(
+        "capture", "--detector", "motion", "--product", "cola", "-o", "t", "--record", "--count", 2, *options
+    ).communicate()
     assert crops(tmp_path / "t")
     server.mode = "close"
-    said += spawn("capture", "-o", "t", *options).communicate() + spawn("cameras", *options).communicate()
+    said += (
+        spawn("capture", "--detector", "motion", "-o", "t", *options).communicate()
+        + spawn("cameras", *options).communicate()
+    )
     (tmp_path / "p").mkdir()
     (tmp_path / "retailkit.toml").write_text(f'cameras = ["{address}"]')
     said += spawn("cameras").communicate()
@@ -108,7 +116,7 @@ def test_passwords_reach_no_message_and_no_file(camera, spawn, tmp_path):
 
 
 def test_ctrl_c_ends_the_take_and_a_second_writer_is_refused(camera, spawn, cli, tmp_path):
-    command = ["capture", "--product", "cola", "--camera", camera().address, "-o", "t"]
+    command = ["capture", "--detector", "motion", "--product", "cola", "--camera", camera().address, "-o", "t"]
     process = spawn(*command)
     wait_for(lambda: crops(tmp_path / "t") > 3)
     assert "another retailkit is writing here" in cli(*command, code=2).stderr
@@ -119,7 +127,18 @@ def test_ctrl_c_ends_the_take_and_a_second_writer_is_refused(camera, spawn, cli,
 
 @pytest.mark.parametrize("fault", ["kill", "full"])
 def test_after_a_kill_or_a_full_disk_all_listed_is_whole_and_the_next_run_goes_on(camera, spawn, cli, tmp_path, fault):
-    command = ["capture", "--product", "cola", "--camera", camera().address, "-o", "t", "--record"]
+    command = [
+        "capture",
+        "--detector",
+        "motion",
+        "--product",
+        "cola",
+        "--camera",
+        camera().address,
+        "-o",
+        "t",
+        "--record",
+    ]
     if fault == "kill":
         process = spawn(*command)
         wait_for(lambda: crops(tmp_path / "t") > 10)
@@ -145,7 +164,9 @@ def test_the_product_list_goes_on_where_it_stopped(camera, cli, tmp_path):
     )
 
     def prompts(typed):
-        return re.findall(r"\] (\w+: take \d)", cli("capture", "--all", "--count", 2, input=typed).stderr)
+        return re.findall(
+            r"\] (\w+: take \d)", cli("capture", "--detector", "motion", "--all", "--count", 2, input=typed).stderr
+        )
 
     assert prompts("\n\n\nw\nr\nq\n") == [
         f"{name}: take {n}"
@@ -157,13 +178,27 @@ def test_the_product_list_goes_on_where_it_stopped(camera, cli, tmp_path):
         dataset.classes == ("cola", "milk", "tea")
         and [sample.label for sample in dataset] == ["cola"] * 6 + ["milk"] * 2
     )
-    assert cli("capture", "--product", "077", "--camera", "top", "--count", 1, "--json").json["product"] == "tea"
+    assert (
+        cli("capture", "--detector", "motion", "--product", "077", "--camera", "top", "--count", 1, "--json").json[
+            "product"
+        ]
+        == "tea"
+    )
 
 
 def test_a_terminal_shows_rates_quota_and_phase(camera, spawn):
     ours, theirs = pty.openpty()
     options = ["--camera", camera().address, "-o", "t", "--count", 60, "--no-preview"]
-    spawn("capture", "--product", "[b]cola", *options, stderr=theirs, env=os.environ | {"TERM": "xterm"})
+    spawn(
+        "capture",
+        "--detector",
+        "motion",
+        "--product",
+        "[b]cola",
+        *options,
+        stderr=theirs,
+        env=os.environ | {"TERM": "xterm"},
+    )
     os.close(theirs)
     shown = b""
     with pytest.raises(OSError), open(ours, "rb", buffering=0) as terminal:
@@ -174,7 +209,7 @@ def test_a_terminal_shows_rates_quota_and_phase(camera, spawn):
 
 @pytest.mark.skipif(not shutil.which("Xvfb"), reason="needs Xvfb")
 def test_the_window_opens_only_where_there_is_a_screen(camera, spawn):
-    command = ["capture", "--camera", camera().address, "-o", "t", "--count", 10, "--preview"]
+    command = ["capture", "--detector", "motion", "--camera", camera().address, "-o", "t", "--count", 10, "--preview"]
     with subprocess.Popen(["Xvfb", "-displayfd", "1", "-nolisten", "tcp"], stdout=subprocess.PIPE, text=True) as screen:
         environment = os.environ | {"DISPLAY": f":{screen.stdout.readline().strip()}"}
         process = spawn(*command, env=environment)

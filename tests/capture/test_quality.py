@@ -15,7 +15,7 @@ from tests.samples import photo
 
 
 def capture(cli, file, out="out", code=0):
-    return cli("capture", "--product", "p", "--camera", file, "-o", out, "--json", code=code)
+    return cli("capture", "--detector", "motion", "--product", "p", "--camera", file, "-o", out, "--json", code=code)
 
 
 @pytest.mark.parametrize("name", ["can", "tub"])

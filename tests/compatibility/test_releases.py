@@ -79,7 +79,7 @@ def test_the_review_and_the_split_hold(cli, stored):
 
 def test_the_recording_the_ledger_and_the_detectors_run_open(cli, stored):
     [recording] = Path("target-recordings").iterdir()
-    again = cli("capture", "--camera", recording, "-o", "again", "--json").json
+    again = cli("capture", "--detector", "motion", "--camera", recording, "-o", "again", "--json").json
     assert (again["take"], again["product"]) == (recording.name, "cola") and again["crops"]
     cli("labels", "convert", "frames", "-o", "converted", "--to", "coco")
     assert not list(Path("converted").glob("*.txt"))  # the ledger showed that they were ours

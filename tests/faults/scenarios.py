@@ -36,7 +36,7 @@ BASE = {
     "hands import": "hands import hands -o out",
     "labels convert": "labels convert frames -o out --to yolo",
     "labels crop": "labels crop frames -o out",
-    "capture": "capture --camera take.avi --product cola -o out --record --frames",
+    "capture": "capture --detector motion --camera take.avi --product cola -o out --record --frames",
     "capture --withdraw": "capture --withdraw -o captured",
     "split": "split captured -o out",
     "split --layout retail71": "split captured -o out --layout retail71 --source photos",
@@ -52,7 +52,7 @@ WITH_EXTRAS = {
     "export": "export run -o out/model.onnx",
     "detector prelabel": "detector prelabel fixed.onnx frames -o out",
     "enrol": "enrol model.onnx catalogue -o out/model.onnx",
-    "predict --annotated": "predict model.onnx take.avi --annotated out/take.mp4",
+    "predict --annotated": "predict model.onnx take.avi --detector motion --annotated out/take.mp4",
 }
 # What holds a time, or is only a lock or a cache.
 _UNCOMPARED = (".retailkit.lock", ".retailkit")
@@ -87,7 +87,7 @@ def write_inputs(folder, extras=False):
     for hand in sorted((shipped("assets") / "hands").iterdir())[:6]:
         shutil.copy(hand, folder / "hands")
     take_video(folder / "take.avi")
-    lines = ["capture --camera take.avi --product cola -o captured"]
+    lines = ["capture --detector motion --camera take.avi --product cola -o captured"]
     if extras:
         from tests.detect.test_onnx import END_TO_END, NEW
         from tests.detect.test_onnx import save as save_detector

@@ -108,7 +108,20 @@ def test_a_products_name_stays_a_name(cli, here, name):
     before = set(contents(here))
     cli("labels", "crop", "odd", "-o", "a/b/crops")
     cli("labels", "convert", "odd", "-o", "a/b/yolo", "--to", "yolo")
-    cli("capture", "--camera", "take.avi", "--product", name, "-o", "a/b/target", "--record", "--count", 5)
+    cli(
+        "capture",
+        "--detector",
+        "motion",
+        "--camera",
+        "take.avi",
+        "--product",
+        name,
+        "-o",
+        "a/b/target",
+        "--record",
+        "--count",
+        5,
+    )
     # A manifest can name a product anything.
     manifest = here / "a/b/target/manifest.jsonl"
     header, *lines = map(json.loads, manifest.read_text().splitlines())

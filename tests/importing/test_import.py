@@ -190,7 +190,7 @@ def test_photos_are_downloaded_only_when_asked_with_retries_and_a_limit(shop, se
 def test_barcodes_and_categories_reach_the_manifests(shop, cli, monkeypatch):
     monkeypatch.chdir(root := shop(PLAIN + "789,Cola,Sweets,e.jpg").folder)
     cli("synth", "--level", "E")
-    cli("capture", "--product", "0789", "--camera", take_video(root / "take.avi"))
+    cli("capture", "--detector", "motion", "--product", "0789", "--camera", take_video(root / "take.avi"))
     cli("split")
     assert {(s.label, s.barcode, s.category) for s in Dataset.open("synth/E")} == {
         ("Cola", "00123", "Drinks"),

@@ -163,10 +163,23 @@ def test_frozen_test_crops_that_disagree_with_new_thresholds_are_named(cli, spli
 def test_cropping_a_recording_again_keeps_the_crops_and_their_decisions(cli, tmp_path):
     video = take_video(tmp_path / "take.mp4", codec="mp4v")  # not MJPEG, so that the recording is a lossy copy
     first = cli(
-        "capture", "--product", "cola", "--camera", video, "-o", "target", "--record", "--frames", "--json"
+        "capture",
+        "--detector",
+        "motion",
+        "--product",
+        "cola",
+        "--camera",
+        video,
+        "-o",
+        "target",
+        "--record",
+        "--frames",
+        "--json",
     ).json
     review("target", Dataset.open("target")[3].file, rejected=True)
     before = contents(tmp_path / "target"), contents(tmp_path / "target-frames")
-    again = cli("capture", "--camera", first["recording"], "-o", "target", "--frames", "--json").json
+    again = cli(
+        "capture", "--detector", "motion", "--camera", first["recording"], "-o", "target", "--frames", "--json"
+    ).json
     assert (contents(tmp_path / "target"), contents(tmp_path / "target-frames")) == before
     assert (again["crops"], again["replaced"]) == (first["crops"], 0) and grade_dataset("target").images[3].rejected

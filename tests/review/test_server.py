@@ -96,7 +96,7 @@ def test_matched_and_unmatched_crops_end_as_one_dataset(cli, tmp_path):
 
 
 def test_a_track_is_found_and_another_programs_decision_is_not_overwritten(cli, tmp_path):
-    cli("capture", "--product", "cola", "--camera", take_video(tmp_path / "a.avi"), "-o", "t")
+    cli("capture", "--detector", "motion", "--product", "cola", "--camera", take_video(tmp_path / "a.avi"), "-o", "t")
     crops, tab = Dataset.open("t"), {"tab": "a", "seen": 0}
     with ReviewServer("t") as server:
         ids = send(server.url, "/api/track", {"id": 5})[1]["ids"]

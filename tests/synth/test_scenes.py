@@ -146,7 +146,7 @@ def test_only_loose_goods_fill_a_crate():
 
 def test_a_project_sets_scenes_on_the_empty_frames_of_its_takes(cli, shop):
     cli("init")
-    cli("capture", "--camera", take_video(shop / "take.avi"), "--product", "cola", "--frames")
+    cli("capture", "--detector", "motion", "--camera", take_video(shop / "take.avi"), "--product", "cola", "--frames")
     cli("synth", "packs", "--recipe", "scene", "--copies", 4)
     [empty] = Dataset.open("target-frames").filter(lambda sample: sample.time_s == 0)
     assert {sample.fields["params"]["scene"]["background"] for sample in Dataset.open("synth/scene")} == {empty.hash}
