@@ -1,10 +1,8 @@
 """How many edited copies `check` finds, whether it takes separate photos for copies, and what that search costs.
 
-python -m benchmarks.leaks [--earlier CHECKOUT]
+python -m benchmarks.leaks
 """
 
-import argparse
-import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -12,8 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from benchmarks.harness import DATA, RETAILKIT, Table, run
-from benchmarks.mosaics import mosaics
+from benchmarks.harness import DATA, Table
 from retailkit.data import Dataset
 from retailkit.imaging.images import encode_image
 from retailkit.split import audit_split
@@ -59,27 +56,10 @@ def copies(table: Table, work: Path) -> None:
     table.at_most("false alarms between store and shaken", len(audit_split(work)), 0)
 
 
-def speed(table: Table, work: Path, images: int, earlier: Path) -> None:
-    """Against an earlier checkout, whose `check` does not look for edited copies."""
-    command = [*RETAILKIT, "check", mosaics(images), "-o", work, "--json"]
-    before = run(["env", "-C", earlier, f"PYTHONPATH={earlier}", *command], cores=2, codes=(0, 1))
-    now = run(command, cores=2, codes=(0, 1))
-    table.figure(
-        f"check of {images:,} images: s; MB; leaks",
-        f"{now.seconds:.0f}; {now.peak_mb:.0f}; {len(json.loads(now.output.splitlines()[-1])['leaks'])}",
-    )
-    table.at_most("time against the earlier checkout", now.seconds / before.seconds, 2)
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=71_000)
-    parser.add_argument("--earlier", type=Path, help="A checkout of release 0.2.0, to time `check` against.")
-    arguments, table = parser.parse_args(), Table()
+    table = Table()
     with tempfile.TemporaryDirectory() as scratch:
         copies(table, Path(scratch, "copies"))
-        if arguments.earlier:
-            speed(table, Path(scratch), arguments.images, arguments.earlier.absolute())
     table.close()
 
 

@@ -28,10 +28,14 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith(('s', 'x')) else 's'}"
 
 
-def missing_extra(extra: str, job: str) -> RetailkitError:
+class MissingExtraError(RetailkitError, ImportError):
+    """An optional dependency is not installed."""
+
+
+def missing_extra(extra: str, job: str) -> MissingExtraError:
     """In this very environment, pip keeps the retailkit that is there, wherever it came from, and adds the rest."""
     command = f'{shlex.quote(sys.executable)} -m pip install "retailkit[{extra}]"'
-    return RetailkitError(f"{job} needs the {extra} extra; run: {command}")
+    return MissingExtraError(f"{job} needs the {extra} extra; run: {command}")
 
 
 class FileError(RetailkitError):

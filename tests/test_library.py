@@ -1,5 +1,6 @@
 """What a program that imports retailkit can expect, and what it takes to extend it."""
 
+import importlib
 import inspect
 import re
 import shutil
@@ -12,7 +13,6 @@ import pytest
 import retailkit
 from retailkit.adapt import train_classifier
 from tests.adapt.samples import adapt, write_shop
-from tests.compatibility.surface import public_objects
 from tests.labels.samples import make, xml
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -51,6 +51,12 @@ class Smoothed(SourceOnly):
 """
 
 
+def public_objects():
+    for package in ["retailkit", *re.findall(r"::: (retailkit\.\w+)", (ROOT / "docs/api.md").read_text())]:
+        module = importlib.import_module(package)
+        yield from ((f"{package}.{name}", getattr(module, name)) for name in module.__all__)
+
+
 def python(*arguments, cwd):
     done = subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -72,6 +78,21 @@ def test_subpackages_are_imported_on_first_use(tmp_path):
         f"import sys, retailkit; {check}; retailkit.synth.load_recipe('M'); retailkit.pipeline.build_project; {check}"
     )
     assert python("-c", code, cwd=tmp_path).splitlines() == ["[]", "['numpy']"]
+
+
+def test_every_name_on_the_library_page_can_be_imported_and_every_public_one_is_there():
+    page, shown, package = (ROOT / "docs/library.md").read_text(), set(), None
+    for named, call in re.findall(r"^\| (?:`(\w+)` )?\| (`.*?) \|", page, re.MULTILINE):
+        package = named or package
+        shown |= {f"retailkit.{package}.{name}" for name in re.findall(r"`(\w+)[(.]", call)}
+    public = {name for name, _ in public_objects()}
+    assert len(shown) > 40 and shown - public == set()
+    assert [name for name in public if f"`{name.rpartition('.')[2]}" not in page] == []
+
+
+def test_importing_adapt_without_torch_is_an_import_error(tmp_path):
+    code = "import sys\nsys.modules['torch'] = None\ntry: import retailkit.adapt\nexcept ImportError as e: print(e)"
+    assert "needs the adapt extra" in python("-c", code, cwd=tmp_path)
 
 
 def test_each_public_call_documents_its_arguments_and_result():

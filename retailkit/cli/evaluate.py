@@ -8,7 +8,7 @@ import typer
 from retailkit.cli.defaults import project_path
 from retailkit.cli.options import ConfidenceOption, DeviceOption, argument, out_option
 from retailkit.cli.terminal import Command, as_command, table
-from retailkit.errors import RetailkitError, count
+from retailkit.errors import count
 
 if TYPE_CHECKING:
     from retailkit.adapt import Evaluation
@@ -32,8 +32,6 @@ def evaluate(
     given = len(paths) > 1 and not (paths[-1] / "run.json").is_file()
     runs = paths[:-1] if given else paths
     folder = paths[-1] if given else project_path(None, "splits/test", "labelled images after the run")
-    if out and not no_report and len({run.resolve().name for run in runs}) < len(runs):
-        raise RetailkitError("runs of one name would share one report; leave -o out, and each keeps its own")
 
     from retailkit.adapt import evaluate_run
     from retailkit.project.runs import read_run

@@ -1,6 +1,7 @@
 """HTML pages from the templates in assets/pages. Every value is escaped."""
 
 import base64
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from retailkit.store.atomic import write_atomic
 from retailkit.store.paths import free_name
 
 _OURS = b'<meta name="generator" content="retailkit">'
+_SUBJECT = re.compile(rb'<meta name="subject" content="(\w+)">')
 
 
 def render(template: str, **values: Any) -> bytes:
@@ -34,8 +36,13 @@ def embedded_pixels(image: Pixels) -> str:
 
 
 def save_page(page: bytes, folder: Path, name: str) -> Path:
-    """Write `<name>.html` over our earlier one; where somebody else's file has that name, number ours."""
+    """Write `<name>.html` over our earlier page on the same subject. Where another file has that name, number ours."""
+
+    def may_replace(path: Path) -> bool:
+        head = path.read_bytes()[:512] if path.is_file() else b""
+        return _OURS in head and _SUBJECT.findall(head) in ([], _SUBJECT.findall(page[:512]))
+
     folder.mkdir(parents=True, exist_ok=True)
-    path = free_name(folder, name, ".html", lambda old: old.is_file() and _OURS in old.read_bytes()[:512])
+    path = free_name(folder, name, ".html", may_replace)
     write_atomic(path, page)
     return path

@@ -79,6 +79,12 @@ def test_a_vits_report_has_attention_and_names_stay_text(cli, shop):
     assert (shop / "run/evaluation-photos.html").read_text() == "mine"
 
 
+def test_two_folders_of_one_name_get_a_report_each(cli, trained):
+    shutil.copytree("crops", "other/test")
+    reports = [cli("evaluate", "run", folder, "--json").json["report"] for folder in ("test", "other/test", "test")]
+    assert reports == ["run/evaluation-test.html", "run/evaluation-test-2.html", "run/evaluation-test.html"]
+
+
 def test_what_cannot_be_scored_is_explained(cli, trained):
     write_domain(trained / "other", ("soap",))
     assert "none of the model's products" in cli("evaluate", "run", "other", code=2).stderr

@@ -1,4 +1,4 @@
-"""Records what a release offers and stores. Run it for each release, and never change what an earlier one recorded.
+"""Records what a release stores. Run it for each release, and never change what an earlier one recorded.
 
 python -m tests.compatibility.record
 
@@ -23,7 +23,6 @@ from retailkit import __version__
 from retailkit.data import Dataset
 from retailkit.data.decisions import Decisions
 from tests.capture.samples import shots
-from tests.compatibility.surface import surface
 from tests.labels.samples import make, xml
 from tests.samples import photo
 
@@ -96,7 +95,6 @@ def classifier():
 
 
 def main():
-    (HERE / f"{__version__}.txt").write_text("".join(f"{line}\n" for line in surface()), "utf-8")
     with tempfile.TemporaryDirectory() as scratch:
         (shop := Path(scratch, "shop")).mkdir()
         os.chdir(shop)

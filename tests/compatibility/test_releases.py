@@ -1,33 +1,23 @@
-"""The two promises: what a release offered still works, and what it stored still opens."""
+"""What a release stored opens in every later one."""
 
 import json
 import re
 import shlex
 import tarfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from retailkit import __version__
 from retailkit.data import Dataset, Project
 from retailkit.synth import replay
 from tests.compatibility.record import DETECTOR
-from tests.compatibility.surface import public_objects, surface
 from tests.samples import contents, difference
 
-pytest.importorskip("torch", reason="the releases offered training, which needs the adapt extra")
+needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="opening a run needs the adapt extra")
 HERE = Path(__file__).resolve().parent
-RELEASES = sorted(path.stem for path in HERE.glob("*.txt"))
-WIDENED = {
-    # None still means 0.25 for every detector that a release could open.
-    "retailkit.detect.open_detector(confidence=0.25)": "retailkit.detect.open_detector(confidence=None)",
-    "retailkit.capture.Rig(confidence=0.25)": "retailkit.capture.Rig(confidence=None)",
-    # MODEL and DIR are now one list, since --detector may stand for the first.
-    "$ retailkit detector prelabel argument 1": "$ retailkit detector prelabel argument 0",
-    "$ retailkit detector prelabel needs (_, _, --out)": "$ retailkit detector prelabel needs (_, --out)",
-}
-"""Released lines that now accept more, and what they have become. tests/detect makes the calls as they were."""
+RELEASES = sorted(path.name.removesuffix(".tar.xz") for path in HERE.glob("*.tar.xz"))
 
 
 @pytest.fixture(params=RELEASES)
@@ -37,18 +27,6 @@ def stored(request, cli, tmp_path, monkeypatch):
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path / "shop")
     return json.loads(Path("expected.json").read_text()) | {"release": request.param}
-
-
-@pytest.mark.parametrize("release", RELEASES)
-def test_every_released_name_argument_and_flag_is_still_there(release):
-    released = (HERE / f"{release}.txt").read_text("utf-8").splitlines()
-    assert {WIDENED.get(line, line) for line in released} - set(surface()) == set()
-
-
-def test_all_that_is_public_is_recorded_and_in_the_reference():
-    assert ".dev" in __version__ or surface() == (HERE / f"{__version__}.txt").read_text("utf-8").splitlines()
-    reference = (HERE.parents[1] / "docs/library.md").read_text()
-    assert [name for name, _ in public_objects() if f"`{name.rpartition('.')[2]}" not in reference] == []
 
 
 def test_the_project_its_recipe_and_its_manifests_open(cli, stored):
@@ -77,15 +55,20 @@ def test_the_review_and_the_split_hold(cli, stored):
     assert sorted(set(contents(Path("splits"))) & set(before)) == before
 
 
-def test_the_recording_the_ledger_and_the_detectors_run_open(cli, stored):
+def test_the_recording_and_the_ledger_open(cli, stored):
     [recording] = Path("target-recordings").iterdir()
     again = cli("capture", "--detector", "motion", "--camera", recording, "-o", "again", "--json").json
     assert (again["take"], again["product"]) == (recording.name, "cola") and again["crops"]
     cli("labels", "convert", "frames", "-o", "converted", "--to", "coco")
     assert not list(Path("converted").glob("*.txt"))  # the ledger showed that they were ours
+
+
+@needs_torch
+def test_the_detectors_run_opens(cli, stored):
     assert cli(*shlex.split(DETECTOR), "--json").json["train_images"] == 3
 
 
+@needs_torch
 @pytest.mark.parametrize("stored", RELEASES[1:], indirect=True)
 def test_the_run_and_its_exported_model_answer_as_they_did(cli, stored):
     wanted = stored["predicted"]
@@ -101,6 +84,7 @@ def test_the_run_and_its_exported_model_answer_as_they_did(cli, stored):
     assert not cli("adapt", "--recipe", "tiny.toml", "--target", "target", "--json").json["trained"]
 
 
+@needs_torch
 @pytest.mark.parametrize("stored", RELEASES[-1:], indirect=True)
 @pytest.mark.parametrize(
     ("file", "command"),

@@ -16,7 +16,8 @@ from retailkit.adapt.training.trained import TrainedRun
 from retailkit.predict.classifier import UNKNOWN, Array
 from retailkit.report.page import embedded_image, embedded_pixels, render, save_page
 from retailkit.report.sheet import evenly_spaced
-from retailkit.store.paths import folder_name
+from retailkit.store.fingerprint import digest
+from retailkit.store.paths import folder_name, relative_path
 
 _CURVES = {
     "cross_entropy": "Cross-entropy on labelled images",
@@ -39,6 +40,7 @@ def write_report(evaluation: Evaluation, trained: TrainedRun, scored: Scored, ch
         "evaluation.html",
         e=evaluation,
         names=names,
+        subject=digest(relative_path(path, folder) for path in (trained.folder, evaluation.folder)),
         chance=1 / len(trained.card.classes),
         warm_up=trained.recipe.warm_up.steps,
         curves=_curves(read_metrics(trained.folder)),
