@@ -7,6 +7,7 @@ import numpy as np
 
 from retailkit.detect.arms import without_arm
 from retailkit.detect.foreground import SQUARE, differs, foreground, largest, relit
+from retailkit.imaging.conversion import ImageLike, as_rgb
 from retailkit.imaging.images import Pixels, shrink
 from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import PRODUCT, Box, Corners
@@ -46,8 +47,9 @@ class MotionDetector:
         self._still_s: Pixels = np.zeros(small.shape[:2], np.float32)
         self._held: Pixels = np.zeros(small.shape[:2], bool)  # came to rest while an arm was on it
 
-    def detect(self, image: Pixels, time_s: float | None = None) -> list[Box]:
+    def detect(self, image: ImageLike, time_s: float | None = None) -> list[Box]:
         """Without times, frames are taken to come at 30 a second."""
+        image = as_rgb(image)
         small, scale_xy = shrink(image, SIDE_PX), image.shape[1::-1]
         time_s = self._time_s + 1 / 30 if time_s is None else time_s
         step_s, self._time_s = max(time_s - self._time_s, 0), time_s

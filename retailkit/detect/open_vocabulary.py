@@ -11,6 +11,7 @@ import numpy as np
 
 from retailkit.detect.flow import changed_pixels, sampled
 from retailkit.errors import RetailkitError, missing_extra
+from retailkit.imaging.conversion import ImageLike, as_rgb
 from retailkit.imaging.images import Pixels, shrink
 from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import PRODUCT, Box, containment
@@ -75,9 +76,10 @@ class OpenDetector:
         self.identity = digest([files or model, texts])
         self._cache = Cache("sightings", "/")
 
-    def detect(self, image: Pixels, before: Pixels | None = None) -> list[Box]:
+    def detect(self, image: ImageLike, before: ImageLike | None = None) -> list[Box]:
         """The one or two products that hands hold in an RGB image, or with `standing` all likely ones. Where another
         frame of the same fixed camera is given as `before`, products that have moved since are preferred."""
+        image, before = as_rgb(image), None if before is None else as_rgb(before)
         seen = self.look(image)
         ranks = seen.products[:, 4] * (1 if self._standing else seen.touched())
         if before is not None and before.shape == image.shape and not self._standing:

@@ -5,6 +5,7 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from retailkit.imaging.conversion import ImageLike, as_rgb
 from retailkit.imaging.images import Pixels
 from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import Box
@@ -38,7 +39,8 @@ class YoloDetector:
         self.classes, self.side_px = network.shape.classes, max(network.shape.size_wh)
         self._network, self._confidence = network, confidence
 
-    def detect(self, image: Pixels) -> list[Box]:
+    def detect(self, image: ImageLike) -> list[Box]:
+        image = as_rgb(image)
         planes, scale_xy, offset_xy = letterbox(image, self._network.shape)
         corners, scores, ids = decode(self._network.run(planes), self._network.shape.head, self._confidence)
         corners = ((corners.reshape(-1, 2, 2) - offset_xy) / scale_xy).clip(0, image.shape[1::-1]).reshape(-1, 4)

@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from retailkit.errors import FileError, RetailkitError
+from retailkit.errors import FileError
 from retailkit.files import StrPath, read_bytes
 from retailkit.imaging import jpeg
 from retailkit.imaging.colour_profiles import in_srgb
@@ -75,15 +75,6 @@ def can_be_decoded(path: StrPath) -> bool:
         read_image(path)
         return True
     return False
-
-
-def as_rgb(image: ArrayLike) -> Pixels:
-    pixels = np.asarray(image)
-    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
-        raise RetailkitError(
-            f"expected a uint8 RGB image of shape (height, width, 3), got {pixels.dtype} {pixels.shape}"
-        )
-    return np.ascontiguousarray(pixels)
 
 
 def jpeg_size(data: bytes) -> tuple[int, int] | None:
@@ -162,7 +153,7 @@ def _decode_with_pillow(data: bytes, name: StrPath) -> Image.Image:
             _require_size(*image.size, name)
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
-            return _eight_bit(image, name)
+            return eight_bit(image, name)
     except FileError:
         raise
     except Image.DecompressionBombError as error:
@@ -189,7 +180,7 @@ def _open(data: bytes, name: StrPath) -> Image.Image:
     return Image.open(io.BytesIO(data), formats=_PILLOW_FORMATS)
 
 
-def _eight_bit(image: Image.Image, name: StrPath) -> Image.Image:
+def eight_bit(image: Image.Image, name: StrPath) -> Image.Image:
     if image.mode == "F":
         raise FileError(name, "holds floating-point pixels, whose range is unknown; save it with 8 or 16 bits")
     if image.mode.startswith("I"):  # `convert` would clip 16-bit grey to white

@@ -12,6 +12,7 @@ from functools import cache
 
 import numpy as np
 
+from retailkit.imaging.conversion import ImageLike, as_rgb
 from retailkit.imaging.images import Pixels
 from retailkit.imaging.opencv import cv2
 from retailkit.shipped import shipped
@@ -32,18 +33,18 @@ OFFSET_PX = 16.0
 CALIBRATION = shipped("assets") / "blur-calibration.json"
 
 
-def estimate_blur(image: Pixels) -> float:
+def estimate_blur(image: ImageLike) -> float:
     """Estimate the motion blur in the middle of an image. Defocus counts as blur too.
 
     Args:
-        image: A `uint8` RGB array.
+        image: An array, tensor or Pillow image.
 
     Returns:
         The blur's length in pixels. It is 0 under 4/348 of the longer side, or where there is no detail to tell
         by.
 
     Raises:
-        RetailkitError: cv2.error: The array is no RGB image.
+        RetailkitError: The array is no image.
 
     Examples:
         >>> sharp = retailkit.data.read_image("catalogue/cola.png")
@@ -51,6 +52,7 @@ def estimate_blur(image: Pixels) -> float:
         >>> estimate_blur(sharp) < 6 < 20 < estimate_blur(blurred)
         True
     """
+    image = as_rgb(image)
     return (relative_blur(image) or 0) * max(image.shape[:2]) / REFERENCE_PX
 
 

@@ -12,7 +12,8 @@ from retailkit.data.dataset import Dataset
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.files import StrPath, read_bytes
-from retailkit.imaging.images import Pixels, as_rgb, decode_image, read_image
+from retailkit.imaging.conversion import as_rgb
+from retailkit.imaging.images import Pixels, decode_image, read_image
 from retailkit.parallel.map import Progress
 from retailkit.predict.preprocessing import centre_view
 from retailkit.store.hashing import content_hash
@@ -84,27 +85,27 @@ class Classifier:
         """Predict the product in an image, or in each of a list.
 
         Args:
-            image: An RGB array or Pillow image of any size, or an image's path; or a list or tuple of those.
+            image: An array, tensor or Pillow image of any size, or an image's path; or a list or tuple of those.
             min_confidence: Below this confidence there is no label.
 
         Returns:
             The label and its confidence; for a list, one of those for each image.
 
         Raises:
-            RetailkitError: An array is not `uint8` RGB, or a file cannot be read.
+            RetailkitError: An array is no image, or a file cannot be read.
         """
         if not isinstance(image, list | tuple):
             return self([image], min_confidence)[0]
         predictions = []
         for start in range(0, len(image), BATCH):
             batch = image[start : start + BATCH]
-            pixels = (read_image(each) if isinstance(each, str | os.PathLike) else as_rgb(each) for each in batch)
+            pixels = (read_image(each) if isinstance(each, str | os.PathLike) else each for each in batch)
             predictions += self.predictions(self.score(np.stack(list(map(self.view, pixels)))), min_confidence)
         return predictions
 
     def view(self, image: Pixels) -> Pixels:
         """An RGB `image` resized and cropped as the network takes it."""
-        return centre_view(image, self.card.size_px, self.card.centre_crop)
+        return centre_view(as_rgb(image), self.card.size_px, self.card.centre_crop)
 
     def score(self, views: Pixels) -> Scores:
         """Of N×S×S×3 bytes, as from `view`."""

@@ -10,6 +10,7 @@ from pydantic_core import to_json
 from retailkit.files import StrPath
 from retailkit.shipped import shipped
 from retailkit.store.hashing import content_hash
+from retailkit.store.records import require_version
 from retailkit.store.settings import Settings, read_recipe, validate
 from retailkit.synth.steps.blur import BlurSettings
 from retailkit.synth.steps.colour import ColourSettings
@@ -91,6 +92,7 @@ def load_recipe(recipe: RecipeLike) -> Recipe:
     """
     if isinstance(recipe, Mapping):
         table = {"name": "custom", **recipe}
+        require_version(Path("the recipe"), table.pop("version", VERSION), VERSION)
         return _checked(table, table.pop("extends", None), Path("the recipe"), ())
     return recipe if isinstance(recipe, Recipe) else _load(recipe, Path(), ())
 

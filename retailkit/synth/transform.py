@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from retailkit.data.dataset import as_catalogue, open_reviewed, require_images
 from retailkit.errors import RetailkitError
 from retailkit.files import StrPath
-from retailkit.imaging.images import Pixels, as_rgb
+from retailkit.imaging.conversion import SameKind, as_rgb, as_rgb_or_rgba, converted_like
+from retailkit.imaging.images import Pixels
 from retailkit.synth.hands.bank import HandBank, as_bank
-from retailkit.synth.picture import Assets, Instance, Picture
+from retailkit.synth.picture import Assets, Picture
 from retailkit.synth.recipe import Recipe, RecipeLike, load_recipe
 from retailkit.synth.scenes.backgrounds import Backgrounds, as_backgrounds
 from retailkit.synth.scenes.earlier import is_earlier_scene, replay_scene
@@ -61,30 +61,16 @@ class Synthesiser:
         self._steps = [(step.key or name, step) for name, step in self.recipe if isinstance(step, BuiltInStep)][:-1]
         self._own_steps = [self._loader[named] for named in self.recipe.steps]
 
-    def __call__(self, image: ArrayLike, rng: np.random.Generator | int | None = None) -> Pixels:
-        """A new RGB array from an RGB or RGBA array or Pillow image, which is left as it was.
+    def __call__(self, image: SameKind, rng: np.random.Generator | int | None = None) -> SameKind:
+        """A new RGB image of the kind that was given: a Pillow image, or an array or tensor of the same element type.
 
         With no `rng`, each call draws afresh: from torch's generator in a program that has imported torch, so that
         `torch.manual_seed` holds and a DataLoader's workers and epochs differ, and otherwise from the system.
         """
         if rng is None and (torch := sys.modules.get("torch")) is not None:
             rng = int(torch.randint(2**62, ()))
-        return make_padded(self, Picture(_checked(image), self.assets), np.random.default_rng(rng))
-
-    def draw(self, size_wh: tuple[int, int], rng: np.random.Generator) -> dict[str, Any]:
-        """Everything random about an image of `size_wh` that its product fills, as a manifest's `params`."""
-        picture = Picture(np.zeros((size_wh[1], size_wh[0], 3), np.uint8), self.assets)
-        picture.products = [Instance(None, np.array([0, 0, *size_wh], float))]
-        return make(self, picture, rng) | {"padding": self.recipe.padding.draw()}
-
-    def render(self, image: ArrayLike, params: Mapping[str, Any]) -> Pixels:
-        """The image that `params` describe. The recipe plays no part."""
-        return render_picture(self, Picture(_checked(image), self.assets), params).image
-
-    def unpadded(self, image: ArrayLike, params: Mapping[str, Any]) -> tuple[Pixels, Pixels | None]:
-        """As `render`, without the padding; and in a scene, the product's box."""
-        picture = render_picture(self, Picture(_checked(image), self.assets), {**params, "padding": None})
-        return picture.image, picture.products[0].box if params.get("scene") else None
+        picture = Picture(as_rgb_or_rgba(image), self.assets)
+        return converted_like(make_padded(self, picture, np.random.default_rng(rng)), image)
 
 
 def make(synthesiser: Synthesiser, picture: Picture, rng: np.random.Generator) -> dict[str, Any]:
@@ -134,25 +120,25 @@ def with_steps(recipe: Recipe, steps: Sequence[object]) -> Recipe:
 
 
 def synthesise(
-    image: ArrayLike,
+    image: SameKind,
     recipe: RecipeLike = "M",
     *,
     rng: np.random.Generator | int | None = None,
     hands: StrPath | HandBank | None = None,
-) -> Pixels:
+) -> SameKind:
     """Add hands, motion blur, noise and padding to one image. In a loop, a `Synthesiser` saves reading the recipe.
 
     Args:
-        image: An RGB or RGBA array or Pillow image.
+        image: An array, tensor or Pillow image.
         recipe: A level by name, a TOML file, such a table, or a `Recipe`.
         rng: A generator or a seed. The default draws afresh.
         hands: A folder of RGBA cut-outs or a `HandBank`. The default is the built-in hands.
 
     Returns:
-        A new RGB array.
+        A new RGB image of the same kind and element type.
 
     Raises:
-        RetailkitError: The image is not `uint8` RGB, or the recipe is wrong.
+        RetailkitError: The array is no image, or the recipe is wrong.
 
     Examples:
         >>> image = retailkit.data.read_image("catalogue/cola.png")
@@ -167,9 +153,3 @@ def _render_own(step: Step, picture: Picture, params: Any) -> None:
     picture.products = picture.products  # found now, while the image still has the source's size
     step.render(picture, params)
     picture.image = as_rgb(picture.image)
-
-
-def _checked(image: ArrayLike) -> Pixels:
-    pixels = np.asarray(image)
-    has_alpha = pixels.ndim == 3 and pixels.shape[2] == 4
-    return np.dstack([as_rgb(pixels[..., :3]), pixels[..., 3]]) if has_alpha else as_rgb(pixels)

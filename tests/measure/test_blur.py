@@ -11,6 +11,7 @@ from retailkit.demo.products import draw_front
 from retailkit.measure import estimate_blur
 from retailkit.measure.grade import grade
 from retailkit.measure.measurements import Measurements
+from retailkit.synth.steps.blur import motion_blur
 from tests.samples import contents
 from tests.split.samples import add_take
 
@@ -97,3 +98,10 @@ def test_speed_refines_an_estimate_and_stands_in_for_a_missing_one(tmp_path):
 
 def test_a_soft_product_at_rest_is_sharp(tmp_path):
     assert graded(tmp_path, [12.0] * 8 + [20], [0] * 8 + [300])[-2:] == [0, 16]
+
+
+def test_a_float_or_grey_image_has_the_blur_of_its_rgb():
+    image = motion_blur(np.random.default_rng(0).integers(0, 256, (25, 25, 3), np.uint8).repeat(8, 0).repeat(8, 1), 20)
+    grey = image[..., 1]
+    assert estimate_blur(image / 255) == estimate_blur(image) > 10
+    assert estimate_blur(grey) == estimate_blur(np.dstack([grey] * 3)) > 10

@@ -16,6 +16,7 @@ from retailkit.synth.steps.noise import add_noise
 from retailkit.synth.steps.padding import pad
 from tests.samples import difference, photo
 from tests.split.samples import crop
+from tests.synth.samples import drawn_params
 
 SPECKLED = np.random.default_rng(0).integers(0, 256, (60, 90, 3), dtype=np.uint8)
 
@@ -36,7 +37,7 @@ def test_a_hands_box_lies_in_the_canvas_or_covers_it(level):
         np.array((200, 300)),
     )
     slides = []
-    for hand in (hand for _ in range(300) for hand in synthesiser.draw(tuple(size), rng)["hands"]):
+    for hand in (hand for _ in range(300) for hand in drawn_params(synthesiser, tuple(size), rng)["hands"]):
         cos, sin = (abs(f(math.radians(hand["angle_deg"]))) for f in (math.cos, math.sin))
         room = np.abs(1.2 * size - np.array([(cos, sin), (sin, cos)]) @ hand["size_wh"]) / 2
         slides.extend((hand["centre_xy"] - size / 2) / (room + 0.02))
@@ -53,7 +54,7 @@ def test_pasting_agrees_with_float_blending(shared, monkeypatch, size, layered, 
     for seed in range(6):
         hands = [
             hand | {"flip": seed % 2}
-            for hand in Synthesiser("M", bank).draw(size, np.random.default_rng(seed))["hands"]
+            for hand in drawn_params(Synthesiser("M", bank), size, np.random.default_rng(seed))["hands"]
         ]
         expected = image
         for hand in hands:
@@ -72,14 +73,14 @@ def test_pasting_agrees_everywhere_on_a_hand_with_no_hidden_colour(tmp_path, mon
     hand[30:60, 20:70, 3] = 0
     Image.fromarray(hand).save(tmp_path / "a.png")
     bank, image = HandBank(tmp_path), photo(0, 120, 100)
-    params = Synthesiser("H", bank).draw((120, 100), np.random.default_rng(0))["hands"][0]
+    params = drawn_params(Synthesiser("H", bank), (120, 100), np.random.default_rng(0))["hands"][0]
     params |= {"size_wh": [420, 270], "centre_xy": [60, 50]}
     assert difference(paste_hands(image, [params], bank), plain.paste(image, hand, params)).max() <= 3
 
 
 def test_tone_changes_the_hand_alone():
     image = np.zeros((200, 200, 3), np.uint8)
-    hand = Synthesiser("M").draw((200, 200), np.random.default_rng(0))["hands"][0]
+    hand = drawn_params(Synthesiser("M"), (200, 200), np.random.default_rng(0))["hands"][0]
     dark, same, light = (paste_hands(image, [hand | {"tone": tone}], as_bank(None)) for tone in (-0.8, 0, 0.8))
     assert dark.mean() < 0.7 * same.mean() < 0.6 * light.mean()
     assert light[same.max(axis=2) == 0].max() <= 2

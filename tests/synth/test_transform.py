@@ -10,6 +10,7 @@ from PIL import Image
 from retailkit import RetailkitError
 from retailkit.synth import Synthesiser, synthesise
 from tests.samples import photo
+from tests.synth.samples import drawn_params
 
 
 @given(st.sampled_from(["E", "M", "MP", "H"]), st.integers(1, 40), st.integers(1, 40), st.integers(0, 999))
@@ -23,13 +24,13 @@ def test_any_size_works_and_the_input_is_left_alone(level, width, height, seed):
 def test_the_rng_alone_decides():
     level = Synthesiser("M")
     made = level(photo(), np.random.default_rng(3))
-    assert (made == pickle.loads(pickle.dumps(level))(Image.fromarray(photo()), 3)).all()
+    assert (made == np.asarray(pickle.loads(pickle.dumps(level))(Image.fromarray(photo()), 3))).all()
     assert (made != level(photo(), 4)).any() and (level(photo()) != level(photo())).any()
 
 
 def test_draws_cover_both_ends_and_each_side_of_an_or_equally():
     level, rng = Synthesiser("E"), np.random.default_rng(0)
-    drawn = [level.draw((100, 100), rng) for _ in range(2000)]
+    drawn = [drawn_params(level, (100, 100), rng) for _ in range(2000)]
     lengths = Counter(params["blur"]["length_px"] for params in drawn)
     assert set(lengths) == {0, *range(5, 15)} and lengths[0] == pytest.approx(1000, abs=80)
     assert {len(params["hands"]) for params in drawn} == {1, 2}
@@ -38,21 +39,59 @@ def test_draws_cover_both_ends_and_each_side_of_an_or_equally():
 def test_relative_lengths_grow_with_the_image(tmp_path):
     (tmp_path / "r.toml").write_text('[blur]\nlength = 0.1\nunit = "relative"')
     level = Synthesiser(tmp_path / "r.toml")
-    lengths = [level.draw(size, np.random.default_rng())["blur"]["length_px"] for size in ((50, 100), (800, 600))]
+    lengths = [
+        drawn_params(level, size, np.random.default_rng())["blur"]["length_px"] for size in ((50, 100), (800, 600))
+    ]
     assert lengths == [10, 80]
 
 
-@pytest.mark.parametrize("image", [photo() / 255, photo()[..., 0], photo().transpose(2, 0, 1)])
-def test_other_arrays_are_refused(image):
-    with pytest.raises(RetailkitError, match="expected a uint8 RGB image"):
+def test_a_cmyk_image_keeps_its_colours_and_comes_back_as_a_pillow_image():
+    made = synthesise(Image.fromarray(photo()).convert("CMYK"), {"version": 1})
+    assert made.mode == "RGB" and (np.asarray(made) == photo()).all()
+
+
+@pytest.mark.parametrize("dtype, white", [(np.uint16, 65535), (np.float32, 1), (np.float64, 1)])
+def test_an_array_keeps_its_element_type_and_range(dtype, white):
+    made = synthesise((photo() * (white / 255)).astype(dtype), rng=0)
+    assert made.dtype == dtype and made / white == pytest.approx(synthesise(photo(), rng=0) / 255, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "image, cause",
+    [
+        (photo().astype(float), "from 0 to 1"),
+        (np.full((9, 9), np.nan), "from 0 to 1"),
+        (photo().astype(int), "got int64"),
+        (photo().transpose(2, 0, 1), "height, width, channels"),
+        ("photo.jpg", "got str"),
+    ],
+)
+def test_what_has_no_known_range_or_layout_is_refused(image, cause):
+    with pytest.raises(RetailkitError, match=cause):
         synthesise(image)
+
+
+def test_torchvision_resizes_what_comes_back():
+    torch = pytest.importorskip("torch", reason="needs the detect or adapt extra")
+    from torchvision.transforms import v2
+
+    typed = v2.functional.to_image(photo())
+    floats = v2.functional.to_dtype(typed, torch.float32, scale=True)
+    expected = synthesise(photo(), "MP", rng=0)
+    for image in Image.fromarray(photo()), typed, typed.as_subclass(torch.Tensor), floats:
+        made = v2.Compose([Synthesiser("MP"), v2.Resize((20, 30))])(image)
+        assert type(made) is type(image) and v2.functional.get_size(made) == [20, 30]
+        same = v2.functional.to_image(synthesise(image, "MP", rng=0))
+        assert same.dtype == getattr(image, "dtype", torch.uint8)
+        assert (v2.functional.to_dtype(same, torch.uint8, scale=True).permute(1, 2, 0).numpy() == expected).all()
 
 
 def test_a_dataloaders_workers_and_epochs_differ_and_follow_torchs_seed(source):
     torch = pytest.importorskip("torch", reason="needs the detect or adapt extra")
     from torchvision.datasets import ImageFolder
+    from torchvision.transforms import Compose, ToTensor
 
-    folder = ImageFolder(source, Synthesiser("MP"))
+    folder = ImageFolder(source, Compose([Synthesiser("MP"), ToTensor()]))
     loader = torch.utils.data.DataLoader(folder, 1, sampler=[0] * 4, num_workers=2)
 
     def epoch():
