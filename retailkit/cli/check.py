@@ -26,6 +26,5 @@ def check(
     clean = ": no problems, and no leaks." if result.audited else ": no problems."
     summary = [*(f"Note: {note}" for note in result.notes), checked + ("." if result.problems else clean)]
     summary += [LOOKED_FOR] if result.audited else []
-    command.finish(
-        result, summary + ([f"See the leaking pairs in {result.sheet}"] if result.sheet else []), result.problems
-    )
+    summary += [f"See the leaking pairs in {result.sheet}"] if result.sheet else []
+    command.finish(result, summary, result.problems, problems_are_result=True)

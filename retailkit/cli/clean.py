@@ -8,7 +8,7 @@ from retailkit.cli.defaults import project_path
 from retailkit.cli.grade import CropsArgument
 from retailkit.cli.options import WorkersOption, option
 from retailkit.cli.review import CatalogueOption, PortOption, serve
-from retailkit.cli.terminal import Command, as_command, say, table
+from retailkit.cli.terminal import Command, as_command, table
 from retailkit.errors import count
 
 _LISTED = 15
@@ -42,7 +42,8 @@ def clean(
     lines += [f"Note: {note}" for note in result.notes]
     if suspects and (sys.stderr.isatty() and sys.stdin.isatty() and not command.as_json if review is None else review):
         command.end_progress()
-        say("\n".join(lines))
+        for line in lines:
+            command.show(line)
         serve(command, folder, catalogue, port, True, workers, "?show=suspects")
     again = f"To decide on them: retailkit review {shlex.quote(str(folder))}"
     command.finish(result, [*lines, *([again] if suspects else [])], result.problems)

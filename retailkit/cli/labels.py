@@ -73,7 +73,8 @@ def check(
     result = check_labels(read(folder, format, encoding, classes), sheet_folder=sheet_folder(out, folder))
     found = f"{count(result.images, 'image')}, {count(result.boxes, 'box')}; {', '.join(result.formats) or 'unread'}"
     summary = [found, table(["", "boxes"], ([name, f"{boxes:,}"] for name, boxes in result.classes.items()))]
-    command.finish(result, summary + ([f"See {result.sheet}"] if result.sheet else []), result.problems)
+    summary += [f"See {result.sheet}"] if result.sheet else []
+    command.finish(result, summary, result.problems, problems_are_result=True)
 
 
 @app.command()

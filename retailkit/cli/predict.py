@@ -1,4 +1,3 @@
-from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,7 +7,7 @@ import typer
 from retailkit.cli.defaults import detector_options
 from retailkit.cli.detector import PromptOption
 from retailkit.cli.options import ConfidenceOption, DeviceOption, argument, option
-from retailkit.cli.terminal import Command, as_command, printable
+from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import count
 
 
@@ -54,19 +53,13 @@ def predict(
         options |= {key: value for key, value in detector_options(detector, prompts, False).items() if value}
         video = predict_video(classifier, [images, *(cameras or ())], annotated=annotated, **options)
         rows = ([f"{p.start:.2f}", f"{p.end:.2f}", p.label, p.barcode, f"{p.confidence:.3f}"] for p in video.passes)
-        _print_rows(command, rows)
+        command.print_rows(rows)
         named = f"Labelled {sum(bool(each.label) for each in video.passes):,} of {count(len(video.passes), 'pass')}."
         notes += [*(f"Warning: {warning}" for warning in video.warnings), *(f"See {path}" for path in video.annotated)]
         command.finish(video, [named, *notes], video.problems)
     over: Any = vote and vote.value
     result = predict_images(classifier, images, vote=over, **options)
     rows = ([i.file, i.label, f"{i.confidence:.3f}", *([i.barcode, i.category] * barcodes)] for i in result.images)
-    _print_rows(command, rows)
+    command.print_rows(rows)
     named = f"Labelled {sum(bool(image.label) for image in result.images):,} of {count(len(result.images), 'image')}."
     command.finish(result, [named, *notes], result.problems)
-
-
-def _print_rows(command: Command, rows: Iterable[list[str | None]]) -> None:
-    command.end_progress()
-    for cells in () if command.as_json else rows:
-        print(*(printable(cell or "-").replace("\n", "\\n") for cell in cells), sep="\t")

@@ -52,8 +52,9 @@ def serve(
     with server, suppress(KeyboardInterrupt):
         command.end_progress()
         url, unread = server.url + query, server.problems
-        for line in *unread, *(f"Note: {note}" for note in server.notes), f"Open {url} (Ctrl-C stops)":
+        for line in *unread, *(f"Note: {note}" for note in server.notes):
             say(line)
+        command.show(f"Open {url} (Ctrl-C stops)")
         if command.as_json:
             print(json.dumps({"url": url}), flush=True)
         has_screen = sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")

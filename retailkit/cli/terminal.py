@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 DEBUG_VARIABLE = "RETAILKIT_DEBUG"
 
+_REMARKS = ("Note: ", "Warning: ")
 _REMEDIES = {
     errno.ENOSPC: "free some space and run the same command again",
     errno.EDQUOT: "free some space and run the same command again",
@@ -73,6 +74,7 @@ class Command:
     def __init__(self, as_json: bool, debug: bool, flags: Mapping[str, str]) -> None:
         self._flags = flags
         self.as_json, self.debug = as_json, debug or bool(os.environ.get(DEBUG_VARIABLE))
+        self._is_output_taken = as_json
         self._bar: Progress | None = None
         self._last_told = time.monotonic()
         self._began, self._done, self._total = (self._last_told, 0), 0, -1
@@ -113,14 +115,36 @@ class Command:
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=done, total=total)
 
+    def show(self, line: str) -> None:
+        """A line of the result goes to standard output, unless that holds JSON or rows. A remark is a message."""
+        if self._is_output_taken or line.startswith(_REMARKS):
+            say(line)
+        else:
+            print(printable(line), flush=True)
+
+    def print_rows(self, rows: Iterable[Sequence[str | None]]) -> None:
+        """A result as tab-separated rows, which then have standard output to themselves."""
+        self.end_progress()
+        self._is_output_taken = True
+        for cells in () if self.as_json else rows:
+            print(*(printable(cell or "-").replace("\n", "\\n") for cell in cells), sep="\t")
+
     def finish(
-        self, result: Any, summary: Iterable[str], problems: Iterable[Problem] = (), most_listed: int | None = None
+        self,
+        result: Any,
+        summary: Iterable[str],
+        problems: Iterable[Problem] = (),
+        most_listed: int | None = None,
+        *,
+        problems_are_result: bool = False,
     ) -> NoReturn:
         """List the problems, print the summary and any JSON, and exit: with 1 if there were problems."""
         self.end_progress()
         listed = [dataclasses.replace(problem, cause=self.with_flags(problem.cause)) for problem in problems]
-        for line in *at_most(listed, most_listed), *map(self.with_flags, summary):
-            say(line)
+        for line in at_most(listed, most_listed):
+            (self.show if problems_are_result else say)(line)
+        for line in summary:
+            self.show(self.with_flags(line))
         if listed:
             say(f"{count(len(listed), 'problem')}, listed above.")
         if self.as_json:

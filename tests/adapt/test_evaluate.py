@@ -64,7 +64,7 @@ def test_dcc_finds_the_unknown_product_and_shows_its_cluster(cli, trained):
 
 
 def test_several_runs_make_one_table(cli, trained):
-    head, first, second = cli("evaluate", "run", "dcc", "test", "--no-report").stderr.splitlines()[:3]
+    head, first, second = cli("evaluate", "run", "dcc", "test", "--no-report").stdout.splitlines()[:3]
     assert head.split()[:8] == ["Run", "method", "mix", "backbone", "easy", "medium", "hard", "average"]
     assert first.split()[:5] == ["run", "sdat-nvc", "O", "test_resnet", "100.0"] and second.startswith("dcc")
 

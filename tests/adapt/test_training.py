@@ -234,7 +234,7 @@ def test_adding_a_product_is_shorter_keeps_the_ids_and_compares_old_with_new(cli
     assert weights(trained / "forgetful") != weights(trained / "more")
     rows = {line.split()[0]: line.split()[1:] for line in done.stderr.splitlines()}
     assert rows["soap"] == ["-", "100.0"] and rows["cola"] == ["100.0", "100.0", "+0.0"]
-    assert "Mean of the 3 in all runs" in cli("evaluate", "run", "more", "test", "--no-report").stderr
+    assert "Mean of the 3 in all runs" in cli("evaluate", "run", "more", "test", "--no-report").stdout
 
 
 def test_review_decisions_reach_levels_on_disk_and_scores(cli, trained):

@@ -94,7 +94,7 @@ def test_grade_and_match_give_what_they_give_here(dask, cli, tmp_path):
     cli("match", "catalogue", "shop", "-o", "here/out")
     clear_caches("*")
     assert cli("grade", "shop", "--json", "--scheduler", dask.address).json == graded
-    assert "Labelled 12 of" in cli("match", "catalogue", "shop", "-o", "there/out", "--scheduler", dask.address).stderr
+    assert "Labelled 12 of" in cli("match", "catalogue", "shop", "-o", "there/out", "--scheduler", dask.address).stdout
     assert contents(tmp_path / "here") == contents(tmp_path / "there")
 
 

@@ -49,8 +49,9 @@ def test_a_damaged_part_is_listed_and_the_rest_is_shown(cli, source, tmp_path):
     cli("init")
     shutil.copytree(source, "target", dirs_exist_ok=True)
     (tmp_path / "splits/split.jsonl").write_text("?\n")
-    shown = cli("status", "target", code=1).stderr
-    assert "splits/split.jsonl:1: damaged" in shown and "6 photos of 2 products" in shown
+    shown = cli("status", "target", code=1)
+    assert "splits/split.jsonl:1: damaged" in shown.stderr and "6 photos of 2 products" in shown.stdout
+    assert "damaged" not in shown.stdout and "6 photos" not in shown.stderr
 
 
 def test_more_takes_are_asked_for_until_the_user_splits_without_them(cli, tmp_path):

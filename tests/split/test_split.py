@@ -49,7 +49,7 @@ def test_counts_takes_and_names(cli, target, tmp_path):
     hard = Dataset.open("s/test/hard")
     assert hard.classes == ("milk", "cola") and {"take", "blur_px", "difficulty"} <= hard.samples[0].fields.keys()
     assert contents(target) == before
-    assert "no leaks" in cli("check", "s").stderr
+    assert "no leaks" in cli("check", "s").stdout
     first = contents(tmp_path / "s")
     cli("split", target, "-o", "s", *COUNTS)
     assert contents(tmp_path / "s") == first
