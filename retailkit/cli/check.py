@@ -23,7 +23,7 @@ def check(
     where = out or folder if (folder / PROJECT_FILE).is_file() else sheet_folder(out, folder)
     result = check_dataset(folder, sheet_folder=where, workers=workers, progress=command.progress)
     checked = f"Checked {count(result.images, 'image')} of {count(result.classes, 'class')}"
-    clean = ": no problems, and no leaks." if result.audited else ": no problems."
+    clean = ": no problems, and no leaks." if result.audited and not result.notes else ": no problems."
     summary = [*(f"Note: {note}" for note in result.notes), checked + ("." if result.problems else clean)]
     summary += [LOOKED_FOR] if result.audited else []
     summary += [f"See the leaking pairs in {result.sheet}"] if result.sheet else []

@@ -9,6 +9,7 @@ from retailkit.data.classes import case_twin_notes, merge_classes
 from retailkit.data.decisions import Decisions
 from retailkit.data.layouts import read_samples
 from retailkit.data.sample import NO_DECISION, Sample
+from retailkit.data.unfinished import require_finished
 from retailkit.errors import FileError, Problem, RetailkitError, count, first_few
 from retailkit.files import StrPath
 from retailkit.imaging.images import IMAGE_SUFFIXES, Pixels, read_image
@@ -179,6 +180,8 @@ def open_images(folder: StrPath) -> Dataset:
 
 
 def require_images(dataset: Dataset) -> Dataset:
+    """Every stage passes its input through here: it must have images, and must not be an unfinished output."""
+    require_finished(dataset.root, (sample.file for sample in dataset))
     if not dataset.samples and not dataset.rejected:
         kinds = ", ".join(IMAGE_SUFFIXES[:1] + IMAGE_SUFFIXES[4:6])
         raise FileError(dataset.root, f"holds no images; put photos ({kinds}, …) there, in one folder per product")

@@ -1,6 +1,5 @@
 """Reads the samples and classes of a dataset from the way that its files are laid out."""
 
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +10,11 @@ from retailkit.data.label_tables import ROBOFLOW_TABLE, read_label_table
 from retailkit.data.lists import LIST_SUFFIXES, read_categories, read_image_list, retail71_difficulty
 from retailkit.data.manifest import MANIFEST, read_lines
 from retailkit.data.sample import PackedFields, Sample
+from retailkit.data.subsets import subset_named
 from retailkit.store.paths import clean_name
 
 SPLIT_FILE = "split.jsonl"
-_NO_PRODUCT = re.compile(r"(train(ing)?|val|valid(ation)?|test(ing)?)\d*|images|jpegimages", re.IGNORECASE)
+_IMAGE_FOLDERS = ("images", "jpegimages")
 _NOT_PRODUCTS = (
     "folders such as train/ and images/ are not products, so their images have no label; if this is a detection set, "
     "`retailkit labels check` checks it and `retailkit labels crop` makes a folder for each product"
@@ -59,9 +59,13 @@ def _declares_itself(folder: Folder) -> bool:
 def holds_subsets(folder: Folder) -> bool:
     """Whether all its images are in folders such as `train/` and `images/`, which are no products unless listed."""
     names = [child.path.name for child in folder.folders if child.images or any(child.files())]
-    if MANIFEST in folder.others or not names or not all(map(_NO_PRODUCT.fullmatch, names)):
+    if MANIFEST in folder.others or not names or not all(map(_is_no_product, names)):
         return False
     return CLASSES not in folder.others or set(names).isdisjoint(read_classes(folder.path / CLASSES))
+
+
+def _is_no_product(name: str) -> bool:
+    return name.lower() in _IMAGE_FOLDERS or subset_named(name, exactly=True) is not None
 
 
 def _label_table(folder: Folder, parent: Folder | None) -> Path | None:

@@ -10,6 +10,7 @@ from retailkit.data.classes import CLASSES, read_class_ids, read_classes
 from retailkit.data.label_tables import ListedImage, read_label_table
 from retailkit.data.limits import require_image_limit
 from retailkit.data.sample import DIFFICULTIES, Difficulty, Sample
+from retailkit.data.subsets import SUBSET_WORDS
 from retailkit.errors import FileError
 from retailkit.files import read_text
 from retailkit.imaging.images import IMAGE_SUFFIXES
@@ -43,7 +44,7 @@ def read_image_list(path: Path, notes: list[str], root: Path | None = None) -> t
     listed, classes = read_label_table(path, notes) or (_read_lines(path, notes), [])
     rows: dict[str, tuple[int, str | None]] = {}
     for number, written, label in listed:
-        label = label and re.sub(r"^0*(\d+)(\.0)?$", r"\1", label) if not classes else label
+        label = label and re.sub(r"^(\d+)\.0$", r"\1", label) if not classes else label  # as pandas writes an id
         if (first := rows.setdefault(written.replace("\\", "/"), (number, label)))[1] != label:
             raise FileError(path, f"the image has another label on line {first[0]}; keep one", number)
     if not rows:
@@ -58,7 +59,7 @@ def read_image_list(path: Path, notes: list[str], root: Path | None = None) -> t
         labels[file] = label
     names = {name: name for name in classes} or _names(path, labels)
     samples = [Sample(file, None if label is None else names.get(label, label)) for file, label in labels.items()]
-    return root, samples, list(names.values())
+    return root, samples, list(dict.fromkeys(names.values()))
 
 
 def _read_lines(path: Path, notes: list[str]) -> list[ListedImage]:
@@ -90,8 +91,9 @@ def _columns(file: str, separator: str, rest: str) -> list[str]:
         return [rest]
     if delimiter := next((each for each in ",;\t" if each in separator), None):
         return [cell for cell in next(csv.reader([rest], delimiter=delimiter, skipinitialspace=True)) if cell.strip()]
-    if re.fullmatch(r"\d+(\s+[-\d.]+)+|\S+\s+(train|val|valid|test)", rest):
-        return rest.split()
+    words = rest.split()
+    if re.fullmatch(r"\d+(\s+[-\d.]+)+", rest) or (len(words) == 2 and words[1] in SUBSET_WORDS):
+        return words
     return [rest.strip('"')] if rest.strip('"') else []
 
 
@@ -113,11 +115,13 @@ def _names(path: Path, labels: dict[str, str | None]) -> dict[str, str]:
     for names in path.with_name(CLASSES), path.with_name(CATEGORIES), path.absolute().parent.parent / CATEGORIES:
         if names.is_file():
             by_id = {str(index): name for index, name in read_class_ids(names).items()}
-            if beyond := used - by_id.keys():
+            if used <= set(by_id.values()) and not used <= by_id.keys():  # names that are numbers, such as barcodes
+                return {name: name for name in by_id.values()}
+            if beyond := [label for label in used if str(int(label)) not in by_id]:
                 raise FileError(
                     path, f"the label {min(beyond)} is beyond {names.name}, whose ids count from {next(iter(by_id), 0)}"
                 )
-            return by_id
+            return by_id | {label: by_id[str(int(label))] for label in used}
     pairs = {(label, f"/{file}".split("/")[-2]) for file, label in labels.items() if label is not None}
     distinct = len(pairs) == len(used) == len({folder for _, folder in pairs if folder})
-    return {label: dict(pairs)[label] if distinct else label for label in sorted(used, key=int)}
+    return {label: dict(pairs)[label] if distinct else label for label in sorted(sorted(used), key=int)}

@@ -106,6 +106,7 @@ class DatasetWriter:
         with self._exit:
             if kind is None:  # after an error the journal stays, and the next run recovers from it
                 self._rewrite()
+                (self.root / JOURNAL).unlink(missing_ok=True)
 
     def describe(self, about: Mapping[str, Any], classes: Iterable[str] = ()) -> None:
         """Set the manifest's header and the class list."""
@@ -237,7 +238,8 @@ class DatasetWriter:
     def _rewrite(self) -> None:
         lines = (self._lines[file] for file in sorted(self._lines))
         MANIFEST_FORMAT.write_lines(self.root / self._index, self.about, lines)
-        (self.root / JOURNAL).unlink(missing_ok=True)
+        if (self.root / JOURNAL).exists():  # it stays until the job ends, as the sign that it has not
+            os.truncate(self.root / JOURNAL, 0)
 
 
 def remove_all(writer: DatasetWriter, files: Iterable[str]) -> list[Problem]:

@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from retailkit.data.layouts import manifest_fields
 from retailkit.data.output import OutputFolder
 from retailkit.detect.evaluate import evaluate_detector
 from retailkit.detect.fitting import MODEL_FILES, PRETRAINED_RATE, SCRATCH_RATE, Schedule, fit_detector, usable_frames
@@ -16,9 +15,9 @@ from retailkit.detect.pretrained import fetch_pretrained
 from retailkit.errors import FileError, Problem, RetailkitError, count
 from retailkit.files import StrPath
 from retailkit.labels.boxes import PRODUCT, LabelSet
+from retailkit.labels.data_yaml import choose_subsets
 from retailkit.labels.reading import as_labels, record_labels_job
-from retailkit.measure.takes import group_by_take, thumbnails_in
-from retailkit.measure.validation import choose_validation
+from retailkit.measure.validation import FrameSplit
 from retailkit.parallel.map import Progress
 from retailkit.store.hashing import file_hash
 from retailkit.store.provenance import changed_settings
@@ -87,10 +86,13 @@ def train_detector(
     labels = given if keep_classes else given.renamed({"*": PRODUCT})
     problems = list(labels.problems)
     frames, fingerprint = usable_frames(labels, problems)
-    takes = group_by_take(list(frames), manifest_fields(labels.root), thumbnails_in(labels.root))
-    sides = choose_validation(takes, {file: bool(frame.boxes) for file, frame in frames.items()}, val_share, seed)
-    if sides.warning:
-        say(f"Warning: {sides.warning}")
+    warnings: list[str] = []
+    subsets = choose_subsets(labels, frames, warnings, val_share, seed)
+    if not {"train", "val"} <= subsets.keys():
+        raise FileError(labels.root, "has too few frames with boxes outside its validation and test folders")
+    sides = FrameSplit(subsets["train"], subsets["val"], None)
+    for warning in warnings:
+        say(f"Warning: {warning}")
     if unchecked := sum(frame.model_labelled for frame in frames.values()):
         say(f"Warning: {count(unchecked, 'frame')} still have a model's boxes, which nobody has saved from labelImg")
     settings: dict[str, Any] = {"model": stock or file_hash(model), "scratch": scratch, "classes": list(labels.classes)}

@@ -11,6 +11,7 @@ from typing import Any
 from retailkit.data.classes import case_twin_notes, merge_classes
 from retailkit.data.fingerprint import file_input
 from retailkit.data.folders import scan
+from retailkit.data.unfinished import require_finished
 from retailkit.errors import FileError, Problem, first_few
 from retailkit.files import StrPath
 from retailkit.imaging.images import IMAGE_SUFFIXES, image_size
@@ -96,6 +97,7 @@ def read_labels(
 def as_labels(labels: LabelSet | StrPath) -> LabelSet:
     """For a job that has nothing to do without labels."""
     labels = labels if isinstance(labels, LabelSet) else read_labels(labels)
+    require_finished(labels.root, (image.file for image in labels.images))
     if not any(image.label_file for image in labels.images):
         first = "".join(f": {problem}" for problem in labels.problems[:1])
         raise FileError(labels.root, f"no label could be read{first}")

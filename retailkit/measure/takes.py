@@ -12,6 +12,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from retailkit.data.subsets import subset_named
 from retailkit.errors import FileError
 from retailkit.imaging.images import Pixels, read_image
 from retailkit.measure.duplicates import similarity, thumbnail
@@ -28,7 +29,7 @@ _CAMERA = re.compile(r"(?<![a-z])(cam(era)?[-_ ]?(\d+|[a-z])|left|right|cent(re|
 _FRAME_NUMBER = re.compile(r"[\W_]*(\d+(\.\d+)?)\W*$")
 _SAYS_VIDEO = re.compile(r"(?<![a-z])(frames?|takes?|clip|vid(eo)?|mp4|mov|avi|mkv|webm|cam(era)?[-_ ]?\d+)(?![a-z])")
 _PHOTO_CAMERA = re.compile(r"_?(img|imgp|mvimg|dsc[fn]?|dji|gopr|pict|sam)")
-_SPLIT_FOLDER = re.compile(r"(?<![^/])(train(ing)?|val|valid(ation)?|dev|test(ing)?|(\d )?(easy|medium|hard))/")
+_DIFFICULTY_FOLDER = re.compile(r"(\d )?(easy|medium|hard)")
 _PAIRS_TRIED, _LEAST_PAIRS, _ALIKE, _ALIKE_FRACTION = 16, 3, 0.85, 0.6
 
 
@@ -75,7 +76,7 @@ def takes_by_name(files: Sequence[str], look: Thumbnails) -> dict[str, tuple[str
     for file in sorted(files):
         name = _plain_name(file)
         if (seconds := _time_in(name)) is not None:
-            timed[posixpath.dirname(_CAMERA.sub("", _SPLIT_FOLDER.sub("", name))).strip("/")].append((seconds, file))
+            timed[posixpath.dirname(_CAMERA.sub("", _without_subsets(name))).strip("/")].append((seconds, file))
         elif number := _FRAME_NUMBER.search(name := _CAMERA.sub("", name)):
             numbered[name[: number.start()]].append((float(number[1]), file))
     takes = {}
@@ -94,6 +95,12 @@ def _plain_name(file: str) -> str:
     return ROBOFLOW_SUFFIX.sub("", file.rpartition(".")[0].lower())
 
 
+def _without_subsets(file: str) -> str:
+    *folders, name = file.split("/")
+    kept = (folder for folder in folders if not (subset_named(folder) or _DIFFICULTY_FOLDER.fullmatch(folder)))
+    return "/".join([*kept, name])
+
+
 def _joined_across_subsets(
     series: Mapping[str, list[tuple[float, str]]],
 ) -> Iterator[tuple[str, list[tuple[float, str]]]]:
@@ -101,7 +108,7 @@ def _joined_across_subsets(
     its own."""
     namesakes = defaultdict(list)
     for stem in series:
-        namesakes[_SPLIT_FOLDER.sub("", f"{stem}/").removesuffix("/")].append(stem)
+        namesakes[_without_subsets(f"{stem}/").removesuffix("/")].append(stem)
     for shared, stems in namesakes.items():
         numbers = [{number for number, _ in series[stem]} for stem in stems]
         repeated = sum(map(len, numbers)) - len(set().union(*numbers))

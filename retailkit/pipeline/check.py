@@ -20,7 +20,7 @@ from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.parallel.map import Progress
 from retailkit.project.project import PROJECT_FILE, Project
 from retailkit.report.sheet import save_sheet
-from retailkit.split.audit import Leak, find_leaks, is_split, leaks_sheet, open_split
+from retailkit.split.audit import Leak, cut_take_notes, find_leaks, is_split, leaks_sheet, open_split
 from retailkit.store.cache import clear_caches
 from retailkit.store.fingerprint import HASHES
 from retailkit.store.paths import clean_name, name_key
@@ -97,6 +97,7 @@ def _check(root: Path, sheet_folder: StrPath | None, workers: int | None, progre
         found += _check_folders(scan(part), part) if part.is_dir() else ()
         if is_split(subsets):
             audited = True
+            notes += cut_take_notes(measured.samples, subsets)
             leaks += [
                 Leak(prefix + leak.file, prefix + leak.other, leak.cause) for leak in find_leaks(measured, subsets)
             ]

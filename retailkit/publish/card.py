@@ -30,7 +30,7 @@ _LABELLED_BY = {
     "review": "labelled in review",
 }
 _SPLIT_BY = {
-    "takes": "The images of one take, and any near-duplicates, stay in one subset.",
+    "takes": "The images of one take, and any near-duplicates, stay in one subset, except as the leak audit says.",
     "paper": "The images were drawn at random, so neighbouring frames lie in several subsets.",
 }
 
@@ -156,7 +156,11 @@ def _audit(contents: Contents) -> Iterator[str]:
     if len(contents.subsets) < 2:
         yield "There is one subset, so there was nothing to audit."
         return
-    found = f"**The audit found {count(contents.leaks, 'image')} that leak into another subset.**"
-    yield f"{found if contents.leaks else 'The audit found no leak.'} {LOOKED_FOR}"
+    for note in contents.cut_takes:
+        yield f"**The subsets are not independent:** {_text(note)}."
+    if contents.leaks:
+        yield f"**The audit found {count(contents.leaks, 'image')} that leak into another subset.** {LOOKED_FOR}"
+    else:
+        yield f"The audit found {'nothing else' if contents.cut_takes else 'no leak'}. {LOOKED_FOR}"
     if contents.barred:
         yield f"It kept {count(contents.barred, 'image')} out of the training set for showing a held-out view."

@@ -10,14 +10,14 @@ from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes, open_reviewed, require_images
 from retailkit.data.layouts import SPLIT_FILE, manifest_fields
 from retailkit.data.sample import Sample
+from retailkit.data.subsets import Subset
 from retailkit.errors import FileError, Problem, count, first_few
 from retailkit.labels.boxes import LabelledImage
 from retailkit.labels.data_yaml import choose_subsets
-from retailkit.labels.reading import read_labels
+from retailkit.labels.reading import as_labels, read_labels
 from retailkit.measure.measurements import measure_images
 from retailkit.parallel.map import Progress
-from retailkit.split.audit import find_leaks, is_split, open_split
-from retailkit.split.state import Subset
+from retailkit.split.audit import cut_take_notes, find_leaks, is_split, open_split
 from retailkit.store.paths import name_key, relative_path
 
 
@@ -32,7 +32,8 @@ class Item(NamedTuple):
 
 @dataclass
 class Contents:
-    """`leaks` counts those that remain in the subsets, and `barred` the included images that were left out."""
+    """`leaks` counts those that remain in the subsets, and `barred` the included images that were left out.
+    `cut_takes` tells of takes that lie in several subsets."""
 
     root: Path
     items: list[Item]
@@ -41,6 +42,7 @@ class Contents:
     problems: list[Problem] = field(default_factory=list)
     leaks: int = 0
     barred: int = 0
+    cut_takes: list[str] = field(default_factory=list)
 
     @property
     def has_boxes(self) -> bool:
@@ -72,6 +74,8 @@ class Contents:
         barred = [leak.file for leak in leaks if leak.file in included]
         self.leaks, self.barred = len(leaks) - len(barred), len(barred)
         self.problems += [*measured.problems, *(leak.problem() for leak in leaks if leak.file not in included)]
+        self.cut_takes = cut_take_notes(measured.samples, subsets)
+        self.notes += self.cut_takes
         if barred:
             self.notes.append(f"included images that show a held-out view are left out: {first_few(barred)}")
         hashes = {sample.file: sample.hash for sample in measured.samples}
@@ -112,10 +116,11 @@ def detection_contents(folder: Path) -> Contents | None:
         labels = None if (folder / SPLIT_FILE).is_file() else read_labels(folder)
     if labels is None or not (labels.formats or any(problem.line for problem in labels.problems)):
         return None
+    labels = as_labels(labels)
     sound, fields = {image.file: image for image in labels.images if image.sound}, manifest_fields(folder)
-    notes, names = list(labels.notes), dict[str, Subset](train="train", val="val", test="test")
+    notes = list(labels.notes)
     items = [
-        Item(Sample(file, fields=fields.get(file, {})), names[subset], sound[file])
+        Item(Sample(file, fields=fields.get(file, {})), subset, sound[file])
         for subset, files in choose_subsets(labels, sound, notes).items()
         for file in files
     ]

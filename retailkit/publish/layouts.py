@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from retailkit.data.classes import CLASSES, class_list
+from retailkit.data.subsets import Subset
 from retailkit.labels.data_yaml import DATA_YAML, data_yaml
 from retailkit.labels.formats import yolo
 from retailkit.publish.contents import Contents, Item
 from retailkit.publish.metadata import COLUMN_TYPES
-from retailkit.split.state import Subset
 from retailkit.store.paths import folder_name, shown_name
 
 Files = Iterator[tuple[str, bytes]]

@@ -1,19 +1,18 @@
 """Looks for leaks in any split, whoever made it."""
 
 import os
-import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 from retailkit.data.dataset import Dataset, open_unreviewed
 from retailkit.data.label_tables import read_label_table
 from retailkit.data.lists import LIST_SUFFIXES
 from retailkit.data.sample import Sample
-from retailkit.errors import FileError, Problem
+from retailkit.data.subsets import Subset, subset_named, subsets_by_folder
+from retailkit.errors import FileError, Problem, count, first_few
 from retailkit.files import StrPath
 from retailkit.imaging.images import Pixels, read_image, shrink
 from retailkit.measure.measurements import Measurements, measure_images
@@ -22,13 +21,7 @@ from retailkit.measure.takes import with_named_takes
 from retailkit.parallel.map import Progress
 from retailkit.report.sheet import TILE_PX, Tile, contact_sheet, evenly_spaced
 from retailkit.split.leaks import leaks_across
-from retailkit.split.state import SUBSETS, Subset
 
-_SUBSET_NAMES: dict[Subset, re.Pattern[str]] = {
-    "train": re.compile(r"retail71$|train(ing)?(?![a-z])"),
-    "val": re.compile(r"(val|valid|validation|dev)(?![a-z])"),
-    "test": re.compile(r"(test|testing)(?![a-z])"),
-}
 _PAIRS_SHOWN = 60
 LOOKED_FOR = (
     "Between subsets, it looked for the same file, take or original; frames of one video; Roboflow's siblings; "
@@ -72,15 +65,10 @@ def audit_split(folder: StrPath, *, workers: int | None = None, progress: Progre
 def open_split(root: Path) -> tuple[Dataset, dict[str, list[Subset]]]:
     """The dataset, and the subsets of those of its files that have any. A list can put a file on several."""
     dataset = open_unreviewed(root, packed=True)
-    subsets: dict[str, list[Subset]] = {}
-    # Among other products' folders, "Train set" and "Test strips" are products too.
-    products = set(dataset.classes) if not all(map(_subset, dataset.classes)) else set()
-    for sample in dataset:
-        # The first such folder counts: Retail-71 has test/1/validation, and both its halves are trained on.
-        folders = (name for name in sample.file.split("/")[:-1][:2] if name not in products or name.lower() in SUBSETS)
-        if subset := next(filter(None, map(_subset, folders)), None):
-            subsets[sample.file] = [subset]
-    lists = [path for path in sorted(root.glob("*")) if path.suffix.lower() in LIST_SUFFIXES and _subset(path.stem)]
+    by_folder = subsets_by_folder((sample.file for sample in dataset), dataset.classes)
+    subsets = {file: [subset] for file, subset in by_folder.items()}
+    named = (path for path in sorted(root.glob("*")) if subset_named(path.stem))
+    lists = [path for path in named if path.suffix.lower() in LIST_SUFFIXES]
     lists = [path for path in lists if path.suffix.lower() != ".csv" or read_label_table(path, [])]
     if is_split(subsets) or len(lists) < 2:
         return dataset, subsets
@@ -90,7 +78,7 @@ def open_split(root: Path) -> tuple[Dataset, dict[str, list[Subset]]]:
         for sample in listed:
             file = Path(os.path.relpath(listed.path(sample), root)).as_posix()
             known.setdefault(file, Sample(file, sample.label))
-            subsets[file] += filter(None, [_subset(path.stem)])
+            subsets[file] += filter(None, [subset_named(path.stem)])
     return Dataset(root, tuple(known[file] for file in sorted(known)), dataset.classes), dict(subsets)
 
 
@@ -112,14 +100,22 @@ def find_leaks(measured: Measurements, subsets: dict[str, list[Subset]]) -> list
     ]
 
 
+def cut_take_notes(samples: Iterable[Sample], subsets: Mapping[str, Sequence[Subset]]) -> list[str]:
+    """`find_leaks` passes a take that `split` had to cut by time, but its subsets are not independent."""
+    spread = defaultdict[str, set[Subset]](set)
+    for sample in samples:
+        if sample.fields.get("cut"):
+            spread[str(sample.label)].update(subsets.get(sample.file, ()))
+    products = [label for label, found in spread.items() if len(found) > 1]
+    if not products:
+        return []
+    cut = f"for {count(len(products), 'product')} ({first_few(products)}), one take is cut by time, with gaps"
+    return [f"{cut}, and lies in several subsets, so validation and test scores will be too high"]
+
+
 def leaks_sheet(root: Path, leaks: Sequence[Leak]) -> Pixels:
     tiles = []
     for leak in evenly_spaced(leaks, _PAIRS_SHOWN):
         with suppress(FileError):
             tiles += [Tile(shrink(read_image(root / file), TILE_PX), file) for file in (leak.file, leak.other)]
     return contact_sheet(tiles, 6, 220)
-
-
-@lru_cache(4096)
-def _subset(name: str) -> Subset | None:
-    return next((subset for subset, pattern in _SUBSET_NAMES.items() if pattern.match(name.lower())), None)

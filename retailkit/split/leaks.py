@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence, Set
 
 from retailkit.data.sample import Sample
+from retailkit.data.subsets import Subset
 from retailkit.measure.groups import group_keys
 from retailkit.measure.repeats import RepeatSearch
-from retailkit.split.state import SUBSETS, Subset
+from retailkit.split.state import SUBSETS
 
 Members = Mapping[Subset, Sequence[int]]
 

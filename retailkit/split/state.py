@@ -4,16 +4,16 @@ import json
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from retailkit.data.layouts import SPLIT_FILE
 from retailkit.data.sample import DIFFICULTIES, Difficulty
+from retailkit.data.subsets import Subset
 from retailkit.errors import FileError
 from retailkit.store.records import RecordFormat, json_line
 
 _FORMAT = RecordFormat("split", "restore the file, which keeps the subsets apart")
 
-Subset = Literal["train", "val", "test"]
 SUBSETS: tuple[Subset, ...] = ("test", "val", "train")
 """In order of protection: of two new images that leak, the one in the later subset is left out."""
 GONE, REJECTED = "withdrawn, deleted or unreadable", "rejected in review"

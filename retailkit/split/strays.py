@@ -5,13 +5,14 @@ from pathlib import Path
 
 from retailkit.data.dataset import Dataset
 from retailkit.data.sample import Sample
+from retailkit.data.subsets import Subset
 from retailkit.data.writer import JOURNAL, DatasetWriter
 from retailkit.errors import FileError
 from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.measure.repeats import RepeatSearch
 from retailkit.split.audit import open_split
 from retailkit.split.leaks import leaks_across
-from retailkit.split.state import Entry, State, Subset
+from retailkit.split.state import Entry, State
 from retailkit.store.fingerprint import file_hashes
 
 

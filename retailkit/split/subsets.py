@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from retailkit.data.sample import DIFFICULTIES
+from retailkit.data.subsets import Subset
 from retailkit.split.quotas import Quota
-from retailkit.split.state import SUBSETS, Entry, Subset
+from retailkit.split.state import SUBSETS, Entry
 
 GAP = "in the gap of a take that was cut by time"
 _BLOCKS, _MIN_TO_CUT = 12, 12

@@ -78,3 +78,20 @@ def test_names_that_start_with_numbers_stay_whole(tmp_path):
 def test_classes_that_differ_only_in_case_are_pointed_out(cli, source):
     make(source, {"list.txt": "cola/0.jpg cola\ncola/2.jpg Cola"})
     assert "letter case, and are kept apart: Cola and cola" in cli("check", source / "list.txt").stderr
+
+
+@pytest.mark.parametrize("header, separator", [("image,label\n", ","), ("", ","), ("", " "), ("", "\t")])
+@pytest.mark.parametrize("listed", [False, True])
+def test_labels_in_a_list_keep_their_leading_zeros(tmp_path, header, separator, listed):
+    labels = {"a.jpg": "007", "b.jpg": "7", "c.jpg": "036000291452"}
+    table = header + "".join(f"{file}{separator}{label}\n" for file, label in labels.items())
+    make(tmp_path, dict.fromkeys(labels) | {"all.csv": table})
+    make(tmp_path, {"classes.txt": "\n".join(labels.values())} if listed else {})
+    dataset = Dataset.open(tmp_path / "all.csv")
+    assert {sample.file: sample.label for sample in dataset} == labels and dataset.classes == tuple(labels.values())
+
+
+def test_an_id_in_a_list_may_be_padded(tmp_path):
+    make(tmp_path, {"a.jpg": None, "b.jpg": None, "all.txt": "a.jpg 001\nb.jpg 1", "classes.txt": "cola\nmilk"})
+    dataset = Dataset.open(tmp_path / "all.txt")
+    assert [sample.label for sample in dataset] == ["milk", "milk"] and dataset.classes == ("cola", "milk")

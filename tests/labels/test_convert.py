@@ -158,3 +158,37 @@ def test_a_corrected_yolo_file_keeps_its_meaning_when_classes_are_added(cli, tmp
     make(tmp_path / "in", {"b.jpg": None, "b.xml": xml(("cola", (5, 5, 50, 50)), name="b.jpg")})
     cli("labels", "convert", "in", "-o", "out", "--to", "yolo", code=1)
     assert [image.boxes[0].label for image in read_labels("out").images] == ["milk", "cola"]
+
+
+@pytest.mark.parametrize("names", ["train dev test", "Training valid testing", "train2017 val2017 test-dev2017"])
+def test_every_name_of_a_subset_is_kept_to(tmp_path, names):
+    files = {
+        f"{name}/{number}{end}": None if end == ".jpg" else ROW
+        for number, name in enumerate(names.split())
+        for end in (".jpg", ".txt")
+    }
+    out = convert_labels(make(tmp_path / "in", {"classes.txt": "cola\nmilk", **files}), tmp_path / "out", "yolo").folder
+    listed = [(out / f"{subset}.list").read_text().split("/")[1] for subset in ("train", "val", "test")]
+    assert listed == names.split()
+
+
+@pytest.mark.parametrize("to", ["voc", "yolo", "createml", "coco"])
+def test_names_that_are_numbers_keep_their_zeros(tmp_path, to):
+    names = ["007", "7", "036000291452"]
+    rows = "".join(f"a.jpg,{10 + at},20,80,70,{name}\n" for at, name in enumerate(names))
+    make(tmp_path / "in", {"a.jpg": None, "boxes.csv": f"image,xmin,ymin,xmax,ymax,class\n{rows}"})
+    [image] = read_labels(convert_labels(tmp_path / "in", tmp_path / "out", to).folder).images
+    assert [box.label for box in image.boxes] == names
+
+
+def test_a_conversion_that_was_interrupted_is_no_input_until_it_is_repeated(cli, tmp_path):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    make(tmp_path / "in", {"classes.txt": "cola\nmilk", "a.jpg": None, "a.txt": ROW, "b.jpg": None, "b.txt": ROW})
+    for _ in range(2):  # the second time, nothing new is written
+        with pytest.raises(KeyboardInterrupt):
+            convert_labels("in", "out", "voc", progress=interrupt)
+        assert "out: is unfinished" in cli("labels", "crop", "out", "-o", "crops", code=2).stderr
+    cli("labels", "convert", "in", "-o", "out", "--to", "voc")
+    cli("labels", "crop", "out", "-o", "crops")

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -170,3 +171,24 @@ def test_publishing_again_drops_what_was_rejected_and_keeps_an_edited_card(cli, 
     assert "README.md: is not as retailkit wrote it" in cli(*line, code=1).stderr
     assert len(list(tmp_path.glob("out/train/*/*.jpg"))) == 5 and (tmp_path / "out/README.md").read_text() == "mine"
     assert "holds other files" in cli("publish", "out", "-o", "source", "--to", "imagefolder", code=2).stderr
+
+
+def test_the_card_and_the_check_tell_of_a_take_that_was_cut_across_subsets(cli, tmp_path):
+    split_dataset(add_take(tmp_path / "target", "cola", "only", 8), tmp_path / "s")
+    cli("publish", "s", "-o", "out", "--to", "imagefolder")
+    card = (tmp_path / "out/README.md").read_text()
+    assert "no leak" not in card and "(cola), one take is cut" in card
+    said = cli("check", "s").output
+    assert "no leaks" not in said and "one take is cut" in said
+
+
+def test_no_stage_takes_a_split_that_was_left_halfway(cli, project, tmp_path):
+    line = ["split", project / "target", "-o", "s"]
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("retailkit.split.job.draw_report", Mock(side_effect=KeyboardInterrupt))
+        split_dataset(project / "target", "s")
+    for stage in "publish s -o out --to imagefolder", "synth s/train -o out --level E", "split s/test/easy -o out":
+        assert "s: is unfinished" in cli(*stage.split(), code=2).stderr
+    assert not (tmp_path / "out").exists()
+    cli(*line)
+    cli("publish", "s", "-o", "out", "--to", "imagefolder")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from retailkit.adapt.data.domain import Domain, Item
 from retailkit.adapt.data.loading import ImageLoader, LoadedImage
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes, open_images
+from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes, open_images, require_images
 from retailkit.data.fingerprint import fingerprint_now
 from retailkit.data.manifest import MANIFEST
 from retailkit.errors import FileError, Problem, RetailkitError, first_few
@@ -76,7 +76,7 @@ def read_inputs(
     allow_imports: Sequence[str],
 ) -> Inputs:
     levels = {name: None if name == "O" else _load_level(name, mix) for name in mix_names(mix)}
-    labelled = [each if isinstance(each, Dataset) else open_images(each) for each in sources]
+    labelled = [require_images(each) if isinstance(each, Dataset) else open_images(each) for each in sources]
     has_scenes = any(level and level.scene.enabled for level in levels.values())
     if has_scenes and not any(sample.label for sample in labelled[0]):
         labelled[0] = as_catalogue(labelled[0])
