@@ -13,12 +13,12 @@ import cv2
 from benchmarks.harness import DATA, RETAILKIT, Table, run
 from benchmarks.mjpeg_server import Camera
 from retailkit.capture import Rig
-from retailkit.capture.frames import Frame
 from retailkit.data import read_image
 from retailkit.demo.footage import Footage
 from retailkit.detect import MotionDetector
 from retailkit.detect.motion import SIDE_PX
 from retailkit.labels.boxes import overlaps
+from retailkit.video.frames import Frame
 
 FHD, FPS, SECONDS = (1920, 1080), 30, 8
 PLAIN = """

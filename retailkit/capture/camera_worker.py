@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from retailkit.capture.cropper import Cropped, Cropper
-from retailkit.capture.frames import DamagedFrame, Frame
-from retailkit.capture.playback import play
 from retailkit.capture.reader import LiveReader
-from retailkit.capture.recording import Recorder
-from retailkit.capture.sources import Source
 from retailkit.labels.boxes import Box
+from retailkit.video.frames import DamagedFrame, Frame
+from retailkit.video.playback import play
+from retailkit.video.recording import Recorder
+from retailkit.video.sources import Source
 
 _QUEUE_JPEGS, _QUEUE_DECODED, _QUEUE_RESULTS = 45, 8, 64
 

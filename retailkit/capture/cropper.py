@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 from retailkit.capture.cropping import Cropping
 from retailkit.capture.finders import PlannedFinder, RunningFinder
-from retailkit.capture.frames import Frame
 from retailkit.capture.look_ahead import LookAhead
 from retailkit.capture.quality import QualityCheck
-from retailkit.capture.sources import Source
-from retailkit.capture.tracks import KeptLooks
+from retailkit.capture.thinning import Thinning
 from retailkit.detect.motion import SIDE_PX
 from retailkit.detect.open_vocabulary import OpenDetector
 from retailkit.detect.passes import all_passes, handled_passes
 from retailkit.imaging.images import Pixels, encode_image
 from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import Box, pixel_box, placed
+from retailkit.video.frames import Frame
+from retailkit.video.sources import Source
 
 _FRAME_EVERY_S, _FRAME_UNLIKE_FRACTION, _FRAMES_COMPARED = 0.5, 0.02, 200
 _HURRIED_CROP_EVERY_S = 0.15  # a crop needs the whole frame decoded, which costs more than tracking does
@@ -48,7 +48,7 @@ class Cropper:
         self.finder: RunningFinder | PlannedFinder = RunningFinder(cropping.detector, cropping.standing)
         self._faces: LookAhead | None = None
         self._cropped_s = -_HURRIED_CROP_EVERY_S
-        self._kept, self._saved, self._saved_s = KeptLooks(), list[Pixels](), -_FRAME_EVERY_S
+        self._thinning, self._saved, self._saved_s = Thinning(), list[Pixels](), -_FRAME_EVERY_S
 
     def look_ahead(self, play: Callable[[], Iterable[Frame]]) -> None:
         """Where it `looks_ahead`, call this first. `play` gives the frames that will then be cropped."""
@@ -72,7 +72,7 @@ class Cropper:
         if hurry and self._cropping.detector and frame.time_s - self._cropped_s < _HURRIED_CROP_EVERY_S:
             return result
         for track, box in zip(tracks, result.boxes, strict=True):
-            if track.worth_keeping(small, small.shape[1] / size_wh[0], self._kept):
+            if self._thinning.keeps(track, small, small.shape[1] / size_wh[0]):
                 self._cropped_s = frame.time_s
                 place = pixel_box(box.corners, frame.size_wh, self._cropping.margin)
                 fields: dict[str, Any] = {"track": track.number, "box": list(pixel_box(box.corners, frame.size_wh))}

@@ -4,12 +4,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from retailkit.capture.sources import Source
 from retailkit.detect.detector import CONFIDENCE, Detector, as_detector
 from retailkit.detect.open_vocabulary import OpenDetector
 from retailkit.errors import RetailkitError
 from retailkit.files import StrPath
 from retailkit.store.hashing import content_hash, file_hash
+from retailkit.video.sources import Source
 
 
 @dataclass(frozen=True)

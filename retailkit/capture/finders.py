@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from retailkit.capture.frames import Frame, Window
-from retailkit.capture.tracks import Track, Tracker
 from retailkit.detect.detector import Detector
-from retailkit.detect.flow import carried, optical_flow
 from retailkit.detect.motion import MotionDetector
 from retailkit.detect.passes import Pass, Place
 from retailkit.detect.yolo import YoloDetector
 from retailkit.imaging.images import Pixels
 from retailkit.labels.boxes import PRODUCT, Box, placed
+from retailkit.video.flow import carried, optical_flow
+from retailkit.video.frames import Frame, Window
+from retailkit.video.tracks import Track, Tracker
 
 _HANDLED_FRACTION = 0.35
 _FOLLOW_S = 0.2

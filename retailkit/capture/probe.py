@@ -8,15 +8,15 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from retailkit.capture.frames import DamagedFrame, Frame
-from retailkit.capture.playback import play
 from retailkit.capture.reader import LiveReader
-from retailkit.capture.sources import Camera, Source, find_sources
 from retailkit.capture.stream import Stream
 from retailkit.errors import RetailkitError
 from retailkit.files import StrPath
 from retailkit.imaging.opencv import cv2
 from retailkit.report.sheet import save_sheet
+from retailkit.video.frames import DamagedFrame, Frame
+from retailkit.video.playback import play
+from retailkit.video.sources import Camera, Source, find_sources
 
 _RAW_BYTES_PER_PIXEL = {"YUYV": 2, "YUY2": 2, "UYVY": 2, "NV12": 1.5, "YU12": 1.5, "YV12": 1.5, "BGR3": 3, "RGB3": 3}
 _MOST_DEVICES = 10
@@ -169,6 +169,7 @@ def _peek(source: Source, report: CameraReport) -> Frame | None:
     report.fps = round((len(frames) - 1) / max(frames[-1].time_s - frames[0].time_s, 1e-6), 1)
     report.format = "MJPG" if source.kind == "recording" else "images"
     if source.kind == "video":
-        with closing(Stream(source)) as stream:
-            report.format = stream.format
+        from retailkit.video.decoding import codec_name
+
+        report.format = codec_name(source)
     return frames[0]

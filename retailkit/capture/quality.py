@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from retailkit.capture.tracks import Track
 from retailkit.imaging.images import Pixels
+from retailkit.video.tracks import Track
 
 _LEAST_LONG_PX, _LEAST_SHORT_PX = 48, 16
 _SMALL_FRAME_PX = 480  # in a smaller frame, those limits shrink with it

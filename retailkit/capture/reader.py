@@ -5,10 +5,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from retailkit.capture.frames import Frame
-from retailkit.capture.sources import Source
 from retailkit.capture.stream import FIRST_FRAME_S, OPEN_TIMEOUT_S, READ_TIMEOUT_S, Stream
 from retailkit.errors import RetailkitError
+from retailkit.video.frames import Frame
+from retailkit.video.sources import Source
 
 _STALL_S, _FROZEN_S, _LONGEST_KEYFRAME_GAP_S = 1.5, 2.2, 65
 _RETRY_S = 0.3

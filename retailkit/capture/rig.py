@@ -10,15 +10,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from retailkit.capture import recording
 from retailkit.capture import takes as take_files
 from retailkit.capture.camera_worker import CameraWorker
 from retailkit.capture.cropper import Cropper
 from retailkit.capture.cropping import Cropping, open_cropping
 from retailkit.capture.earlier_crops import EarlierCrops
-from retailkit.capture.playback import fingerprint
 from retailkit.capture.reader import LiveReader
-from retailkit.capture.sources import Camera, Source, find_sources
 from retailkit.capture.take import Plan, Take, TakeResult
 from retailkit.capture.takes import product_label
 from retailkit.data.writer import DatasetWriter, require_separate
@@ -31,6 +28,9 @@ from retailkit.project.details import ProductDetails
 from retailkit.report.sheet import save_dataset_sheet
 from retailkit.store.hashing import content_hash
 from retailkit.store.paths import sibling_path
+from retailkit.video import recording
+from retailkit.video.playback import fingerprint
+from retailkit.video.sources import Camera, Source, find_sources
 
 _REMEDIES = {  # by whether the detector is the open one
     False: "start with the product out of view or standing, then handle it inside the region, or use `detector='open'`",

@@ -8,15 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retailkit.capture.containers import colour_doubts
 from retailkit.capture.cropping import face_detector
 from retailkit.capture.finders import place_as_box
-from retailkit.capture.frames import Window
 from retailkit.capture.look_ahead import LookAhead
-from retailkit.capture.playback import fingerprint, play, replay
-from retailkit.capture.sources import Camera, Source, find_sources
 from retailkit.capture.takes import product_label
-from retailkit.capture.tracks import KeptLooks, look_of
+from retailkit.capture.thinning import KeptLooks, look_of
 from retailkit.detect.detector import Detector, as_detector
 from retailkit.detect.open_vocabulary import OpenDetector
 from retailkit.detect.passes import Place, central_passes
@@ -28,6 +24,9 @@ from retailkit.labels.boxes import pixel_box
 from retailkit.parallel.map import Progress
 from retailkit.report.sheet import save_dataset_sheet
 from retailkit.store.atomic import write_new
+from retailkit.video.frames import Window
+from retailkit.video.playback import fingerprint, play, replay
+from retailkit.video.sources import Camera, Source, find_sources
 
 _MEASURED_PX = 384
 _SHARP_FRACTION, _NEAR_FRAMES = 0.75, 45
@@ -105,7 +104,7 @@ def capture_source_photos(
         files.append(f"{label}/f{name}_walk_{frame.index:06}.jpg")
         shown = hiding.without_faces(frame) if hiding else frame
         write_new(root / files[-1], encode_image(shown.pixels(chosen[frame.index])))
-    warnings = [f"{source.shown}: {doubt}" for doubt in colour_doubts(source)]
+    warnings = []
     if len(files) < count / 2:
         warnings.append(f"{source.shown}: it has only {len(files)} sharp views that differ; walk further, and slowly")
     sheet = save_dataset_sheet(root, files)

@@ -1,13 +1,13 @@
-"""A device, address or video file, opened through OpenCV. One thread must open, read and close it."""
+"""A device or an address, opened through OpenCV. One thread must open, read and close it."""
 
 import os
 import sys
 import time
 
-from retailkit.capture.frames import Frame
-from retailkit.capture.sources import Source
-from retailkit.imaging.images import Pixels, jpeg_size
+from retailkit.imaging.images import Pixels
 from retailkit.imaging.opencv import cv2
+from retailkit.video.frames import Frame, whole_jpeg
+from retailkit.video.sources import Source
 
 OPEN_TIMEOUT_S, READ_TIMEOUT_S = 5, 2
 FIRST_FRAME_S = 12  # some webcams take several seconds to deliver it
@@ -30,7 +30,7 @@ class Stream:
         for name, value in _ENVIRONMENT.items():
             os.environ.setdefault(name, value)
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # its warnings quote addresses too
-        self._capture = _open_device(source) if source.kind == "device" else _open_with_ffmpeg(source)
+        self._capture = _open_device(source) if source.kind == "device" else _open_address(source)
         self.opened = self._capture.isOpened()
         self.format = (int(self.get(cv2.CAP_PROP_FOURCC)) & 0xFFFFFFFF).to_bytes(4, "little").decode("latin-1")
         self.format = self.format.strip("\0 \xff").upper()
@@ -38,13 +38,12 @@ class Stream:
         # An encoder that predicts frames from earlier ones repeats a still scene exactly until its next keyframe.
         self.may_repeat = source.kind == "address" and self.format not in _JPEG_CODECS
         aspect = self.get(cv2.CAP_PROP_SAR_NUM), self.get(cv2.CAP_PROP_SAR_DEN)
-        stretch = aspect[0] / aspect[1] if source.kind != "device" and min(aspect) > 0 else 1
-        self._stretch_xy = (1, stretch) if self.get(cv2.CAP_PROP_ORIENTATION_META) % 180 == 90 else (stretch, 1)
+        self._stretch = aspect[0] / aspect[1] if source.kind != "device" and min(aspect) > 0 else 1
         self._first_by = time.monotonic() + FIRST_FRAME_S if source.kind == "device" else 0
         # Undecoded frames cost nothing to read or record, and show whether they arrived whole.
         raw = (cv2.CAP_PROP_CONVERT_RGB, 0) if source.kind == "device" else (cv2.CAP_PROP_FORMAT, -1)
-        upright = self.get(cv2.CAP_PROP_ORIENTATION_META) <= 0 and (source.kind != "device" or sys.platform == "linux")
-        self._raw = self.opened and self.format in _JPEG_CODECS and upright and stretch == 1 and self._capture.set(*raw)
+        can_be_raw = self._stretch == 1 and (source.kind != "device" or sys.platform == "linux")
+        self._raw = self.opened and self.format in _JPEG_CODECS and can_be_raw and self._capture.set(*raw)
 
     def get(self, property: int) -> float:
         return self._capture.get(property)
@@ -59,12 +58,10 @@ class Stream:
             if not done:
                 return None
             if not self._raw or (data.ndim == 3 and data.shape[2] == 3):
-                across, down = self._stretch_xy  # pixels that are not square are shown as a player would
-                return Frame(data if across == down else cv2.resize(data, None, fx=across, fy=down))
-            packet = data.tobytes()
-            end = packet.rfind(b"\xff\xd9")
-            if end > packet.rfind(b"\xff\xda") and jpeg_size(packet):  # OpenCV passes half a JPEG off as a frame
-                return Frame(packet[: end + 2])
+                return Frame(data if self._stretch == 1 else cv2.resize(data, None, fx=self._stretch, fy=1))
+            jpeg = whole_jpeg(data.tobytes())
+            if jpeg:
+                return Frame(jpeg)
             self.damaged += 1
         return None
 
@@ -79,14 +76,14 @@ class Stream:
         return answer
 
 
-def _open_with_ffmpeg(source: Source) -> cv2.VideoCapture:
+def _open_address(source: Source) -> cv2.VideoCapture:
     timeouts = [
         cv2.CAP_PROP_OPEN_TIMEOUT_MSEC,
         1000 * OPEN_TIMEOUT_S,
         cv2.CAP_PROP_READ_TIMEOUT_MSEC,
         1000 * READ_TIMEOUT_S,
     ]
-    return cv2.VideoCapture(source.place, cv2.CAP_FFMPEG, timeouts if source.live else [])
+    return cv2.VideoCapture(source.place, cv2.CAP_FFMPEG, timeouts)
 
 
 def _open_device(source: Source) -> cv2.VideoCapture:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from retailkit.capture.camera_worker import CameraCount, CameraWorker
-from retailkit.capture.containers import colour_doubts
 from retailkit.capture.cropper import Cropped
 from retailkit.capture.earlier_crops import EarlierCrops
 from retailkit.data.writer import DatasetWriter, Staged, stage
@@ -120,11 +119,7 @@ class Take:
 
     def warnings(self) -> tuple[str, ...]:
         """Why the crops are in doubt, camera by camera."""
-        return tuple(
-            f"{worker.source}: {doubt}"
-            for worker in self.workers
-            for doubt in (*worker.cropper.doubts(), *colour_doubts(worker.source))
-        )
+        return tuple(f"{worker.source}: {doubt}" for worker in self.workers for doubt in worker.cropper.doubts())
 
     def _ready(self) -> Iterator[tuple[CameraWorker, Cropped]]:
         """Results in order of time. With files, none is given until every camera has one, so that the order is

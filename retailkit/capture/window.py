@@ -7,12 +7,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from retailkit.capture.frames import DamagedFrame
 from retailkit.capture.take import Take
 from retailkit.imaging.images import Pixels
 from retailkit.imaging.opencv import cv2
 from retailkit.labels.drawing import draw_boxes
 from retailkit.report.sheet import write_text
+from retailkit.video.frames import DamagedFrame
 
 _TITLE, _TILE_PX = "retailkit capture", 480
 _STOP_KEYS = (27, ord("q"))

@@ -7,8 +7,8 @@ from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import Problem
 
 if TYPE_CHECKING:
-    from retailkit.capture.sources import Camera
     from retailkit.data import Project
+    from retailkit.video.sources import Camera
 
 CameraOption = Annotated[
     list[str] | None,

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retailkit.detect.flow import carried, changed_pixels, optical_flow, sampled, similarity
 from retailkit.detect.open_vocabulary import Sighting
 from retailkit.imaging.images import Pixels, shrink
 from retailkit.imaging.opencv import cv2
+from retailkit.video.flow import carried, changed_pixels, optical_flow, sampled, similarity
 
 SIDE_PX = 320
 REACH = 4

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from retailkit.detect.flow import changed_pixels, sampled
 from retailkit.errors import RetailkitError, missing_extra
 from retailkit.imaging.conversion import ImageLike, as_rgb
 from retailkit.imaging.images import Pixels, shrink
@@ -18,6 +17,7 @@ from retailkit.labels.boxes import PRODUCT, Box, containment
 from retailkit.store.cache import Cache
 from retailkit.store.fingerprint import digest
 from retailkit.store.hashing import content_hash, file_hash
+from retailkit.video.flow import changed_pixels, sampled
 
 DEFAULT_MODEL = "google/owlvit-base-patch32"
 _GOODS = (

@@ -3,6 +3,7 @@
 import itertools
 from functools import cache
 
+import av
 import cv2
 import numpy as np
 
@@ -45,21 +46,21 @@ def true_box(shared, name, frame):
     return [np.interp(frame, rows[:, 0], column) for column in rows.T[1:]]
 
 
-def h264(path, images, *, sound_s=0, aspect=None, hlg=False):
-    """As cameras and phones write them. Only the first frame is a keyframe."""
-    import av
-
+def h264(path, images, *, sound_s=0, aspect=None, rotation=0, stamps=None):
+    """As cameras and phones write them. Only the first frame is a keyframe. `stamps` are in thirtieths of a second."""
     with av.open(str(path), "w") as container:
         picture = container.add_stream("libx264", 30, options={"g": "1000", "preset": "veryfast"})
         picture.height, picture.width = images[0].shape[:2]
         sound = container.add_stream("pcm_s16le", 8000, layout="mono") if sound_s else None
         if aspect:
             picture.codec_context.sample_aspect_ratio = aspect
-        if hlg:
-            codec = picture.codec_context
-            codec.color_primaries, codec.color_trc, codec.colorspace = 9, 18, 9
-        for image in *images, None:
-            container.mux(picture.encode(None if image is None else av.VideoFrame.from_ndarray(image)))
+        if rotation:
+            picture.set_display_rotation(rotation)
+        for image, stamp in zip(images, stamps or itertools.count(), strict=False):
+            frame = av.VideoFrame.from_ndarray(image)
+            frame.pts = stamp
+            container.mux(picture.encode(frame))
+        container.mux(picture.encode(None))
         if sound:
             silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000 * sound_s), np.int16), layout="mono")
             silence.sample_rate, silence.pts = 8000, 0

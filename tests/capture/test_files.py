@@ -81,7 +81,7 @@ def test_bad_sources_are_named(cli, tmp_path):
     (tmp_path / "text.mp4").write_text("no video")
     video(tmp_path / "idle.avi", [shots()[0].image] * 5)
     for source, code, cause in [
-        ("cut.avi", 1, "of its 60 frames; it is cut off"),
+        ("cut.avi", 1, "of its 2.0 s; it is cut off"),
         ("text.mp4", 2, "text.mp4: is not a video"),
         ("none.mp4", 2, "none.mp4: no such device, video or folder"),
         ("idle.avi", 1, "gave no crop"),

@@ -2,8 +2,8 @@ import pytest
 
 from retailkit.capture import CameraReport, CameraSettings
 from retailkit.capture.probe import list_devices, shortfalls
-from retailkit.capture.sources import Source
 from retailkit.errors import hide_passwords
+from retailkit.video.sources import Source
 from tests.labels.samples import make
 
 

@@ -1,16 +1,12 @@
-"""Junk is dropped or named, and videos are read as a player shows them."""
+"""Junk is dropped or named."""
 
-from fractions import Fraction
-
-import cv2
 import numpy as np
 import pytest
 
 from retailkit.capture import Rig
 from retailkit.data import Dataset
 from retailkit.labels import Box
-from retailkit.labels.boxes import overlaps
-from tests.capture.samples import h264, shots, video
+from tests.capture.samples import video
 from tests.samples import photo
 
 
@@ -46,22 +42,3 @@ def test_scraps_and_darkness_are_named(tmp_path):
     result = fixed_box_take(tmp_path, [photo(seed, 200, 150) // 8 for seed in range(20)], (20, 20, 36, 36))
     assert (result.crops, result.cameras[0].scraps) == (0, 20)
     assert "add light" in result.warnings[0] and "move the camera closer" in result.warnings[1]
-
-
-def test_a_longer_sound_track_is_no_damage_and_a_cut_file_is(cli, tmp_path):
-    data = h264(tmp_path / "a.mkv", [shot.image for shot in shots()], sound_s=4).read_bytes()
-    assert capture(cli, "a.mkv").json["cameras"][0]["frames"] == 60
-    data = h264(tmp_path / "cut.mkv", [shot.image for shot in shots()]).read_bytes()
-    (tmp_path / "cut.mkv").write_bytes(data[: 3 * len(data) // 4])
-    assert "it is cut off" in capture(cli, "cut.mkv", code=1).stderr
-
-
-def test_pixels_that_are_not_square_are_stretched(cli, tmp_path):
-    h264(tmp_path / "a.mp4", [cv2.resize(shot.image, (360, 270)) for shot in shots()], aspect=Fraction(4, 3))
-    assert capture(cli, "a.mp4").json["warnings"] == []
-    pairs = [(crop.box, shots()[crop.fields["frame"]].box) for crop in Dataset.open("out")]
-    assert np.median([overlaps(box, true) for box, true in pairs if true]) > 0.7
-
-
-def test_hdr_video_gets_a_warning(cli, tmp_path):
-    assert "HDR (HLG)" in capture(cli, h264(tmp_path / "a.mov", [shot.image for shot in shots()], hlg=True)).stderr

@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retailkit import RetailkitError
-from retailkit.capture.recording import read_frames, read_info
 from retailkit.data import Dataset, Project, Sample
 from retailkit.data.classes import read_classes
 from retailkit.data.decisions import Decisions
@@ -26,6 +25,7 @@ from retailkit.split.state import read_state
 from retailkit.store.paths import clean_name, name_key, stays_inside
 from retailkit.store.records import json_line
 from retailkit.synth import load_recipe
+from retailkit.video.recording import read_frames, read_info
 
 NAME = st.text('abcÄé콜 ,;"=-+@0.&<', min_size=1, max_size=8).map(clean_name).filter(bool)
 NAMES = st.lists(NAME, min_size=1, max_size=5, unique_by=lambda name: name_key(name).casefold())

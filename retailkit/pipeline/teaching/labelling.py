@@ -7,11 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retailkit.capture import recording
 from retailkit.capture.finders import place_as_box
 from retailkit.capture.look_ahead import LookAhead
-from retailkit.capture.playback import fingerprint, play, replay
-from retailkit.capture.sources import VIDEO_SUFFIXES, Source, find_sources
 from retailkit.data.dataset import open_images
 from retailkit.data.folders import scan
 from retailkit.data.layouts import manifest_fields
@@ -28,6 +25,9 @@ from retailkit.parallel.map import Progress
 from retailkit.report.sheet import evenly_spaced
 from retailkit.store.fingerprint import digest
 from retailkit.store.paths import folder_name
+from retailkit.video import recording
+from retailkit.video.playback import fingerprint, play, replay
+from retailkit.video.sources import VIDEO_SUFFIXES, Source, find_sources
 
 _EVERY_S = 0.06
 _FRAMES_PER_CAMERA, _EMPTY_FRACTION = 250, 0.1

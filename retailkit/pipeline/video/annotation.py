@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from retailkit.capture.frames import DamagedFrame
-from retailkit.capture.playback import replay
-from retailkit.capture.sources import Source
 from retailkit.errors import FileError
 from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import Box
 from retailkit.labels.drawing import draw_boxes
 from retailkit.store.atomic import pending_file
+from retailkit.video.frames import DamagedFrame
+from retailkit.video.playback import replay
+from retailkit.video.sources import Source
 
 _SIDE_PX = 1280
 

@@ -7,8 +7,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from retailkit.capture.cropping import open_cropping
-from retailkit.capture.recording import is_recording
-from retailkit.capture.sources import VIDEO_SUFFIXES, Source, find_sources
 from retailkit.detect.detector import Detector
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.files import StrPath
@@ -19,6 +17,8 @@ from retailkit.pipeline.video.annotation import write_annotated
 from retailkit.pipeline.video.sightings import Sighting, find_sightings
 from retailkit.predict.classifier import Classifier, Scores
 from retailkit.predict.voting import TrackSpan, join_across_cameras, mean_scores
+from retailkit.video.recording import is_recording
+from retailkit.video.sources import VIDEO_SUFFIXES, Source, find_sources
 
 _MARGIN = 0.1  # that of capture's crops, on which classifiers are trained
 

@@ -7,14 +7,14 @@ import numpy as np
 
 from retailkit.capture.cropper import Cropper
 from retailkit.capture.cropping import Cropping
-from retailkit.capture.frames import DamagedFrame, Window
-from retailkit.capture.playback import play, replay
-from retailkit.capture.sources import Source
 from retailkit.errors import Problem
 from retailkit.labels.boxes import Corners, overlaps, pixel_box
 from retailkit.parallel.map import Progress
 from retailkit.predict.classifier import Classifier, Scores
 from retailkit.predict.voting import mean_scores
+from retailkit.video.frames import DamagedFrame, Window
+from retailkit.video.playback import play, replay
+from retailkit.video.sources import Source
 
 _EVERY_S = 0.2
 _HIDDEN_S, _FLICKER_S, _SHORTEST_S = 2.0, 0.5, 0.3

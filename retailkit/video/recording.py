@@ -5,13 +5,13 @@ from pathlib import Path
 
 from pydantic import Field
 
-from retailkit.capture.frames import Frame
 from retailkit.errors import FileError
 from retailkit.files import read_bytes
 from retailkit.project.project import CameraSettings
 from retailkit.store.atomic import write_atomic
 from retailkit.store.records import RecordFormat
 from retailkit.store.settings import Settings, validate
+from retailkit.video.frames import Frame
 
 _FORMAT = RecordFormat("recording", "copy it again")
 _INFO, _HEADER = "recording.json", b"frame,time,offset,length\n"

@@ -21,6 +21,12 @@ class DamagedFrame(Exception):
     pass
 
 
+def whole_jpeg(packet: bytes) -> bytes | None:
+    """The JPEG in a packet of MJPEG, or None for half of one, which decoders pass off as a frame."""
+    end = packet.rfind(b"\xff\xd9")
+    return packet[: end + 2] if end > packet.rfind(b"\xff\xda") and jpeg_size(packet) else None
+
+
 @dataclass(slots=True)
 class Frame:
     """`data` is the camera's own JPEG where it sends those, else BGR pixels as OpenCV gives them.

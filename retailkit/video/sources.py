@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from retailkit.capture import recording
-from retailkit.capture.frames import Frame, Window
 from retailkit.errors import FileError, RetailkitError, hide_passwords
 from retailkit.project.project import CameraSettings
+from retailkit.video import recording
+from retailkit.video.frames import Frame, Window
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".ts", ".mpg", ".wmv")
 Camera = CameraSettings | str | int | os.PathLike[str]

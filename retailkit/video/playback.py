@@ -4,17 +4,15 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from retailkit.capture import recording
-from retailkit.capture.containers import may_be_cut_off
-from retailkit.capture.frames import Frame
-from retailkit.capture.sources import Source
-from retailkit.capture.stream import Stream
 from retailkit.data.folders import scan
 from retailkit.errors import FileError
 from retailkit.imaging.images import read_image
 from retailkit.imaging.opencv import cv2
 from retailkit.parallel.map import Progress
 from retailkit.store.hashing import content_hash
+from retailkit.video import recording
+from retailkit.video.frames import Frame
+from retailkit.video.sources import Source
 
 Report = Callable[[str], None]
 
@@ -23,7 +21,12 @@ def play(source: Source, report: Report) -> Iterator[Frame]:
     """`report` hears of frames that are lost to damage."""
     if source.kind == "recording":
         return recording.read_frames(Path(source.place), report)
-    return _folder(source, report) if source.kind == "folder" else _video(source, report)
+    if source.kind == "folder":
+        return _folder(source, report)
+    # PyAV must be imported after OpenCV, whose windows otherwise hang on Linux.
+    from retailkit.video.decoding import read_video
+
+    return read_video(source, report)
 
 
 def replay(source: Source, total: int = 0, progress: Progress | None = None) -> Iterator[Frame]:
@@ -42,31 +45,6 @@ def fingerprint(source: Source) -> str:
         with file.open("rb") as stream:
             parts.append(stream.read(2**20))
     return content_hash(b" ".join(parts))
-
-
-def _video(source: Source, report: Report) -> Iterator[Frame]:
-    stream, index, time_s = Stream(source), 0, -1.0
-    try:
-        fps, stated = stream.get(cv2.CAP_PROP_FPS), stream.get(cv2.CAP_PROP_FRAME_COUNT)
-        by_count = "fps" in source.settings.model_fields_set or not 0 < fps <= 1000
-        fps = source.settings.fps if by_count else fps
-        while frame := stream.read():
-            stamp = stream.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            time_s = (
-                (index + stream.damaged) / fps if by_count else stamp if stamp > time_s else max(time_s + 1 / fps, 0)
-            )
-            yield Frame(frame.data, index + stream.damaged, round(time_s, 4))
-            index += 1
-        if not index:
-            raise FileError(source.place, "is not a video that can be read, or is cut off; copy or convert it again")
-        if stream.damaged:
-            report(f"{stream.damaged:,} of its frames are damaged")
-        # Some containers only estimate the count from their length, so the time must fall short too.
-        falls_short = index + stream.damaged < stated - 2 and (by_count or time_s < 0.97 * stated / fps - 0.3)
-        if falls_short and may_be_cut_off(source.place):
-            report(f"ends after {index:,} of its {stated:,.0f} frames; it is cut off or damaged")
-    finally:
-        stream.close()
 
 
 def _folder(source: Source, report: Report) -> Iterator[Frame]:
