@@ -92,20 +92,26 @@ def import_products(
         before = [*listed, *_unlisted_folders(root, listed)]
         merged, unassigned, problems = ProductList(before), list[str](), list[Problem]()
         photos: dict[str, Photo] = {}
+        in_table: set[str] = set()
         for row in product_rows(read, unassigned):
             try:
                 label = merged.merge(row).label
             except ValueError as error:
                 problems.append(Problem(path.name, f"{error}; the row is left out", row.line))
                 continue
+            in_table.add(label)
             photos |= {photo.file: photo for photo in (Photo(label, written, row.line) for written in row.photos)}
         notes = _save_products(root / PRODUCTS_FILE, listed, merged.products)
         fetching = PhotoImport(output, path, Path(images or path.parent), max_mb if download else None)
         fetching.run(list(photos.values()), progress)
+        fetching.withdraw_others(list(photos.values()), in_table if read.photo_columns else ())
 
     notes += ["no column of barcodes was found; `barcode_column` names one"] * ("barcode" not in read.columns)
     notes += ["no column of photos was found; `image_column` names one"] * (not read.photo_columns)
     notes += [f"{count(fetching.waiting, 'photo')} given by address, which `download` fetches"] * bool(fetching.waiting)
+    if fetching.set_aside:
+        place = f"{fetching.aside.name}/, since the table no longer gives them to these products"
+        notes.append(f"moved {first_few(fetching.set_aside)} to {place}")
     if unassigned:
         shown = first_few(list(map(hide_passwords, unassigned)))
         notes.append(f"photos that belong to no one variant of their product are left out: {shown}")

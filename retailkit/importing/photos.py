@@ -4,7 +4,8 @@ import itertools
 import operator
 import os
 import posixpath
-from collections.abc import Sequence
+import shutil
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +19,7 @@ from retailkit.imaging.images import IMAGE_SUFFIXES, decode_image
 from retailkit.importing.downloads import download, is_address
 from retailkit.parallel.map import Progress
 from retailkit.store.hashing import content_hash, file_hash
-from retailkit.store.paths import folder_name
+from retailkit.store.paths import folder_name, free_name, sibling_path
 
 _AT_ONCE = 8
 
@@ -51,8 +52,40 @@ class PhotoImport:
     written: int = 0
     waiting: int = 0
     problems: list[Problem] = field(default_factory=list)
+    set_aside: list[str] = field(default_factory=list)
+    _held_as: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def aside(self) -> Path:
+        """The folder for photos that have left `source/`."""
+        return sibling_path(self.output.root, "replaced")
+
+    def withdraw_others(self, photos: Sequence[Photo], labels: Collection[str]) -> None:
+        """Set aside the imported photos that the table no longer gives to the products `labels`.
+
+        A product that still waits for one of its new photos keeps the old ones, unless they went to another product.
+        """
+        given = {photo.file for photo in photos} | set(self._held_as.values())
+        names = {posixpath.basename(photo.file) for photo in photos}
+        arrived = {*self.output.files(), *self._held_as}
+        waiting = {photo.label for photo in photos if photo.file not in arrived}
+        for file in self.output.files():
+            label, name = posixpath.split(file)
+            path = self.output.root / file
+            if file in given or label not in labels or (label in waiting and name not in names):
+                continue
+            if path.is_file():
+                (self.aside / label).mkdir(parents=True, exist_ok=True)
+                shutil.move(path, free_name(self.aside / label, path.stem, path.suffix, lambda _: False))
+                self.set_aside.append(file)
+            self.output.remove(file)
 
     def run(self, photos: Sequence[Photo], progress: Progress | None) -> None:
+        downloaded = {posixpath.basename(file): self.output.root / file for file in self.output.files()}
+        for photo in photos:  # an address that has gone to another product is not downloaded again
+            earlier = downloaded.get(posixpath.basename(photo.file))
+            if is_address(photo.written) and earlier and earlier.is_file() and not self.output.line(photo.file):
+                self._store(photo, read_bytes(earlier))
         wanted = iter([photo for photo in photos if self._is_wanted(photo)])
         done = 0
         with ThreadPoolExecutor(_AT_ONCE) as pool:
@@ -90,6 +123,9 @@ class PhotoImport:
         """Not where the product has this very image already, under whatever name."""
         folder = self.output.root / photo.label
         alike = (path for path in folder.glob("*") if path.is_file() and path.stat().st_size == len(data))
-        if content_hash(data) not in map(file_hash, alike):
+        same = next((path for path in alike if file_hash(path) == content_hash(data)), None)
+        if same is None:
             self.output.write(photo.file, data)
             self.written += 1
+        else:
+            self._held_as[photo.file] = f"{photo.label}/{same.name}"

@@ -141,6 +141,28 @@ def test_importing_again_adds_and_updates_and_renumbers_nothing(shop, tmp_path):
     assert [path.read_text() for path in project.root.glob("products-*")] == [typed]
 
 
+def test_corrected_photo_cells_take_the_old_photos_out_and_lose_none(shop, tmp_path):
+    root = shop("name,image\nCola,a.jpg|b.jpg\nMilk,c.jpg\nTea,d.jpg\nGum,e.jpg\n").folder
+    make(root, {"source/Cola/mine.jpg": None})
+    (tmp_path / "same.jpg").write_bytes((tmp_path / "b.jpg").read_bytes())
+    shop("name,barcode\nCola,1\n")
+    shop("name,image\nCola,gone.jpg\n")
+    assert len(photos(root)) == 6
+    result = shop("name,image\nCola,c.jpg|same.jpg\nMilk,a.jpg\nTea,\n")
+    assert photos(root) == [("Cola", "b"), ("Cola", "c"), ("Cola", "m"), ("Gum", "e"), ("Milk", "a")]
+    aside = {(path.parent.name, path.read_bytes()) for path in root.glob("source-replaced/*/*")}
+    wanted = {"Cola": "a.jpg", "Milk": "c.jpg", "Tea": "d.jpg"}
+    assert aside == {(label, (tmp_path / name).read_bytes()) for label, name in wanted.items()}
+    assert any("source-replaced" in note for note in result.notes)
+
+
+def test_addresses_that_change_places_are_not_downloaded_again(shop, server):
+    address, asked = server
+    shop(f"name,image\nCola,{address}/a.jpg\nMilk,{address}/bb.jpg", download=True)
+    root = shop(f"name,image\nCola,{address}/bb.jpg\nMilk,{address}/a.jpg").folder
+    assert photos(root) == [("Cola", "b"), ("Milk", "a")] and asked.total() == 2
+
+
 def test_names_stay_text_in_a_spreadsheet_and_in_a_path(shop, tmp_path):
     names = ["=cmd|x", "../../up", "+1", "콜라 " * 60 + "x"]
     result = shop("name,image\n" + "".join(f"{name},a.jpg\n" for name in names))
