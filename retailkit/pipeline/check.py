@@ -11,8 +11,9 @@ from retailkit.data.dataset import Dataset
 from retailkit.data.folders import Folder, scan
 from retailkit.data.layouts import holds_subsets
 from retailkit.data.lists import CATEGORIES
-from retailkit.data.manifest import MANIFEST, read_lines
+from retailkit.data.manifest import MANIFEST, made_by, read_lines
 from retailkit.data.sample import Sample
+from retailkit.data.writer import JOURNAL
 from retailkit.errors import FileError, Problem, first_few
 from retailkit.files import StrPath, read_bytes
 from retailkit.imaging.jpeg import lacks_end_marker
@@ -135,19 +136,21 @@ def _check_folders(top: Folder, root: Path) -> Iterator[Problem]:
     for folder in top.walk():
         prefix = folder.prefix(root)
         listed = set()
+        # Captured crops are the user's to add to, unlike an output that is made again.
+        takes_more = made_by(folder.path)[0] in ("capture", "capture frames") and not (folder.path / JOURNAL).exists()
         if MANIFEST in folder.others:
             listed = {sample.file for sample, _ in read_lines(folder.path / MANIFEST)}
             there = set(folder.files())
             for file in sorted(listed - there):
                 yield Problem(prefix + file, "is in the manifest but missing; run the command that made it again")
-            for file in sorted(there - listed):
+            for file in () if takes_more else sorted(there - listed):
                 yield Problem(prefix + file, "is not in the manifest: it was added later, or a run was cut short")
             if not _ends_whole(folder.path / MANIFEST):
                 yield Problem(prefix + MANIFEST, "its last line is cut off; run the command that made it again")
         if holds_subsets(folder):
             continue
         filled = [child for child in folder.folders if any(inner.images for inner in child.walk())]
-        if CLASSES in folder.others:
+        if CLASSES in folder.others and not takes_more:
             known = {name_key(name) for name in read_classes(folder.path / CLASSES)}
             for child in filled:
                 if name_key(child.path.name) not in known:

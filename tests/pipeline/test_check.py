@@ -5,6 +5,7 @@ from PIL import Image
 from retailkit.imaging.images import encode_image
 from retailkit.pipeline import check_dataset
 from retailkit.synth import synthesise_dataset
+from tests.capture.samples import take_video
 from tests.samples import contents, photo
 
 
@@ -41,3 +42,19 @@ def test_products_named_like_the_sides_of_a_split_are_products(cli, source):
         (source / name).mkdir()
         Image.fromarray(photo(20 + len(name))).save(source / name / "a.jpg")
     assert not cli("check", source, "--json", code=0).json["audited"]
+
+
+def test_photos_may_be_put_among_captured_crops_by_hand(cli, source, tmp_path):
+    shutil.copytree(source, "target")
+    cli(
+        "capture",
+        "--detector",
+        "motion",
+        "--product",
+        "cola",
+        "--camera",
+        take_video(tmp_path / "a.avi"),
+        "-o",
+        "target",
+    )
+    assert cli("check", "target", "--json").json["classes"] == 2
