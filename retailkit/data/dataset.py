@@ -45,8 +45,9 @@ class Dataset:
     def open(cls, folder: StrPath, *, reviewed: bool = True) -> "Dataset":
         """Open `<class>/<image>` folders, a flat folder of unlabelled images, or a folder of datasets.
 
-        A subfolder is a dataset of its own where it has a manifest or a class list, or holds only folders. A
-        `classes.txt` or manifest at the top settles it the other way: every subfolder is a class, however deep.
+        A subfolder is a dataset of its own where it has a manifest or a class list, or holds only folders
+        that are not views of one product, as `cola/front/` is. With a `classes.txt` or manifest at the top, every
+        subfolder is a class, however deep.
 
         Args:
             folder: The folder, a text file of `path label` lines, or a CSV table of images and labels.

@@ -1,5 +1,6 @@
 """Reads the samples and classes of a dataset from the way that its files are laid out."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,16 +10,25 @@ from retailkit.data.folders import Folder, scan
 from retailkit.data.label_tables import ROBOFLOW_TABLE, read_label_table
 from retailkit.data.lists import LIST_SUFFIXES, read_categories, read_image_list, retail71_difficulty
 from retailkit.data.manifest import MANIFEST, read_lines
-from retailkit.data.sample import PackedFields, Sample
+from retailkit.data.sample import DIFFICULTIES, PackedFields, Sample
 from retailkit.data.subsets import subset_named
+from retailkit.errors import first_few
 from retailkit.store.paths import clean_name
 
 SPLIT_FILE = "split.jsonl"
 _IMAGE_FOLDERS = ("images", "jpegimages")
+_PARTS = (*DIFFICULTIES, "source", "target")
+_VIEW_WORD = (
+    r"front|back|rear|left|right|top|bottom|side|middle|cent(er|re)|upper|lower|above|below|up|down|near|far|close"
+    r"|view|angle|face|pose|shot|shoot|take|session|batch|cam(era)?|video|clip|phone|studio|shelf|hand|packshot"
+    r"|old|new|day|night|morning|evening|week|(mon|tues|wednes|thurs|fri|satur|sun)day|20\d\d\D?[01]\d\D?[0-3]\d"
+)
+_VIEW = re.compile(rf"[\W\d_]*(({_VIEW_WORD})s?[\W\d_]*)+([\W_][a-z])?", re.IGNORECASE)
 _NOT_PRODUCTS = (
     "folders such as train/ and images/ are not products, so their images have no label; if this is a detection set, "
     "`retailkit labels check` checks it and `retailkit labels crop` makes a folder for each product"
 )
+_SAY_WHICH = f"a {CLASSES} in a folder makes its subfolders the products"
 
 
 class Contents(NamedTuple):
@@ -100,9 +110,11 @@ def _samples(folder: Folder, prefix: str, found: Contents, packed: bool, table: 
 
     yield from (sample(name, None) for name in folder.images)
     has_subsets = holds_subsets(folder)
+    with_views = _products_with_views(folder, found.notes) if not _declares_itself(folder) else set()
     for child in folder.folders:
         table = None if MANIFEST in folder.others else _label_table(child, folder)
-        if table or has_subsets or (not _declares_itself(folder) and _is_dataset(child)):
+        is_class = _declares_itself(folder) or child.path in with_views or not _is_dataset(child)
+        if table or has_subsets or not is_class:
             if has_subsets and child.images and not table and MANIFEST not in child.others:
                 found.notes.append(_NOT_PRODUCTS)
             yield from _samples(child, f"{prefix}{child.path.name}/", found, packed, table)
@@ -114,6 +126,33 @@ def _samples(folder: Folder, prefix: str, found: Contents, packed: bool, table: 
 def _is_dataset(folder: Folder) -> bool:
     # labelImg leaves a classes.txt beside the images of a class folder; that does not make the folder a dataset.
     return MANIFEST in folder.others or not folder.images or (CLASSES in folder.others and bool(folder.folders))
+
+
+def _products_with_views(folder: Folder, notes: list[str]) -> set[Path]:
+    """The subfolders that are products although they hold only folders, as in `cola/front/` and not `webcam/cola/`.
+
+    The inner folders are views or shoots where they are named so, or where many outer ones share a few names.
+    """
+    outer = {
+        child.path: [inner.path.name for inner in child.folders if any(inner.files())]
+        for child in folder.folders
+        if _may_be_product(child) and any(inner.images and not _declares_itself(inner) for inner in child.folders)
+    }
+    inner_names = sorted({name for names in outer.values() for name in names})
+    if any(all(map(_VIEW.fullmatch, names)) for names in outer.values()):
+        return set(outer)
+    are_products = len(outer) > len(inner_names)
+    if outer:
+        taken = first_few([path.name for path in outer] if are_products else inner_names)
+        notes.append(f"the images lie two folders deep, and {taken} were taken for the products; {_SAY_WHICH}")
+    return set(outer) if are_products else set()
+
+
+def _may_be_product(folder: Folder) -> bool:
+    """Whether a folder holds only folders, and shows no sign of being a dataset or a part of one."""
+    name = folder.path.name
+    is_part = name.lower() in _PARTS or _is_no_product(name) or retail71_difficulty(folder.path)
+    return not (folder.images or is_part or _declares_itself(folder) or holds_subsets(folder))
 
 
 def part_of_split(folder: Path, part: str) -> Path:

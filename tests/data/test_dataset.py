@@ -24,6 +24,13 @@ def labels(root):
     [
         {"a.jpg": None, "b.PNG": None, "no-suffix": None},
         {"cola/a.jpg": "cola", "cola/side/b.jpg": "cola", "우유/a.webp": "우유"},
+        {"cola/front/a.jpg": "cola", "cola/back/a.jpg": "cola"},
+        {"cola/Side 2/a.jpg": "cola", "milk/2026-03-01/a.jpg": "milk", "tea/odd/a.jpg": "tea", "gum/a.jpg": "gum"},
+        {"cola/vorne/a.jpg": "cola", "milk/vorne/a.jpg": "milk", "tea/hinten/a.jpg": "tea"},
+        {"train/cola/front/a.jpg": "cola", "test/easy/cola/left_view/a.jpg": "cola"},
+        {"amazon/backpack/a.jpg": "backpack", "webcam/backpack/a.jpg": "backpack", "webcam/bike/a.jpg": "bike"},
+        {"juice/tropicana/a.jpg": "tropicana", "milk/arla/a.jpg": "arla"},
+        {"train/front/a.jpg": "front", "val/front/a.jpg": "front"},
         {"train/cola/a.jpg": "cola", "test/easy/cola/a.jpg": "cola", "test/hard/milk/a.jpg": "milk"},
     ],
 )
