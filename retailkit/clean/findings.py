@@ -1,4 +1,4 @@
-"""What `clean` found, which is cached so that the review page can show it."""
+"""What `clean` found, which is kept in the dataset so that the review page can show it."""
 
 import json
 from collections.abc import Sequence
@@ -9,6 +9,11 @@ from typing import Literal
 from pydantic import TypeAdapter
 
 from retailkit.store.cache import Cache
+from retailkit.store.paths import is_writable
+from retailkit.store.records import RecordFormat, json_line
+
+FINDINGS = ".retailkit-suspects.jsonl"
+_FORMAT = RecordFormat("suspects", "delete it, and clean again")
 
 Suspicion = Literal["label", "junk", "duplicate"]
 
@@ -36,15 +41,26 @@ class Finding:
     guesses: tuple[str, ...] = ()
 
 
-_STORED = TypeAdapter(list[tuple[str | None, Finding]])
+_STORED = TypeAdapter(tuple[str | None, Finding])
 
 
 def save_findings(folder: Path, hashes: Sequence[str | None], findings: Sequence[Finding]) -> None:
-    stored = json.dumps(_STORED.dump_python(list(zip(hashes, findings, strict=True))))
-    Cache("findings1", folder).put([(b"all", stored.encode())], keep=1)
+    """Those of a read-only dataset go to the cache."""
+    pairs = map(_STORED.dump_python, zip(hashes, findings, strict=True))
+    if is_writable(folder):
+        _FORMAT.write_lines(folder / FINDINGS, {}, (json_line({"hash": found, **values}) for found, values in pairs))
+    else:
+        Cache("findings1", folder).put([(b"all", json.dumps(list(pairs)).encode())], keep=1)
 
 
 def load_findings(folder: Path) -> dict[tuple[str, str | None], Finding]:
     """By file and content hash, so that none is shown for an image that has changed since."""
-    stored = _STORED.validate_python(json.loads(Cache("findings1", folder).get([b"all"]).get(b"all", b"[]")))
-    return {(finding.file, found): finding for found, finding in stored}
+    cached = json.loads(Cache("findings1", folder).get([b"all"]).get(b"all", b"[]"))
+    saved = _FORMAT.read_lines(folder / FINDINGS, _parse, appended=False) if (folder / FINDINGS).is_file() else ()
+    pairs = [*map(_STORED.validate_python, cached), *saved]
+    return {(finding.file, found): finding for found, finding in pairs}
+
+
+def _parse(line: bytes) -> tuple[str | None, Finding]:
+    values = dict(json.loads(line))
+    return _STORED.validate_python((values.pop("hash", None), values))

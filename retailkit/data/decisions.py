@@ -1,57 +1,51 @@
-"""What a person decided about images in review. Decisions are appended to a log, and follow the image's pixels."""
+"""What a person decided about images in review. A decision follows the image's pixels."""
 
-import itertools
-import json
-import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple
+from pathlib import Path, PurePosixPath
+from typing import Any
 
-from retailkit.data.lineage import lineage, log_to_write, logs_to_read
-from retailkit.data.sample import DIFFICULTIES, NO_DECISION, Decision, Sample
+from retailkit.data.lineage import lineage, logs_to_read, logs_to_write, origin_of_log
+from retailkit.data.review_log import Entry, ReviewLogs
+from retailkit.data.sample import NO_DECISION, Decision, Sample
 from retailkit.errors import FileError, Problem
-from retailkit.store.atomic import append
 from retailkit.store.cache import Cache
-from retailkit.store.fingerprint import file_status
 from retailkit.store.hashing import pixel_hash, read_unchanged
-from retailkit.store.lock import holding
-from retailkit.store.records import RecordFormat, json_line
 
 THRESHOLDS = (6.0, 22.0)
 """Where medium and hard begin, at the reference size: in the gaps between up to 4 px, 8 to 18, and 26 or more."""
-_FORMAT = RecordFormat("review", "move it away")
-
-
-class _Entry(NamedTuple):
-    time: float
-    log: Path
-    values: dict[str, Any]
 
 
 class Decisions:
     """The decisions that apply to the images in `folder`, from whichever dataset they were made in.
 
-    `output` is what a job makes of the folder, where that may have been reviewed too. `path` is the log that gets new
-    decisions.
+    `output` is what a job makes of the folder, where that may have been reviewed too. Where several files hold one
+    image, a label or a difficulty applies to them all, but each is rejected by itself.
     """
 
     def __init__(self, folder: Path, output: Path | None = None, subfolders: Iterable[Path] = ()) -> None:
-        self._folder, self._pixel_hashes = folder, dict[str | None, str]()
-        self._logs = logs_to_read([folder, *filter(None, [output])], subfolders)
-        self._statuses: list[object] = []
-        self._load()
+        self._folder = folder
+        self._pixel_hashes: dict[str | None, str] = {}
+        self._copies: dict[str | None, list[Sample]] = {}
+        self._logs = ReviewLogs(logs_to_read([folder, *filter(None, [output])], subfolders))
+        self._index_all()
 
     def __bool__(self) -> bool:
         return bool(self._by_image)
 
     @cached_property
+    def _written_logs(self) -> list[Path]:
+        return logs_to_write(self._folder)
+
+    @property
     def path(self) -> Path:
-        return log_to_write(self._folder)
+        """The first of the logs that get new decisions."""
+        return self._written_logs[0]
 
     def identify(self, samples: Sequence[Sample]) -> None:
-        """Find the pixel hashes of the folder's samples, which must have their present content hashes."""
+        """Find which image each of the folder's samples holds. They must have their present content hashes."""
 
         def compute(indices: list[int]) -> Iterator[bytes | None]:
             return (found.encode() if (found := self._pixel_hash(samples[index])) else None for index in indices)
@@ -60,121 +54,106 @@ class Decisions:
         for index, found in Cache("pixels1", self._folder).map(keys, compute):
             if found and found != keys[index]:
                 self._pixel_hashes[samples[index].hash] = found.decode()
+        holders = defaultdict[str | None, list[Sample]](list)
+        for sample in samples:
+            holders[self._image(sample.hash)].append(sample)
+        self._copies = {image: copies for image, copies in holders.items() if len(copies) > 1}
+        self._rejected_files.clear()
 
     def of(self, sample: Sample) -> Decision:
         """A synthetic image also inherits the label or rejection of the photo that it was made from."""
         if not self._by_image:
             return NO_DECISION
-        inherited = self._merged(sample.origin_hash) if sample.fields.get("params") else {}
-        own = self._merged(sample.hash, self._pixel_hashes.get(sample.hash))
-        if not own and not inherited:
+        on_photo = self._decided(sample.origin_hash) if sample.fields.get("params") else []
+        on_image = self._decided(sample.hash)
+        if not on_image and not on_photo:
             return NO_DECISION
-        rejected = own.get("rejected") or inherited.get("rejected", False)
-        return Decision(own.get("label", inherited.get("label")), own.get("difficulty"), rejected)
+        own = {key: value for values in on_image for key, value in values.items()}
+        inherited = {key: value for values in on_photo for key, value in values.items()}
+        rejected = _is_rejected(on_photo) or _is_rejected(on_image) or sample.file in self._rejected_copies(sample)
+        decision = Decision(own.get("label", inherited.get("label")), own.get("difficulty"), rejected)
+        is_about_others = decision == NO_DECISION and all("copy" in values for values in (*on_image, *on_photo))
+        return NO_DECISION if is_about_others else decision
 
     def lapsed(self, samples: Sequence[Sample]) -> tuple[Problem, ...]:
         """The decisions that fit none of the folder's samples. Only the origin of the images has them all."""
-        if lineage(self._folder)[-1] != self._folder.resolve():
+        folder = self._folder.resolve()
+        if lineage(folder)[-1] != folder or not self._logs.entries:
             return ()
         present = {sample.hash for sample in samples} | set(self._pixel_hashes.values())
-        own = [entry.values for entry in self._entries if entry.log == self.path.resolve() and "hash" in entry.values]
+        logs = {log for entry in self._logs.entries for log in entry.logs}
+        own_logs = {log for log in logs if origin_of_log(log) == folder}
+        own = [e.values for e in self._logs.entries if "hash" in e.values and not own_logs.isdisjoint(e.logs)]
         last = {str(values.get("file", values["hash"])): values for values in own}
         cause = "was reviewed, but its image has been changed or removed since, so the decision no longer applies"
         return tuple(Problem(file, cause) for file, values in last.items() if present.isdisjoint(_image_keys(values)))
 
     def thresholds(self) -> tuple[float, float]:
-        recalibrated = (entry.values["thresholds"] for entry in reversed(self._entries) if "thresholds" in entry.values)
+        recalibrated = (e.values["thresholds"] for e in reversed(self._logs.entries) if "thresholds" in e.values)
         medium, hard = next(recalibrated, THRESHOLDS)
         return medium, hard
 
     def about(self, sample: Sample) -> dict[str, Any]:
-        """What a decision says to name an image."""
-        if (pixels := self._pixel_hash(sample)) is None:
+        """What a decision says to name an image, and which of its copies is meant."""
+        pixels = self._pixel_hash(sample)
+        if pixels is None:
             raise ValueError(f"{sample.file} has been changed or removed; start the review again")
         self._pixel_hashes[sample.hash] = pixels
-        return {"hash": sample.hash, "pixel_hash": pixels, "file": sample.file}
+        named: dict[str, Any] = {"hash": sample.hash, "pixel_hash": pixels, "file": sample.file}
+        if pixels in self._copies:
+            named |= {"copy": _first_name(sample), "copies": len(self._copies[pixels])}
+        return named
 
     def add(self, *step: dict[str, Any]) -> None:
         """Raises ValueError for what is no decision. They are on the disk when this returns, and are undone
         together."""
-        with self._editing(log := self.path.resolve()):
-            now = max([round(time.time(), 3), *(round(entry.time + 0.001, 3) for entry in self._entries[-1:])])
-            stamped = [_checked(values) | {"time": now} for values in step]
-            self._append(log, stamped)
-            for values in stamped:
-                self._entries.append(entry := _Entry(now, log, values))
+        with self._logs.editing(self._written_logs):
+            self.refresh()
+            for entry in self._logs.add(step, self._written_logs):
                 self._index(entry)
-
-    def last_step(self) -> list[dict[str, Any]]:
-        """The last decisions that stand and were made together, which gave them one `time`."""
-        if not self._entries:
-            return []
-        last = self._entries[-1]
-        earlier = reversed(self._entries[:-1] if "time" in last.values else ())
-        together = itertools.takewhile(
-            lambda e: (e.log, e.values.get("time")) == (last.log, last.values["time"]), earlier
-        )
-        return [*reversed([entry.values for entry in together]), last.values]
 
     def undo(self) -> list[dict[str, Any]]:
         """Take back the last step that stands, and return its decisions."""
-        if not self._entries:
-            return []
-        with self._editing(self._entries[-1].log):
-            if step := self.last_step():
-                self._append(self._entries[-1].log, [{"undo": True}] * len(step))
-                del self._entries[-len(step) :]
-            for key in (key for values in step for key in _image_keys(values)):
-                self._by_image[key].pop()
+        with self._logs.editing(self._written_logs):
+            self.refresh()
+            step = [entry.values for entry in self._logs.undo()]
+        for key in (key for values in step for key in _image_keys(values)):
+            self._by_image[key].pop()
+        self._rejected_files.clear()
         return step
 
     def refresh(self) -> bool:
         """Read the logs again if another program has added to them, and say whether one has."""
-        if has_changed := self._statuses != [file_status(str(each)) for each in self._logs]:
-            self._load()
+        has_changed = self._logs.refresh()
+        if has_changed:
+            self._index_all()
         return has_changed
 
-    @contextmanager
-    def _editing(self, log: Path) -> Iterator[None]:
-        """Two review pages may share a log, so it is locked, and read again if the other has added to it."""
-        with holding(log.with_name(f".{log.name}.lock"), FileError(log, "is locked by another retailkit"), wait_s=10):
-            self._logs = sorted({*self._logs, log})
-            self.refresh()
-            self._statuses = []  # until the edit has succeeded
-            yield
-            self._statuses = [file_status(str(each)) for each in self._logs]
-
-    def _append(self, log: Path, lines: Sequence[dict[str, Any]]) -> None:
-        if log not in self._intact:
-            _FORMAT.write_lines(log, {}, map(json_line, _read_log(log)))
-            self._intact.add(log)
-        append(log, b"".join(map(json_line, lines)), sync=True)
-
-    def _load(self) -> None:
-        self._statuses = [file_status(str(log)) for log in self._logs]
-        self._intact: set[Path] = set()  # those known to end with a whole line
-        self._entries: list[_Entry] = []
-        for log in self._logs:
-            standing, latest = list[_Entry](), 0.0
-            for values in _read_log(log):
-                if "undo" in values:
-                    del standing[-1:]
-                else:
-                    latest = max(latest, stated if isinstance(stated := values.get("time"), int | float) else 0)
-                    standing.append(_Entry(latest, log, values))
-            self._entries += standing
-        self._entries.sort(key=lambda entry: entry.time)
-        self._by_image: dict[str | None, list[_Entry]] = {}
-        for entry in self._entries:
+    def _index_all(self) -> None:
+        self._by_image: dict[str | None, list[Entry]] = {}
+        self._rejected_files: dict[str | None, set[str]] = {}
+        for entry in self._logs.entries:
             self._index(entry)
 
-    def _index(self, entry: _Entry) -> None:
+    def _index(self, entry: Entry) -> None:
+        self._rejected_files.clear()
         for key in _image_keys(entry.values):
             self._by_image.setdefault(key, []).append(entry)
 
-    def _merged(self, *keys: str | None) -> dict[str, Any]:
-        entries = sorted((entry for key in keys for entry in self._by_image.get(key, ())), key=lambda e: e.time)
-        return {key: value for entry in entries for key, value in entry.values.items()}
+    def _image(self, content_hash: str | None) -> str | None:
+        return self._pixel_hashes.get(content_hash, content_hash)
+
+    def _decided(self, content_hash: str | None) -> list[dict[str, Any]]:
+        """The decisions on an image, the oldest first."""
+        keys = content_hash, self._image(content_hash)
+        entries = {entry.key: entry for key in keys for entry in self._by_image.get(key, ())}
+        return [entry.values for entry in sorted(entries.values(), key=lambda entry: entry.time)]
+
+    def _rejected_copies(self, sample: Sample) -> set[str]:
+        image = self._image(sample.hash)
+        if image in self._copies and image not in self._rejected_files:
+            self._rejected_files[image] = _rejected_files(self._copies[image], self._decided(sample.hash))
+        return self._rejected_files.get(image, set())
 
     def _pixel_hash(self, sample: Sample) -> str | None:
         with suppress(FileError):
@@ -186,24 +165,33 @@ def _image_keys(values: dict[str, Any]) -> set[str]:
     return {str(values[key]) for key in ("hash", "pixel_hash") if key in values}
 
 
-def _read_log(log: Path) -> list[dict[str, Any]]:
-    started = log.exists() and b"\n" in log.read_bytes()
-    return list(_FORMAT.read_lines(log, lambda line: _checked(json.loads(line)))) if started else []
+def _first_name(sample: Sample) -> str:
+    """The file's name in the dataset where it began, which `match` records as its origin."""
+    return sample.origin if sample.origin and sample.origin_hash == sample.hash else sample.file
 
 
-def _checked(entry: Any) -> dict[str, Any]:
-    match entry:
-        case {"undo": True}:
-            return entry
-        case {"thresholds": [int() | float() as low, int() | float() as high]} if 0 < low < high:
-            return entry
-        case {"hash": str()}:
-            label = entry.get("label", "unchanged")
-            if (
-                entry.get("difficulty", "easy") in DIFFICULTIES
-                and isinstance(entry.get("rejected", True), bool)
-                and isinstance(label, str)
-                and label
-            ):
-                return entry
-    raise ValueError("it is not a decision")
+def _is_rejected(decided: Sequence[dict[str, Any]]) -> bool:
+    """Whether an image itself is rejected: by itself, or through every one of its copies."""
+    is_rejected, names = False, set[str]()
+    for values in decided:
+        if "rejected" in values and "copy" in values:
+            (names.add if values["rejected"] else names.discard)(values["copy"])
+            is_rejected = len(names) >= values.get("copies", 1)
+        elif "rejected" in values:
+            is_rejected = values["rejected"]
+    return is_rejected
+
+
+def _rejected_files(copies: Sequence[Sample], decided: Sequence[dict[str, Any]]) -> set[str]:
+    """The files that are rejected as copies. One always stays, since the image itself was not rejected."""
+    latest = {values["copy"]: values for values in decided if "copy" in values and "rejected" in values}
+    kept = {sample.file: f"/{_first_name(sample)}" for sample in copies}
+    for name, values in latest.items():
+        # Either path may start at a folder inside the other's dataset.
+        meant = [file for file, first in kept.items() if first.endswith(f"/{name}") or f"/{name}".endswith(first)]
+        if not meant and len(copies) >= values.get("copies", 0):  # it is still here, under another name
+            folder = PurePosixPath(name).parent.name
+            meant = sorted(kept, key=lambda file: (PurePosixPath(file).parent.name == folder, len(file)), reverse=True)
+        if values["rejected"] and meant and len(kept) > 1:
+            del kept[meant[0]]
+    return {sample.file for sample in copies} - kept.keys()

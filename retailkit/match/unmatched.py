@@ -1,18 +1,23 @@
-"""The crops that matching left, and moving those that review has labelled in among the matched ones."""
+"""The crops that matching left, and moving any that review has labelled to their products' folders."""
 
 import posixpath
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset
-from retailkit.data.manifest import MANIFEST, made_by, read_header
+from retailkit.data.manifest import MANIFEST, made_by, read_header, read_lines
 from retailkit.data.sample import Sample
-from retailkit.data.writer import DatasetWriter, stage_copy
+from retailkit.data.writer import DatasetWriter, remove_all, stage_copy
 from retailkit.errors import Problem, count
+from retailkit.project.details import ProductDetails
 from retailkit.store.paths import class_folder, free_name, sibling_path
 
-_STAGE, _SUFFIX = "match", "-unmatched"
+_STAGE = "match"
+_SUFFIX = "-unmatched"
+_BEFORE_REVIEW = "before_review"
+_FROM_MATCHING = ("labelled_by", "confidence", "box")
 
 
 def match_folders(folder: Path) -> tuple[Path, Path] | None:
@@ -42,22 +47,46 @@ def waiting_notes(folder: Path) -> list[str]:
     return []
 
 
-def move_labelled(matched: Path, unmatched: Path) -> list[Problem]:
-    """As matching again would. Each crop is listed in its new place before it leaves the old, so a kill loses none."""
-    if not (waiting := _labelled(unmatched)):
+def move_relabelled(matched: Path, unmatched: Path) -> list[Problem]:
+    """Put each crop where its label from review says, as matching again would; or back, once that is undone."""
+    moves = [(folder, *move) for folder in (matched, unmatched) for move in _changed_lines(folder)]
+    if not moves:
         return []
-    with DatasetWriter(matched, _STAGE) as new, DatasetWriter(unmatched, _STAGE) as old:
-        new.describe(new.about, merge_classes(new.classes, (class_folder(str(sample.label)) for sample in waiting)))
-        arrived, problems = {sample.origin for sample in new.samples()}, list[Problem]()
-        for sample in waiting:
-            stem, suffix = posixpath.splitext(posixpath.basename(sample.file))
-            path = free_name(matched / class_folder(str(sample.label)), stem, suffix, lambda _: False)
-            fields = {**sample.fields, "labelled_by": "review", "confidence": 1.0}
-            line = replace(sample, file=path.relative_to(matched).as_posix(), fields=fields)
-            refused = (
-                [] if sample.origin in arrived else new.commit([stage_copy(new.root, line, unmatched / sample.file)])
-            )
-            problems += refused
-            if not refused:
-                old.remove(sample.file)
+    problems = []
+    with DatasetWriter(matched, _STAGE) as labelled, DatasetWriter(unmatched, _STAGE) as rest:
+        labels = [class_folder(line.label) for _, _, line in moves if line.label]
+        labelled.describe(labelled.about, merge_classes(labelled.classes, labels))
+        arrived = {(sample.origin, sample.label) for sample in (*labelled.samples(), *rest.samples())}
+        for folder, file, line in moves:
+            # A crop is listed in its new place before it leaves the old, so a kill loses none.
+            writer = labelled if line.label else rest
+            stem, suffix = posixpath.splitext(posixpath.basename(file))
+            place = writer.root / class_folder(line.label) if line.label else writer.root
+            path = free_name(place, stem, suffix, lambda _: False)
+            line = replace(line, file=path.relative_to(writer.root).as_posix())
+            is_there = (line.origin, line.label) in arrived
+            refused = [] if is_there else writer.commit([stage_copy(writer.root, line, folder / file)])
+            problems += refused or remove_all(labelled if folder == matched else rest, [file])
     return problems
+
+
+def _changed_lines(folder: Path) -> Iterator[tuple[str, Sample]]:
+    """Each file whose label is no longer that of its manifest line, with the line that it should have."""
+    listed = {sample.file: sample for sample, _ in read_lines(folder / MANIFEST)}
+    details = ProductDetails(folder, listed.values())
+    for sample in Dataset.open(folder):
+        line = listed.get(sample.file)
+        if line is None or line.hash != sample.hash:  # added or edited by hand
+            continue
+        fields = dict(line.fields)
+        before = fields.pop(_BEFORE_REVIEW, None)
+        if sample.review.label not in (None, line.label):
+            label = sample.review.label
+            before = before or {"label": line.label, **{key: fields.get(key) for key in _FROM_MATCHING}}
+            fields |= {"labelled_by": "review", "confidence": 1.0, "box": None, _BEFORE_REVIEW: before}
+        elif before and not sample.review.label:
+            label = before["label"]
+            fields |= {key: before[key] for key in _FROM_MATCHING}
+        else:
+            continue
+        yield line.file, details.added_to(replace(line, fields=fields).relabelled(label))

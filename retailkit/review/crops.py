@@ -11,6 +11,7 @@ from typing import Any
 from retailkit.clean.findings import Finding, load_findings
 from retailkit.data.dataset import Dataset, open_with_decisions, require_images
 from retailkit.data.decisions import Decisions
+from retailkit.data.lineage import move_logs_inside
 from retailkit.data.sample import DIFFICULTIES, NO_DECISION
 from retailkit.files import StrPath
 from retailkit.match.unmatched import match_folders
@@ -23,12 +24,14 @@ _CONFIDENT = 0.95
 
 def open_for_review(folder: StrPath) -> tuple[Dataset, Decisions]:
     """The output of `match` comes with its unmatched crops."""
+    if Path(folder).is_dir():
+        move_logs_inside(Path(folder))
     dataset, decisions = open_with_decisions(folder)
     if (pair := match_folders(dataset.root)) and pair[0] == dataset.root.resolve():
         prefix = Path(os.path.relpath(pair[1], pair[0])).as_posix()
         rest = [replace(sample, file=f"{prefix}/{sample.file}") for sample in open_with_decisions(pair[1])[0]]
-        decisions.identify(rest)
         dataset = replace(dataset, samples=(*dataset.samples, *rest))
+    decisions.identify(dataset.samples)
     return require_images(dataset), decisions
 
 
@@ -62,8 +65,8 @@ class Crops:
 
     def update(self, step: Iterable[Mapping[str, Any]]) -> list[int]:
         """Bring the crops of some decisions, and any identical files, up to date; and return them."""
-        hashes = [values.get("hash") for values in step]
-        if not all(found in self._by_hash for found in hashes):  # the thresholds, or an image with other metadata now
+        hashes = [None if "copy" in values else values.get("hash") for values in step]
+        if not all(found in self._by_hash for found in hashes):  # the thresholds, copies, or other metadata now
             return self.regrade()
         for index in (ids := [index for found in dict.fromkeys(hashes) for index in self._by_hash[found]]):
             sample, old = self.samples[index], self.grades[index]

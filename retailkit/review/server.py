@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from retailkit.data.dataset import dataset_notes
 from retailkit.errors import FileError, RetailkitError
 from retailkit.files import StrPath
-from retailkit.match.unmatched import match_folders, move_labelled
+from retailkit.match.unmatched import match_folders, move_relabelled
 from retailkit.measure.measurements import measure_images
 from retailkit.parallel.map import Progress
 from retailkit.review.crops import open_for_review
@@ -47,7 +47,7 @@ class ReviewServer:
 
     Args:
         folder: A dataset, or any part of one or of a split. The output of `match` comes with its unmatched crops, and
-            those that get a label are moved in among the matched ones when the block ends.
+            those that get a label, or another one, are moved to their product's folder when the block ends.
         catalogue: Packshots to show beside the crops. The default is those that were matched against, or the project's.
         port: The port on 127.0.0.1. With 0, a free one is taken.
         workers: The number of processes that grade. The default is one for each core.
@@ -55,7 +55,7 @@ class ReviewServer:
 
     Attributes:
         url: The page's address, once it is served.
-        log: The file that gets the decisions.
+        log: The file that gets the decisions, in the dataset where the images began.
         problems: The images that cannot be read.
         notes: Remarks, as on decisions that no longer apply.
 
@@ -81,7 +81,7 @@ class ReviewServer:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             busy = FileError(self._dataset.root, "is already being reviewed; use that page, or stop it first")
-            lock = f".review-{digest([relative_path(self._dataset.root, self.log.parent)])}.lock"
+            lock = f".retailkit-review-{digest([relative_path(self._dataset.root, self.log.parent)])}.lock"
             stack.enter_context(holding(self.log.with_name(lock), busy))
             self._server = _Server(self._port, Session(self._dataset, self._measured, self._decisions, self._products))
             self._exit = stack.pop_all()
@@ -94,7 +94,7 @@ class ReviewServer:
         self._server.server_close()
         with self._server.lock, self._exit:
             if pair := match_folders(self._dataset.root):
-                self.problems += tuple(move_labelled(*pair))
+                self.problems += tuple(move_relabelled(*pair))
 
 
 class _Server(ThreadingHTTPServer):

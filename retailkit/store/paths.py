@@ -72,3 +72,8 @@ def sibling_path(dataset: Path, what: str) -> Path:
     """`<dataset>-<what>`, for what belongs to a dataset but must not be taken for one of its classes."""
     named = dataset if dataset.name not in ("", "..") else dataset.resolve()
     return named.with_name(f"{named.name}-{what}")
+
+
+def is_writable(folder: Path) -> bool:
+    """A folder that is marked read-only is respected even by root."""
+    return os.access(folder, os.W_OK) and bool(folder.stat().st_mode & 0o222)

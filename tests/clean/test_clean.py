@@ -95,3 +95,12 @@ def test_a_backbone_finds_another_object_among_real_photos(shared, tmp_path):
     shutil.copyfile(min(shared.glob("backgrounds/*.jpg")), tmp_path / store.classes[0] / "fruit.jpg")
     found = suspects(clean_dataset(tmp_path))
     assert found.pop("fruit.jpg") == ("junk", None) and len(found) <= 2
+
+
+def test_the_findings_move_with_their_folder(source, tmp_path):
+    shutil.copy(source / "cola/0.jpg", source / "cola/again.jpg")
+    clean_dataset(source, backbone="none")
+    with ReviewServer(source.rename(tmp_path / "moved")) as server:
+        ids = send(server.url, "/api/order", {"label": None, "shelf": "all", "show": "suspects"})[1]["ids"]
+        suspects = {crop["file"]: crop["suspect"] for crop in send(server.url, "/api/crops", {"ids": ids})[1]["crops"]}
+    assert suspects["cola/again.jpg"] == "duplicate"

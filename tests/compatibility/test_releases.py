@@ -104,6 +104,6 @@ def test_the_run_and_its_exported_model_answer_as_they_did(cli, stored):
     ],
 )
 def test_a_file_from_a_newer_version_is_refused_by_name(cli, stored, file, command):
-    Path(file).write_bytes(re.sub(rb'(version\\?"?\s?[:=]\s?)1', rb"\g<1>2", Path(file).read_bytes()))
+    Path(file).write_bytes(re.sub(rb'(version\\?"?\s?[:=]\s?)1', rb"\g<1>9", Path(file).read_bytes()))
     message = cli(*shlex.split(command), code=1 if "provenance" in file else 2).stderr  # status goes on
     assert Path(file).name in message and "upgrade retailkit" in message

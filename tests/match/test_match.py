@@ -145,7 +145,7 @@ def test_only_a_track_that_is_sure_and_agreed_spreads_its_label(matches, expecte
 def test_a_blank_packshot_is_reported(cli, tmp_path, boxes):
     save(np.full((100, 100, 3), 255, np.uint8), tmp_path / "catalogue/blank.png")
     result = cli("match", "catalogue", "photos", "-o", "out", code=1)
-    assert "blank.png: shows too little print" in result.stderr and "Found in no image: blank" in result.stderr
+    assert "blank.png: shows too little print" in result.stderr and "Found in no image: blank" in result.stdout
 
 
 def test_a_pack_is_cut_from_a_plain_background_or_by_its_alpha():

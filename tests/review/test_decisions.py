@@ -51,7 +51,8 @@ def test_decisions_on_unmatched_crops_outlive_another_match(cli, tmp_path, read_
     for number in range(2):
         for seed in range(4):
             save(in_shop(draw_front(number), 10 * number + seed)[0], tmp_path / f"given/crops/{number}{seed}.jpg")
-    (tmp_path / "given").chmod(0o555 if read_only else 0o755)
+    for folder in "given/crops", "given":
+        (tmp_path / folder).chmod(0o555 if read_only else 0o755)
     save(packshot(draw_front(0)), tmp_path / f"catalogue/{NAMES[0]}.png")
     cli("match", "catalogue", "given/crops", "-o", "matched")
     review("matched-unmatched", "10.jpg", rejected=True)
@@ -61,7 +62,7 @@ def test_decisions_on_unmatched_crops_outlive_another_match(cli, tmp_path, read_
     cli("split", "matched", "-o", "splits")
     assert not list(tmp_path.glob("[ms]*/**/10.jpg")) and (tmp_path / f"matched/{NAMES[1]}/12.jpg").exists()
     assert Dataset.open("matched").filter(label="other")[0].fields["labelled_by"] == "review"
-    assert (tmp_path / "given/crops-review.jsonl").exists() != read_only
+    assert bool(list(tmp_path.glob("given/**/*review*"))) != read_only
 
 
 @pytest.mark.parametrize("in_place", [False, True])
@@ -125,6 +126,68 @@ def test_a_log_that_an_earlier_release_left_inside_a_split_counts(cli, split):
     assert undo("splits/test/hard")["rejected"]
     cli("split", "target", "-o", "splits")
     assert places("splits") == split
+
+
+@pytest.mark.parametrize(("reviewed", "moved"), [("target", "target"), ("splits/val", "splits"), ("splits", "target")])
+def test_a_decision_holds_wherever_its_folder_is_moved(split, reviewed, moved):
+    review(reviewed, name := one_in(split, "val"), rejected=True)
+    Path("archive").mkdir()
+    Path(moved).rename("archive/renamed")
+    assert name not in names("archive/renamed") and len(Dataset.open("archive/renamed").rejected) == 1
+    assert undo("archive/renamed")["rejected"]
+    Path("archive/renamed").rename(moved)
+    assert name in names("splits")
+
+
+def test_a_log_beside_the_folder_counts_and_moves_in_at_the_next_review(source, tmp_path):
+    lines = {"format": "retailkit-review", "version": 1}, {"hash": file_hash(source / "cola/0.jpg"), "rejected": True}
+    (tmp_path / "source-review.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    assert len(Dataset.open(source).rejected) == 1
+    review(source, "1.jpg", rejected=True)
+    assert names(source.rename(tmp_path / "photos")) == {"2.jpg", "3.jpg", "4.jpg", "5.jpg"}
+
+
+def test_another_programs_file_is_no_review_log(source, tmp_path):
+    (tmp_path / "code").mkdir()
+    photos = source.rename(tmp_path / "code/photos")
+    for name in "code-review.jsonl", "code/photos-review.jsonl":
+        (tmp_path / name).write_text('{"comment": "looks good"}\n')
+    review(photos, "0.jpg", rejected=True)
+    assert len(Dataset.open(photos)) == 5 and (tmp_path / "code/photos-review.jsonl").exists()
+
+
+def test_rejecting_a_copy_keeps_the_original(cli, source):
+    originals = {sample.file for sample in Dataset.open(source)}
+    for number, file in enumerate(sorted(originals)):
+        shutil.copy(source / file, source / "cola" / f"copy{number}.jpg")
+    add_comment(source / "cola/copy0.jpg")
+    for number in range(6):
+        review(source, f"copy{number}.jpg", rejected=True)
+    (source / "cola/copy4.jpg").rename(source / "cola/renamed.jpg")
+    (source / "cola/copy5.jpg").unlink()
+    assert {sample.file for sample in Dataset.open(source)} == originals
+    cli("synth", source, "-o", "synth", "--level", "E")
+    cli("split", source, "-o", "splits")
+    assert names("synth/E") == names("splits") == names(source) and len(Dataset.open("splits")) == 6
+
+    review(source, "2.jpg", rejected=True)  # now every copy of it is
+    assert "2.jpg" not in names(source) | names("synth/E") | names("splits") and len(Dataset.open(source)) == 5
+    review(source, "copy1.jpg", rejected=False)
+    assert {"2.jpg", "copy1.jpg"} & names(source) == {"copy1.jpg"}
+
+
+def test_corrected_labels_reach_the_matched_folder_and_go_back_when_undone(cli, tmp_path):
+    for number in range(2):
+        save(packshot(draw_front(number)), tmp_path / f"catalogue/{NAMES[number]}.png")
+        save(in_shop(draw_front(number), 10 * number)[0], tmp_path / f"crops/{number}.jpg")
+    cli("match", "catalogue", "crops", "-o", "matched")
+    before = Dataset.open("matched", reviewed=False).samples
+    review("matched", "0.jpg", label=NAMES[1])
+    assert {path.parent.name for path in Path("matched").rglob("*.jpg")} == {NAMES[1]}
+    assert {sample.label for sample in Dataset.open("matched", reviewed=False)} == {NAMES[1]}
+    cli("check", "matched")
+    undo("matched")
+    assert Dataset.open("matched", reviewed=False).samples == before
 
 
 def test_a_linked_dataset_has_one_log(cli, split, tmp_path):

@@ -41,7 +41,7 @@ def test_other_sites_and_other_files_are_refused(target, tmp_path):
         ] == [400] * 4
         with pytest.raises(RetailkitError, match="already being reviewed"), ReviewServer(target):
             pass
-    assert not (tmp_path / "target-review.jsonl").exists()
+    assert not (tmp_path / "target/.retailkit-review.jsonl").exists()
 
 
 def test_decisions_outlive_a_kill_a_torn_line_and_a_rename(spawn, target, tmp_path):
@@ -50,8 +50,8 @@ def test_decisions_outlive_a_kill_a_torn_line_and_a_rename(spawn, target, tmp_pa
     assert decide(url, 0, label="../tea") == decide(url, 0, difficulty="hard") == decide(url, 1, rejected=True) == 200
     process.send_signal(signal.SIGKILL)
     process.wait()
-    assert contents(target) == before
-    with open(tmp_path / "target-review.jsonl", "ab") as log:
+    assert {file: data for file, data in contents(target).items() if "-review" not in file} == before
+    with open(tmp_path / "target/.retailkit-review.jsonl", "ab") as log:
         log.write(b'{"hash":"cut o')
     (target / "cola/a-0-easy.jpg").rename(target / "cola/a-0-renamed.jpg")
     assert grade_dataset(target).images[1].rejected
