@@ -28,14 +28,22 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith(('s', 'x')) else 's'}"
 
 
-class MissingExtraError(RetailkitError, ImportError):
+class UnavailableError(RetailkitError):
+    """The job needs a package or a download that is not here. `command`, if there is one, gets it."""
+
+    command: str | None = None
+
+
+class MissingExtraError(UnavailableError, ImportError):
     """An optional dependency is not installed."""
 
 
 def missing_extra(extra: str, job: str) -> MissingExtraError:
     """In this very environment, pip keeps the retailkit that is there, wherever it came from, and adds the rest."""
     command = f'{shlex.quote(sys.executable)} -m pip install "retailkit[{extra}]"'
-    return MissingExtraError(f"{job} needs the {extra} extra; run: {command}")
+    error = MissingExtraError(f"{job} needs the {extra} extra; run: {command}")
+    error.command = command
+    return error
 
 
 class FileError(RetailkitError):

@@ -4,7 +4,7 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,10 +14,11 @@ from retailkit.capture.reader import LiveReader
 from retailkit.labels.boxes import Box
 from retailkit.video.frames import DamagedFrame, Frame
 from retailkit.video.playback import play
-from retailkit.video.recording import Recorder
+from retailkit.video.recording import Recorder, Spool
 from retailkit.video.sources import Source
 
 _QUEUE_JPEGS, _QUEUE_DECODED, _QUEUE_RESULTS = 45, 8, 64
+_POLL_S = 0.05  # how soon a waiting thread notices that its take has ended
 
 
 @dataclass
@@ -43,7 +44,7 @@ class CameraWorker:
         source: Source,
         reader: LiveReader | None,
         cropper: Cropper,
-        recorder: Recorder | None,
+        recorder: Recorder | Spool | None,
         seconds: float | None,
     ) -> None:
         self.source, self.reader, self.count = source, reader, CameraCount(source.name)
@@ -57,11 +58,12 @@ class CameraWorker:
         self._arrivals: deque[float] = deque(maxlen=60)
         self._condition = threading.Condition()
         self._ended = self._abandoned = False
+        self._has_looked_ahead = False
         self._thread = threading.Thread(target=self._run, daemon=True)
 
-    def start(self, zero: float) -> None:
-        """`zero` is the take's start on `time.monotonic`, which all cameras share."""
-        self._zero = zero
+    def start(self, zero: float, team: Sequence["CameraWorker"]) -> None:
+        """`zero` is the take's start on `time.monotonic`, which all its cameras, the `team`, share."""
+        self._zero, self._team = zero, team
         if self.reader:
             self._damaged_before, self.reader.sink = self.reader.damaged, self._receive
         self._thread.start()
@@ -137,10 +139,19 @@ class CameraWorker:
                 self._take_in(frame)
             yield frame
 
+    def _look_ahead(self) -> None:
+        """A camera that finds nothing waits for the others, whose passes tell it when to look and for what."""
+        self.cropper.look_ahead(partial(self._file_frames, first_pass=True))
+        self._has_looked_ahead = True
+        if not self.cropper.passes:
+            while not self._ended and not all(worker._has_looked_ahead for worker in self._team):
+                time.sleep(_POLL_S)
+            self.cropper.learn_from([each for worker in self._team for each in worker.cropper.passes])
+
     def _run(self) -> None:
         try:
             if self.cropper.looks_ahead:
-                self.cropper.look_ahead(partial(self._file_frames, first_pass=True))
+                self._look_ahead()
             for frame in self._live_frames() if self.reader else self._file_frames():
                 try:
                     result = self.cropper.crop(frame, hurry=len(self._waiting) > 1)
@@ -152,7 +163,7 @@ class CameraWorker:
                 self.shown = frame, result.boxes
                 while not self._abandoned:
                     with suppress(queue.Full):
-                        self.results.put(result, timeout=0.05)
+                        self.results.put(result, timeout=_POLL_S)
                         break
         except BaseException as error:  # the take's own thread raises it
             self.error = error

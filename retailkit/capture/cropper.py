@@ -1,6 +1,6 @@
 """Turns one camera's frames into crops."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from retailkit.capture.quality import QualityCheck
 from retailkit.capture.thinning import Thinning
 from retailkit.detect.motion import SIDE_PX
 from retailkit.detect.open_vocabulary import OpenDetector
-from retailkit.detect.passes import all_passes, handled_passes
+from retailkit.detect.passes import Pass, all_passes, handled_passes, matching_passes
 from retailkit.imaging.images import Pixels, encode_image
 from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import Box, pixel_box, placed
@@ -46,6 +46,8 @@ class Cropper:
         self._source, self._cropping = source, cropping
         self.looks_ahead, self.quality = cropping.looks_ahead, QualityCheck(by_motion=cropping.detector is None)
         self.finder: RunningFinder | PlannedFinder = RunningFinder(cropping.detector, cropping.standing)
+        self.passes: list[Pass] = []  # those that looking ahead found with no help
+        self._ahead: LookAhead | None = None
         self._faces: LookAhead | None = None
         self._cropped_s = -_HURRIED_CROP_EVERY_S
         self._thinning, self._saved, self._saved_s = Thinning(), list[Pixels](), -_FRAME_EVERY_S
@@ -54,12 +56,17 @@ class Cropper:
         """Where it `looks_ahead`, call this first. `play` gives the frames that will then be cropped."""
         detector, faces = self._cropping.detector, self._cropping.faces
         if isinstance(detector, OpenDetector):
-            ahead = LookAhead(play(), detector, self._source.window)
-            passes = (all_passes if self._cropping.standing else handled_passes)(ahead.keys)
-            self.finder = PlannedFinder(passes, ahead.indices)
+            ahead = self._ahead = LookAhead(play(), detector, self._source.window)
+            self.passes = (all_passes if self._cropping.standing else handled_passes)(ahead.keys)
+            self.finder = PlannedFinder(self.passes, ahead.indices)
             self._faces = ahead if faces is detector and not self._source.settings.region else None
         if faces and not self._faces:  # margins and whole frames reach beyond a region
             self._faces = LookAhead(play(), faces)
+
+    def learn_from(self, others: Sequence[Pass]) -> None:
+        """Where looking ahead found nothing, look for the product that other cameras saw in these passes."""
+        if self._ahead and not self.passes:
+            self.finder = PlannedFinder(matching_passes(self._ahead.keys, others), self._ahead.indices)
 
     def crop(self, frame: Frame, hurry: bool = False) -> Cropped:
         """`hurry` says that more frames are waiting."""

@@ -68,7 +68,7 @@ def _opens(number: str) -> bool:
         return stream.opened
 
 
-def probe_cameras(cameras: Sequence[Camera], snapshots: StrPath, *, seconds: float = 2) -> list[CameraReport]:
+def probe_cameras(cameras: Camera | Sequence[Camera], snapshots: StrPath, *, seconds: float = 2) -> list[CameraReport]:
     """Open cameras together, and measure what they deliver.
 
     Args:

@@ -1,12 +1,13 @@
 """The cameras, open and ready for one take after another."""
 
 import os
-import shutil
+import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -19,9 +20,10 @@ from retailkit.capture.reader import LiveReader
 from retailkit.capture.take import Plan, Take, TakeResult
 from retailkit.capture.takes import product_label
 from retailkit.data.writer import DatasetWriter, require_separate
+from retailkit.detect.choosing import default_detector
 from retailkit.detect.detector import Detector
 from retailkit.detect.open_vocabulary import OpenDetector
-from retailkit.errors import Problem, RetailkitError
+from retailkit.errors import Problem, RetailkitError, UnavailableError
 from retailkit.files import StrPath
 from retailkit.imaging.opencv import single_threaded
 from retailkit.project.details import ProductDetails
@@ -32,21 +34,25 @@ from retailkit.video import recording
 from retailkit.video.playback import fingerprint
 from retailkit.video.sources import Camera, Source, find_sources
 
-_REMEDIES = {  # by whether the detector is the open one
-    False: "start with the product out of view or standing, then handle it inside the region, or use `detector='open'`",
-    True: "move the product inside the region, and say what it is with `prompts`",
-}
+Recorders = Mapping[str, recording.Recorder | recording.Spool]
+
+_OPEN_REMEDY = "move the product inside the region, and say what it is with `prompts`"
+_OTHER_REMEDY = (
+    "start with the product out of view or standing, then handle it inside the region, or use `detector='open'`"
+)
 
 
 class Rig:
     """Holds the cameras and the dataset of crops open, inside a `with` block, for one take after another.
 
     Args:
-        cameras: Each is a `CameraSettings`, or only its source: a device, an address, a video, a folder of frames or
-            a recording.
+        cameras: One or a list. Each is a `CameraSettings`, or only its source: a device, an address, a video,
+            a folder of frames or a recording.
         out: The dataset that gets the crops.
         detector: "motion", what `open_detector` takes, or a `Detector`, which is called from one thread per camera.
-            With the open-vocabulary one, live cameras are recorded, and cropped after the take.
+            The default is that of the project around `out` or the current folder: the one in its settings, or else
+            its taught one. Otherwise it is the open-vocabulary one, with which live cameras are recorded, and cropped
+            after the take.
         prompts: What the open-vocabulary detector looks for. The default covers ordinary goods.
         confidence: A model's boxes below this are dropped. The default is as for `open_detector`.
         margin: The fraction of a box's size that is added on each side of a crop.
@@ -54,9 +60,12 @@ class Rig:
         record: Whether to keep every frame in `<out>-recordings`.
         frames: Whether to save varied whole frames in `<out>-frames`, with their boxes, for labelling.
         obscure_faces: Whether to obscure faces in crops and frames; or the open-vocabulary model that finds them.
-            Live cameras are then recorded too, and the recording is deleted once it has been cropped.
+            Live cameras are then cropped after the take, from a temporary file that not even a kill leaves behind.
         classes: Product names in id order.
         say: Receives a message for each camera fault as it happens.
+
+    Attributes:
+        unavailable: Why the default detector cannot be had, or None. Live takes are then only recorded.
 
     Raises:
         RetailkitError: A camera or the detector cannot be opened, or another process is writing to `out`.
@@ -64,10 +73,10 @@ class Rig:
 
     def __init__(
         self,
-        cameras: Sequence[Camera],
+        cameras: Camera | Sequence[Camera],
         out: StrPath,
         *,
-        detector: Detector | StrPath = "motion",
+        detector: Detector | StrPath | None = None,
         prompts: Sequence[str] = (),
         confidence: float | None = None,
         margin: float = 0.1,
@@ -88,8 +97,21 @@ class Rig:
         if recorded and (len(recorded) < len(self._sources) or len({about.take for about in recorded}) > 1):
             raise RetailkitError("a recording is one take; crop it by itself, with no other camera")
         self._recorded, self._record = recorded[0] if recorded else None, record and not recorded
-        self._cropping = open_cropping(detector, prompts, confidence, margin, standing, frames, obscure_faces)
-        self._live, self._classes, self._say = any(source.live for source in self._sources), classes, say
+        self._live, self._say = any(source.live for source in self._sources), say
+        self._classes = [classes] if isinstance(classes, str) else classes
+        self.unavailable: UnavailableError | None = None
+        is_default = detector is None
+        if detector is None:
+            detector, prompts = default_detector(self._root, prompts)
+            say(f"Detector: {detector}")
+        try:
+            self._cropping = open_cropping(detector, prompts, confidence, margin, standing, frames, obscure_faces)
+        except UnavailableError as error:
+            if not is_default or obscure_faces:  # a recording would keep the faces
+                raise
+            self._cropping, self.unavailable = Cropping(), error
+            if self._live:
+                say("That detector is not available, so takes are only recorded for now")
         self._marks = self._cropping.marks(self._sources)
 
     def __enter__(self) -> Self:
@@ -137,7 +159,7 @@ class Rig:
             RetailkitError: A limit or the product's name is wrong, or a camera's region lies outside its frame.
 
         Examples:
-            >>> with Rig(["take.avi"], "target", detector="motion") as rig:
+            >>> with Rig("take.avi", "target", detector="motion") as rig:
             ...     take = rig.take("cola", count=10)
             >>> take.product, take.crops
             ('cola', 10)
@@ -145,46 +167,32 @@ class Rig:
         if (count is not None and count < 1) or (seconds is not None and not seconds > 0):
             raise RetailkitError("the count and the seconds must be above 0")
         label = self._label(product) if product is not None else self._recorded.product if self._recorded else None
-        name, stop, live = self._name_take(label), stop or threading.Event(), self._live
-        take_files.note_take(self._crops, name, [*self._classes, *([label] if label else [])])
-        crops_later, sources, faults = live and self._cropping.looks_ahead, self._sources, list[Problem]()
-        folder = self._start_recording(name, label) if self._record or crops_later else None
-        if crops_later and folder:
-            plan = Plan(name, label, "", None, seconds, None if seconds else 1, only_records=True)
-            faults = self._run(plan, sources, Cropping(), folder, stop, _watch).problems
-            sources, live = find_sources([folder]), False
-            stop.clear()
-            self._say(f"Recorded. Cropping {folder}, which takes a few times as long as the take did")
-        unbounded = live and count is None and seconds is None
-        details = ProductDetails(self._root).of(label)
-        plan = Plan(name, label, self._marks[live], count, seconds, quota if unbounded else None, details=details)
-        take = self._run(plan, sources, self._cropping, None if crops_later else folder, stop, _watch)
-        if folder and crops_later and self._cropping.faces and not take.interrupted:
-            shutil.rmtree(folder)
-            folder = None
-        if self._counts is not None and self._live and take.files:  # recounting 70,000 crops would keep the operator
-            self._counts.setdefault(label, Counter())[plan.take] = len(take.files)
-        else:
-            self._counts = None
-        if not take.files and not take.interrupted:
-            remedy = _REMEDIES[isinstance(self._cropping.detector, OpenDetector)]
-            take.problems.append(Problem(f"take {plan.take}", f"gave no crop; {remedy}"))
-        files = {*take.earlier.files, *take.written}
-        whole = not (self._live or take.interrupted or count or seconds or take.problems)
-        return TakeResult(
-            plan.take,
-            label,
-            len(files) if whole else len(take.files),
-            round(take.time_s, 2),
-            tuple(worker.count for worker in take.workers),
-            take.frames,
-            self._set_earlier_aside(take, files) if whole else 0,
-            take.interrupted,
-            folder,
-            save_dataset_sheet(self._root, list(files)),
-            (*faults, *take.problems),
-            take.warnings(),
-        )
+        plan = Plan(self._name_take(label), label, "", count, seconds, None)
+        stop = stop or threading.Event()
+        if self.unavailable and not self._live:
+            return self._uncropped(plan, None, None)
+        take_files.note_take(self._crops, plan.take, [*self._classes, *([label] if label else [])])
+        crops_later = self._live and (self._cropping.looks_ahead or self.unavailable is not None)
+        keeps_recording = self._record or (crops_later and not self._cropping.faces)
+        folder = self._start_recording(plan, crops_later) if keeps_recording else None
+        with ExitStack() as stack:
+            sources, faults = self._sources, list[Problem]()
+            recorders = self._recorders(folder, stack) if folder or crops_later else {}
+            if crops_later:
+                only_recording = replace(plan, count=None, quota=None if seconds else 1, only_records=True)
+                recorded = self._run(only_recording, sources, Cropping(), recorders, stop, _watch)
+                if self.unavailable:
+                    return self._uncropped(plan, recorded, folder)
+                sources = find_sources(folder) if folder else _spooled(sources, recorders)
+                faults, recorders = recorded.problems, {}
+                stop.clear()
+                self._say("Recorded. Cropping takes a few times as long as the take did")
+            live = self._live and not crops_later
+            unbounded = live and count is None and seconds is None
+            details = ProductDetails(self._root).of(label)
+            plan = replace(plan, cropping=self._marks[live], quota=quota if unbounded else None, details=details)
+            take = self._run(plan, sources, self._cropping, recorders, stop, _watch)
+        return self._result(take, folder, faults)
 
     def takes(self, product: str) -> dict[str, int]:
         """The product's takes in the dataset, each with its number of crops."""
@@ -202,10 +210,61 @@ class Rig:
         self._counts = None
         return take_files.restore(self._crops, take)
 
-    def _start_recording(self, take: str, label: str | None) -> Path:
-        folder = sibling_path(self._root, "recordings") / take
+    def _result(self, take: Take, folder: Path | None, faults: Sequence[Problem]) -> TakeResult:
+        plan = take.plan
+        has_all_cameras = not self._recorded or len(self._recorded.cameras) == len(self._sources)
+        if has_all_cameras and not take.interrupted:
+            (sibling_path(self._root, "recordings") / plan.take / recording.UNCROPPED).unlink(missing_ok=True)
+        if self._counts is not None and self._live and take.files:  # recounting 70,000 crops would keep the operator
+            self._counts.setdefault(plan.product, Counter())[plan.take] = len(take.files)
+        else:
+            self._counts = None
+        remedy = _OPEN_REMEDY if isinstance(self._cropping.detector, OpenDetector) else _OTHER_REMEDY
+        if not take.files and not take.interrupted:
+            take.problems.append(Problem(f"take {plan.take}", f"gave no crop; {remedy}"))
+        files = {*take.earlier.files, *take.written}
+        whole = not (self._live or take.interrupted or plan.count or plan.seconds or take.problems)
+        for worker in take.blind_cameras():
+            cause = "gave no crop while another camera saw the product; check its view with `retailkit cameras`"
+            take.problems.append(Problem(str(worker.source), f"{cause}, {remedy}"))
+        return TakeResult(
+            plan.take,
+            plan.product,
+            len(files) if whole else len(take.files),
+            round(take.time_s, 2),
+            tuple(worker.count for worker in take.workers),
+            take.frames,
+            self._set_earlier_aside(take, files) if whole else 0,
+            take.interrupted,
+            folder,
+            save_dataset_sheet(self._root, list(files)),
+            (*faults, *take.problems),
+            take.warnings(),
+        )
+
+    def _uncropped(self, plan: Plan, recorded: Take | None, folder: Path | None) -> TakeResult:
+        """The result where no detector can be had. Files need no recording."""
+        self._counts = None
+        cameras = tuple(replace(worker.count, crops=0, scraps=0) for worker in recorded.workers) if recorded else ()
+        waiting = Problem(f"take {plan.take}", f"has no crops yet: {self.unavailable}")
+        problems = (*recorded.problems, waiting) if recorded else (waiting,)
+        seconds = round(recorded.time_s, 2) if recorded else 0
+        interrupted = recorded is not None and recorded.interrupted
+        return TakeResult(plan.take, plan.product, 0, seconds, cameras, 0, 0, interrupted, folder, None, problems)
+
+    def _recorders(self, folder: Path | None, stack: ExitStack) -> Recorders:
+        """By camera. With no folder they are spools, beside the crops where there is room, for the stack's life."""
+        names = [source.name for source in self._sources]
+        if folder:
+            return {name: recording.Recorder(recording.stream_path(folder, name)) for name in names}
+        return {name: recording.Spool(stack.enter_context(tempfile.TemporaryFile(dir=self._root))) for name in names}
+
+    def _start_recording(self, plan: Plan, crops_later: bool) -> Path:
+        folder = sibling_path(self._root, "recordings") / plan.take
         cameras = tuple(source.settings.model_copy(update={"source": source.shown}) for source in self._sources)
-        recording.write_info(folder, recording.RecordingInfo(take=take, product=label, cameras=cameras))
+        recording.write_info(folder, recording.RecordingInfo(take=plan.take, product=plan.product, cameras=cameras))
+        if crops_later:
+            (folder / recording.UNCROPPED).touch()
         return folder
 
     def _run(
@@ -213,7 +272,7 @@ class Rig:
         plan: Plan,
         sources: Sequence[Source],
         cropping: Cropping,
-        record_to: Path | None,
+        recorders: Recorders,
         stop: threading.Event,
         watch: Callable[[Take], None],
     ) -> Take:
@@ -222,7 +281,7 @@ class Rig:
                 source,
                 self._readers[source.name] if source.live else None,
                 Cropper(source, cropping),
-                recording.Recorder(recording.stream_path(record_to, source.name)) if record_to else None,
+                recorders.get(source.name),
                 plan.seconds,
             )
             for source in sources
@@ -253,3 +312,9 @@ class Rig:
             with DatasetWriter(sibling_path(self._root, "replaced"), take_files.STAGE) as aside:
                 take.problems += take_files.move(earlier, self._crops, aside).problems
         return len(earlier)
+
+
+def _spooled(sources: Sequence[Source], recorders: Recorders) -> list[Source]:
+    """The same cameras, played from their spools."""
+    spools = {name: spool for name, spool in recorders.items() if isinstance(spool, recording.Spool)}
+    return [replace(source, kind="recording", spool=spools[source.name]) for source in sources]

@@ -18,6 +18,7 @@ from retailkit.store.atomic import write_new
 
 PHASES = ("hold still", "turn slowly", "cover", "shake")
 _PHASE_S = 4.0
+_TELLING_CROPS = 30  # by the time that one camera has this many, every other should have had its chance
 _POLL_S, _DRAIN_S, _GIVE_UP_S = 0.02, 1.5, 30
 
 
@@ -93,7 +94,7 @@ class Take:
         zero, ended = time.monotonic(), None
         try:
             for worker in self.workers:
-                worker.start(zero)
+                worker.start(zero, self.workers)
             while True:
                 finished = all(worker.done for worker in self.workers)
                 self._save(ready := list(self._ready()))
@@ -120,6 +121,12 @@ class Take:
     def warnings(self) -> tuple[str, ...]:
         """Why the crops are in doubt, camera by camera."""
         return tuple(f"{worker.source}: {doubt}" for worker in self.workers for doubt in worker.cropper.doubts())
+
+    def blind_cameras(self) -> list[CameraWorker]:
+        """Those that gave no crop while another did. A take that was cut short may just not have got to them."""
+        most = max(worker.count.crops for worker in self.workers)
+        is_telling = most >= (_TELLING_CROPS if self.interrupted or self._is_full() else 1)
+        return [worker for worker in self.workers if is_telling and not worker.count.crops]
 
     def _ready(self) -> Iterator[tuple[CameraWorker, Cropped]]:
         """Results in order of time. With files, none is given until every camera has one, so that the order is

@@ -12,6 +12,7 @@ from retailkit.data.writer import DatasetWriter, stage
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.files import StrPath, read_bytes
 from retailkit.store.paths import clean_name, folder_name, name_key, sibling_path
+from retailkit.video import recording
 
 STAGE = "capture"
 
@@ -65,6 +66,10 @@ def restore_take(folder: StrPath, take: str | None = None) -> MovedTake:
 
 
 def withdraw(writer: DatasetWriter, take: str | None) -> MovedTake:
+    chosen = take or next(reversed(writer.about.get("takes", [])), None)
+    for folder in uncropped_takes(writer.root):
+        if folder.name == chosen:
+            raise FileError(folder, "has not been cropped yet; to discard the take, delete this folder")
     samples = _take(writer, take, "withdraw")
     with DatasetWriter(sibling_path(writer.root, "withdrawn"), STAGE) as aside:
         return move(samples, writer, aside)
@@ -106,12 +111,19 @@ def note_take(writer: DatasetWriter, take: str, classes: Sequence[str]) -> None:
 
 
 def crops_by_take(writer: DatasetWriter) -> dict[str | None, Counter[str]]:
-    """For each product, how many crops each take has on disk."""
+    """For each product, how many crops each take has on disk. A take that waits to be cropped counts too."""
     counts: dict[str | None, Counter[str]] = defaultdict(Counter)
+    for info in map(recording.read_info, uncropped_takes(writer.root)):
+        counts[info.product][info.take] = 0
     for sample in writer.samples():
         if (writer.root / sample.file).exists():
             counts[sample.label][str(sample.take)] += 1
     return counts
+
+
+def uncropped_takes(folder: Path) -> list[Path]:
+    """The recordings whose crops a dataset still lacks."""
+    return recording.uncropped(sibling_path(folder, "recordings"))
 
 
 def _open(folder: StrPath) -> DatasetWriter:

@@ -1,4 +1,7 @@
+import shlex
 import sys
+from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,7 +24,7 @@ def capture(
     every: Annotated[bool, typer.Option("--all", help="Go through products.csv, from where you stopped.")] = False,
     cameras: CameraOption = None,
     detector: Annotated[
-        str | None, option("motion|open|MODEL", "What finds the product. [default: the project's, or motion]")
+        str | None, option("open|motion|MODEL", "What finds the product. [default: the project's, or open]")
     ] = None,
     prompts: PromptOption = None,
     obscure_faces: FacesOption = None,
@@ -41,6 +44,7 @@ def capture(
     confidence: ConfidenceOption = None,
     standing: Annotated[bool, typer.Option("--standing", help="Also save what a model finds standing still.")] = False,
     preview: Annotated[bool | None, typer.Option(help="Show a window. [default: on a terminal with a screen]")] = None,
+    finish: Annotated[bool, typer.Option("--finish", help="Crop the recorded takes that still wait for it.")] = False,
     withdraw: Annotated[bool, typer.Option("--withdraw", help="Only move the last take to OUT-withdrawn.")] = False,
     restore: Annotated[bool, typer.Option("--restore", help="Only move the last withdrawn take back.")] = False,
     take: Annotated[str | None, option("ID", "The take to withdraw or restore instead.")] = None,
@@ -59,14 +63,17 @@ def capture(
         withdraw_take,
     )
     from retailkit.capture.checklist import find_product, unknown
+    from retailkit.capture.takes import uncropped_takes
     from retailkit.cli.capture_view import photos_summary, summary, viewing
     from retailkit.project.project import ProjectSettings
 
     project = find_project()
     settings, products = (project.settings, project.products()) if project else (ProjectSettings(), ())
     out = project_path(out, "source" if source_photos else "target", "an output folder with -o")
-    if withdraw + restore + every + (product is not None) > 1 or (take and not (withdraw or restore)):
-        raise RetailkitError("give one of --product, --all, --withdraw and --restore; --take goes with the last two")
+    if withdraw + restore + finish + every + (product is not None) > 1 or (take and not (withdraw or restore)):
+        raise RetailkitError(
+            "give one of --product, --all, --finish, --withdraw and --restore; --take goes with the last two"
+        )
     if withdraw or restore:
         moved = (withdraw_take if withdraw else restore_take)(out, take)
         command.finish(moved, [str(moved)], moved.problems)
@@ -90,9 +97,9 @@ def capture(
     shown = (sys.stderr.isatty() if preview is None else preview) and window.has_screen()
     if preview and not shown:
         say("Warning: no window can be opened here; continuing without one")
-    rig = Rig(
-        chosen_cameras(cameras, project),
-        out,
+    open_rig = partial(
+        Rig,
+        out=out,
         **detector_options(detector, prompts, obscure_faces),
         confidence=confidence,
         margin=0.1 if margin is None else margin,
@@ -103,23 +110,47 @@ def capture(
         say=say,
     )
 
-    def one_take(name: str | None) -> TakeResult:
+    def one_take(rig: Rig, name: str | None) -> TakeResult:
         with viewing(shown) as view:
             quota = settings.crops_per_take
             result = rig.take(name, count=most, seconds=seconds, quota=quota, stop=view.stop, _watch=view.watch)
-        if every:
+        if every or finish:
             say(command.with_flags("\n".join([*map(str, result.problems), *summary(result)])))
         return result
 
-    with rig:
-        if every:
-            takes = capture_products(rig, products, _ask, takes=settings.takes_per_product, record=one_take, say=say)
-        else:
-            takes = [one_take(product)]
-    if not every:
-        command.finish(takes[0], summary(takes[0]), takes[0].problems)
+    takes, unavailable = list[TakeResult](), None
+    for footage in uncropped_takes(out) if finish else [chosen_cameras(cameras, project)]:
+        with open_rig(footage) as rig:
+            if every:
+                wanted = settings.takes_per_product
+                takes += capture_products(rig, products, _ask, takes=wanted, record=partial(one_take, rig), say=say)
+            else:
+                takes.append(one_take(rig, product))
+        unavailable = rig.unavailable
+        if unavailable or any(result.interrupted for result in takes):
+            break
+    lines = [f"{'Cropped' if finish else 'Recorded'} {count(len(takes), 'take')}."] if every or finish else []
+    lines = lines or list(summary(takes[0]))
+    waits = any(folder.name == result.take for folder in uncropped_takes(out) for result in takes)
+    if waits or unavailable:
+        flags: dict[str, Any] = {"--finish": True} if waits else {"--camera": cameras, "--product": product}
+        flags |= {"-o": out, "--detector": detector, "--prompt": prompts, "--count": most, "--seconds": seconds}
+        flags |= {"--margin": margin, "--min-confidence": confidence, "--standing": standing, "--frames": frames}
+        flags |= {"--record": record and not waits}
+        install = f"{unavailable.command} && " if unavailable and unavailable.command else ""
+        lines += ["To finish the job, run:", f"  {install}retailkit capture {shlex.join(_words(flags))}"]
     problems = [problem for result in takes for problem in result.problems]
-    command.finish({"takes": takes}, [f"Recorded {count(len(takes), 'take')}."], problems)
+    command.finish({"takes": takes} if every or finish else takes[0], lines, problems)
+
+
+def _words(flags: Mapping[str, Any]) -> Iterator[str]:
+    """Flags and their values as they are typed. Those that were not given are left out."""
+    for flag, given in flags.items():
+        for value in given if isinstance(given, list) else [given]:
+            if value is True:
+                yield flag
+            elif value is not None and value is not False:
+                yield from (flag, str(value))
 
 
 def _ask(prompt: str) -> str:

@@ -39,25 +39,19 @@ def sheet_folder(given: Path | None, folder: Path) -> Path:
 
 
 def detector_options(detector: str | None, prompts: list[str] | None, obscure_faces: bool | None) -> dict[str, Any]:
-    """The `detector`, `prompts` and `obscure_faces` that the user gave, or else the project's."""
-    from retailkit.detect.detector import is_model_name, is_open_vocabulary
+    """The `detector`, `prompts` and `obscure_faces` that the user gave, or else the project's. The library itself
+    chooses a detector where none is given."""
+    from retailkit.detect.choosing import model_in
+    from retailkit.detect.detector import is_open_vocabulary
     from retailkit.project.project import ProjectSettings
 
     project = find_project()
     settings = project.settings if project else ProjectSettings()
-
-    def placed(model: str) -> str:
-        return (
-            str(project.path(model))
-            if project and model != "motion" and not is_model_name(model, project.root)
-            else model
-        )
-
-    detector, faces = detector or placed(settings.detector), settings.obscure_faces
-    faces = placed(faces) if faces and isinstance(faces, str) else faces
+    faces = settings.obscure_faces
+    faces = model_in(project, faces) if project and isinstance(faces, str) else faces
     return {
         "detector": detector,
-        "prompts": prompts or (settings.prompts if is_open_vocabulary(detector) else ()),
+        "prompts": prompts or (settings.prompts if detector and is_open_vocabulary(detector) else ()),
         "obscure_faces": faces if obscure_faces is None else obscure_faces and (faces or True),
     }
 
@@ -66,11 +60,10 @@ def open_detector_options(
     detector: str | None, prompts: list[str] | None, obscure_faces: bool | None
 ) -> dict[str, Any]:
     """As `detector_options`, for a job that needs an open-vocabulary detector, whichever the project crops with."""
+    from retailkit.detect.choosing import default_detector
     from retailkit.detect.detector import is_open_vocabulary
 
-    options = detector_options(detector, prompts, obscure_faces)
-    return (
-        options
-        if detector or is_open_vocabulary(options["detector"])
-        else detector_options("open", prompts, obscure_faces)
-    )
+    if detector is None:
+        usual, _ = default_detector(Path(), ())
+        detector = usual if is_open_vocabulary(usual) else "open"
+    return detector_options(detector, prompts, obscure_faces)

@@ -67,6 +67,7 @@ def teach(
     The same command resumes, and uses any labels that you have corrected in MODEL-labels.
     """
     from retailkit.data.folders import scan
+    from retailkit.detect.choosing import default_detector
     from retailkit.pipeline import teach_detector
 
     source = project.root / "source" if (project := find_project()) else None
@@ -84,13 +85,14 @@ def teach(
         say=say,
     )
     judged = result.agreement
+    is_default = Path(default_detector(Path(), ())[0]).resolve() == result.onnx.resolve()
     summary = [
         f"Learnt from {count(result.frames, 'frame')}, {result.corrected:,} of them corrected and the rest "
         f"model-labelled, and {count(result.scenes, 'scene')}. Left out {count(result.doubtful, 'doubtful frame')}.",
         f"Before it had seen {count(judged.frames, 'frame')} of {first_few(result.held_out)}, the student found "
         f"{judged.recall:.0%} of their boxes, and {judged.precision:.0%} of its own boxes were among them.",
         f"Look at {result.sheet}, and correct {result.labels} in labelImg if need be. Then:",
-        f"  retailkit capture --detector {shlex.quote(str(result.onnx))}",
+        "  retailkit capture" + ("" if is_default else f" --detector {shlex.quote(str(result.onnx))}"),
     ]
     command.finish(result, summary, result.problems)
 

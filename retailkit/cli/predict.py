@@ -30,7 +30,7 @@ def predict(
         list[Path] | None, option("VIDEO", "Another camera's video of the same time; may be repeated.", "--camera")
     ] = None,
     detector: Annotated[
-        str | None, option("motion|open|MODEL", "Finds the products in a video. [default: the project's, or motion]")
+        str | None, option("open|motion|MODEL", "Finds the products in a video. [default: the project's, or open]")
     ] = None,
     prompts: PromptOption = None,
     annotated: Annotated[Path | None, option("FILE.mp4", "Write the video with its boxes and labels.")] = None,

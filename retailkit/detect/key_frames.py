@@ -10,6 +10,7 @@ import numpy as np
 from retailkit.detect.open_vocabulary import Sighting
 from retailkit.imaging.images import Pixels, shrink
 from retailkit.imaging.opencv import cv2
+from retailkit.video.colours import colour_histograms
 from retailkit.video.flow import carried, changed_pixels, optical_flow, sampled, similarity
 
 SIDE_PX = 320
@@ -35,7 +36,7 @@ class KeyFrame:
 
     `ahead[n]` and `behind[n]` are for the frame that is n later or earlier. They have a row for each product and then
     for each face: its corners there, and how like its first look it still is. `changed` is the fraction of each
-    product's box that differs from the key frame before.
+    product's box that differs from the key frame before, and `colours` is its histogram.
     """
 
     position: int
@@ -43,6 +44,7 @@ class KeyFrame:
     size_wh: tuple[int, int]
     seen: Sighting
     changed: Pixels
+    colours: Pixels
     ahead: list[Pixels] = field(default_factory=list)
     behind: list[Pixels] = field(default_factory=list)
 
@@ -81,9 +83,9 @@ def find_key_frames(views: Iterable[View], look: Callable[[Pixels], Sighting]) -
             seen = Sighting(*(rows * scale for rows in look(whole)))
         changed = sampled(changed_pixels(at_key, small), seen.products).mean(axis=1)
         best = np.argsort(-seen.products[:, 4] * (0.15 + changed), kind="stable")[:_CANDIDATES]
-        key = KeyFrame(
-            position, view.time_s, small.shape[1::-1], seen._replace(products=seen.products[best]), changed[best]
-        )
+        kept = seen._replace(products=seen.products[best])
+        colours = colour_histograms(small, kept.products)
+        key = KeyFrame(position, view.time_s, small.shape[1::-1], kept, changed[best], colours)
         corners, at_key = np.vstack([key.seen.products, seen.faces])[:, :4], small
         followers.append(_Follower(corners, soft, key.ahead))
         backwards = _Follower(corners, soft, key.behind)

@@ -1,18 +1,22 @@
 """OWL-ViT or OWLv2 through transformers: a box for each patch of an image, and its score for each text."""
 
+import logging
+import os
 import threading
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 import transformers
+from huggingface_hub import try_to_load_from_cache
 
-from retailkit.errors import FileError, RetailkitError
+from retailkit.errors import FileError, UnavailableError
 from retailkit.imaging.images import Pixels
 from retailkit.imaging.opencv import cv2
 from retailkit.torch_support import cpu_has_bfloat16
 
 _FAMILIES = ("owlvit", "owlv2")
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _MEAN, _STD = 255 * np.array([(0.4815, 0.4578, 0.4082), (0.2686, 0.2613, 0.2758)], np.float32)  # CLIP's
 
 
@@ -22,15 +26,19 @@ class OwlNetwork:
     def __init__(self, name: str, texts: Sequence[str]) -> None:
         transformers.logging.set_verbosity_error()
         try:
-            family = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).model_type
+            is_here = os.path.isdir(name) or _is_cached(name)
+            if not is_here:
+                logging.getLogger(__name__).warning("Downloading the model %s from huggingface.co", name)
+            options = {"trust_remote_code": False, "local_files_only": is_here}
+            family = transformers.AutoConfig.from_pretrained(name, **options).model_type
             if family not in _FAMILIES:
                 raise FileError(name, f"is a {family} model; an open-vocabulary detector must be OWL-ViT or OWLv2")
-            tokenizer = transformers.CLIPTokenizer.from_pretrained(name)
-            model = transformers.AutoModelForZeroShotObjectDetection.from_pretrained(name, trust_remote_code=False)
+            tokenizer = transformers.CLIPTokenizer.from_pretrained(name, **options)
+            model = transformers.AutoModelForZeroShotObjectDetection.from_pretrained(name, **options)
         except FileError:
             raise
         except Exception as error:  # the hub's, transformers' and safetensors' errors share no base class
-            raise RetailkitError(
+            raise UnavailableError(
                 f"the model {name} could not be loaded ({str(error).strip().splitlines()[0]}). On a machine with a "
                 "network, run `hf download google/owlvit-base-patch32 --local-dir owlvit`, copy that folder here, "
                 "and give it as the detector"
@@ -68,3 +76,8 @@ class OwlNetwork:
             middles, sizes = np.hsplit(boxes[0].cpu().numpy(), 2)
         corners = np.hstack([middles - sizes / 2, middles + sizes / 2]) * np.tile(image.shape[1::-1], 2)
         return corners.clip(0, (width, height) * 2), scores
+
+
+def _is_cached(name: str) -> bool:
+    """The weights are downloaded last, so with them a model is whole, and the hub need not be asked."""
+    return any(isinstance(try_to_load_from_cache(name, file), str) for file in _WEIGHTS)

@@ -1,7 +1,7 @@
 """Links the boxes of key frames into passes: each is one product, for as long as it is handled."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from retailkit.detect.key_frames import REACH, KeyFrame
 from retailkit.imaging.images import Pixels
 from retailkit.labels.boxes import containment, overlaps
+from retailkit.video.colours import likeness
 
 _NEUTRAL_RANK = 0.012  # a box of this rank neither adds to a chain's worth nor takes from it
 _START_COST, _GAP_COST, _DRIFT_COST, _LEAST_IOU = 1.5, 0.4, 2.0, 0.15
@@ -18,7 +19,12 @@ _BRIDGE_COST, _SNATCHED = 3.5, 2.5
 _SAME_PLACE = 0.8
 _PAUSE_KEYS = 4
 _SECOND_RANK, _STANDING_SCORE = 0.5, 0.1
-_ALIKE, _AGREED_IOU = 0.6, 0.5
+_SAME_LOOK = 0.6  # a followed box that is less like its first look has lost the product
+_AGREED_IOU = 0.5  # between the boxes followed forwards and backwards
+_SAME_COLOURS = 0.5  # the least likeness of one product in two cameras, which see other sides in other light
+_TURNING = 0.45  # the mean of `_moving` of a product in a hand; a take holds it still for up to half of its time
+_SLACK_S = 0.2  # cameras' key frames do not fall at the same moments
+_STIRRING = 0.3  # the mean of `_moving` above which a product is not merely standing while a hand passes
 
 
 class Place(NamedTuple):
@@ -37,9 +43,13 @@ class _Node(NamedTuple):
 
 @dataclass
 class Pass:
-    """`places` are by the frames' positions. Frames in which the product is hidden have none."""
+    """`places` are by the frames' positions. Frames in which the product is hidden have none. `colours` has the
+    product's histogram in each key frame."""
 
     places: dict[int, Place]
+    start_s: float
+    end_s: float
+    colours: Pixels
 
     @property
     def usual_area(self) -> float:
@@ -78,8 +88,25 @@ def central_passes(keys: Sequence[KeyFrame]) -> list[Pass]:
         low, high = np.hsplit(key.seen.products[:, :4] / np.tile(key.size_wh, 2), 2)
         central = np.exp(-(((low + high - 1) ** 2).sum(axis=1) / 0.25))
         ranks.append(key.seen.products[:, 4] * central * np.sqrt((high - low).prod(axis=1)).clip(0, 0.5) * 2)
+    return _one_at_a_time(keys, _chains(keys, ranks))
+
+
+def matching_passes(keys: Sequence[KeyFrame], others: Sequence[Pass]) -> list[Pass]:
+    """For a camera that sees no product handled by itself: the passes of what moves while other cameras have their
+    passes, and has the same colours."""
+    moving = [_moving(keys, index) for index in range(len(keys))]
+    ranks = []
+    for key in keys:
+        at_once = [each.colours for each in others if each.start_s - _SLACK_S <= key.time_s <= each.end_s + _SLACK_S]
+        is_alike = likeness(key.colours, np.vstack(at_once)) > _SAME_COLOURS if at_once else 0
+        ranks.append(key.seen.products[:, 4] * is_alike)
+    return _one_at_a_time(keys, (chain for chain in _chains(keys, ranks) if _mean(moving, chain) > _STIRRING))
+
+
+def _one_at_a_time(keys: Sequence[KeyFrame], chains: Iterable[list[_Node]]) -> list[Pass]:
+    """Of chains that overlap in time, the first."""
     chosen: list[list[_Node]] = []
-    for chain in _chains(keys, ranks):
+    for chain in chains:
         if all(chain[0].key > other[-1].key or chain[-1].key < other[0].key for other in chosen):
             chosen.append(chain)
     return [_filled(keys, chain) for chain in sorted(chosen)]
@@ -188,7 +215,7 @@ def _handled_parts(
         corners = np.array([keys[key].seen.products[row, :4] for key, row in part])
         # A hand that covers a product leaves a box inside the old one.
         has_left = containment(corners, np.percentile(corners, (25, 25, 75, 75), axis=0).diagonal()).min() < _SAME_PLACE
-        is_turned = len(part) > REACH and min(_mean(moving, part), _mean(touched, part)) > 0.6
+        is_turned = len(part) > REACH and _mean(moving, part) > _TURNING and _mean(touched, part) > 0.6
         if has_left or is_turned:
             yield part
 
@@ -207,17 +234,18 @@ def _filled(keys: Sequence[KeyFrame], chain: Sequence[_Node]) -> Pass:
         scores = np.interp(along[:, 0], (0, 1), (first.seen.products[old_row, 4], second.seen.products[new_row, 4]))
         for step in range(1, frames):
             agreed = overlaps(paths[0][step, :4], paths[1][step, :4])[0, 0] > _AGREED_IOU
-            if agreed or max(paths[0][step, 4], paths[1][step, 4]) > _ALIKE:
+            if agreed or max(paths[0][step, 4], paths[1][step, 4]) > _SAME_LOOK:
                 sure = agreed and new - old == 1
                 places[first.position + step] = Place(corners[step] / scale, float(scores[step]), sure)
     for (index, row), way in (chain[0], -1), (chain[-1], 1):
         key, beyond = keys[index], keys[min(max(index + way, 0), len(keys) - 1)]
         for step in range(1, abs(beyond.position - key.position)):
             followed = (key.ahead if way > 0 else key.behind)[step][row]
-            if followed[4] <= _ALIKE:
+            if followed[4] <= _SAME_LOOK:
                 break
             places[key.position + way * step] = Place(followed[:4] / scale, key.seen.products[row, 4], False)
     for index, row in chain:
         found = keys[index].seen.products[row]
         places[keys[index].position] = Place(found[:4] / scale, found[4], True)
-    return Pass(dict(sorted(places.items())))
+    colours = np.array([keys[index].colours[row] for index, row in chain])
+    return Pass(dict(sorted(places.items())), keys[chain[0].key].time_s, keys[chain[-1].key].time_s, colours)

@@ -23,7 +23,7 @@ from retailkit.store.paths import name_key
 from retailkit.store.provenance import Provenance
 
 _MIN_TAKES = 3
-_BETTER_DETECTORS = 'crops by motion, where detector = "open" or `retailkit detector teach` does far better'
+_BETTER_DETECTORS = "crops by motion; remove the detector setting, since the default does far better"
 _BUILD, _RETRAIN = "retailkit build", "retailkit build --retrain"
 
 

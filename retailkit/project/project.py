@@ -46,7 +46,7 @@ def _as_pairs(table: object) -> object:
 class ProjectSettings(Settings):
     seed: int = Field(0, ge=0, strict=True, description="a whole number from 0")
     hands: str = Field("", description='a folder of hands, or "" for the built-in ones')
-    detector: str = Field("motion", description='"motion", "open", a model\'s name or folder, or a .pt or .onnx file')
+    detector: str = Field("", description='"motion", "open", a model\'s name or folder, or a .pt or .onnx file')
     prompts: tuple[str, ...] = Field((), description='a list of texts, such as ["yoghurt cup"]')
     obscure_faces: StrictBool | str = Field(False, description="true, false, or an open-vocabulary model")
     takes_per_product: int = Field(5, ge=1, strict=True, description="a whole number from 1")

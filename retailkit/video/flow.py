@@ -6,8 +6,6 @@ from retailkit.imaging.images import Pixels
 from retailkit.imaging.opencv import cv2
 
 _LEAST_PX = 32
-_STEPS = np.linspace(0.15, 0.85, 6)
-_GRID = np.stack(np.meshgrid(_STEPS, _STEPS), axis=2).reshape(-1, 2)
 _CHANGED_LEVELS = 18
 
 
@@ -25,9 +23,11 @@ def changed_pixels(first: Pixels, second: Pixels) -> Pixels:
     return cv2.blur(cv2.absdiff(first, second), (3, 3)).max(axis=2) > _CHANGED_LEVELS
 
 
-def sampled(image: Pixels, corners: Pixels) -> Pixels:
+def sampled(image: Pixels, corners: Pixels, points_per_side: int = 6) -> Pixels:
     """The values on a grid over the middle of each box, of shape (boxes, points, channels) or (boxes, points)."""
-    points = corners[:, None, :2] + _GRID * (corners[:, None, 2:4] - corners[:, None, :2])
+    steps = np.linspace(0.15, 0.85, points_per_side)
+    grid = np.column_stack([np.tile(steps, points_per_side), steps.repeat(points_per_side)])
+    points = corners[:, None, :2] + grid * (corners[:, None, 2:4] - corners[:, None, :2])
     x, y = points.clip(0, np.subtract(image.shape[1::-1], 1)).astype(np.intp).transpose(2, 0, 1)
     return image[y, x]
 

@@ -19,6 +19,8 @@ Report = Callable[[str], None]
 
 def play(source: Source, report: Report) -> Iterator[Frame]:
     """`report` hears of frames that are lost to damage."""
+    if source.spool:
+        return source.spool.frames()
     if source.kind == "recording":
         return recording.read_frames(Path(source.place), report)
     if source.kind == "folder":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO
 
 from pydantic import Field
 
@@ -15,6 +16,8 @@ from retailkit.video.frames import Frame
 
 _FORMAT = RecordFormat("recording", "copy it again")
 _INFO, _HEADER = "recording.json", b"frame,time,offset,length\n"
+UNCROPPED = "uncropped"
+"""An empty file in a recording that was made to be cropped afterwards, until that is done."""
 
 
 class RecordingInfo(Settings):
@@ -25,6 +28,11 @@ class RecordingInfo(Settings):
 
 def is_recording(folder: Path) -> bool:
     return (folder / _INFO).is_file()
+
+
+def uncropped(recordings: Path) -> list[Path]:
+    """Those in a folder of recordings that still wait to be cropped, the oldest first."""
+    return sorted(mark.parent for mark in recordings.glob(f"*/{UNCROPPED}"))
 
 
 def stream_path(folder: Path, camera: str) -> Path:
@@ -70,6 +78,25 @@ class Recorder:
     def close(self) -> None:
         with self._times:
             self._stream.close()
+
+
+class Spool:
+    """Holds a camera's frames in a file without a name, which is gone when the program ends, even by a kill."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._listed: list[tuple[int, float, int]] = []
+
+    def add(self, frame: Frame) -> None:
+        self._listed.append((frame.index, frame.time_s, self._file.write(frame.jpeg())))
+
+    def close(self) -> None:
+        self._file.flush()
+
+    def frames(self) -> Iterator[Frame]:
+        self._file.seek(0)
+        for index, time_s, length in self._listed:
+            yield Frame(self._file.read(length), index, time_s)
 
 
 def read_frames(stream: Path, report: Callable[[str], None]) -> Iterator[Frame]:

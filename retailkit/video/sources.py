@@ -20,11 +20,12 @@ Kind = Literal["device", "address", "video", "folder", "recording"]
 
 @dataclass(frozen=True)
 class Source:
-    """`place` may hold a password; `shown` never does."""
+    """`place` may hold a password; `shown` never does. A recording that has no folder lies in a `spool`."""
 
     settings: CameraSettings
     kind: Kind
     place: str = field(repr=False)
+    spool: recording.Spool | None = None
 
     @property
     def name(self) -> str:
@@ -59,8 +60,10 @@ class Source:
         return f"camera {self.name} ({self.shown})"
 
 
-def find_sources(cameras: Sequence[Camera]) -> list[Source]:
+def find_sources(cameras: Camera | Sequence[Camera]) -> list[Source]:
     """Cameras given by their source alone are named cam1, cam2 and so on. A recording stands for all its cameras."""
+    if isinstance(cameras, CameraSettings | str | int | os.PathLike):
+        cameras = [cameras]
     sources = [source for number, camera in enumerate(cameras, 1) for source in _sources(camera, number)]
     if not sources:
         raise RetailkitError("no cameras; give `cameras`, or add [[cameras]] to retailkit.toml")

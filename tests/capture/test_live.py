@@ -121,7 +121,7 @@ def test_ctrl_c_ends_the_take_and_a_second_writer_is_refused(camera, spawn, cli,
     wait_for(lambda: crops(tmp_path / "t") > 3)
     assert "another retailkit is writing here" in cli(*command, code=2).stderr
     os.killpg(process.pid, signal.SIGINT)
-    assert "then stopped" in process.communicate()[1] and process.returncode == 0
+    assert "then stopped" in process.communicate()[0] and process.returncode == 0
     cli("check", "t")
 
 

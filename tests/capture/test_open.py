@@ -40,6 +40,7 @@ def test_live_cameras_are_recorded_and_cropped_afterwards(open_vocabulary, share
     with Rig([camera(frames=[*frames, *frames[::-1]]).address], tmp_path / "t", detector=open_vocabulary) as rig:
         result = rig.take("flask", seconds=1.5)
     crops = Dataset.open(tmp_path / "t")
+    assert not (result.recording / "uncropped").exists()
     assert len(crops) == result.crops > 5 and result.cameras[0].dropped == 0 and "video" not in crops[0].fields
     with Rig([result.recording], tmp_path / "t", detector=open_vocabulary) as rig:
         assert rig.take().replaced == 0
@@ -54,10 +55,12 @@ def test_faces_are_obscured_in_every_frame_and_no_recording_is_left(open_vocabul
     for frame in frames:
         frame[:234, :200] = cv2.resize(portrait, (200, 234), interpolation=cv2.INTER_AREA)
     jpegs = [encode_image(frame) for frame in frames]
+    seen = set()
     address, options = camera(frames=[*jpegs, *jpegs[::-1]]).address, {"frames": True, "margin": 1}
     with Rig([address], tmp_path / "t", detector=open_vocabulary, obscure_faces=True, **options) as rig:
-        result = rig.take("flask", seconds=1.2)
-    assert result.crops and result.recording is None and not list(tmp_path.rglob("*.mjpeg"))
+        result = rig.take("flask", seconds=1.2, _watch=lambda _: seen.update(map(str, tmp_path.rglob("*"))))
+    assert result.crops and result.recording is None
+    assert not [path for path in seen if "mjpeg" in path or "recordings" in path]  # so a kill leaves none either
     saved = Dataset.open(tmp_path / "t-frames")
     detail = [np.abs(np.diff(image[face].astype(int), axis=0)).mean() for image in (frames[0], *map(saved.read, saved))]
     assert len(detail) > 1 and max(detail[1:]) < 0.3 * detail[0]

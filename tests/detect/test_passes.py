@@ -1,11 +1,13 @@
 """Linking and tracking, on drawn footage in which the key frames' boxes are known."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 
 from retailkit.detect.key_frames import View, find_key_frames
 from retailkit.detect.open_vocabulary import Sighting
-from retailkit.detect.passes import all_passes, handled_passes
+from retailkit.detect.passes import all_passes, handled_passes, matching_passes
 from retailkit.labels.boxes import overlaps
 from tests.samples import photo
 
@@ -64,3 +66,18 @@ def test_a_product_that_comes_twice_makes_two_passes_and_an_idle_shelf_costs_not
 
 def test_a_touched_product_that_never_moves_is_no_pass():
     assert handled_passes(key_frames([lambda _: swung(0)])[0]) == []
+
+
+def test_a_camera_that_finds_nothing_takes_what_moves_while_another_has_a_pass():
+    def nudged(number):
+        """As a camera sees a product that comes straight towards it."""
+        x = round(120 + 3 * np.sin(number / 4))
+        return [x, 90, x + 50, 150]
+
+    keys, _ = key_frames([nudged])
+    keys = [replace(key, seen=key.seen._replace(hands=np.zeros((0, 5)))) for key in keys]
+    seen_elsewhere = handled_passes(key_frames([lambda number: swung(number) if number <= 40 else None])[0])
+    assert handled_passes(keys) == []
+    [found] = matching_passes(keys, seen_elsewhere)
+    assert least_iou(found, nudged) > 0.8 and (found.start_s, found.end_s) == (0, 40 / 30)
+    assert matching_passes(key_frames([lambda _: swung(0)])[0], seen_elsewhere) == []  # it only stands there

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from retailkit.capture.cropping import open_cropping
+from retailkit.detect.choosing import default_detector
 from retailkit.detect.detector import Detector
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.files import StrPath
@@ -56,7 +57,7 @@ def predict_video(
     classifier: Classifier,
     footage: StrPath | Sequence[StrPath],
     *,
-    detector: Detector | StrPath = "motion",
+    detector: Detector | StrPath | None = None,
     prompts: Sequence[str] = (),
     min_confidence: float = 0.0,
     annotated: StrPath | None = None,
@@ -67,7 +68,8 @@ def predict_video(
     Args:
         classifier: From `retailkit.predict.open_model` or `retailkit.adapt.open_run`.
         footage: A video, a folder of frames or a recording; or the videos of several cameras, which start together.
-        detector: "motion", what `retailkit.detect.open_detector` takes, or a `Detector`.
+        detector: "motion", what `retailkit.detect.open_detector` takes, or a `Detector`. The default is as for
+            `retailkit.capture.Rig`: the project's, or the open-vocabulary one.
         prompts: What the open-vocabulary detector looks for.
         min_confidence: Below this confidence a pass gets no label.
         annotated: A new `.mp4` file for the video with its boxes and labels. With several cameras, each one's name is
@@ -80,10 +82,12 @@ def predict_video(
     Raises:
         RetailkitError: The footage is a live camera or cannot be read, or `annotated` is there already.
     """
-    sources = find_sources([footage] if isinstance(footage, str | os.PathLike) else footage)
+    sources = find_sources(footage)
     if live := [source for source in sources if source.live]:
         raise RetailkitError(f"{live[0].shown} is a camera; record it first, with `retailkit capture --record`")
     videos = _annotated_paths(Path(annotated), sources) if annotated else {}
+    if detector is None:
+        detector, prompts = default_detector(Path(sources[0].place), prompts)
     cropping = open_cropping(detector, prompts, None, _MARGIN, standing=False, frames=False, obscure_faces=False)
     problems, warnings = list[Problem](), list[str]()
     sightings = [
