@@ -26,7 +26,8 @@ _CACHED_PIXELS = 10**9
 @dataclass(frozen=True)
 class Schedule:
     """`start` is a file of weights, or a stock model's name for random ones. `minutes` overrides `epochs`. Without
-    `keep_best`, the last epoch is kept, and the validation frames play no part."""
+    `keep_best`, the last epoch is kept, and the validation frames play no part. `loader_workers` is left to
+    ultralytics by default, which uses some with a GPU only."""
 
     start: Path | str
     epochs: int
@@ -36,6 +37,7 @@ class Schedule:
     seed: int
     rate: float
     keep_best: bool = True
+    loader_workers: int | None = None
 
 
 def fit_detector(
@@ -66,6 +68,8 @@ def _options(schedule: Schedule, frames: int) -> dict[str, Any]:
     options |= {"batch": schedule.batch, "nbs": max(schedule.batch, min(64, frames // 50)), "patience": 0}
     options |= {"optimizer": "AdamW", "lr0": schedule.rate, "warmup_bias_lr": 0.0, "momentum": 0.9}
     options |= {"cache": "ram" if frames * schedule.size_px**2 < _CACHED_PIXELS else False, "val": schedule.keep_best}
+    if schedule.loader_workers is not None:
+        options["workers"] = schedule.loader_workers
     return options | ({"time": schedule.minutes / 60} if schedule.minutes else {})
 
 

@@ -4,6 +4,7 @@ Importing it patches Pillow and torch, sets thread counts and writes settings, a
 download. Kept apart, with those switched off and a scratch folder for a home, it leaves no trace.
 """
 
+import importlib.metadata
 import importlib.util
 import os
 import pickle
@@ -18,7 +19,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from retailkit.errors import FileError, RetailkitError, missing_extra
+from retailkit.files import StrPath
 
+_LONGEST_TMPDIR = 50  # bytes; a socket's path holds 103 on macOS, of which 51 go to the folders and names below it
+_SAFE_TORCH = (2, 6)  # before it, even the restricted loader lets a file run code
 _SWITCHES = {
     "YOLO_OFFLINE": "1",
     "YOLO_AUTOINSTALL": "0",
@@ -44,6 +48,7 @@ class UltralyticsProcess:
     def __init__(self, parent: Path | None = None, log: Path | None = None) -> None:
         require_ultralytics()
         self.scratch = Path(tempfile.mkdtemp(prefix="retailkit-", dir=parent)).absolute()
+        temporary = _short_temporary_folder()
         self._log, self._keeps_log = log or self.scratch / "log", log is not None
         with self._log.open("ab") as stream:
             self._process = subprocess.Popen(
@@ -52,10 +57,10 @@ class UltralyticsProcess:
                 stdout=subprocess.PIPE,
                 stderr=stream,
                 cwd=self.scratch,
-                env=environment(self.scratch),
+                env=environment(self.scratch) | {"TMPDIR": temporary},
                 start_new_session=True,  # Ctrl-C is this program's to handle
             )
-        self.close = weakref.finalize(self, _stop, self._process, self.scratch)
+        self.close = weakref.finalize(self, _stop, self._process, self.scratch, temporary)
 
     def send(self, *request: Any) -> None:
         with suppress(BrokenPipeError):  # `receive` will say why
@@ -95,8 +100,13 @@ def environment(scratch: Path) -> dict[str, str]:
 
 
 def require_ultralytics() -> None:
-    if importlib.util.find_spec("ultralytics") is None:
+    if not (importlib.util.find_spec("ultralytics") and importlib.util.find_spec("torch")) or _torch() < _SAFE_TORCH:
         raise missing_extra("detect", "training a detector or loading .pt weights")
+
+
+def _torch() -> tuple[int, ...]:
+    """The installed release, found without importing it."""
+    return tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
 
 
 def require_modern(weights: Path) -> None:
@@ -114,13 +124,20 @@ def require_modern(weights: Path) -> None:
         )
 
 
+def _short_temporary_folder() -> str:
+    """Loader workers put their sockets there, and hang where a socket's path is too long."""
+    is_too_long = os.name == "posix" and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TMPDIR
+    return tempfile.mkdtemp(prefix="retailkit-", dir="/tmp" if is_too_long else None)
+
+
 def _pipe(stream: IO[bytes] | None) -> IO[bytes]:
     assert stream is not None
     return stream
 
 
-def _stop(process: subprocess.Popen[bytes], scratch: Path) -> None:
+def _stop(process: subprocess.Popen[bytes], *folders: StrPath) -> None:
     process.kill()
     with suppress(OSError), process:  # closes the pipes and waits
         pass
-    shutil.rmtree(scratch, ignore_errors=True)
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -73,6 +73,8 @@ class Worker:
             if model.ckpt["epoch"] + 1 >= model.ckpt["train_args"]["epochs"]:
                 return
             settings = settings | {"resume": str(last)}
+        if "workers" in settings:  # on a CPU, ultralytics would set them to 0
+            model.add_callback("on_pretrain_routine_start", lambda t: setattr(t.args, "workers", settings["workers"]))
         model.add_callback("on_train_start", lambda _: torch.set_num_threads(self._threads))
         model.add_callback("on_model_save", keep)
         model.add_callback("on_train_end", lambda trainer: shutil.copyfile(best, trainer.best))  # which it then loads
@@ -103,7 +105,8 @@ def _listen(requests: "queue.SimpleQueue[tuple[Any, ...]]", stream: IO[bytes]) -
         while True:
             requests.put(pickle.load(stream))
     finally:
-        shutil.rmtree(os.environ["YOLO_CONFIG_DIR"], ignore_errors=True)
+        for variable in "YOLO_CONFIG_DIR", "TMPDIR":  # both were made for this process
+            shutil.rmtree(os.environ[variable], ignore_errors=True)
         os._exit(0)
 
 
