@@ -17,6 +17,7 @@ from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import Box, pixel_box, placed
 from retailkit.video.frames import Frame
 from retailkit.video.sources import Source
+from retailkit.video.tracks import Track
 
 _FRAME_EVERY_S, _FRAME_UNLIKE_FRACTION, _FRAMES_COMPARED = 0.5, 0.02, 200
 _HURRIED_CROP_EVERY_S = 0.15  # a crop needs the whole frame decoded, which costs more than tracking does
@@ -27,15 +28,24 @@ class Crop(NamedTuple):
     fields: dict[str, Any]
 
 
+class Found(NamedTuple):
+    """The products being handled in one frame. `boxes` are the `tracks`' in the whole frame's pixels. `small` is the
+    camera's region at `scale` of its size."""
+
+    tracks: list[Track]
+    boxes: list[Box]
+    small: Pixels
+    scale: float
+
+
 @dataclass
 class Cropped:
-    """What came of one frame. `boxes` are those being handled, kept or thinned, and `tracks` their numbers. `whole`
-    is the frame, of `size_wh`, if it is saved."""
+    """What came of one frame. `boxes` are those being handled, kept or thinned. `whole` is the frame,
+    of `size_wh`, if it is saved."""
 
     index: int
     time_s: float
     boxes: list[Box] = field(default_factory=list)
-    tracks: list[int] = field(default_factory=list)
     crops: list[Crop] = field(default_factory=list)
     whole: bytes | None = None
     size_wh: tuple[int, int] | None = None
@@ -68,18 +78,22 @@ class Cropper:
         if self._ahead and not self.passes:
             self.finder = PlannedFinder(matching_passes(self._ahead.keys, others), self._ahead.indices)
 
-    def crop(self, frame: Frame, hurry: bool = False) -> Cropped:
-        """`hurry` says that more frames are waiting."""
+    def find(self, frame: Frame, hurry: bool = False) -> Found:
+        """Call this, or `crop`, for each frame in turn. `hurry` says that more frames are waiting."""
         left, top, right, bottom = window = self._source.window(frame)
         small, size_wh = frame.small(SIDE_PX, window), (right - left, bottom - top)
         tracks = self.quality.sound_tracks(self.finder.find(frame, window, small, hurry), small, size_wh)
         boxes = [placed(track.box, (1, 1), (left, top)) for track in tracks]
-        result = Cropped(frame.index, frame.time_s, boxes, [track.number for track in tracks])
+        return Found(tracks, boxes, small, small.shape[1] / size_wh[0])
+
+    def crop(self, frame: Frame, hurry: bool = False) -> Cropped:
+        tracks, boxes, small, scale = self.find(frame, hurry)
+        result = Cropped(frame.index, frame.time_s, boxes)
         frame = self._faces.without_faces(frame) if self._faces else frame
         if hurry and self._cropping.detector and frame.time_s - self._cropped_s < _HURRIED_CROP_EVERY_S:
             return result
         for track, box in zip(tracks, result.boxes, strict=True):
-            if self._thinning.keeps(track, small, small.shape[1] / size_wh[0]):
+            if self._thinning.keeps(track, small, scale):
                 self._cropped_s = frame.time_s
                 place = pixel_box(box.corners, frame.size_wh, self._cropping.margin)
                 fields: dict[str, Any] = {"track": track.number, "box": list(pixel_box(box.corners, frame.size_wh))}

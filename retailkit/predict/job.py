@@ -11,7 +11,7 @@ from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.files import StrPath
 from retailkit.parallel.map import Progress
 from retailkit.predict.classifier import Classifier, Scores
-from retailkit.predict.voting import Vote, pooled, voters
+from retailkit.video.votes import Vote, pooled, voters
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,87 @@
 """One answer for each pass, with a classifier that goes by colour."""
 
+import cv2
 import numpy as np
 import pytest
 
 from retailkit import RetailkitError
+from retailkit.labels import Box
 from retailkit.pipeline import predict_video
 from retailkit.predict import Classifier, ModelCard
 from tests.capture.samples import clip, video
 from tests.predict.samples import BLUE, RED, by_colour
-from tests.samples import photo
+from tests.samples import difference, photo
 
 CLASSIFIER = Classifier(ModelCard(("r", "b"), "source-only", "none", 8, 0.5, 4, barcodes=("01", "02")), by_colour)
+SHELF = photo(0, 320, 180) // 4 + 100
+STRANGE, SMEARED = (40, 220, 40), (170, 140, 90)
 
 
-def crossing(*colours):
-    """After half a second of empty shelf, each pack crosses it in one second; a pause of half a second follows."""
-    shelf, frames = photo(0, 320, 180) // 4 + 100, []
+def crossing(*colours, pause=15):
+    """After half a second of empty shelf, each pack crosses it in one second, and a pause of some frames follows."""
+    frames = [SHELF] * 15
     for colour in colours:
-        frames += [shelf] * 15
         for left in np.linspace(-60, 320, 30).astype(int):
-            frames.append(shelf.copy())
+            frames.append(SHELF.copy())
             frames[-1][50:130, max(left, 0) : left + 60] = colour
-    return [*frames, *[shelf] * 15]
+        frames += [SHELF] * pause
+    return frames
+
+
+def swayed(*stretches, top=50, over=None):
+    """A pack that moves about the middle, with each colour for its number of frames. None hides it."""
+    frames = [SHELF] * 15
+    for colour in (colour for colour, count in stretches for _ in range(count)):
+        left = round(130 + 30 * np.sin(len(frames) / 5))
+        frames.append((over[len(frames)] if over else SHELF).copy())
+        if colour:
+            frames[-1][top : top + 60, left : left + 50] = colour
+    return frames
+
+
+class Vivid:
+    """As a model does, it finds each pack, whatever its colour."""
+
+    classes = ("product",)
+
+    def detect(self, image):
+        _, _, boxes, _ = cv2.connectedComponentsWithStats((difference(image, SHELF).max(axis=2) > 35).view(np.uint8))
+        return [Box("product", (x, y, x + w, y + h), 0.9) for x, y, w, h, area in boxes[1:].tolist() if area > 400]
+
+
+def knows_no_green(views):
+    return by_colour(views)._replace(strangeness=views[..., 1].mean((1, 2)) / 255 - 0.4)
+
+
+def labels(tmp_path, *cameras, detector):
+    videos = [video(tmp_path / f"{number}.avi", frames) for number, frames in enumerate(cameras)]
+    passes = predict_video(Classifier(CLASSIFIER.card, knows_no_green), videos, detector=detector).passes
+    return "".join(each.label or "-" for each in passes)
+
+
+@pytest.mark.parametrize("detector", ["motion", Vivid()], ids=["motion", "model"])
+@pytest.mark.parametrize(
+    ("frames", "wanted"),
+    [
+        pytest.param(lambda: crossing(RED, BLUE, BLUE, STRANGE, RED, pause=3), "rbb-r", id="0.1 s apart"),
+        pytest.param(lambda: swayed((RED, 25), (None, 3), (BLUE, 25), (STRANGE, 25)), "rb-", id="swapped in place"),
+        pytest.param(lambda: swayed((RED, 20), (SMEARED, 12), (RED, 15), (BLUE, 6), (RED, 15)), "r", id="blurred"),
+        pytest.param(lambda: swayed((RED, 20), (None, 20), (RED, 20)), "r", id="hidden"),
+        pytest.param(lambda: swayed((RED, 40), top=105, over=swayed((RED, 40), top=10)), "rr", id="two at once"),
+    ],
+)
+def test_each_pack_is_one_pass(tmp_path, frames, wanted, detector):
+    assert labels(tmp_path, frames(), detector=detector) == wanted
+
+
+def test_a_camera_that_cannot_tell_two_packs_apart_does_not_join_them(tmp_path):
+    front, behind = swayed((RED, 25), (BLUE, 25)), swayed((STRANGE, 50))
+    assert labels(tmp_path, front, behind, detector=Vivid()) == "rb"
+
+
+def test_two_packs_before_two_cameras_are_two_passes(tmp_path):
+    both = swayed((RED, 30), top=105, over=swayed((BLUE, 30), top=10))
+    assert sorted(labels(tmp_path, both, both, detector=Vivid())) == ["b", "r"]
 
 
 def test_each_pass_is_one_row_even_of_one_product_twice(tmp_path):

@@ -11,15 +11,15 @@ from retailkit.detect.choosing import default_detector
 from retailkit.detect.detector import Detector
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.files import StrPath
+from retailkit.imaging.images import Pixels
 from retailkit.labels.boxes import Box
-from retailkit.measure.groups import DisjointSets
 from retailkit.parallel.map import Progress
 from retailkit.pipeline.video.annotation import write_annotated
 from retailkit.pipeline.video.sightings import Sighting, find_sightings
-from retailkit.predict.classifier import Classifier, Scores
-from retailkit.predict.voting import TrackSpan, join_across_cameras, mean_scores
+from retailkit.predict.classifier import Classifier, Prediction, Scores
 from retailkit.video.recording import is_recording
 from retailkit.video.sources import VIDEO_SUFFIXES, Source, find_sources
+from retailkit.video.votes import across_cameras, mean_scores
 
 _MARGIN = 0.1  # that of capture's crops, on which classifiers are trained
 
@@ -90,15 +90,14 @@ def predict_video(
         detector, prompts = default_detector(Path(sources[0].place), prompts)
     cropping = open_cropping(detector, prompts, None, _MARGIN, standing=False, frames=False, obscure_faces=False)
     problems, warnings = list[Problem](), list[str]()
-    sightings = [
-        s for each in sources for s in find_sightings(each, cropping, classifier, problems, warnings, progress)
-    ]
-    spans = [TrackSpan(number, each.camera, each.start_s, each.end_s) for number, each in enumerate(sightings)]
-    join_across_cameras(spans, together := DisjointSets(len(sightings)))
-    groups = defaultdict[int, list[Sighting]](list)
-    for number, sighting in enumerate(sightings):
-        groups[together.of(number)].append(sighting)
-    passes = [(_voted(group, classifier, min_confidence), group) for group in groups.values()]
+
+    def classify(crop: Pixels) -> tuple[Scores, Prediction]:
+        scores = classifier.score(classifier.view(crop)[None])
+        return scores, classifier.predictions(scores, min_confidence)[0]
+
+    sightings = [s for each in sources for s in find_sightings(each, cropping, classify, problems, warnings, progress)]
+    groups = [[sightings[number] for number in group] for group in across_cameras([each.span for each in sightings])]
+    passes = [(_voted(group, classifier, min_confidence), group) for group in groups]
     for source, path in videos.items():
         write_annotated(source, _boxes(passes, source.name), classifier.card.classes, path)
     in_order = tuple(sorted((each for each, _ in passes), key=lambda each: each.start))
@@ -116,12 +115,14 @@ def _annotated_paths(path: Path, sources: Sequence[Source]) -> dict[Source, Path
 
 
 def _voted(group: Sequence[Sighting], classifier: Classifier, min_confidence: float) -> ProductPass:
-    scores = Scores.joined([scores for sighting in group for _, scores in sighting.scores])
+    """A camera that cannot name the product, as from behind, does not vote against those that can."""
+    voting = [sighting for sighting in group if sighting.span.label is not None] or group
+    scores = Scores.joined([scores for sighting in voting for scores in sighting.scores])
     [answer] = classifier.predictions(mean_scores(scores), min_confidence)
     return ProductPass(
-        start=round(min(sighting.start_s for sighting in group), 2),
-        end=round(max(sighting.end_s for sighting in group), 2),
-        cameras=tuple(dict.fromkeys(sighting.camera for sighting in group)),
+        start=round(min(sighting.span.start_s for sighting in group), 2),
+        end=round(max(sighting.span.end_s for sighting in group), 2),
+        cameras=tuple(dict.fromkeys(sighting.span.camera for sighting in voting)),
         votes=len(scores.probabilities),
         **asdict(answer),
     )
@@ -130,6 +131,6 @@ def _voted(group: Sequence[Sighting], classifier: Classifier, min_confidence: fl
 def _boxes(passes: Sequence[tuple[ProductPass, list[Sighting]]], camera: str) -> dict[int, list[Box]]:
     boxes = defaultdict[int, list[Box]](list)
     for voted, group in passes:
-        for index, corners in (pair for each in group if each.camera == camera for pair in each.boxes.items()):
+        for index, corners in (pair for each in group if each.span.camera == camera for pair in each.boxes.items()):
             boxes[index].append(Box(voted.label or "?", corners, voted.confidence))
     return boxes
