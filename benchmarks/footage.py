@@ -1,4 +1,4 @@
-"""The Footage task: crops of real clips by the open detector, by a student that it taught, and by motion.
+"""The Footage task: crops of real clips by the default (open) detector, by a student that it taught, and by motion.
 
 python -m benchmarks.footage FOLDER [motion] [open] [teach] [live]
 """
@@ -41,15 +41,16 @@ def score(out: Path, name: str, first: int, seconds: float) -> tuple[float, floa
 
 def crop(video: Path, detector: object, out: Path):
     shutil.rmtree(out, ignore_errors=True)
-    options = "--product", "p", "--camera", video, "--detector", detector, "-o", out, "--json"
+    named = () if detector == "open" else ("--detector", detector)  # outside a project, open is the default
+    options = "--product", "p", "--camera", video, *named, "-o", out, "--json"
     return run([*RETAILKIT, "capture", *options], cores=2, codes=(0, 1))
 
 
 def whole_clips(work: Path, table: Table, detector: str) -> list[tuple[float, float, float]]:
     figures = []
+    clear_caches("sightings")
     for name in CLIPS:
         frames, fps = read_clip(name)
-        clear_caches("sightings")
         ran = crop(DATA / "video" / f"{name}.mp4", detector, work / f"{detector}-{name}")
         right, coverage, crops = score(work / f"{detector}-{name}", name, 0, len(frames) / fps)
         warned = ", with a warning" if json.loads(ran.output.splitlines()[-1])["warnings"] else ""
