@@ -21,6 +21,7 @@ _ASPECTS: dict[str, Callable[[Dataset], Iterable[object]]] = {
     "labels": lambda dataset: [file_hash(dataset.root / CLASSES), sorted(f"{s.hash} {s.label}" for s in dataset)],
     "names": lambda dataset: (f"{sample.hash} {sample.file}" for sample in dataset),
     "fields": lambda dataset: (PackedFields.of(sample.fields).json for sample in dataset),
+    "label files": lambda dataset: _label_file_hashes(dataset),
     "reviewed labels": lambda dataset: ((s.hash, s.review.label) for s in dataset if s.review.label),
     "difficulties": lambda dataset: ((s.hash, s.review.difficulty) for s in dataset if s.review.difficulty),
 }
@@ -33,6 +34,14 @@ def dataset_input(path: StrPath, aspects: Iterable[str], output: Path, opened: D
     dataset = open_reviewed(path, output, packed=True, hashed=True) if opened is None else opened
     functions = _ASPECTS | {"thresholds": lambda _: Decisions(dataset.root, output).thresholds()}
     return Input(Path(path), {aspect: digest(functions[aspect](dataset)) for aspect in aspects})
+
+
+def _label_file_hashes(dataset: Dataset) -> Iterable[object]:
+    """Of the files that are named after one of its images, as a label file is."""
+    root, stems = dataset.root, {Path(sample.file).stem for sample in dataset}
+    folders = scan(root).walk() if root.is_dir() else ()
+    files = [inner.prefix(root) + name for inner in folders for name in inner.others if Path(name).stem in stems]
+    return file_hashes(root, files)
 
 
 def inferred_input(path: Path, output: Path, unchanged: bool) -> Input:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from retailkit.data.classes import merge_classes
@@ -10,13 +11,14 @@ from retailkit.data.fingerprint import WHOLE, dataset_input
 from retailkit.data.output import OutputFolder
 from retailkit.data.sample import Sample
 from retailkit.data.writer import require_separate
-from retailkit.errors import FileError
+from retailkit.errors import FileError, Problem
 from retailkit.imaging.images import image_size
 from retailkit.labels.boxes import Box, LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.convert import ConvertResult, write_labels
 from retailkit.project.defaults import record_in_project
 
 _MIN_VISIBLE = 0.1
+_ESTIMATED = "gets no label file, since its box is only an estimate; put a label file beside its source photo"
 
 
 def _boxes(sample: Sample) -> Iterator[Box]:
@@ -28,16 +30,19 @@ def _boxes(sample: Sample) -> Iterator[Box]:
 
 
 def write_listed_boxes(folders: Sequence[Path], out: Path, to: LabelFormat) -> ConvertResult:
-    """For synthetic images and matches, whose `box` lies in the image itself. Images with no box are left out."""
+    """For synthetic images and matches, whose `box` lies in the image itself. An image whose box is missing, or
+    only an estimate, is left out."""
     datasets = [Dataset.open(folder.absolute()) for folder in folders]
     root = Path(os.path.commonpath([dataset.root for dataset in datasets]))
-    images = []
+    images, estimated = [], []
     for dataset in datasets:
         require_separate(dataset.root, out)
         if out.resolve().is_relative_to(dataset.root.resolve()):
             raise FileError(out, f"would be taken for a product of {dataset.root}; choose a folder beside it")
         for sample in dataset:
-            if sample.label and sample.box:
+            if sample.fields.get("box_by") == "saliency":
+                estimated.append(Problem(str(dataset.path(sample)), _ESTIMATED))
+            elif sample.label and sample.box:
                 file = dataset.path(sample).relative_to(root).as_posix()
                 images.append(LabelledImage(file, image_size(root / file), tuple(_boxes(sample)), label_file=file))
     classes = merge_classes(*(dataset.classes for dataset in datasets))
@@ -45,4 +50,4 @@ def write_listed_boxes(folders: Sequence[Path], out: Path, to: LabelFormat) -> C
         result = write_labels(LabelSet(root, tuple(images), classes), output, to, True, None, for_training=True)
     arguments = {"folders": list(folders), "to": to}
     record_in_project(out, "listed boxes", arguments, lambda: [dataset_input(path, WHOLE, out) for path in folders])
-    return result
+    return replace(result, problems=(*result.problems, *estimated))

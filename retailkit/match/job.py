@@ -106,6 +106,7 @@ def match_images(
     if not 0 < min_confidence <= 1:
         raise RetailkitError(f"the minimum confidence is a number above 0, up to 1, not {min_confidence}")
     label_format(to, WRITTEN_FORMATS)
+    classes = [classes] if isinstance(classes, str) else classes
     pool = choose_workers(workers, scheduler, catalogue, images)
     root, rest = Path(out), sibling_path(Path(out), "unmatched")
     for given in catalogue, images:

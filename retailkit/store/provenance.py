@@ -20,6 +20,7 @@ PROVENANCE = ".retailkit-provenance"
 UNFINISHED = "it is unfinished"
 _FORMAT = RecordFormat("provenance", "delete it, and repeat the command that made this folder")
 _REASONS = {
+    "label files": "label files were added, changed or removed",
     "images": "images were added, removed, changed or rejected",
     "labels": "labels or classes changed",
     "names": "files were renamed or moved",

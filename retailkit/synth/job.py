@@ -18,6 +18,7 @@ from retailkit.data.writer import DatasetWriter, Staged, remove_all, require_sam
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.files import StrPath
 from retailkit.imaging.images import ImageFormat
+from retailkit.labels.boxes import Corners
 from retailkit.parallel.map import Progress, Workers, choose_workers, map_batches
 from retailkit.project.defaults import followed_arguments
 from retailkit.project.details import ProductDetails, details_paths
@@ -30,6 +31,7 @@ from retailkit.synth.provenance import STAGE, level_record, recipe_in_file, reci
 from retailkit.synth.recipe import LEVELS, Recipe, RecipeLike, load_recipe, recipe_file
 from retailkit.synth.scenes.backgrounds import as_backgrounds
 from retailkit.synth.scenes.packs import Packshots, whole_notes
+from retailkit.synth.source_boxes import read_source_boxes
 from retailkit.synth.transform import Synthesiser, with_steps
 from retailkit.synth.worker import Task, Worker
 
@@ -108,6 +110,7 @@ def synthesise_dataset(
         with_steps(r.in_scene() if backgrounds else r, steps): None if steps else file
         for r, file in resolve_recipes(recipes, pad).items()
     }
+    classes = [classes] if isinstance(classes, str) else classes
     hands_folder, scenes = hands.folder if isinstance(hands, HandBank) else hands, backgrounds and Path(backgrounds)
     shared: dict[str, Any] = {
         "source": Path(source),
@@ -183,12 +186,13 @@ def _synthesise(
     first, given = next(iter(levels.items()))
     copies, seed, format = given["copies"], given["seed"], given["format"]
     dataset = require_images(open_reviewed(given["source"], hashed=True))
-    photos = dataset_input(given["source"], WHOLE, first, dataset)
+    photos = dataset_input(given["source"], (*WHOLE, "label files"), first, dataset)
     require_image_limit(len(dataset) * copies, first, "would hold")
     bank, backgrounds = as_bank(hands), as_backgrounds(given["backgrounds"])
     has_scenes = any(recipe.scene.enabled for recipe in recipes)
     dataset = as_catalogue(dataset) if has_scenes else dataset
     catalogue = Packshots(dataset if has_scenes else None)
+    boxes, box_notes = read_source_boxes(dataset)
     stems, problems = _name_outputs(dataset, format)
     problems += [*bank.problems, *(backgrounds.problems if backgrounds else ())]
     makers = {
@@ -217,7 +221,10 @@ def _synthesise(
             writer.describe(about, merge_classes(given["classes"], own_order, dataset.classes))
 
         details = ProductDetails(dataset.root, dataset)
-        tasks = [_task(details.added_to(sample), stem, writers, copies, format) for stem, sample in stems.items()]
+        tasks = [
+            _task(details.added_to(sample), boxes.get(sample.file), stem, writers, copies, format)
+            for stem, sample in stems.items()
+        ]
         unread, whole, left = set(), [], iter(tasks)
         for outcomes in stack.enter_context(closing(map_batches(worker, tasks, workers=workers, progress=progress))):
             batches: list[list[Staged]] = [[] for _ in writers]
@@ -243,7 +250,13 @@ def _synthesise(
             record.finish(problems)
     datasets = {folder.name: folder for folder in levels}
     return SynthResult(
-        datasets, sheets, written, kept, removed, tuple(problems), (*dataset_notes(dataset), *whole_notes(whole))
+        datasets,
+        sheets,
+        written,
+        kept,
+        removed,
+        tuple(problems),
+        (*dataset_notes(dataset), *box_notes, *whole_notes(whole)),
     )
 
 
@@ -268,14 +281,16 @@ def _name_outputs(dataset: Dataset, format: str) -> tuple[dict[str, Sample], lis
     return stems, problems
 
 
-def _task(sample: Sample, stem: str, writers: list[DatasetWriter], copies: int, format: str) -> Task:
+def _task(
+    sample: Sample, box: Corners | None, stem: str, writers: list[DatasetWriter], copies: int, format: str
+) -> Task:
     lines = {
         (index, copy): line
         for copy in range(copies)
         for index, writer in enumerate(writers)
         if (line := writer.line(output_file(stem, copy, format)))
     }
-    return Task(sample.file, sample.label, dict(sample.fields), stem, lines)
+    return Task(sample.file, sample.label, dict(sample.fields), box, stem, lines)
 
 
 def _require_same_photos(writer: DatasetWriter, dataset: Dataset, wanted: set[str]) -> None:

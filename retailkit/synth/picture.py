@@ -1,15 +1,17 @@
 """What the steps of synthesis work on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
 from retailkit.imaging.images import Pixels, on_white, shrink
 from retailkit.imaging.opencv import cv2
 from retailkit.imaging.outline import has_plain_rim, product_alpha
+from retailkit.imaging.saliency import has_camera_shape, salient_region
+from retailkit.labels.boxes import Corners, pixel_box
 from retailkit.store.hashing import content_hash
 
 if TYPE_CHECKING:
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from retailkit.synth.scenes.packs import Packshots
 
 _OUTLINE_PX = 256
+WHOLE_PICTURE = (0.0, 0.0, 1.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -29,20 +32,22 @@ class Instance:
         box: Its (left, top, right, bottom), hidden parts included.
         mask: Where it shows, as a `uint8` image of any size that spans the picture. None stands for all of it.
         visible: The fraction of it that nothing covers.
+        found_by: "label" for a box that was given, "crop" for a known tight crop, and "outline" for a cut-out. The
+            others are estimates: "saliency" in a whole photo, and "shape" for a tight crop known by its aspect ratio.
     """
 
     label: str | None
     box: Pixels
     mask: Pixels | None = None
     visible: float = 1.0
+    found_by: Literal["label", "crop", "outline", "saliency", "shape"] = "outline"
 
     def covered(self, alpha: Pixels) -> "Instance":
         """With something in front of it, whose `alpha` spans the picture."""
         mask = np.full_like(alpha, 255) if self.mask is None else self.mask
         showing = cv2.multiply(mask, 255 - cv2.resize(alpha, mask.shape[::-1]), scale=1 / 255)
-        return Instance(
-            self.label, self.box, showing, self.visible * cv2.sumElems(showing)[0] / (cv2.sumElems(mask)[0] or 1)
-        )
+        kept = cv2.sumElems(showing)[0] / (cv2.sumElems(mask)[0] or 1)
+        return replace(self, mask=showing, visible=self.visible * kept)
 
 
 def instance_of(mask: Pixels, size_wh: tuple[int, int], label: str | None = None) -> Instance:
@@ -68,11 +73,20 @@ class Picture:
         source_hash: That of its file, where it is one of the catalogue's.
         assets: The hands, backgrounds and packshots.
         scale: Its size over the size that the recipe's pixels refer to. Training makes images smaller.
+        source_box: The product in the source, as fractions of its sides, where that is known.
         will_be_blurred: Whether a later step blurs it in any case, so that fine detail may be left out.
         layers: In a scene whose background is still: that background, and the RGBA layer that moves.
     """
 
-    def __init__(self, source: Pixels, assets: Assets, source_hash: str | None = None, scale: float = 1) -> None:
+    def __init__(
+        self,
+        source: Pixels,
+        assets: Assets,
+        source_hash: str | None = None,
+        scale: float = 1,
+        source_box: Corners | None = None,
+    ) -> None:
+        self.source_box = source_box
         self.source, self.source_hash, self.assets, self.scale = source, source_hash, assets, scale
         self.image, self.will_be_blurred = on_white(source), False
         self.layers: tuple[Pixels, Pixels] | None = None
@@ -83,14 +97,25 @@ class Picture:
 
     @cached_property
     def products(self) -> list[Instance]:
-        """The source's own product comes first. It is the whole picture unless it has a plain background or alpha."""
+        """The source's own product comes first."""
+        return [self._find_product()]
+
+    def _find_product(self) -> Instance:
+        size = np.tile(self.size_wh, 2).astype(float)
+        if self.source_box == WHOLE_PICTURE:
+            return Instance(None, size * WHOLE_PICTURE, found_by="crop")
+        if self.source_box:
+            left, top, right, bottom = pixel_box(tuple(np.multiply(self.source_box, _OUTLINE_PX)), (_OUTLINE_PX,) * 2)
+            mask = np.zeros((_OUTLINE_PX, _OUTLINE_PX), np.uint8)
+            mask[top:bottom, left:right] = 255
+            return Instance(None, size * self.source_box, mask, found_by="label")
         may_be_packshot = self.source.shape[2] == 4 or has_plain_rim(self.source)
         alpha = _outline(shrink(self.source, _OUTLINE_PX)) if may_be_packshot else None
-        return [
-            Instance(None, np.array([0, 0, *self.size_wh], float))
-            if alpha is None
-            else instance_of(alpha, self.size_wh)
-        ]
+        if alpha is not None:
+            return instance_of(alpha, self.size_wh)
+        if has_camera_shape(self.source):
+            return replace(instance_of(salient_region(on_white(self.source)), self.size_wh), found_by="saliency")
+        return Instance(None, size * WHOLE_PICTURE, found_by="shape")
 
     def reframe(self, image: Pixels, area: Sequence[float]) -> None:
         """Take a new `image` in which the old one, cropped, padded or resized, has the `area` (left, top, right,
@@ -109,9 +134,7 @@ class Picture:
                     np.array([(1.0, 0, left), (0, 1, top)]),
                     (max(1, round(width * zoom)), max(1, round(height * zoom))),
                 )
-            products.append(
-                Instance(product.label, product.box * np.tile(scale, 2) + np.tile(corner, 2), mask, product.visible)
-            )
+            products.append(replace(product, box=product.box * np.tile(scale, 2) + np.tile(corner, 2), mask=mask))
         self.image, self.products, self.layers = image, products, None
 
 

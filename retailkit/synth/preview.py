@@ -16,6 +16,7 @@ from retailkit.synth.picture import Picture
 from retailkit.synth.recipe import LEVELS, draw_identity
 from retailkit.synth.scenes.backgrounds import as_backgrounds
 from retailkit.synth.scenes.packs import Packshots
+from retailkit.synth.source_boxes import read_source_boxes
 from retailkit.synth.transform import Synthesiser, make_padded
 
 _ROWS, _TILE_PX = 6, 200
@@ -58,10 +59,14 @@ def preview(
         Synthesiser(recipe, bank, backdrops, catalogue=catalogue, allow_imports=allow_imports) for recipe in chosen
     ]
     tiles, problems = [], [*bank.problems, *(backdrops.problems if backdrops else ())]
+    boxes = read_source_boxes(dataset).boxes
     for sample in evenly_spaced(dataset.samples, _ROWS):
         try:
             image = decode_packshot(data := read_bytes(dataset.path(sample)), sample.file)
-            made = [Picture(image, each.assets, content_hash(data)) for each in synthesisers]
+            made = [
+                Picture(image, each.assets, content_hash(data), source_box=boxes.get(sample.file))
+                for each in synthesisers
+            ]
             for each, picture in zip(synthesisers, made, strict=True):
                 picture.image = make_padded(each, picture, image_rng(seed, sample.file, draw_identity(each.recipe), 0))
         except FileError as error:

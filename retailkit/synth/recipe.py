@@ -37,6 +37,7 @@ class Recipe(Settings):
         pattern=r'^[^.\s<>:"/\\|?*\x00-\x1f][^<>:"/\\|?*\x00-\x1f]{0,99}$',
         description='a folder name: no leading dot, and none of < > : " / \\ | ? *',
     )
+    tight_crops: bool = Field(False, strict=True, description="true or false")
     trim: TrimSettings = Field(TrimSettings(), description="a [trim] table")
     scene: SceneSettings = Field(SceneSettings(), description="a [scene] table")
     hands: HandSettings = Field(HandSettings(), description="a [hands] table")

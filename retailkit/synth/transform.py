@@ -13,7 +13,7 @@ from retailkit.files import StrPath
 from retailkit.imaging.conversion import SameKind, as_rgb, as_rgb_or_rgba, converted_like
 from retailkit.imaging.images import Pixels
 from retailkit.synth.hands.bank import HandBank, as_bank
-from retailkit.synth.picture import Assets, Picture
+from retailkit.synth.picture import WHOLE_PICTURE, Assets, Picture
 from retailkit.synth.recipe import Recipe, RecipeLike, load_recipe
 from retailkit.synth.scenes.backgrounds import Backgrounds, as_backgrounds
 from retailkit.synth.scenes.earlier import is_earlier_scene, replay_scene
@@ -77,7 +77,9 @@ def make(synthesiser: Synthesiser, picture: Picture, rng: np.random.Generator) -
     """Take a picture through all steps but padding, which levels that share an image add apart. Returns the
     `params`."""
     blur, params = synthesiser.recipe.blur, dict[str, Any]()
-    picture.will_be_blurred = blur.unit == "px" and min(low for low, _ in blur.length) >= _BLURRED_PX
+    if synthesiser.recipe.tight_crops:
+        picture.source_box = WHOLE_PICTURE
+    picture.will_be_blurred = blur.unit != "relative" and min(low for low, _ in blur.length) >= _BLURRED_PX
     for key, step in synthesiser._steps:
         if (drawn := step.draw(picture, rng)) is not None:
             step.render(picture, params.setdefault(key, drawn))

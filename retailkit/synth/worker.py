@@ -14,7 +14,7 @@ from retailkit.errors import FileError, Problem
 from retailkit.files import read_bytes
 from retailkit.imaging.images import ImageFormat, Pixels, decode_packshot, encode_image
 from retailkit.imaging.opencv import cv2
-from retailkit.labels.boxes import pixel_box
+from retailkit.labels.boxes import Corners, pixel_box
 from retailkit.store.fingerprint import digest
 from retailkit.store.hashing import content_hash, file_hash
 from retailkit.synth.hands.bank import HandBank
@@ -25,16 +25,17 @@ from retailkit.synth.scenes.backgrounds import Backgrounds
 from retailkit.synth.transform import Synthesiser, make
 
 # What is true of a source photo, and not of an image made from it.
-_NOT_CARRIED = frozenset({"blur_px", "difficulty", "params", "box", "visible", "products"})
-_DRAWN = ("params", "box", "visible", "products")
+_NOT_CARRIED = frozenset({"blur_px", "difficulty", "params", "box", "box_by", "origin_box", "visible", "products"})
+_DRAWN = ("params", "box", "box_by", "visible", "products")
 
 
 class Task(NamedTuple):
-    """A source photo, and the manifest lines that its outputs have now, by (recipe, copy)."""
+    """A source photo, its product's `box` if known, and its outputs' present manifest lines, by (recipe, copy)."""
 
     file: str
     label: str | None
     fields: dict[str, Any]
+    box: Corners | None
     stem: str
     lines: dict[tuple[int, int], bytes]
 
@@ -87,6 +88,7 @@ class Worker:
         data = read_bytes(f"{self.source}/{task.file}")
         known = {key: value for key, value in task.fields.items() if key not in _NOT_CARRIED}
         known |= {"origin": task.file, "origin_hash": (source_hash := content_hash(data))}
+        known |= {"origin_box": list(task.box)} if task.box else {}
         image, used_whole = None, False
         for number, (identity, indices) in itertools.product(range(self.copies), self.alike.items()):
             plain: Picture | None = None
@@ -99,7 +101,7 @@ class Worker:
                     continue
                 image = decode_packshot(data, task.file) if image is None else image
                 if plain is None:
-                    plain = Picture(image, synthesiser.assets, source_hash)
+                    plain = Picture(image, synthesiser.assets, source_hash, source_box=task.box)
                     params = make(synthesiser, plain, image_rng(self.seed, task.file, identity, number))
                     used_whole |= "scene" in params and synthesiser.assets.packshots.pack(source_hash, image).is_whole
                 picture = copy.copy(plain)
@@ -121,7 +123,7 @@ class Worker:
             | ({"polygons": _polygons(product.mask, picture.size_wh)} if self.masks else {})
             for product in picture.products
         ]
-        own = {key: listed[0][key] for key in ("box", "visible")}
+        own = {key: listed[0][key] for key in ("box", "visible")} | {"box_by": picture.products[0].found_by}
         return own | ({"products": listed} if self.masks or len(listed) > 1 else {})
 
     def _is_current(self, line: bytes | None, index: int, label: str | None, fields: dict[str, Any]) -> bool:
@@ -129,6 +131,8 @@ class Worker:
             with suppress(ValueError):
                 old = Sample.from_line(line)
                 same = old.label == label and {k: v for k, v in old.fields.items() if k not in _DRAWN} == fields
+                # Before 0.4, hands were sized to the whole of a photo, and no line said how its box was found.
+                same = same and ("box_by" in old.fields or not old.fields.get("params", {}).get("hands"))
                 return same and file_hash(f"{self.folders[index]}/{old.file}") == old.hash
         return False
 

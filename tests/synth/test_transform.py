@@ -30,7 +30,7 @@ def test_the_rng_alone_decides():
 
 def test_draws_cover_both_ends_and_each_side_of_an_or_equally():
     level, rng = Synthesiser("E"), np.random.default_rng(0)
-    drawn = [drawn_params(level, (100, 100), rng) for _ in range(2000)]
+    drawn = [drawn_params(level, (150, 20), rng) for _ in range(2000)]
     lengths = Counter(params["blur"]["length_px"] for params in drawn)
     assert set(lengths) == {0, *range(5, 15)} and lengths[0] == pytest.approx(1000, abs=80)
     assert {len(params["hands"]) for params in drawn} == {1, 2}

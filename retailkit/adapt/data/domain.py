@@ -33,7 +33,8 @@ class Item(NamedTuple):
         # A recipe's pixels are the file's, or a scene's. Images are made at the size at which they are learnt.
         scene = synthesiser.recipe.scene
         scale = self.photo.side_px / scene.size_px if scene.enabled else self.photo.scale
-        return make_padded(synthesiser, Picture(image, synthesiser.assets, self.photo.sample.hash, scale), rng)
+        picture = Picture(image, synthesiser.assets, self.photo.sample.hash, scale, self.photo.box)
+        return make_padded(synthesiser, picture, rng)
 
 
 class Domain:

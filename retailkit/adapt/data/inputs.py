@@ -22,6 +22,7 @@ from retailkit.synth.hands.bank import as_bank
 from retailkit.synth.provenance import level_arguments, read_level_record, recipe_table
 from retailkit.synth.recipe import recipe_file
 from retailkit.synth.scenes.packs import Packshots, whole_notes
+from retailkit.synth.source_boxes import read_source_boxes
 
 
 @dataclass
@@ -150,7 +151,9 @@ def _read_labelled(dataset: Dataset, reader: ImageLoader, problems: list[Problem
         raise FileError(dataset.root, "has no labels; put the images into one folder per product")
     cause = "is in no product's folder, so it was left out"
     problems += [Problem(str(dataset.path(sample)), cause) for sample in dataset if sample.label is None]
-    return reader.read(replace(dataset, samples=labelled))
+    boxes = read_source_boxes(dataset).boxes
+    photos = reader.read(replace(dataset, samples=labelled))
+    return [replace(photo, box=boxes.get(photo.sample.file)) for photo in photos]
 
 
 def _from_disk(

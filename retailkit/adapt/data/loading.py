@@ -9,6 +9,7 @@ from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem
 from retailkit.files import read_bytes
 from retailkit.imaging.images import Pixels, decode_image, shrink
+from retailkit.labels.boxes import Corners
 from retailkit.parallel.map import Progress, parallel_map
 from retailkit.store.hashing import content_hash, read_unchanged
 
@@ -17,13 +18,15 @@ _LONGEST_ASPECT = 3
 
 @dataclass(frozen=True)
 class LoadedImage:
-    """`scale` is the kept size over the file's. `pixels` is None where memory ran out, and the file is read again."""
+    """`scale` is the kept size over the file's. `pixels` is None where memory ran out, and the file is read again.
+    `box` is the product's, as fractions of the sides, where the source gives one."""
 
     path: Path
     sample: Sample
     side_px: int
     scale: float
     pixels: Pixels | None
+    box: Corners | None = None
 
     def read(self) -> Pixels:
         if self.pixels is not None:

@@ -26,6 +26,8 @@ class BlurParams(TypedDict):
 MAX_BLUR_PX = 2000
 _DIRECTIONS = {"horizontal": (0, 0), "vertical": (90, 90), "any": (0, 180)}
 _MIN_SHIFTED_PX = 8
+_SMALLEST_CROP_PX = 150  # in a smaller crop, the levels' blur would leave nothing to recognise
+_LARGEST_CROP_PX = 500  # in a larger one, it would vanish when the image is made small for training
 _Length = Annotated[float, Field(strict=True, ge=0, le=MAX_BLUR_PX)]
 
 
@@ -44,7 +46,9 @@ class BlurSettings(BuiltInStep):
         ((0.0, 0.0),),
         description=f"a number from 0 to {MAX_BLUR_PX}, a range [low, high], or a list of ranges to choose from",
     )
-    unit: Literal["px", "relative"] = Field("px", description='"px", or "relative" to the image\'s longer side')
+    unit: Literal["px", "product", "relative"] = Field(
+        "px", description='"px", "product" for pixels that suit its size, or "relative" to the image\'s longer side'
+    )
     direction: Annotated[tuple[Angle, Angle], *RANGE, BeforeValidator(_direction)] = ranged(
         (0.0, 0.0), '"horizontal", "vertical", "any", degrees from -360 to 360'
     )
@@ -55,13 +59,17 @@ class BlurSettings(BuiltInStep):
         for end in (end for pair in self.length for end in pair):
             if self.unit == "relative" and end > 1:
                 raise ValueError(f'length cannot be {end:g} with unit = "relative"; allowed: 0 to 1')
-            if self.unit == "px" and end != int(end):
+            if self.unit != "relative" and end != int(end):
                 raise ValueError(f'length cannot be {end:g}; allowed: whole pixels, or set unit = "relative"')
         return self
 
     def draw(self, picture: Picture, rng: np.random.Generator) -> BlurParams:
         span, side = self.length[random_int(rng, (0, len(self.length) - 1))], max(picture.size_wh)
-        length = random_int(rng, span) * picture.scale if self.unit == "px" else uniform(rng, span) * side
+        length = uniform(rng, span) * side if self.unit == "relative" else random_int(rng, span) * picture.scale
+        if self.unit == "product":
+            left, top, right, bottom = picture.products[0].box.tolist()
+            crop_px = min(max(side / picture.scale, _SMALLEST_CROP_PX), _LARGEST_CROP_PX)
+            length *= max(right - left, bottom - top) / picture.scale / crop_px
         angle, bend = uniform(rng, self.direction), uniform(rng, self.bend_deg)
         params: BlurParams = {"length_px": min(round(length), MAX_BLUR_PX), "angle_deg": angle, "bend_deg": bend}
         if length >= _MIN_SHIFTED_PX and (bend or angle % 90) and abs(bend) <= 90:

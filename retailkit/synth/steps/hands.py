@@ -1,6 +1,7 @@
 """The hand step: scale, rotate and paste cut-outs over a product."""
 
 import math
+from functools import cache
 from typing import Annotated, Self
 
 import numpy as np
@@ -18,7 +19,11 @@ from retailkit.synth.steps.step import RANGE, AngleRange, BuiltInStep, probabili
 
 MARGIN = 0.1
 _SHARP_HAND_PX, _BLURRED_HAND_PX = 384, 128
-_GRID, _STEP, _MAX_STEPS, _SAFETY = 32, 0.12, 150, 0.025
+_GRID = 32  # the cells along each side of the product on which visibility is judged
+_STEP = 0.12  # of the product's side: how far a hand is drawn back at a time
+_MAX_STEPS = 150  # enough to take the largest hand out of the picture
+_SAFETY = 0.025  # added to the fraction that must show, since the grid is coarse
+_SALIENCY_SAFETY = 0.225  # in its place, where the outline is rough and the photo may show a real hand already
 _Count = Annotated[int, Field(strict=True, ge=0, le=50)]
 _Rate = Annotated[float, Field(strict=True, ge=0.01, le=10)]
 _Tone = Annotated[float, Field(strict=True, ge=-1, le=1)]
@@ -102,6 +107,24 @@ class HandSettings(BuiltInStep):
         return params
 
 
+@cache
+def _parts_to_keep(found_by: str) -> Pixels:
+    """The parts of the grid of which enough must show, one mask a row. The product may be only the middle of a box,
+    and may lie to one side of a salient region."""
+    every, middle = slice(None), slice(_GRID // 4, -_GRID // 4)
+    narrow = slice(_GRID // 3, -(_GRID // 3))
+    first, second = slice(_GRID // 2), slice(_GRID // 2, None)
+    windows = {
+        "label": [(every, every), (middle, middle)],
+        "shape": [(every, every), (middle, middle), (middle, narrow), (narrow, middle)],
+        "saliency": [(middle, middle), (every, first), (every, second), (first, every), (second, every)],
+    }.get(found_by, [(every, every)])
+    parts = np.zeros((len(windows), _GRID, _GRID), np.float32)
+    for part, window in zip(parts, windows, strict=True):
+        part[window] = 1
+    return parts.reshape(len(windows), -1)
+
+
 def _draw_back(hands: list[HandParams], picture: Picture, min_visible: float) -> None:
     """Move each hand back along its arm until enough of the product shows. This is judged on a coarse grid."""
     product, (width, height) = picture.products[0], picture.size_wh
@@ -113,20 +136,23 @@ def _draw_back(hands: list[HandParams], picture: Picture, min_visible: float) ->
             tuple(product.box * np.tile(np.divide(mask.shape[::-1], (width, height)), 2)), mask.shape[::-1]
         )
         showing = cv2.resize(mask[y0:y1, x0:x1], (_GRID, _GRID), interpolation=cv2.INTER_AREA).astype(np.float32)
-    shown = cv2.sumElems(showing)[0]
-    least = shown * min((min_visible + _SAFETY) / max(product.visible, 0.01), 1)
+    parts = _parts_to_keep(product.found_by)
+    shown = parts @ showing.ravel()
+    safety = _SALIENCY_SAFETY if product.found_by == "saliency" else _SAFETY
+    least = shown * min((min_visible + safety) / max(product.visible, 0.01), 1)
     for later, hand in zip(range(len(hands) - 1, -1, -1), hands, strict=True):
         arm = picture.assets.hands.arm(hand["hash"], max(hand["size_wh"]) * min(zoom))
         matrix, alpha = arm_placement(hand, arm, zoom), cv2.extractChannel(arm.pixels, 3)
         (across, _, x), (down, _, y) = matrix.tolist()
         step_x, step_y = (-_STEP * _GRID * part / math.hypot(across, down) for part in (across, down))
         # Each hand leaves part of what may still be covered to the later ones.
-        wanted = least + max(shown - least, 0) * later / (later + 3)
+        wanted = least + np.maximum(shown - least, 0) * later / (later + 3) - 0.01
         for steps in range(_MAX_STEPS + 1):
             matrix[0, 2], matrix[1, 2] = x - left * zoom[0] + steps * step_x, y - top * zoom[1] + steps * step_y
             covered = cv2.warpAffine(alpha, matrix, (_GRID, _GRID), borderMode=cv2.BORDER_REPLICATE)
             hidden = cv2.multiply(showing, covered, scale=1 / 255, dtype=cv2.CV_32F)
-            if (left_shown := shown - cv2.sumElems(hidden)[0]) >= wanted - 0.01:
+            left_shown = shown - parts @ hidden.ravel()
+            if (left_shown >= wanted).all():
                 break
         showing, shown, (x, y) = showing - hidden, left_shown, hand["centre_xy"]
         hand["centre_xy"] = [round(x + steps * step_x / zoom[0], 2), round(y + steps * step_y / zoom[1], 2)]
