@@ -120,7 +120,7 @@ def capture(
 
     takes, unavailable = list[TakeResult](), None
     for footage in uncropped_takes(out) if finish else [chosen_cameras(cameras, project)]:
-        with open_rig(footage) as rig:
+        with open_rig(cameras=footage) as rig:
             if every:
                 wanted = settings.takes_per_product
                 takes += capture_products(rig, products, _ask, takes=wanted, record=partial(one_take, rig), say=say)
@@ -132,7 +132,7 @@ def capture(
     lines = [f"{'Cropped' if finish else 'Recorded'} {count(len(takes), 'take')}."] if every or finish else []
     lines = lines or list(summary(takes[0]))
     waits = any(folder.name == result.take for folder in uncropped_takes(out) for result in takes)
-    if waits or unavailable:
+    if waits or (unavailable and takes):  # live takes always wait, so no camera's address is printed
         flags: dict[str, Any] = {"--finish": True} if waits else {"--camera": cameras, "--product": product}
         flags |= {"-o": out, "--detector": detector, "--prompt": prompts, "--count": most, "--seconds": seconds}
         flags |= {"--margin": margin, "--min-confidence": confidence, "--standing": standing, "--frames": frames}

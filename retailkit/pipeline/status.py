@@ -21,6 +21,7 @@ from retailkit.project.runs import CALIBRATION, RUN, is_classifier_run, read_run
 from retailkit.split.state import read_state
 from retailkit.store.paths import name_key
 from retailkit.store.provenance import Provenance
+from retailkit.video import recording
 
 _MIN_TAKES = 3
 _BETTER_DETECTORS = "crops by motion; remove the detector setting, since the default does far better"
@@ -143,6 +144,8 @@ def _output(record: Provenance) -> tuple[str, str | None]:
 def _target(project: Project, notes: list[str]) -> tuple[str, str | None]:
     root, crops, takes = project.root, _open(project.root / "target"), dict[str, set[str]]()
     notes += [f"target/: {note}" for note in dataset_notes(crops)]
+    if waiting := recording.uncropped(root / "target-recordings"):
+        return f"{count(len(waiting), 'take')} recorded but not yet cropped", "retailkit capture --finish"
     for sample in crops:  # with no takes known, each image counts as one
         takes.setdefault(name_key(sample.label or ""), set()).add(take_of(sample) or sample.file)
     if crops.samples and not _has_labels(crops):  # unlabelled crops cannot be split, but can be learnt from

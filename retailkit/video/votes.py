@@ -2,8 +2,9 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,9 +23,6 @@ class _Scores(Protocol):
 
     def __iter__(self) -> Iterator[NDArray[Any]]: ...
 
-    @classmethod
-    def _make(cls, iterable: Any) -> Self: ...
-
 
 ScoresT = TypeVar("ScoresT", bound=_Scores)
 
@@ -41,14 +39,15 @@ class TrackSpan(NamedTuple):
 def mean_scores(scores: ScoresT) -> ScoresT:
     """One row for all. A mean, since crops of one track are too alike for their probabilities to be multiplied;
     weighted by confidence, so that a few sharp crops outvote many smeared ones."""
-    return scores._make(np.average(column, 0, scores.probabilities.max(1), keepdims=True) for column in scores)
+    confidences = scores.probabilities.max(1)
+    return _each_column(scores, lambda column: np.average(column, 0, confidences, keepdims=True))
 
 
 def pooled(scores: ScoresT, groups: Sequence[Sequence[int]]) -> ScoresT:
     """Each crop with its group's mean scores."""
-    result = scores._make(column.copy() for column in scores)
+    result = _each_column(scores, np.copy)
     for group in map(list, groups):
-        means = mean_scores(scores._make(column[group] for column in scores))
+        means = mean_scores(_each_column(scores, itemgetter(group)))
         for column, mean in zip(result, means, strict=True):
             column[group] = mean
     return result
@@ -99,6 +98,10 @@ def across_cameras(tracks: Sequence[TrackSpan]) -> list[list[int]]:
             for number in joined:
                 groups[number] = joined
     return [group for number, group in enumerate(groups) if group[0] == number]
+
+
+def _each_column(scores: ScoresT, change: Callable[[NDArray[Any]], NDArray[Any]]) -> ScoresT:
+    return type(scores)(*map(change, scores))
 
 
 def _shared_s(first: TrackSpan, second: TrackSpan) -> float:
