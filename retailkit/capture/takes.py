@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from retailkit.data.classes import merge_classes
 from retailkit.data.manifest import MANIFEST
 from retailkit.data.sample import Sample
 from retailkit.data.writer import DatasetWriter, stage
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.files import StrPath, read_bytes
+from retailkit.project.class_ids import number_classes
 from retailkit.store.paths import clean_name, folder_name, name_key, sibling_path
 from retailkit.video import recording
 
@@ -107,7 +107,9 @@ def product_label(product: str, known: Iterable[str]) -> str:
 def note_take(writer: DatasetWriter, take: str, classes: Sequence[str]) -> None:
     """Make it the last in the manifest's list of takes."""
     takes = [other for other in writer.about.get("takes", []) if other != take]
-    writer.describe({"takes": [*takes, take]}, merge_classes(writer.classes, classes))
+    listed = [*writer.classes, *classes]
+    used = [*classes, *(name for name in writer.classes if (writer.root / name).is_dir())]
+    writer.describe({"takes": [*takes, take]}, number_classes(writer.root, writer.root, listed, used))
 
 
 def crops_by_take(writer: DatasetWriter) -> dict[str | None, Counter[str]]:

@@ -10,7 +10,7 @@ from retailkit.cli.terminal import Command, as_command, say
 @as_command
 def build(
     command: Command,
-    folder: Annotated[Path, argument("[DIR]", "A project, or a folder in one.")] = Path(),
+    folder: Annotated[Path, argument("[DIR]", "A project, or any folder with outputs.")] = Path(),
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be made, and why.")] = False,
     retrain: Annotated[
         bool, typer.Option("--retrain", help="Also train outdated runs again, into new folders.")

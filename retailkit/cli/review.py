@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import signal
 import sys
 import time
@@ -45,6 +46,8 @@ def serve(
 ) -> NoReturn:
     import webbrowser
 
+    from retailkit.data.lineage import lineage
+    from retailkit.project.defaults import project_root_around
     from retailkit.review import ReviewServer
 
     server = ReviewServer(folder, catalogue=catalogue, port=port, workers=workers, progress=command.progress)
@@ -64,7 +67,8 @@ def serve(
             time.sleep(3600)
     for problem in server.problems[len(unread) :]:
         say(problem)
-    say(
-        f"Stopped. The decisions are in {server.log}. To apply them, run `retailkit build`, or repeat the later stages."
-    )
+    # In a project, `build` finds every output. Elsewhere they usually lie beside the dataset.
+    where = project_root_around(folder) or lineage(folder)[0].parent
+    argument = "" if where.resolve() == Path.cwd().resolve() else f" {shlex.quote(os.path.relpath(where))}"
+    say(f"Stopped. The decisions are in {server.log}. To apply them to later outputs, run `retailkit build{argument}`.")
     raise typer.Exit(1 if server.problems else 0)

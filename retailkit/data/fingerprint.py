@@ -12,7 +12,7 @@ from retailkit.data.lineage import logs_to_read
 from retailkit.data.lists import CATEGORIES
 from retailkit.data.sample import PackedFields
 from retailkit.files import StrPath
-from retailkit.store.fingerprint import Fingerprint, digest, file_fingerprint, file_hashes
+from retailkit.store.fingerprint import digest, file_fingerprint, file_hashes
 from retailkit.store.hashing import file_hash
 from retailkit.store.provenance import Input
 
@@ -55,15 +55,6 @@ def file_input(path: StrPath) -> Input:
         return Input(root, file_fingerprint(root))
     files = [inner.prefix(root) + name for inner in scan(root).walk() for name in (*inner.images, *inner.others)]
     return Input(root, {"files": digest([files, file_hashes(root, files)])})
-
-
-def fingerprint_now(recorded: Input, output: Path) -> Fingerprint:
-    """Nothing for an input that is gone: its output may be all that is left of it."""
-    if not recorded.path.exists():
-        return {}
-    if recorded.fingerprint.keys() & {"contents", "files"}:
-        return file_input(recorded.path).fingerprint
-    return dataset_input(recorded.path, recorded.fingerprint, output).fingerprint
 
 
 def dataset_paths(folder: StrPath, *outputs: Path) -> list[StrPath]:

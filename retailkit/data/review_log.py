@@ -33,6 +33,8 @@ class ReviewLogs:
 
     def __init__(self, logs: Sequence[Path]) -> None:
         self._logs = list(logs)
+        self.entries: list[Entry] = []
+        self._latest = 0.0
         self._load()
 
     def refresh(self) -> bool:

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from retailkit.data.classes import merge_classes
 from retailkit.data.layouts import manifest_fields
 from retailkit.data.writer import DatasetWriter, Staged, remove_all, require_separate, stage
 from retailkit.errors import FileError, Problem, RetailkitError
@@ -18,6 +17,7 @@ from retailkit.labels.convert import output_names
 from retailkit.labels.layout import stem
 from retailkit.labels.reading import as_labels, record_labels_job
 from retailkit.parallel.map import Progress, map_batches
+from retailkit.project.class_ids import number_classes
 from retailkit.report.sheet import save_dataset_sheet
 from retailkit.store.hashing import content_hash, file_hash
 from retailkit.store.paths import folder_name, relative_path
@@ -71,7 +71,8 @@ def crop_labels(
     with DatasetWriter(root, "labels crop") as writer:
         if writer.files() and writer.about.get("source") != source:
             raise FileError(root, "holds the crops of another folder; choose another output folder")
-        writer.describe({"source": source}, merge_classes(writer.classes, map(folder_name, labels.classes)))
+        names = list(map(folder_name, labels.classes))
+        writer.describe({"source": source}, number_classes(root, labels.root, [*writer.classes, *names], names))
         earlier = {sample.file: (sample.hash, sample.fields) for sample in writer.samples()}
         tasks = []
         for image, name in zip(labels.images, output_names(labels.images), strict=True):

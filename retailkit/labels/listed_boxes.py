@@ -7,7 +7,6 @@ from pathlib import Path
 
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset
-from retailkit.data.fingerprint import WHOLE, dataset_input
 from retailkit.data.output import OutputFolder
 from retailkit.data.sample import Sample
 from retailkit.data.writer import require_separate
@@ -15,7 +14,7 @@ from retailkit.errors import FileError, Problem
 from retailkit.imaging.images import image_size
 from retailkit.labels.boxes import Box, LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.convert import ConvertResult, write_labels
-from retailkit.project.defaults import record_in_project
+from retailkit.project.provenance import record_finished
 
 _MIN_VISIBLE = 0.1
 _ESTIMATED = "gets no label file, since its box is only an estimate; put a label file beside its source photo"
@@ -48,6 +47,5 @@ def write_listed_boxes(folders: Sequence[Path], out: Path, to: LabelFormat) -> C
     classes = merge_classes(*(dataset.classes for dataset in datasets))
     with OutputFolder(out, "listed boxes", root) as output:
         result = write_labels(LabelSet(root, tuple(images), classes), output, to, True, None, for_training=True)
-    arguments = {"folders": list(folders), "to": to}
-    record_in_project(out, "listed boxes", arguments, lambda: [dataset_input(path, WHOLE, out) for path in folders])
+    record_finished("listed boxes", out, {"folders": list(folders), "to": to})
     return replace(result, problems=(*result.problems, *estimated))

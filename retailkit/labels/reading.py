@@ -2,14 +2,13 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from retailkit.data.classes import case_twin_notes, merge_classes
-from retailkit.data.fingerprint import file_input
 from retailkit.data.folders import scan
 from retailkit.data.unfinished import require_finished
 from retailkit.errors import FileError, Problem, first_few
@@ -21,7 +20,7 @@ from retailkit.labels.formats import FORMAT_NAMES, label_format
 from retailkit.labels.formats.base import Entry
 from retailkit.labels.label_files import LabelEntry, LabelFiles
 from retailkit.labels.layout import ImageIndex, base_name, place_of
-from retailkit.project.defaults import record_in_project
+from retailkit.project.provenance import record_finished
 from retailkit.store.paths import folder_name, stays_inside
 
 
@@ -106,9 +105,20 @@ def as_labels(labels: LabelSet | StrPath) -> LabelSet:
 
 def record_labels_job(labels: LabelSet, out: Path, stage: str, arguments: dict[str, Any]) -> None:
     """Labels that were not read from a folder as they are cannot be read again, so their job cannot be repeated."""
-    paths = filter(None, (labels.read_with.get("folder"), labels.read_with.get("classes")))
-    repeatable = arguments | {"labels": labels.read_with} if labels.read_with else None
-    record_in_project(out, stage, repeatable, lambda: list(map(file_input, paths)))
+    record_finished(stage, out, arguments | {"labels": labels.read_with} if labels.read_with else None)
+
+
+def reading_words(out: Path, arguments: Mapping[str, Any]) -> list[str | Path]:
+    """The flags of a labels command for the way that its labels were read, renamed and written."""
+    read_with, words = arguments["labels"], list[str | Path]()
+    for flag, key in ("--from", "format"), ("--encoding", "encoding"), ("--classes", "classes"):
+        words += [flag, read_with[key]] if read_with[key] else []
+    names: dict[str, str] = {}
+    for renames in read_with["renames"]:  # one after the other, which the command has to do at once
+        renamed = {old: renames.get(new, renames.get("*", new)) for old, new in names.items()}
+        names = renamed if "*" in names else renames | renamed
+    words += [word for old, new in names.items() for word in ("--map", f"{old}={new}")]
+    return words + ([] if arguments.get("images", True) else ["--no-images"])
 
 
 def read_again(renames: list[dict[str, str]], **options: Any) -> LabelSet:

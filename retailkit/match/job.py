@@ -10,7 +10,6 @@ from typing import Any
 
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset, as_catalogue, open_images, open_reviewed, require_images
-from retailkit.data.fingerprint import LABELLED, dataset_input
 from retailkit.data.sample import Sample
 from retailkit.data.writer import DatasetWriter, copy_all, remove_all, require_same_source, require_separate
 from retailkit.errors import Problem, RetailkitError
@@ -24,14 +23,13 @@ from retailkit.match.scoring import Match, SearchedImage, score_images
 from retailkit.match.search import search_all
 from retailkit.measure.groups import track_of
 from retailkit.parallel.map import Progress, Workers, choose_workers
-from retailkit.project.defaults import followed_arguments
-from retailkit.project.details import ProductDetails
+from retailkit.project.class_ids import number_classes
+from retailkit.project.details import ProductDetails, details_input
+from retailkit.project.provenance import new_record
 from retailkit.report.sheet import save_dataset_sheet
 from retailkit.store.hashing import file_hash
 from retailkit.store.paths import folder_name, relative_path, sibling_path
-from retailkit.store.provenance import Provenance
 
-_ASPECTS = ("images", "names", "fields", "reviewed labels")  # the images' own labels play no part
 # What capture calls `box` and `confidence` is about the camera's frame.
 _RENAMED = {"box": "frame_box", "confidence": "frame_confidence"}
 
@@ -116,20 +114,19 @@ def match_images(
     arguments: dict[str, Any] = {"catalogue": Path(catalogue), "images": Path(images), "classes": list(classes)}
     arguments["min_confidence"] = min_confidence
     arguments |= {"link": True} if link else {}
-    inputs = [dataset_input(catalogue, (*LABELLED, "names"), root), dataset_input(images, _ASPECTS, root, dataset)]
-    record = Provenance(root, "match", arguments, inputs, [root], followed_arguments(root, arguments, catalogue))
     reviewed_labels = sorted({sample.review.label for sample in dataset if sample.review.label})
+    listed = merge_classes(packshots.classes, reviewed_labels)
+    further = details_input(packshots.root, listed)
+    record = new_record("match", root, arguments, opened={"images": dataset}, further=further)
     with ExitStack() as stack:
         writers = [stack.enter_context(DatasetWriter(folder, "match")) for folder in (root, rest)]
         for writer in writers:
             require_same_source(writer, dataset.root)
         record.save()
-        for writer in writers:
+        used = [*(sample.label for sample in packshots), *reviewed_labels]
+        ids = number_classes(root, packshots.root, listed, used, earlier=writers[0].classes, first=classes)
+        for writer, known in zip(writers, (ids, ()), strict=True):
             source = relative_path(dataset.root, writer.root)
-            listed = merge_classes(classes, packshots.classes, reviewed_labels)
-            known = list(merge_classes(classes, writer.classes, listed)) if writer.root == root else []
-            while known and known[-1] not in listed:  # as after an undone typing error; no other id changes
-                known.pop()
             writer.describe({"source": source, "catalogue": relative_path(packshots.root, writer.root)}, known)
 
         prepared = Catalogue.read(packshots, pool, progress)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset
 from retailkit.data.manifest import MANIFEST, made_by, read_header, read_lines
 from retailkit.data.sample import Sample
 from retailkit.data.writer import DatasetWriter, remove_all, stage_copy
 from retailkit.errors import Problem, count
+from retailkit.project.class_ids import number_classes
 from retailkit.project.details import ProductDetails
 from retailkit.store.paths import class_folder, free_name, sibling_path
 
@@ -55,7 +55,8 @@ def move_relabelled(matched: Path, unmatched: Path) -> list[Problem]:
     problems = []
     with DatasetWriter(matched, _STAGE) as labelled, DatasetWriter(unmatched, _STAGE) as rest:
         labels = [class_folder(line.label) for _, _, line in moves if line.label]
-        labelled.describe(labelled.about, merge_classes(labelled.classes, labels))
+        used = [*(sample.label for sample in labelled.samples()), *labels]
+        labelled.describe(labelled.about, number_classes(matched, matched, [*labelled.classes, *labels], used))
         arrived = {(sample.origin, sample.label) for sample in (*labelled.samples(), *rest.samples())}
         for folder, file, line in moves:
             # A crop is listed in its new place before it leaves the old, so a kill loses none.

@@ -7,43 +7,27 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
-from retailkit.errors import Problem, RetailkitError
+from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.files import StrPath
 from retailkit.labels.reading import read_again
 from retailkit.parallel.map import Progress
 from retailkit.pipeline.outputs import (
-    TRAINING,
-    current_arguments,
     examine,
     find_outputs,
     is_made_from,
+    is_run,
     listing_errors,
     name_of,
     waiting_sources,
 )
-from retailkit.project.defaults import require_project
+from retailkit.project.project import Project
+from retailkit.project.provenance import arguments_now
 from retailkit.project.runs import RUN, is_classifier_run, read_run
+from retailkit.project.stages import STAGES, imported
 from retailkit.store.paths import free_name
 from retailkit.store.provenance import PROVENANCE, UNFINISHED, Provenance
-
-_FUNCTIONS = {
-    "synth": "synth.job:remake_level",
-    "match": "match:match_images",
-    "split": "split:split_dataset",
-    "listed boxes": "labels.listed_boxes:write_listed_boxes",
-    "labels convert": "labels:convert_labels",
-    "labels crop": "labels:crop_labels",
-    "detector train": "detect:train_detector",
-    "adapt": "pipeline.adaptation:retrain",
-    "catalogue": "pipeline.adaptation:retrain",
-    "calibrate": "adapt:calibrate_run",
-    "evaluate": "adapt:evaluate_run",
-    "export": "adapt:export_run",
-}
-"""For each stage, the function that takes its recorded arguments. It is imported only when needed."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +67,7 @@ def build_project(
     """Make each outdated output again, after those that it depends on, with the settings that it was made with.
 
     Args:
-        folder: A project, or a folder in one.
+        folder: A project or a folder in one. Outside a project, an output or a folder that holds outputs.
         dry_run: Whether only to say what would be done.
         retrain: Whether to train outdated runs again, each into a new folder, and to resume unfinished ones.
         allow_imports: The modules from which the steps that recipes name may be imported. Records never hold consent.
@@ -95,14 +79,17 @@ def build_project(
         The steps. One that fails is among the problems, and what depends on it is skipped.
 
     Raises:
-        RetailkitError: The folder is in no project.
+        RetailkitError: The folder is in no project and holds no output.
     """
-    root, problems = require_project(folder).root, list[Problem]()
-    records, steps, notes, waiting = find_outputs(root, problems), list[BuildStep](), list[str](), list[Provenance]()
+    project = Project.find(folder) if Path(folder).is_dir() else None
+    root, problems, notes = project.root if project else Path(folder), list[Problem](), list[str]()
+    records, steps, waiting = find_outputs(root, problems, notes), list[BuildStep](), list[Provenance]()
+    if not (project or records or problems):
+        raise FileError(root.resolve(), "is in no project, and holds nothing that retailkit made; check the path")
     for record in records:
         with listing_errors(root, problems):
             reasons, remarks = examine(record, waiting, root)
-            name, is_run = name_of(record, root), record.stage in TRAINING
+            name, trains = name_of(record, root), is_run(record)
             notes += [f"{name}: {remark}" for remark in remarks]
             if not reasons:
                 continue
@@ -110,15 +97,13 @@ def build_project(
             step = partial(BuildStep, name, "; ".join(reasons))
             waiting.append(record)
             if obstacle or dry_run:
-                steps.append(step("skipped" if obstacle else "would retrain" if is_run else "would remake"))
+                steps.append(step("skipped" if obstacle else "would retrain" if trains else "would remake"))
                 notes += [f"{name} is left: {obstacle}"] if obstacle else []
                 continue
             say(f"Making {name} again: {'; '.join(reasons)}")
             if record.stage != "synth" and not record.file and not (record.folder / f"{PROVENANCE}.json").exists():
                 notes.append(f"{name}: it is from before 0.3, so settings that it did not store have their defaults")
-            out = record.folder / record.file
-            if is_run and reasons != [UNFINISHED]:
-                out = free_name(out.parent, re.sub(r"-\d+$", "", out.name), "", lambda _: False)
+            out = _next_run(record, records) if trains and reasons != [UNFINISHED] else record.output
             try:
                 result = _remake(record, out, allow_imports=allow_imports, workers=workers, say=say, progress=progress)
             except RetailkitError as error:
@@ -126,7 +111,7 @@ def build_project(
                 problems.append(Problem(name, f"could not be made again: {error}"))
                 continue
             waiting.pop()
-            steps.append(step("retrained" if is_run else "remade", out))
+            steps.append(step("retrained" if trains else "remade", out))
             notes += [f"{name}: {note}" for kind in ("warnings", "notes") for note in getattr(result, kind, ())]
             problems += [Problem(name, str(problem)) for problem in getattr(result, "problems", ())]
     return BuildResult(root, tuple(steps), tuple(notes), tuple(problems))
@@ -136,18 +121,25 @@ def _obstacle(
     record: Provenance, records: Sequence[Provenance], waiting: Sequence[Provenance], retrain: bool
 ) -> str | None:
     """Why an outdated output is not made again, if it is not."""
-    if record.stage in TRAINING and _is_superseded(record, records):
+    if is_run(record) and _is_superseded(record, records):
         return "it diverged, or a later run has replaced it"
     if record.arguments is None:
         return "its settings are not all known; repeat the command that made it"
-    if record.stage in TRAINING and not retrain:
+    if is_run(record) and not retrain:
         return "runs are trained again only with `retrain`"
     return "an output that it is made from is still outdated" if waiting_sources(record, waiting) else None
 
 
+def _next_run(record: Provenance, records: Sequence[Provenance]) -> Path:
+    """After `a` comes `a-2`, and after that repeat of it `a-3`. Any other number is part of the run's name."""
+    first = record.folder.with_name(re.sub(r"-\d+$", "", record.folder.name) or record.folder.name)
+    is_repeat = any(other.output == first and arguments_now(other) == arguments_now(record) for other in records)
+    return free_name(first.parent, first.name if is_repeat else record.folder.name, "", lambda _: False)
+
+
 def _remake(record: Provenance, out: Path, **extras: Any) -> Any:
     """`extras` are passed on to the stages that take them."""
-    function, arguments = resolve_name(f"retailkit.{_FUNCTIONS[record.stage]}"), current_arguments(record)
+    function, arguments = imported(str(STAGES[record.stage].function)), arguments_now(record)
     if "labels" in arguments:
         arguments = arguments | {"labels": read_again(**arguments["labels"])}
     extras["out"] = out.parent if record.stage == "evaluate" else out
@@ -160,6 +152,6 @@ def _is_superseded(record: Provenance, records: Sequence[Provenance]) -> bool:
     """Whether a run diverged, or a later one has repeated it or started from it."""
     if is_classifier_run(record.folder) and read_run(record.folder)["state"] == "stopped":
         return True
-    begun, arguments = os.path.getmtime(record.folder / RUN), current_arguments(record)
-    later = (other for other in records if other.stage in TRAINING and os.path.getmtime(other.folder / RUN) > begun)
-    return any(is_made_from(other, record) or (arguments and current_arguments(other) == arguments) for other in later)
+    begun, arguments = os.path.getmtime(record.folder / RUN), arguments_now(record)
+    later = (other for other in records if is_run(other) and os.path.getmtime(other.folder / RUN) > begun)
+    return any(is_made_from(other, record) or (arguments and arguments_now(other) == arguments) for other in later)

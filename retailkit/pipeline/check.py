@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -19,12 +20,15 @@ from retailkit.files import StrPath, read_bytes
 from retailkit.imaging.jpeg import lacks_end_marker
 from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.parallel.map import Progress
+from retailkit.pipeline.outputs import find_outputs
+from retailkit.project.class_ids import disagreement, project_class_ids
 from retailkit.project.project import PROJECT_FILE, Project
+from retailkit.project.stages import STAGES
 from retailkit.report.sheet import save_sheet
 from retailkit.split.audit import Leak, cut_take_notes, find_leaks, is_split, leaks_sheet, open_split
 from retailkit.store.cache import clear_caches
 from retailkit.store.fingerprint import HASHES
-from retailkit.store.paths import clean_name, name_key
+from retailkit.store.paths import clean_name, name_key, relative_path
 from retailkit.store.results import RESULTS, cached_result
 
 _PARTS = ("source", "target", "synth", "splits")
@@ -73,7 +77,20 @@ def check_dataset(
     result = cached_result(job, CheckResult, None, reads, by_content=True)
     if result.problems:  # the damage may not show in a file's size or time
         clear_caches(RESULTS, HASHES)
-    return result
+    return replace(result, problems=(*result.problems, *_check_class_ids(Path(folder)))) if is_project else result
+
+
+def _check_class_ids(root: Path) -> Iterator[Problem]:
+    """Every output of a project has the project's ids."""
+    records = [record for record in find_outputs(root, [], []) if STAGES[record.stage].has_class_ids]
+    lists = {folder.resolve() / CLASSES for record in records for folder in record.datasets}
+    ids = project_class_ids(Project.open(root))
+    for path in sorted(lists):
+        with suppress(FileError):  # it is missing or damaged, which is listed where it matters
+            difference = disagreement(read_classes(path), ids)
+            if difference:
+                cause = f"its class ids are not the project's: {difference}; run `retailkit build`"
+                yield Problem(relative_path(path, root), cause)
 
 
 def _check(root: Path, sheet_folder: StrPath | None, workers: int | None, progress: Progress | None) -> CheckResult:

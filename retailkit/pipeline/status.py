@@ -14,10 +14,11 @@ from retailkit.data.manifest import MANIFEST
 from retailkit.errors import Problem, count, first_few
 from retailkit.files import StrPath
 from retailkit.measure.groups import take_of
-from retailkit.pipeline.outputs import TRAINING, examine, find_outputs, listing_errors, name_of
+from retailkit.pipeline.outputs import examine, find_outputs, is_run, listing_errors, name_of
 from retailkit.project.defaults import require_project
 from retailkit.project.project import PROJECT_FILE, Project
 from retailkit.project.runs import CALIBRATION, RUN, is_classifier_run, read_run
+from retailkit.project.stages import STAGES
 from retailkit.split.state import read_state
 from retailkit.store.paths import name_key
 from retailkit.store.provenance import Provenance
@@ -64,21 +65,25 @@ def project_status(folder: StrPath = ".") -> StatusResult:
     """
     project, problems, notes = require_project(folder), list[Problem](), list[str]()
     root, waiting, outdated = project.root, list[Provenance](), dict[Path, list[str]]()
-    for record in (records := find_outputs(root, problems)):
+    records = find_outputs(root, problems, notes)
+    for record in records:
         with listing_errors(root, problems):
             reasons, remarks = examine(record, waiting, root)
             notes += [f"{name_of(record, root)}: {remark}" for remark in remarks]
             waiting += [record] if reasons else []
-            outdated.setdefault(record.folder, []).extend(f"{record.file}: {r}" if record.file else r for r in reasons)
+            prefix = "" if _part(record) == record.output else f"{record.file}: "
+            outdated.setdefault(_part(record), []).extend(prefix + reason for reason in reasons)
 
     runs = [path.parent for path in sorted(root.glob(f"runs/*/{RUN}"), key=os.path.getmtime)]
     latest = next(filter(is_classifier_run, reversed(runs)), None)
     readers: dict[Path, Callable[[], tuple[str, str | None]]] = {root / "source": partial(_source, project, notes)}
-    others = [record for record in records if record.folder not in (root / "splits", *runs)]
-    readers |= {record.folder: partial(_output, record) for record in others if record.stage == "synth"}
+    others = [record for record in records if _part(record) not in (root / "splits", *runs)]
+    made = {_part(record): partial(_output, record) for record in reversed(others)}
+    readers |= {record.folder: made[record.folder] for record in others if record.stage == "synth"}
     readers |= {root / "target": partial(_target, project, notes)}
-    readers |= {record.folder: partial(_output, record) for record in others if record.folder not in readers}
+    readers |= {_part(r): made[_part(r)] for r in others if _part(r) not in readers and r.stage != "publish"}
     readers |= {root / "splits": partial(_splits, root)} | {run: partial(_run, root, run) for run in runs}
+    readers |= {record.output: made[record.output] for record in others if record.stage == "publish"}
     parts = []
     with listing_errors(root, problems):
         listed = f"{count(len(project.products()), 'product')} in products.csv"
@@ -87,7 +92,7 @@ def project_status(folder: StrPath = ".") -> StatusResult:
     for path, read in readers.items():
         with listing_errors(root, problems):
             holds, command = read()
-            stale = [record for record in waiting if record.folder == path]
+            stale = [record for record in waiting if _part(record) == path]
             command = _remedy(root, stale[0]) if stale and stale[0].finished else command or (_BUILD if stale else None)
             asks = path == latest or path not in runs or not is_classifier_run(path)  # of classifiers, only the latest
             name = f"{Path(os.path.relpath(path, root)).as_posix()}/"
@@ -98,8 +103,13 @@ def project_status(folder: StrPath = ".") -> StatusResult:
     return StatusResult(root, tuple(parts), first, tuple(problems), tuple(notes))
 
 
+def _part(record: Provenance) -> Path:
+    """The folder under which an output is listed."""
+    return record.folder if STAGES[record.stage].output == "file" else record.output
+
+
 def _remedy(root: Path, record: Provenance) -> str | None:
-    if record.arguments is None or record.stage not in TRAINING:
+    if record.arguments is None or not is_run(record):
         return _BUILD if record.arguments else f"repeat the command that made {name_of(record, root)}"
     if record.stage == "adapt" and [path.resolve() for path in record.arguments["source"]] == [
         (root / "source").resolve()
@@ -137,7 +147,7 @@ def _source(project: Project, notes: list[str]) -> tuple[str, str | None]:
 
 
 def _output(record: Provenance) -> tuple[str, str | None]:
-    is_dataset = (record.folder / MANIFEST).is_file()
+    is_dataset = (_part(record) / MANIFEST).is_file()
     return _amount(_open(record.folder), "image") if is_dataset else f"made by `{record.stage}`", None
 
 

@@ -1,6 +1,7 @@
 """The barcodes and categories that travel with labels, into manifests and models."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +10,10 @@ from retailkit.data.sample import PRODUCT_FIELDS, PackedFields, Sample
 from retailkit.errors import FileError
 from retailkit.files import StrPath
 from retailkit.project.defaults import project_around, project_root_around
-from retailkit.project.products import PRODUCTS_FILE
+from retailkit.project.products import PRODUCTS_FILE, Product
+from retailkit.store.fingerprint import digest
 from retailkit.store.paths import name_key
+from retailkit.store.provenance import Input
 
 
 class ProductDetails:
@@ -20,27 +23,44 @@ class ProductDetails:
         self._from_manifests: dict[str, dict[str, str]] = {}
         self._from_project: dict[str, dict[str, str]] = {}
         for sample in samples:
-            if sample.label and (found := {key: value for key in PRODUCT_FIELDS if (value := getattr(sample, key))}):
+            if sample.label and (found := _details(sample)):
                 self._from_manifests.setdefault(name_key(sample.label), found)
         with suppress(FileError):  # the job itself does not need the project's files
-            for product in project.products() if (project := project_around(Path(folder))) else ():
-                if found := {key: value for key in PRODUCT_FIELDS if (value := getattr(product, key))}:
-                    self._from_project[name_key(product.label)] = found
+            project = project_around(Path(folder))
+            self._from_project = {name_key(p.label): _details(p) for p in project.products()} if project else {}
 
     def of(self, label: str | None) -> dict[str, str]:
         key = name_key(label or "")
-        return self._from_manifests.get(key, {}) | self._from_project.get(key, {})
+        return self._from_project.get(key, self._from_manifests.get(key, {}))
+
+    def column(self, field: str, labels: Sequence[str], earlier: Sequence[str | None] = ()) -> tuple[str | None, ...]:
+        """One detail of each label, or nothing where none has it. The `earlier` values serve for unknown products."""
+        known = self._from_manifests | self._from_project
+        pairs = itertools.zip_longest(map(name_key, labels), earlier)
+        values = tuple(known[key].get(field) if key in known else old for key, old in pairs)
+        return values if any(values) else ()
 
     def added_to(self, sample: Sample, label: str | None = None) -> Sample:
         """With the details of its label, or of the `label` that it is to have."""
         label = label or sample.label
         sample = sample.relabelled(label)
-        if not (known := self.of(label)):
+        known = self.of(label)
+        if _details(sample) == known:
             return sample
-        fields = {**sample.fields, **known} if name_key(str(label)) in self._from_project else known | {**sample.fields}
+        if name_key(label or "") in self._from_project:
+            fields = {key: value for key, value in sample.fields.items() if key not in PRODUCT_FIELDS} | known
+        else:
+            fields = known | {**sample.fields}
         return replace(sample, fields=PackedFields(fields) if isinstance(sample.fields, PackedFields) else fields)
 
 
-def details_paths(folder: StrPath) -> list[Path]:
-    """The files on which a folder's `ProductDetails` depend, besides its own."""
-    return [root / PRODUCTS_FILE] if (root := project_root_around(Path(folder))) else []
+def details_input(folder: Path, labels: Iterable[str]) -> list[Input]:
+    """What the project around a folder says of some products, for the record of an output that holds it."""
+    root, details = project_root_around(folder), ProductDetails(folder)
+    known = {label: details.of(label) for label in labels}
+    fingerprint = {f"product:{label}": digest(found.items()) if found else "" for label, found in known.items()}
+    return [Input(root / PRODUCTS_FILE, fingerprint)] if root and fingerprint else []
+
+
+def _details(holder: Sample | Product) -> dict[str, str]:
+    return {key: getattr(holder, key) for key in PRODUCT_FIELDS if getattr(holder, key)}

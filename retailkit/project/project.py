@@ -15,6 +15,8 @@ from retailkit.store.settings import Settings, read_toml, validate
 
 PROJECT_FILE = "retailkit.toml"
 VERSION = 1
+STATE = ".retailkit"
+"""The hidden folder in which a project keeps its class ids and the places of its outputs."""
 FOLDERS = ("source", "target", "synth", "splits", "runs")
 
 

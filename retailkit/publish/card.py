@@ -46,9 +46,12 @@ def samples_sheet(contents: Contents) -> Pixels | None:
     return contact_sheet(tiles) if tiles else None
 
 
-def dataset_card(title: str, layout: Layout, history: History, licences: Mapping[str, str], command: str) -> bytes:
-    """`command` is the one that publishes it."""
+def dataset_card(
+    title: str, layout: Layout, history: History, licences: Mapping[str, str], commands: Iterable[str]
+) -> bytes:
+    """`commands` are those that make it from its sources."""
     contents, front_matter = layout.contents, layout.front_matter()
+    needed = [*history.sources(), *(["a copy of recipes/"] if history.recipes() else [])]
     sections = {
         "Loading": [f"From inside this folder:\n\n```python\n{layout.loading}\n```", _METADATA],
         "Contents": _counts(contents),
@@ -58,8 +61,8 @@ def dataset_card(title: str, layout: Layout, history: History, licences: Mapping
         "Leak audit": _audit(contents),
         "Checksums": [f"`sha256sum -c {CHECKSUMS}` checks every file."],
         "Rebuilding": [
-            f"With retailkit {__version__}, in a folder that holds {_text(', '.join(history.sources()))}:",
-            "\n".join(f"    {line}" for line in (*history.commands(), command)),
+            f"With retailkit {__version__}, in a folder that holds {_text(', '.join(needed))}:",
+            "\n".join(f"    {line}" for line in commands),
         ],
     }
     parts = [f"---\n{yaml.safe_dump(front_matter, allow_unicode=True, sort_keys=False)}---"] if front_matter else []

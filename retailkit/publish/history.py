@@ -1,5 +1,6 @@
 """How the published folders were made, from the records that their stages left. Paths go by their last part alone."""
 
+import itertools
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -8,18 +9,12 @@ from typing import Any
 
 from retailkit.errors import FileError
 from retailkit.pipeline.outputs import examine, find_outputs
+from retailkit.project.products import PRODUCTS_FILE
+from retailkit.project.provenance import paths_named
+from retailkit.project.stages import STAGES, imported
 from retailkit.store.provenance import PROVENANCE, Provenance
-from retailkit.synth.provenance import recipe_table
-from retailkit.synth.recipe import LEVELS, load_recipe
 
-_POSITIONAL = {"split": ("folder",), "synth": ("source",), "match": ("catalogue", "images")}
-_FLAGS = {
-    "split": ("train", "val", "test", "thirds", "protocol", "layout", "source", "synth", "seed"),
-    "synth": ("copies", "seed", "format", "hands", "backgrounds", "masks"),
-    "match": ("min_confidence",),
-    "labels crop": ("margin",),
-    "labels convert": ("to",),
-}
+_DEPTH = 3  # how far below an output's folder an input may lie, as `splits/test/hard/cola` does
 
 
 class History:
@@ -27,22 +22,23 @@ class History:
 
     def __init__(self, folders: Sequence[Path]) -> None:
         self.records: list[Provenance] = []
-        self._sources: dict[Path, None] = {}
+        self._sources: list[Path] = []
         self._visited: set[Path] = set()
+        self._names: dict[Path, str] = {}
         for folder in folders:
             self._trace(folder.resolve())
 
     def _trace(self, folder: Path) -> None:
-        if folder in self._visited:
+        if folder in self._visited or folder.name == PRODUCTS_FILE or folder.suffix == ".py":
             return
         self._visited.add(folder)
         records = []
         with suppress(FileError):  # a damaged record leaves a gap in the card, and no more
-            made = next(
-                (each for each in (folder, *folder.parents[:2]) if (each / f"{PROVENANCE}.json").is_file()), None
-            )
-            records = [Provenance.read(made / f"{PROVENANCE}.json")] if made else find_outputs(folder, [])
-        self._sources |= {} if records else {folder: None}
+            files = (each / f"{PROVENANCE}.json" for each in (folder, *folder.parents[:_DEPTH]))
+            stored = next(filter(Path.is_file, files), None)
+            records = [Provenance.read(stored)] if stored else find_outputs(folder, [], [])
+        records = [record for record in records if record.arguments and not record.file]
+        self._sources += [] if records else [folder]
         for record in records:
             for item in record.inputs:
                 self._trace(item.path.resolve())
@@ -50,13 +46,7 @@ class History:
 
     def sources(self) -> list[str]:
         """The names of the folders that no stage made from another."""
-        return list(dict.fromkeys(path.name for path in self._sources))
-
-    def name_of(self, folder: Path) -> str:
-        """As the commands have it."""
-        real = folder.resolve()
-        is_level = any(record.stage == "synth" and record.folder == real for record in self.records)
-        return f"{real.parent.name}/{real.name}" if is_level else real.name
+        return list(map(self._name, self._sources))
 
     def outdated(self) -> Iterator[str]:
         for record in self.records:
@@ -68,31 +58,53 @@ class History:
         """The settings of each level, where they differ from the defaults."""
         return {r.folder.name: r.arguments["recipe"] for r in self.records if r.stage == "synth" and r.arguments}
 
-    def commands(self) -> Iterator[str]:
-        for record in self.records:
-            if record.arguments and record.stage in _FLAGS:
-                yield shlex.join(["retailkit", *record.stage.split(), *_words(record, record.arguments)])
+    def commands(self, last: Provenance) -> Iterator[str]:
+        """Those that make each folder again from the sources, and then the output of the `last` record."""
+        for record in *self.records, last:
+            words = self._with_boxes(record) if record.stage == "listed boxes" else _words(record)
+            if words:
+                yield shlex.join(self._name(word) if isinstance(word, Path) else str(word) for word in words)
+
+    def _with_boxes(self, record: Provenance) -> list[object]:
+        """Listed boxes have no command of their own: the one that made their datasets writes them, with a flag."""
+        arguments = record.arguments or {}
+        makers = [other for other in self.records if other.folder in map(Path.resolve, arguments["folders"])]
+        if not makers:
+            return []
+        further_levels = [word for other in makers[1:] for word in _own_words(other)]
+        return [*_words(makers[0]), *further_levels, "--labels", record.folder, "--to", arguments["to"]]
+
+    def _name(self, path: Path) -> str:
+        """What the commands call a path: its place in an output, or else its last part, numbered if that is taken."""
+        real = path.resolve()
+        for output in map(_out, self.records):
+            if output.resolve() in real.parents and real not in self._sources:
+                return f"{self._name(output)}/{real.relative_to(output.resolve()).as_posix()}"
+        if real not in self._names:
+            names = itertools.chain([real.name], (f"{real.name}-{number}" for number in itertools.count(2)))
+            self._names[real] = next(name for name in names if name not in self._names.values())
+        return self._names[real]
 
 
-def _words(record: Provenance, arguments: dict[str, Any]) -> Iterator[str]:
-    def word(value: object) -> str:
-        return value.resolve().name if isinstance(value, Path) else str(value)
+def _out(record: Provenance) -> Path:
+    """What its command is given as the output."""
+    return record.folder.parent if record.stage == "synth" else record.output
 
-    if record.stage in _POSITIONAL:
-        yield from (word(arguments[key]) for key in _POSITIONAL[record.stage])
-    else:
-        yield word(arguments["labels"]["folder"])
-    name = record.folder.name
-    if record.stage == "synth":
-        is_level = name in LEVELS and recipe_table(load_recipe(name)) == arguments["recipe"]
-        yield from (
-            "-o",
-            record.folder.parent.name,
-            *(("--level", name) if is_level else ("--recipe", f"recipes/{name}.toml")),
-        )
-    else:
-        yield from ("-o", name)
-    for key in _FLAGS[record.stage]:
-        if (value := arguments.get(key)) is not None and value is not False:
-            yield from (f"--{key.replace('_', '-')}", *([] if value is True else [word(value)]))
-    yield from (part for mix in arguments.get("mixes", ()) for part in ("--mix", mix))
+
+def _words(record: Provenance) -> list[object]:
+    stage, arguments = STAGES[record.stage], record.arguments or {}
+    if not stage.positional:
+        return []
+    inputs = [path for key in stage.positional for path in paths_named(key, arguments)]
+    words: list[object] = ["retailkit", *record.stage.split(), *inputs, "-o", _out(record), *_own_words(record)]
+    for key in stage.settings:
+        given = arguments.get(key)
+        for value in given if isinstance(given, list) else [given]:
+            if value is not None and value is not False:
+                words += [f"--{key.replace('_', '-')}", *([] if value is True else [value])]
+    return words
+
+
+def _own_words(record: Provenance) -> list[object]:
+    function = STAGES[record.stage].words
+    return imported(function)(record.folder, record.arguments) if function else []

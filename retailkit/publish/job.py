@@ -1,15 +1,15 @@
 """Publishes a dataset: audits it, and writes its images, metadata and card."""
 
 import hashlib
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import tomli_w
 
+from retailkit.data.fingerprint import file_input
 from retailkit.data.manifest import made_by
 from retailkit.data.output import OutputFolder
 from retailkit.data.writer import require_separate
@@ -19,15 +19,19 @@ from retailkit.imaging import jpeg
 from retailkit.imaging.images import ImageFormat, decode_image, encode_image
 from retailkit.parallel.map import Progress
 from retailkit.project.defaults import project_around
+from retailkit.project.details import details_input
 from retailkit.project.project import PROJECT_FILE
+from retailkit.project.provenance import licences_input, new_record
 from retailkit.publish.card import CARD, CHECKSUMS, SHEET, dataset_card, samples_sheet
-from retailkit.publish.contents import gather
+from retailkit.publish.contents import Contents, gather
 from retailkit.publish.history import History
 from retailkit.publish.layouts import LAYOUTS, Layout, UltralyticsDetection
 from retailkit.publish.metadata import Metadata
 from retailkit.report.sheet import sheet_file
 from retailkit.store.fingerprint import digest
 from retailkit.store.hashing import read_unchanged
+from retailkit.store.paths import is_writable
+from retailkit.store.provenance import Provenance
 from retailkit.store.records import json_line
 
 
@@ -82,7 +86,11 @@ def publish_dataset(
     contents, history = gather(source, to == "ultralytics", included), History([source, *included])
     project = project_around(source)
     licences = dict(project.settings.licences) if project else {}
+    record = _record(root, {"folder": source, "to": to, "include": included}, contents)
+    can_record = is_writable(record.folder)
     with OutputFolder(root, "publish", source) as output:
+        if can_record:
+            record.save()
         contents.audit(workers, progress)
         layout = (UltralyticsDetection if contents.has_boxes else LAYOUTS[to])(contents)
         files = _Files(output)
@@ -93,15 +101,12 @@ def publish_dataset(
             files.write(f"recipes/{name}.toml", tomli_w.dumps(recipe).encode())
         if (sheet := samples_sheet(contents)) is not None:
             files.write(SHEET, sheet_file(sheet))
-        words = [source.resolve().name, "-o", root.resolve().name, "--to", to]
-        words += (word for each in included for word in ("--include", history.name_of(each)))
-        files.write(
-            CARD,
-            dataset_card(root.resolve().name, layout, history, licences, shlex.join(["retailkit", "publish", *words])),
-        )
+        files.write(CARD, dataset_card(root.resolve().name, layout, history, licences, history.commands(record)))
         files.write(
             CHECKSUMS, "".join(sorted(files.checksums, key=lambda line: line[66:])).encode(errors="surrogateescape")
         )
+    if can_record:
+        record.finish()
     notes = [*contents.notes, *history.outdated()]
     if unstated := [name for name in history.sources() if name not in licences]:
         notes.append(
@@ -112,6 +117,15 @@ def publish_dataset(
     return PublishResult(
         root, ordered, contents.classes, root / CARD, tuple(notes), (*contents.problems, *files.problems)
     )
+
+
+def _record(root: Path, arguments: dict[str, Any], contents: Contents) -> Provenance:
+    """It names local paths, so it is kept in the source's project, or else beside the source."""
+    source = arguments["folder"]
+    further = [*details_input(source, contents.classes), *licences_input(source)]
+    if contents.has_boxes:
+        return new_record("publish", root, arguments, unused=["folder"], further=[file_input(source), *further])
+    return new_record("publish", root, arguments, further=further)
 
 
 def _require_apart(source: Path, root: Path) -> None:

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import (
     Dataset,
     apply_decisions,
@@ -24,7 +23,9 @@ from retailkit.measure.grade import Grade, grade
 from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.measure.takes import with_named_takes
 from retailkit.parallel.map import Progress
-from retailkit.project.details import ProductDetails, details_paths
+from retailkit.project.class_ids import number_classes
+from retailkit.project.details import ProductDetails, details_input
+from retailkit.project.provenance import new_record, paths_read
 from retailkit.split import retail71
 from retailkit.split.advice import label_file_warnings, product_warnings, split_problems, split_warnings, standings
 from retailkit.split.assign import Assignment, assign
@@ -34,10 +35,7 @@ from retailkit.split.report import REPORT, draw_report
 from retailkit.split.state import GONE, REJECTED, State, read_state, write_state
 from retailkit.split.strays import require_no_misplaced_images
 from retailkit.store.paths import class_folder
-from retailkit.store.provenance import Provenance
 from retailkit.store.results import cached_result
-
-_ASPECTS = (*WHOLE, "difficulties", "thresholds")
 
 
 @dataclass(frozen=True)
@@ -117,7 +115,7 @@ def split_dataset(
     given |= {"protocol": protocol, "layout": layout, "mixes": list(mixes), "seed": seed}
     given |= {"products": list(products)} if products else {}
     given |= {"link": True} if link else {}
-    reads = [*dataset_paths(folder, root), *details_paths(folder)]
+    reads = paths_read("split", root, given)
     if layout == "retail71" or (root / "retail71").is_dir():
         given |= {"source": source and Path(source), "synth": synth and Path(synth)}
         reads += [path for photos in (source, synth) if photos for path in dataset_paths(photos)]
@@ -132,8 +130,10 @@ def _split(root: Path, given: dict[str, Any], workers: int | None, progress: Pro
     with OutputFolder(root, "split", require_images(dataset).root, keep_outdated=True) as output:
         state = _open_state(root, given["protocol"], given["layout"], given["mixes"])
         levels = retail71.open_levels(state.mixes, given.get("source"), given.get("synth"), root)
-        inputs = [dataset_input(folder, _ASPECTS, root, apply_decisions(dataset, decisions))]
-        inputs += [dataset_input(level.root, WHOLE, root) for level in levels.values()]
+        reviewed = apply_decisions(dataset, decisions)
+        further = [dataset_input(level.root, WHOLE, root) for level in levels.values()]
+        further += details_input(dataset.root, reviewed.classes)
+        record = new_record("split", root, given, opened={"folder": reviewed}, further=further)
         measured = with_named_takes(measure_images(dataset, workers=workers, progress=progress))
         grades = grade(measured, decisions, given["thirds"])
         if not any(item.label for item in grades):
@@ -142,14 +142,13 @@ def _split(root: Path, given: dict[str, Any], workers: int | None, progress: Pro
             )
         before = [entry for entry in state.entries if entry.placed]
         result = assign(state, measured, grades, requested, given["seed"])
-        listed = [*dataset.classes, *(name for level in levels.values() for name in level.classes)]
-        classes = _update_classes(state, list(map(class_folder, listed)))
+        classes = _update_classes(state, root, [dataset, *levels.values()])
         for entry in state.entries:  # `match` leaves a rejected crop out of its output
             if entry.removed == GONE and decisions.of(Sample(entry.file, hash=entry.hash)).rejected:
                 entry.removed = REJECTED
         placed = {index: entry for index, entry in result.present.items() if entry.placed}
         require_no_misplaced_images(root, state, measured, placed)
-        (record := Provenance(root, "split", given, inputs)).save()
+        record.save()
         write_state(root, state)  # first, so that an interrupted run is finished to the same plan
 
         parts, problems = _parts(dataset, measured, grades, result), list(measured.problems)
@@ -178,12 +177,14 @@ def _split(root: Path, given: dict[str, Any], workers: int | None, progress: Pro
     return SplitResult(root, counts, table, removed, tuple(warnings), root / REPORT, tuple(problems))
 
 
-def _update_classes(state: State, listed: Sequence[str]) -> list[str]:
-    """Ids stay. The last class is forgotten if no crop has its label any more, as after an undone typing error."""
-    known = {*listed, *(entry.label for entry in state.entries)}
-    state.classes = list(merge_classes(state.classes, listed, state.quotas))
-    while state.classes and state.classes[-1] not in known:
-        state.quotas.pop(state.classes.pop(), None)
+def _update_classes(state: State, root: Path, datasets: Sequence[Dataset]) -> list[str]:
+    """`datasets` are the crops and any levels. A class that has lost its id loses its quota too."""
+    labels = {entry.label for entry in state.entries}
+    listed = [class_folder(name) for dataset in datasets for name in dataset.classes]
+    listed += [label for label in state.quotas if label in labels]
+    used = labels | {class_folder(sample.label) for level in datasets[1:] for sample in level if sample.label}
+    state.classes = list(number_classes(root, datasets[0].root, listed, used, earlier=state.classes))
+    state.quotas = {label: quota for label, quota in state.quotas.items() if label in state.classes}
     return state.classes
 
 

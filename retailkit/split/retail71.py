@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from retailkit.data.classes import class_list
 from retailkit.data.dataset import Dataset, open_reviewed, require_images
@@ -29,6 +30,11 @@ def digits(mix: str) -> str:
             f"{unknown[0]!r} in the mix {mix!r} is not a level; join some of {', '.join(_LEVELS)} with +"
         )
     return "".join(sorted({str(_LEVELS.index(name)) if name in _LEVELS else name for name in names}))
+
+
+def mix_words(out: Path, arguments: Mapping[str, Any]) -> list[str | Path]:
+    """The flags of a split's command for its recorded `mixes`."""
+    return [word for mix in arguments.get("mixes", ()) for word in ("--mix", mix)]
 
 
 def open_levels(mixes: Sequence[str], source: Path | None, synth: Path | None, out: Path) -> dict[str, Dataset]:

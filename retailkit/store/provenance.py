@@ -1,8 +1,8 @@
-"""What an output was made from, and the one function that says why it is outdated."""
+"""The stored record of what an output was made from."""
 
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,18 +18,7 @@ from retailkit.store.records import RecordFormat
 
 PROVENANCE = ".retailkit-provenance"
 UNFINISHED = "it is unfinished"
-_FORMAT = RecordFormat("provenance", "delete it, and repeat the command that made this folder")
-_REASONS = {
-    "label files": "label files were added, changed or removed",
-    "images": "images were added, removed, changed or rejected",
-    "labels": "labels or classes changed",
-    "names": "files were renamed or moved",
-    "fields": "the manifest changed",
-    "reviewed labels": "labels were reviewed",
-    "difficulties": "difficulties were reviewed",
-    "thresholds": "the blur thresholds were recalibrated",
-    "files": "files were added, removed or changed",
-}
+_FORMAT = RecordFormat("provenance", "delete it, and repeat the command that made this folder", version=2)
 
 
 class Input(NamedTuple):
@@ -47,7 +36,9 @@ class Provenance:
         arguments: Those of the stage's function, with which it makes the output again; None where it cannot.
         datasets: The datasets that it made.
         follows: The arguments that had the project's values, and change with the project.
-        file: The output's name, where it is one file in the folder.
+        file: The output's path from the folder, where it is one file, or a published folder that keeps no record.
+        in_project: Whether it was made in a project, which then knows its place.
+        kept_in: Where the record was written, if the output lies outside that folder.
     """
 
     folder: Path
@@ -58,6 +49,17 @@ class Provenance:
     follows: Sequence[str] = ()
     file: str = ""
     finished: bool = False
+    in_project: bool = False
+    kept_in: str = ""
+
+    @property
+    def output(self) -> Path:
+        return self.folder / self.file
+
+    @property
+    def name(self) -> str:
+        """That of the record's own file."""
+        return f"{PROVENANCE}{f'-{digest([self.file])}' if self.file else ''}.json"
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -76,34 +78,19 @@ class Provenance:
 
     def save(self) -> None:
         record = {key: value for key, value in vars(self).items() if key != "folder"}
-        name = f"{PROVENANCE}{f'-{digest([self.file])}' if self.file else ''}.json"
-        _FORMAT.write(self.folder / name, _as_stored(record, self.folder))
+        _FORMAT.write(self.folder / self.name, _as_stored(record, self.folder))
 
     def finish(self, problems: Iterable[Problem] = ()) -> None:
         """Save as finished, unless a problem says that one of the output's own files could not be written."""
         replace(self, finished=not any(problem.file.startswith(f"{self.folder}/") for problem in problems)).save()
 
 
-def why_outdated(
-    record: Provenance, arguments: Mapping[str, Any], fingerprint_now: Callable[[Input], Fingerprint]
-) -> list[str]:
-    """The reasons why an output is not what its job would make now. None means that it is up to date.
-
-    `arguments` are those that the job would get now. Any that are left out, and any aspects that `fingerprint_now`
-    leaves out, are not compared.
-    """
-    reasons = [] if record.finished else [UNFINISHED]
+def changed_arguments(record: Provenance, arguments: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """The recorded and the given value of each argument that differs. Any that either lacks is not compared."""
     recorded = record.arguments or {}
     wanted = {key: arguments.get(key, value) for key, value in recorded.items()}
-    for key, (old, new) in changed_settings(*(_as_stored(each, record.folder) for each in (recorded, wanted))).items():
-        numbers = isinstance(old, int | float) and isinstance(new, int | float)
-        reasons.append(f"the setting {key.removesuffix('.$path')} changed{f' from {old} to {new}' if numbers else ''}")
-    for item in record.inputs:
-        now = fingerprint_now(item)
-        if changed := [aspect for aspect, then in item.fingerprint.items() if now.get(aspect, then) != then]:
-            name = _shortest_path(item.path, record.folder).replace("../", "")
-            reasons.append(f"in {name}, {_REASONS[changed[0]]}" if changed[0] in _REASONS else f"{name} changed")
-    return list(dict.fromkeys(reasons))
+    changed = changed_settings(_as_stored(recorded, record.folder), _as_stored(wanted, record.folder))
+    return {key.removesuffix(".$path"): values for key, values in changed.items()}
 
 
 def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
@@ -117,6 +104,11 @@ def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str
         elif values[0] != values[1]:
             changed[key] = values
     return changed
+
+
+def name_from(path: Path, folder: Path) -> str:
+    """What to call an input in a message about the output in `folder`."""
+    return _shortest_path(path, folder).replace("../", "")
 
 
 def _shortest_path(path: Path, folder: Path) -> str:

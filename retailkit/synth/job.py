@@ -9,9 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from retailkit.data.classes import CLASSES, merge_classes
+from retailkit.data.classes import CLASSES
 from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes, open_reviewed, require_images
-from retailkit.data.fingerprint import WHOLE, dataset_input, dataset_paths
 from retailkit.data.limits import require_image_limit
 from retailkit.data.sample import Sample
 from retailkit.data.writer import DatasetWriter, Staged, remove_all, require_same_source, require_separate
@@ -20,8 +19,9 @@ from retailkit.files import StrPath
 from retailkit.imaging.images import ImageFormat
 from retailkit.labels.boxes import Corners
 from retailkit.parallel.map import Progress, Workers, choose_workers, map_batches
-from retailkit.project.defaults import followed_arguments
-from retailkit.project.details import ProductDetails, details_paths
+from retailkit.project.class_ids import number_classes
+from retailkit.project.details import ProductDetails
+from retailkit.project.provenance import paths_read
 from retailkit.report.sheet import save_dataset_sheet
 from retailkit.store.paths import relative_path, sibling_path
 from retailkit.store.results import cached_result
@@ -135,10 +135,11 @@ def synthesise_dataset(
         pool,
         progress,
     )
-    reads = [path for folder in (source, hands_folder, backgrounds) if folder for path in dataset_paths(folder)]
-    reads += details_paths(source)
+    if any(recipe.steps for recipe in chosen):  # the files of their code are known only once they are imported
+        return job()
+    reads = paths_read(STAGE, Path(out), shared)
     writes = [*levels, *(sibling_path(folder, "sheet.jpg") for folder in levels)]
-    call = levels, hands.hash if isinstance(hands, HandBank) else None, followed_arguments(Path(out), shared, source)
+    call = levels, hands.hash if isinstance(hands, HandBank) else None
     return cached_result(job, SynthResult, call, reads, writes, repeated=_all_kept)
 
 
@@ -185,8 +186,7 @@ def _synthesise(
     """`levels` has each folder's arguments, which differ only in the recipe."""
     first, given = next(iter(levels.items()))
     copies, seed, format = given["copies"], given["seed"], given["format"]
-    dataset = require_images(open_reviewed(given["source"], hashed=True))
-    photos = dataset_input(given["source"], (*WHOLE, "label files"), first, dataset)
+    dataset = photos = require_images(open_reviewed(given["source"], hashed=True))
     require_image_limit(len(dataset) * copies, first, "would hold")
     bank, backgrounds = as_bank(hands), as_backgrounds(given["backgrounds"])
     has_scenes = any(recipe.scene.enabled for recipe in recipes)
@@ -200,7 +200,10 @@ def _synthesise(
         for f, r in zip(levels, recipes, strict=True)
     }
     worker = Worker(str(dataset.root.absolute()), makers, copies, seed, format, given["masks"])
-    records = [level_record(folder, arguments, photos) for folder, arguments in levels.items()]
+    records = [
+        level_record(folder, arguments, photos, dataset.classes, maker.code_files)
+        for (folder, arguments), maker in zip(levels.items(), makers.values(), strict=True)
+    ]
     written = kept = removed = 0
     with ExitStack() as stack:
         writers = [stack.enter_context(DatasetWriter(folder, STAGE)) for folder in levels]
@@ -218,7 +221,8 @@ def _synthesise(
             }
             if backgrounds:
                 about["backgrounds"] = relative_path(backgrounds.folder, writer.root)
-            writer.describe(about, merge_classes(given["classes"], own_order, dataset.classes))
+            listed, used = [*own_order, *dataset.classes], (sample.label for sample in dataset)
+            writer.describe(about, number_classes(writer.root, dataset.root, listed, used, first=given["classes"]))
 
         details = ProductDetails(dataset.root, dataset)
         tasks = [

@@ -1,18 +1,20 @@
 """What a synthetic level was made from, and the arguments with which it would be made now."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from retailkit.data.dataset import as_catalogue, open_reviewed, open_unreviewed
-from retailkit.data.fingerprint import dataset_input, inferred_input
+from retailkit.data.dataset import Dataset, as_catalogue, open_reviewed, open_unreviewed
+from retailkit.data.fingerprint import file_input, inferred_input
 from retailkit.data.manifest import MANIFEST, read_header
 from retailkit.errors import FileError
-from retailkit.project.defaults import arguments_now, followed_arguments
-from retailkit.store.provenance import PROVENANCE, Input, Provenance
+from retailkit.project.details import details_input
+from retailkit.project.provenance import new_record
+from retailkit.store.provenance import PROVENANCE, Provenance
 from retailkit.store.settings import validate
 from retailkit.synth.hands.bank import as_bank
-from retailkit.synth.recipe import Recipe, load_recipe, recipe_file
+from retailkit.synth.recipe import LEVELS, Recipe, load_recipe, recipe_file
 from retailkit.synth.scenes.backgrounds import as_backgrounds
 from retailkit.synth.worker import line_settings, settings_digest
 
@@ -24,22 +26,28 @@ def recipe_table(recipe: Recipe) -> dict[str, Any]:
     return recipe.model_dump(mode="json", exclude={"name"}, exclude_defaults=True)
 
 
-def level_record(folder: Path, arguments: dict[str, Any], photos: Input) -> Provenance:
-    """`arguments` are those of `remake_level`. Hands and backgrounds count only where the recipe uses them."""
-    recipe = Recipe(name=folder.name, **arguments["recipe"])
-    hands = arguments["hands"] if recipe.uses_hands else None
-    inputs = [photos, *(dataset_input(path, ["images"], folder) for path in (hands, arguments["backgrounds"]) if path)]
-    follows = followed_arguments(folder, arguments, arguments["source"])
-    follows = [key for key in follows if key != "hands" or recipe.uses_hands]
-    return Provenance(folder, STAGE, arguments, inputs, [folder], follows)
+def level_record(
+    folder: Path, arguments: dict[str, Any], photos: Dataset, classes: Sequence[str], code_files: Sequence[Path]
+) -> Provenance:
+    """`arguments` are those of `remake_level`, and `code_files` those of the user's own steps."""
+    unused = [] if Recipe(name=folder.name, **arguments["recipe"]).uses_hands else ["hands"]
+    further = [*details_input(photos.root, classes), *map(file_input, code_files)]
+    return new_record(STAGE, folder, arguments, opened={"source": photos}, unused=unused, further=further)
 
 
-def level_arguments(record: Provenance) -> dict[str, Any]:
+def with_recipe_from_file(level: Path, arguments: dict[str, Any]) -> dict[str, Any]:
     """With the recipe as its file has it now. If that file is gone or has another name, the recorded recipe stands."""
-    arguments = arguments_now(record)
-    if recipe := recipe_in_file(arguments["recipe_file"], record.folder, arguments["pad"]):
+    if recipe := recipe_in_file(arguments["recipe_file"], level, arguments["pad"]):
         return arguments | {"recipe": recipe_table(recipe.in_scene() if arguments["backgrounds"] else recipe)}
     return arguments
+
+
+def recipe_words(level: Path, arguments: Mapping[str, Any]) -> list[str | Path]:
+    """The flags of a level's command for its recipe. A published dataset keeps each recipe in `recipes/`."""
+    is_level = level.name in LEVELS and recipe_table(load_recipe(level.name)) == arguments["recipe"]
+    words: list[str | Path] = ["--level", level.name] if is_level else ["--recipe", f"recipes/{level.name}.toml"]
+    modules = dict.fromkeys(step["use"].partition(":")[0] for step in arguments["recipe"].get("steps", ()))
+    return words + [word for module in modules for word in ("--allow-import", module)]
 
 
 def recipe_in_file(file: Path | None, level: Path, pad: bool) -> Recipe | None:

@@ -18,7 +18,7 @@ from retailkit.synth.recipe import Recipe, RecipeLike, load_recipe
 from retailkit.synth.scenes.backgrounds import Backgrounds, as_backgrounds
 from retailkit.synth.scenes.earlier import is_earlier_scene, replay_scene
 from retailkit.synth.scenes.packs import Packshots
-from retailkit.synth.steps.custom import CustomStep, StepLoader
+from retailkit.synth.steps.custom import CustomStep, StepLoader, code_files
 from retailkit.synth.steps.padding import pad
 from retailkit.synth.steps.step import BuiltInStep, Step
 
@@ -60,6 +60,7 @@ class Synthesiser:
         self.assets = Assets(self.hands, self.backgrounds, catalogue)
         self._steps = [(step.key or name, step) for name, step in self.recipe if isinstance(step, BuiltInStep)][:-1]
         self._own_steps = [self._loader[named] for named in self.recipe.steps]
+        self.code_files = code_files(self._own_steps)
 
     def __call__(self, image: SameKind, rng: np.random.Generator | int | None = None) -> SameKind:
         """A new RGB image of the kind that was given: a Pillow image, or an array or tensor of the same element type.

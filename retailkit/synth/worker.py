@@ -71,9 +71,9 @@ class Worker:
         for index, each in enumerate(self.synthesisers):
             self.alike.setdefault(draw_identity(each.recipe), []).append(index)
             catalogue = each.assets.packshots.hash if each.recipe.scene.uses_catalogue else None
-            self.settings.append(
-                line_settings(settings_digest(each.recipe, each.hands, each.backgrounds, seed), catalogue, masks)
-            )
+            settings = settings_digest(each.recipe, each.hands, each.backgrounds, seed)
+            code = "".join(file_hash(file) or "" for file in each.code_files)
+            self.settings.append(line_settings(settings + code, catalogue, masks))
 
     def __call__(self, task: Task) -> Outcome:
         staged: list[tuple[int, Staged]] = []

@@ -58,6 +58,7 @@ def forget_records():
         (lambda: edit("retailkit.toml", 'hands = "hands"', 'hands = ""'), "the setting hands changed"),
         (lambda: write_hands(Path("hands"), [7]), "in hands, images were added"),
         (lambda: Path("products.csv").write_text("name\nmilk\ncola\n"), "the setting classes changed"),
+        (lambda: Path("products.csv").write_text("name,barcode\ncola,7\n"), "barcode or category of cola changed"),
         (lambda: Path("source/cola/0.jpg").rename("source/milk/0.jpg"), "in source, labels"),
         (lambda: Path("source/cola/0.jpg").rename("source/cola/a.jpg"), "in source, files were renamed"),
         (lambda: review("source", "0.jpg", rejected=True), "in source, images were"),
@@ -179,6 +180,19 @@ def test_runs_are_named_and_retrained_only_when_asked(cli, outdated):
     old, new = (json.loads(Path("runs", name, "run.json").read_text()) for name in ("sdat-nvc", "sdat-nvc-2"))
     assert (new["seed"], new["recipe"]["sdat"], new["state"]) == (5, old["recipe"]["sdat"], "finished")
     assert before.items() <= contents(Path("runs")).items() and list(outdated()) == ["runs/sdat-nvc/"]
+
+
+def test_a_number_in_a_runs_name_stays_and_a_barcode_needs_no_training(cli, outdated):
+    from retailkit.adapt import open_run
+
+    write_domain(Path("source"))
+    Path("tiny.toml").write_text(RECIPE)
+    Path("products.csv").write_text("name,barcode\ncola,1\n")
+    cli("adapt", "--recipe", "tiny.toml", "--method", "source-only", "--mix", "O", "-o", "runs/week-42")
+    edit("products.csv", "cola,1", "cola,2")
+    assert outdated() == {} and open_run("runs/week-42").card.barcodes[0] == "2"
+    new_photo()
+    assert cli("build", "--retrain", "--json").json["steps"][0]["output"].endswith("week-42-2")
 
 
 def test_the_path_from_real_packshots_to_a_rebuilt_project(cli, shared, outdated):

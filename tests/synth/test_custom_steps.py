@@ -74,6 +74,14 @@ def test_a_step_that_a_recipe_names_is_imported_only_with_consent(cli, source, t
     assert "--allow-import my_steps" in cli("build", code=1).stderr
     assert cli("build", "--allow-import", "my_steps", "--json").json["steps"][0]["action"] == "remade"
 
+    before = [sample.hash for sample in Dataset.open("synth/mine")]
+    Path("my_steps.py").write_text(MODULE.replace("[:, column]", "[:, : column + 9]"))
+    del sys.modules["my_steps"]
+    assert "my_steps.py changed" in cli("status").stdout and "my_steps" not in sys.modules
+    cli("build", "--allow-import", "my_steps")
+    assert all(sample.hash not in before for sample in Dataset.open("synth/mine"))
+    assert "OUTDATED" not in cli("status").stdout
+
 
 def test_a_step_from_python_needs_no_consent_and_its_settings_count(source, tmp_path):
     def make(out, step):

@@ -11,15 +11,15 @@ from retailkit.adapt.data.domain import Domain, Item
 from retailkit.adapt.data.loading import ImageLoader, LoadedImage
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes, open_images, require_images
-from retailkit.data.fingerprint import fingerprint_now
 from retailkit.data.manifest import MANIFEST
 from retailkit.errors import FileError, Problem, RetailkitError, first_few
 from retailkit.files import StrPath
+from retailkit.project.products import PRODUCTS_FILE
+from retailkit.project.provenance import arguments_now, why_outdated
 from retailkit.store.paths import name_key
-from retailkit.store.provenance import why_outdated
 from retailkit.synth import Recipe, Synthesiser, load_recipe
 from retailkit.synth.hands.bank import as_bank
-from retailkit.synth.provenance import level_arguments, read_level_record, recipe_table
+from retailkit.synth.provenance import read_level_record, recipe_table
 from retailkit.synth.recipe import recipe_file
 from retailkit.synth.scenes.packs import Packshots, whole_notes
 from retailkit.synth.source_boxes import read_source_boxes
@@ -164,11 +164,12 @@ def _from_disk(
     if not (folder / MANIFEST).is_file():
         return None
     record, level = read_level_record(folder), Dataset.open(folder)
-    wanted = level_arguments(record)
+    wanted = dict(arguments_now(record))
     if own_recipe:
         wanted["recipe"] = recipe_table(own_recipe.in_scene() if wanted["backgrounds"] else own_recipe)
     # The photos are compared one by one below, since a level may serve a part of those that it was made from.
-    reasons = why_outdated(record, wanted, lambda i: {} if i.path == wanted["source"] else fingerprint_now(i, folder))
+    others = [item for item in record.inputs if item.path != wanted["source"] and item.path.name != PRODUCTS_FILE]
+    reasons = why_outdated(replace(record, inputs=others), wanted)
     labels = {photo.sample.hash: photo.sample.label for photo in originals}
     if not labels.keys() <= {sample.origin_hash for sample in (*level, *level.rejected)}:
         reasons.append("it lacks some of these photos")

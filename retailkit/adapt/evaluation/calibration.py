@@ -8,14 +8,13 @@ import numpy as np
 from retailkit.adapt.data.seen import Seen, count_seen
 from retailkit.adapt.evaluation.scoring import score_labelled
 from retailkit.adapt.training.trained import TrainedRun
-from retailkit.data.fingerprint import LABELLED, dataset_input, file_input
 from retailkit.data.layouts import part_of_split
 from retailkit.errors import FileError, Problem
 from retailkit.files import StrPath
 from retailkit.parallel.map import Progress
 from retailkit.predict.classifier import UNKNOWN, Array
-from retailkit.project.defaults import record_in_project
-from retailkit.project.runs import CALIBRATION, MODEL, run_format
+from retailkit.project.provenance import record_finished
+from retailkit.project.runs import CALIBRATION, run_format
 from retailkit.store.paths import relative_path
 
 _TEMPERATURES = np.geomspace(0.25, 16, 145)
@@ -78,8 +77,7 @@ def calibrate_run(
         thresholds.append(Threshold(least, float(answered.mean()), right))
     about = {"folder": relative_path(folder, trained.folder), "images": len(known)}
     run_format(CALIBRATION).write(path := trained.folder / CALIBRATION, {"temperature": temperature, **about})
-    inputs = file_input(trained.folder / MODEL), dataset_input(folder, LABELLED, trained.folder)
-    record_in_project(path, "calibrate", {"run": Path(run), "folder": folder}, lambda: list(inputs))
+    record_finished("calibrate", path, {"run": Path(run), "folder": folder})
     return Calibration(temperature, len(known), tuple(thresholds), seen, scored.problems)
 
 

@@ -22,7 +22,8 @@ from retailkit.files import StrPath
 from retailkit.imaging.images import Pixels
 from retailkit.predict.classifier import Classifier, Scores
 from retailkit.predict.onnx_model import INPUT, KEY, card_text, open_model, require_replaceable
-from retailkit.project.defaults import record_in_project
+from retailkit.project.details import details_input
+from retailkit.project.provenance import record_finished
 from retailkit.report.sheet import evenly_spaced
 from retailkit.store.atomic import write_pending
 
@@ -80,7 +81,7 @@ def export_run(run: StrPath, out: StrPath, *, int8: bool = False) -> ExportResul
         with _pending(path, _quantised(network), trained) as temporary:
             difference = _difference(trained.classifier(), open_model(temporary), views)
             os.replace(temporary, path)
-    record_in_project(path, "export", {"run": Path(run), "int8": int8}, trained.inputs)
+    record_finished("export", path, {"run": Path(run), "int8": int8}, details_input(Path(run), trained.card.classes))
     calibrated = trained.card.temperature is not None
     return ExportResult(path, trained.card.classes, calibrated, trained.finished, len(views), difference)
 

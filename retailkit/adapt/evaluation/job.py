@@ -13,7 +13,6 @@ from retailkit.adapt.evaluation.report import write_report
 from retailkit.adapt.evaluation.results import Confusion, Evaluation, ProductScore
 from retailkit.adapt.evaluation.scoring import Scored, score_labelled
 from retailkit.adapt.training.trained import TrainedRun
-from retailkit.data.fingerprint import LABELLED, dataset_input
 from retailkit.data.layouts import part_of_split
 from retailkit.data.sample import DIFFICULTIES, Sample
 from retailkit.errors import first_few
@@ -21,7 +20,7 @@ from retailkit.files import StrPath
 from retailkit.measure.groups import take_of
 from retailkit.parallel.map import Progress
 from retailkit.predict.classifier import UNKNOWN, Array
-from retailkit.project.defaults import record_in_project
+from retailkit.project.provenance import record_finished
 
 _CONFUSIONS = 20
 
@@ -109,10 +108,7 @@ def evaluate_run(
         return evaluation
     page = write_report(evaluation, trained, scored, choices, Path(out or trained.folder))
     arguments = {"run": Path(run), "folder": folder, "min_confidence": min_confidence}
-    aspects = *LABELLED, "names", "difficulties"
-    record_in_project(
-        page, "evaluate", arguments, lambda: [*trained.inputs(), dataset_input(folder, aspects, page.parent)]
-    )
+    record_finished("evaluate", page, arguments)
     return replace(evaluation, report=page)
 
 

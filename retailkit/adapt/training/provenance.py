@@ -7,7 +7,7 @@ from retailkit.adapt.data.inputs import Inputs, mix_names
 from retailkit.adapt.methods import METHODS
 from retailkit.adapt.recipe import TrainingRecipe
 from retailkit.data.fingerprint import LABELLED, dataset_input, file_input
-from retailkit.project.defaults import followed_arguments
+from retailkit.project.provenance import new_record
 from retailkit.project.runs import weights_file
 from retailkit.store.provenance import Provenance
 from retailkit.synth.recipe import recipe_file
@@ -29,8 +29,8 @@ def run_record(run: Path, arguments: dict[str, Any], recipe: TrainingRecipe, inp
     read += [dataset_input(folder, ["images"], run) for folder in others if folder and folder not in labelled]
     read += [file_input(file) for file in files if isinstance(file, Path)]
     if len(folders) < len(sources):
-        return Provenance(run, "adapt", None, read)
+        return new_record("adapt", run, None, further=read)
     arguments = arguments | {"source": folders[:1] if recipe.match else folders, "mix": mix}
     arguments["settings"] = {**arguments["settings"], "network.weights": weights}
-    follows = [key for key in followed_arguments(run, arguments, *folders) if key != "hands" or inputs.uses_hands]
-    return Provenance(run, "catalogue" if recipe.match else "adapt", arguments, read, follows=follows)
+    unused = [] if inputs.uses_hands else ["hands"]
+    return new_record("catalogue" if recipe.match else "adapt", run, arguments, unused=unused, further=read)

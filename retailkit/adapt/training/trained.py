@@ -16,14 +16,13 @@ from retailkit.adapt.models.pretrained import patch_px
 from retailkit.adapt.models.tensor_file import read_tensors
 from retailkit.adapt.recipe import TrainingRecipe, with_schedule
 from retailkit.adapt.recipe_files import recipe_of_run
-from retailkit.data.fingerprint import file_input
 from retailkit.errors import FileError
 from retailkit.files import StrPath
 from retailkit.imaging.images import Pixels
 from retailkit.predict.classifier import Classifier, ModelCard, Scores
 from retailkit.predict.discriminant import Discriminant
+from retailkit.project.details import ProductDetails
 from retailkit.project.runs import CALIBRATION, MODEL, RUN, read_run, run_format, weights_file
-from retailkit.store.provenance import Input
 
 
 class InferenceModel(nn.Module):
@@ -80,6 +79,7 @@ class TrainedRun:
         if calibrated and (folder / CALIBRATION).is_file():
             temperature = float(run_format(CALIBRATION).read(folder / CALIBRATION, "temperature")["temperature"])
         images, backbone, unknown = recipe.images, recipe.network.backbone, tensors.get("unknown", {})
+        details = ProductDetails(folder)  # so that a changed barcode needs no training
         card = ModelCard(
             classes=tuple(record["classes"]),
             method=recipe.method,
@@ -89,8 +89,8 @@ class TrainedRun:
             square_px=square_px(images.size_px, patch_px(backbone)),
             finds_unknown=bool(unknown),
             temperature=temperature,
-            barcodes=tuple(record.get("barcodes", ())),
-            categories=tuple(record.get("categories", ())),
+            barcodes=details.column("barcode", record["classes"], record.get("barcodes", ())),
+            categories=details.column("category", record["classes"], record.get("categories", ())),
         )
         arrays = {name: tensor.numpy() for name, tensor in tensors.get("discriminant", {}).items()}
         model = InferenceModel(network, unknown, temperature or 1, bool(arrays)).to(context.device).eval()
@@ -99,10 +99,6 @@ class TrainedRun:
     @property
     def finished(self) -> bool:
         return (self.folder / MODEL).is_file()
-
-    def inputs(self) -> list[Input]:
-        """The files that decide its answers, for the record of what is made from it."""
-        return [file_input(self.folder / name) for name in (MODEL, CALIBRATION)]
 
     def classifier(self) -> Classifier:
         @torch.no_grad()

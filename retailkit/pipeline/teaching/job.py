@@ -24,7 +24,7 @@ from retailkit.labels.reading import read_labels
 from retailkit.parallel.map import Progress
 from retailkit.pipeline.teaching.labelling import Teacher, footage_sources
 from retailkit.pipeline.teaching.student import HELD_OUT, choose_schedule, train_student
-from retailkit.project.defaults import record_in_project
+from retailkit.project.provenance import record_finished
 from retailkit.report.sheet import evenly_spaced, save_sheet_beside
 from retailkit.store.fingerprint import digest
 from retailkit.store.hashing import file_hash
@@ -121,7 +121,7 @@ def teach_detector(
             schedule = choose_schedule(model, scratch, minutes, size_px, seed, work, say)
             problems += train_student(output, labels, packshots, schedule, settings, work, progress, say)
         shutil.rmtree(root / WORK, ignore_errors=True)
-    record_in_project(root, STAGE, None, lambda: [file_input(folder)])
+    record_finished(STAGE, root, None, [file_input(folder)])
     metrics = DETECTOR_RUN.read(root / METRICS, "scenes", "held_out", "agreement")
     counts = len(labels.images), sum(not image.model_labelled for image in labels.images), teacher.doubtful
     judged = tuple(metrics["held_out"]), Agreement(**metrics["agreement"])

@@ -3,8 +3,12 @@
 import copy
 import json
 import os
+import sys
+import sysconfig
 from collections.abc import Sequence
 from dataclasses import replace
+from inspect import isclass, isfunction, ismodule
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -64,6 +68,24 @@ class StepLoader:
             return kind(**named.settings)
         except (ImportError, AttributeError, TypeError, ValueError) as error:
             raise RetailkitError(f"the step {named.use} cannot be made: {error}") from error
+
+
+def code_files(steps: Sequence[object]) -> list[Path]:
+    """The files of the modules that define some steps, and of any others of the user's that those have imported."""
+    installed = [
+        Path(__file__).parents[2],
+        *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
+    ]
+    waiting = [type(step).__module__ for step in steps]
+    files: dict[str, Path] = {}
+    while waiting:
+        module = sys.modules.get(waiting.pop())
+        file = Path(getattr(module, "__file__", None) or "")
+        if module and module.__name__ not in files and file.is_file() and not any(map(file.is_relative_to, installed)):
+            files[module.__name__] = file
+            used = [value for value in vars(module).values() if ismodule(value) or isclass(value) or isfunction(value)]
+            waiting += [value.__name__ if ismodule(value) else value.__module__ for value in used]
+    return sorted(files.values())
 
 
 class _Transform:
