@@ -25,7 +25,7 @@ def import_command(work: Path, products: int) -> list:
 
 
 def publish_command(work: Path, images: int) -> list:
-    return [*RETAILKIT, "publish", mosaics(images), "--to", "huggingface"]
+    return [*RETAILKIT, "publish", mosaics(images), "--to", "huggingface", "--keep-faces"]
 
 
 def files_of(folder: Path) -> dict:

@@ -52,3 +52,9 @@ def heic(image):
     writer = pytest.importorskip("pillow_heif")
     writer.from_pillow(Image.fromarray(image)).save(data := io.BytesIO(), quality=95)
     return data.getvalue()
+
+
+def leaks_in(files, *secrets):
+    """The secrets that each file's name or bytes hold. `files` are as from `contents`."""
+    found = {name: [text for text in secrets if text in name or text.encode() in data] for name, data in files.items()}
+    return {name: texts for name, texts in found.items() if texts}

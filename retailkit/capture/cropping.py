@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from retailkit.detect.detector import CONFIDENCE, Detector, as_detector
+from retailkit.detect.faces import FaceDetector, open_face_detector
 from retailkit.detect.open_vocabulary import OpenDetector
 from retailkit.errors import RetailkitError
 from retailkit.files import StrPath
@@ -21,7 +22,7 @@ class Cropping:
     margin: float = 0
     standing: bool = False
     frames: bool = False
-    faces: OpenDetector | None = None
+    faces: FaceDetector | None = None
     identity: tuple[object, ...] = ()
 
     @property
@@ -59,10 +60,10 @@ def open_cropping(
     return Cropping(opened, margin, standing, frames, faces, (*identity, "faces") if faces else identity)
 
 
-def face_detector(obscure_faces: bool | StrPath, detector: Detector | None) -> OpenDetector | None:
+def face_detector(obscure_faces: bool | StrPath, detector: Detector | None) -> FaceDetector | None:
     """The products' detector finds the faces too, where it is an open one."""
     if not obscure_faces:
         return None
     if obscure_faces is True and isinstance(detector, OpenDetector):
         return detector
-    return OpenDetector() if obscure_faces is True else OpenDetector(os.fspath(obscure_faces))
+    return open_face_detector(obscure_faces)

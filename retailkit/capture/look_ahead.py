@@ -7,8 +7,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from retailkit.detect.faces import FaceDetector
 from retailkit.detect.key_frames import SIDE_PX, View, find_key_frames
-from retailkit.detect.open_vocabulary import OpenDetector
 from retailkit.imaging.faces import obscured
 from retailkit.imaging.images import Pixels
 from retailkit.imaging.opencv import cv2
@@ -21,7 +21,7 @@ class LookAhead:
     """`window` gives the part of a frame to look at. `indices` are the frames', by their position in `keys`."""
 
     def __init__(
-        self, frames: Iterable[Frame], detector: OpenDetector, window: Callable[[Frame], Window] | None = None
+        self, frames: Iterable[Frame], detector: FaceDetector, window: Callable[[Frame], Window] | None = None
     ) -> None:
         self.indices: list[int] = []
         self.keys = find_key_frames(self._views(frames, window), detector.look)

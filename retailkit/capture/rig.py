@@ -59,7 +59,7 @@ class Rig:
         standing: Whether to save a model's boxes even where nobody handles the product.
         record: Whether to keep every frame in `<out>-recordings`.
         frames: Whether to save varied whole frames in `<out>-frames`, with their boxes, for labelling.
-        obscure_faces: Whether to obscure faces in crops and frames; or the open-vocabulary model that finds them.
+        obscure_faces: Whether to obscure faces in crops and frames; or the model that finds them.
             Live cameras are then cropped after the take, from a temporary file that not even a kill leaves behind.
         classes: Product names in id order.
         say: Receives a message for each camera fault as it happens.

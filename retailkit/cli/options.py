@@ -28,6 +28,7 @@ SeedOption = Annotated[int | None, option("N", "The random seed. [default: the p
 LinkOption = Annotated[
     bool, typer.Option("--link", help="Make hard links, not copies. Editing such an image edits the original too.")
 ]
+KeepFacesOption = Annotated[bool, typer.Option("--keep-faces", help="Do not obscure people's faces.")]
 SheetOption = Annotated[Path | None, out_option("OUT", "The folder for the contact sheet. [default: here]")]
 DeviceOption = Annotated[str | None, option("cpu|cuda:N", "Where to compute. [default: a GPU if there is one]")]
 ConfidenceOption = Annotated[

@@ -6,7 +6,7 @@ import typer
 
 from retailkit.cli.defaults import detector_options
 from retailkit.cli.detector import PromptOption
-from retailkit.cli.options import ConfidenceOption, DeviceOption, argument, option
+from retailkit.cli.options import ConfidenceOption, DeviceOption, KeepFacesOption, argument, option
 from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import count
 
@@ -34,6 +34,7 @@ def predict(
     ] = None,
     prompts: PromptOption = None,
     annotated: Annotated[Path | None, option("FILE.mp4", "Write the video with its boxes and labels.")] = None,
+    keep_faces: KeepFacesOption = False,
     device: DeviceOption = None,
 ) -> None:
     """Classify images, or each pass of a product in a video."""
@@ -51,7 +52,9 @@ def predict(
     notes = ["The confidences are not calibrated, and may be too high; see `retailkit calibrate`."] * bool(uncalibrated)
     if is_footage(images) or cameras or detector or annotated:
         options |= {key: value for key, value in detector_options(detector, prompts, False).items() if value}
-        video = predict_video(classifier, [images, *(cameras or ())], annotated=annotated, **options)
+        video = predict_video(
+            classifier, [images, *(cameras or ())], annotated=annotated, keep_faces=keep_faces, **options
+        )
         rows = ([f"{p.start:.2f}", f"{p.end:.2f}", p.label, p.barcode, f"{p.confidence:.3f}"] for p in video.passes)
         command.print_rows(rows)
         named = f"Labelled {sum(bool(each.label) for each in video.passes):,} of {count(len(video.passes), 'pass')}."

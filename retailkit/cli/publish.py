@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from retailkit.cli.defaults import project_path
-from retailkit.cli.options import WorkersOption, argument, option, out_option
+from retailkit.cli.options import KeepFacesOption, WorkersOption, argument, option, out_option
 from retailkit.cli.terminal import Command, as_command
 from retailkit.errors import count
 
@@ -29,6 +29,10 @@ def publish(
     include: Annotated[
         list[Path] | None, option("DIR", "A synthetic level or clean photos to train on too; may be repeated.")
     ] = None,
+    keep_faces: KeepFacesOption = False,
+    packshots: Annotated[
+        Path | None, option("DIR", "Faces that these show on a product are kept. [default: source/]")
+    ] = None,
     workers: WorkersOption = None,
 ) -> None:
     """Write a dataset and its card for other tools to load. Nothing is uploaded."""
@@ -36,7 +40,16 @@ def publish(
 
     consumer: Any = to.value
     folder = project_path(folder, "splits", "a folder to publish")
-    result = publish_dataset(folder, out, consumer, include=include or (), workers=workers, progress=command.progress)
+    result = publish_dataset(
+        folder,
+        out,
+        consumer,
+        include=include or (),
+        keep_faces=keep_faces,
+        packshots=packshots,
+        workers=workers,
+        progress=command.progress,
+    )
     counts = ", ".join(f"{number:,} {subset}" for subset, number in result.counts.items())
     done = f"Wrote {count(len(result.classes), 'class')} to {out}: {counts}. Read {result.card} before you share it."
     command.finish(result, [*(f"Note: {note}" for note in result.notes), done], result.problems, _PROBLEMS_LISTED)

@@ -65,7 +65,7 @@ class Decisions:
         if not self._by_image:
             return NO_DECISION
         on_photo = self._decided(sample.origin_hash) if sample.fields.get("params") else []
-        on_image = self._decided(sample.hash)
+        on_image = self._decided(sample.hash) or self._decided(sample.fields.get("encoded_from"))
         if not on_image and not on_photo:
             return NO_DECISION
         own = {key: value for values in on_image for key, value in values.items()}
@@ -99,7 +99,8 @@ class Decisions:
         if pixels is None:
             raise ValueError(f"{sample.file} has been changed or removed; start the review again")
         self._pixel_hashes[sample.hash] = pixels
-        named: dict[str, Any] = {"hash": sample.hash, "pixel_hash": pixels, "file": sample.file}
+        original = sample.fields.get("encoded_from", sample.hash)  # the Retail-71 layout encodes some images again
+        named: dict[str, Any] = {"hash": original, "pixel_hash": pixels, "file": sample.file}
         if pixels in self._copies:
             named |= {"copy": _first_name(sample), "copies": len(self._copies[pixels])}
         return named

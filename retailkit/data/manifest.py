@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from retailkit.data.sample import Sample
+from retailkit.store.paths import LEDGER as LEDGER
+from retailkit.store.private_paths import revealed
 from retailkit.store.records import RecordFormat
 
 MANIFEST = "manifest.jsonl"
-LEDGER = ".retailkit-ledger.jsonl"
 MANIFEST_FORMAT = RecordFormat("manifest", "move it away or choose another folder")
 read_header = MANIFEST_FORMAT.read_header
 
@@ -24,5 +25,5 @@ def made_by(folder: Path) -> tuple[str | None, Path | None]:
         if os.path.isfile(path):
             header = read_header(path)
             source = header.get("source")
-            return header.get("stage"), (folder / source).resolve() if isinstance(source, str) else None
+            return header.get("stage"), (folder / revealed(source)).resolve() if isinstance(source, str) else None
     return None, None

@@ -12,6 +12,7 @@ from retailkit.errors import FileError
 from retailkit.store.atomic import write_temporary
 from retailkit.store.hashing import content_hash, file_hash
 from retailkit.store.paths import relative_path
+from retailkit.store.private_paths import HANDED_ON, hidden, revealed
 from retailkit.store.records import json_line
 
 
@@ -19,15 +20,19 @@ class OutputFolder(DatasetWriter):
     """Writes any kind of file as safely as a dataset's images. A hidden ledger takes the place of the manifest.
 
     When the job succeeds, untouched files of ours that it did not write again are removed, unless `keep_outdated`.
+    The hidden records of a folder that is to be `handed_on` name none of the user's folders but the source itself.
     """
 
     _index = LEDGER
 
-    def __init__(self, root: Path, stage: str, source: Path, *, keep_outdated: bool = False) -> None:
+    def __init__(
+        self, root: Path, stage: str, source: Path, *, keep_outdated: bool = False, handed_on: bool = False
+    ) -> None:
         if not (root / LEDGER).exists():
             require_separate(source, root)
         super().__init__(root, stage)
-        self.about["source"] = relative_path(source, root)
+        path = relative_path(source, root)
+        self.about |= {"source": hidden(path, root), HANDED_ON: True} if handed_on else {"source": path}
         self.keep_outdated, self._source, self._written = keep_outdated, source.resolve(), set[str]()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -54,8 +59,8 @@ class OutputFolder(DatasetWriter):
         return [file for file in files if file.lower().endswith(suffix) and not self._is_ours(file)]
 
     def _resume(self, header: dict[str, Any]) -> None:
-        earlier = self.root / str(header.get("source"))
-        has_moved = self.keep_outdated and not earlier.exists()
+        earlier = self.root / revealed(str(header.get("source")))
+        has_moved = not earlier.exists() and (self.keep_outdated or earlier.name == self._source.name)
         if header.get("stage") != self.about["stage"] or not (has_moved or earlier.resolve() == self._source):
             made = f"`{header.get('stage')}` from {earlier.resolve()}"
             raise FileError(self.root, f"was made by {made}; choose another output folder")

@@ -78,6 +78,11 @@ class Sample:
         return self._typed("visible", int, float)
 
     @property
+    def is_synthetic(self) -> bool:
+        """Whether synthesis made it."""
+        return self.visible is not None or self.fields.get("params") is not None
+
+    @property
     def confidence(self) -> float | None:
         """That of its match, or else of its detection."""
         return self._typed("confidence", int, float)

@@ -90,7 +90,10 @@ def run_demo(
     split = split_dataset(root / "target", root / "splits", seed=seed)
 
     say("Publishing the split for Hugging Face's loader")
-    published = publish_dataset(root / "splits", root / "published", "huggingface", include=[root / "synth" / "scene"])
+    # The drawn shop has no people, so no face detector is downloaded.
+    published = publish_dataset(
+        root / "splits", root / "published", "huggingface", include=[root / "synth" / "scene"], keep_faces=True
+    )
     pictures = {"every level": sheet, **({"captured crops": crops} if crops else {}), "the split": split.report}
     problems = [*made.problems, *problems, *unreadable, *split.problems, *published.problems]
     scores = _learn(project, say, problems) if train else None

@@ -68,7 +68,7 @@ def prelabel(
     dataset, detector, root = open_images(frames), as_detector(detector, None), Path(out)
     images, problems, detect = [], [], detect_in_turn(detector)
     # Nothing is removed: a frame that has left the source may have been corrected here.
-    with OutputFolder(root, "detector prelabel", dataset.root, keep_outdated=True) as output:
+    with OutputFolder(root, "detector prelabel", dataset.root, keep_outdated=True, handed_on=True) as output:
         for done, sample in enumerate(dataset, 1):
             try:
                 pixels = dataset.read(sample)

@@ -83,10 +83,19 @@ class Worker:
         model.train(**settings, save_dir=str(Path("run").absolute()), amp="bf16" if halves else False, plots=False)
 
     def export(self, weights: str, side: int) -> tuple[str, str]:
-        """The weights without the optimiser's state, and the ONNX file, both in the scratch folder."""
+        """The weights without the optimiser's state, and the ONNX file, both in the scratch folder.
+
+        The training's settings travel in both, so their paths are cut down to the last part.
+        """
+        import torch
         from ultralytics.utils.torch_utils import strip_optimizer
 
-        strip_optimizer(weights, "detector.pt", updates={"git": None})
+        checkpoint = strip_optimizer(weights, "detector.pt", updates={"git": None})
+        model = checkpoint["model"]
+        for settings in checkpoint["train_args"], model.args, model.yaml, vars(model):
+            paths = {key: value for key, value in settings.items() if isinstance(value, str | Path)}
+            settings.update({key: Path(path).name for key, path in paths.items() if os.path.isabs(path)})
+        torch.save(checkpoint, "detector.pt")
         return "detector.pt", _open("detector.pt").export(format="onnx", imgsz=side, dynamic=True, simplify=False)
 
 

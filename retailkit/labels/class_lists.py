@@ -5,12 +5,15 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from retailkit.data.classes import CLASSES, without_ids
+from retailkit.data.manifest import LEDGER, read_lines
 from retailkit.errors import FileError, Problem
 from retailkit.files import read_text
 from retailkit.labels.formats.base import ENCODING_REMEDY
+from retailkit.store.hashing import file_hash
 from retailkit.store.paths import name_key
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -22,6 +25,7 @@ class ClassLists:
 
     def __init__(self, root: Path, files: Iterable[str]) -> None:
         self.files = sorted((file for file in files if _is_class_list(root, file)), key=_preference)
+        self._root = root
         self._by_folder = defaultdict[str, list[str]](list)
         for file in self.files:
             self._by_folder[posixpath.dirname(file)].append(file)
@@ -29,6 +33,33 @@ class ClassLists:
     def serving(self, folder: str) -> list[str]:
         """The lists in a folder and above it, the nearest first."""
         return self._by_folder[folder] + (self.serving(posixpath.dirname(folder)) if folder else [])
+
+    def for_file(self, label_file: str) -> str:
+        """The list that names a YOLO file's ids, or "". That is the nearest, unless labelImg has rewritten it.
+
+        It does so whenever it saves a file. The other files that retailkit wrote still go by retailkit's own list.
+        """
+        serving = self.serving(posixpath.dirname(label_file))
+        if self.is_as_written(label_file) and self._has_corrections:
+            serving = [file for file in serving if self.is_as_written(file)] or serving
+        return next(iter(serving), "")
+
+    def is_as_written(self, file: str) -> bool:
+        """Whether retailkit wrote a file, and nobody has changed it."""
+        return self._untouched.get(file, False)
+
+    @cached_property
+    def _untouched(self) -> dict[str, bool]:
+        """For each text file that retailkit wrote into the folder, whether it is still as it was written."""
+        ledger = self._root / LEDGER
+        written = {entry.file: entry.hash for entry, _ in read_lines(ledger)} if ledger.is_file() else {}
+        texts = (file for file in written if file.endswith((".txt", *YAML_SUFFIXES)))
+        return {file: file_hash(self._root / file) == written[file] for file in texts}
+
+    @cached_property
+    def _has_corrections(self) -> bool:
+        """With none, a changed list was edited on purpose."""
+        return any(not same and file not in self.files for file, same in self._untouched.items())
 
 
 def _is_class_list(root: Path, file: str) -> bool:

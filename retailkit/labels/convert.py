@@ -10,6 +10,7 @@ from retailkit.data.classes import CLASSES, class_list, merge_classes, read_clas
 from retailkit.data.output import OutputFolder
 from retailkit.errors import FileError, Problem, first_few
 from retailkit.files import StrPath, read_bytes
+from retailkit.imaging.sharing import without_metadata
 from retailkit.labels.boxes import LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.data_yaml import write_data_yaml
 from retailkit.labels.formats import WRITTEN_FORMATS, label_format
@@ -42,8 +43,7 @@ def convert_labels(
         labels: A folder of labelled images, or what `read_labels` made of one.
         out: The folder to write.
         to: The label format: "voc", "yolo", "createml" or "coco".
-        images: Whether to copy the images too. They are never linked, since ultralytics rewrites some JPEGs in
-            place.
+        images: Whether to copy the images too. The copies have no EXIF data, such as the place of a photo.
         progress: Receives the number of items done, and their total.
 
     Returns:
@@ -59,7 +59,7 @@ def convert_labels(
     """
     label_format(to, WRITTEN_FORMATS)
     labels = as_labels(labels)
-    with OutputFolder(Path(out), "labels convert", labels.root) as output:
+    with OutputFolder(Path(out), "labels convert", labels.root, handed_on=True) as output:
         result = write_labels(labels, output, to, images, progress, for_training=True)
     record_labels_job(labels, Path(out), "labels convert", {"to": to, "images": images})
     return result
@@ -91,7 +91,9 @@ def write_labels(
         image, base = replace(source, file=name), posixpath.join(posixpath.dirname(name), stem(name))
         try:
             if copy_images and image.found:
-                output.write(name, read_bytes(f"{labels.root}/{source.file}"))
+                data, name = without_metadata(read_bytes(f"{labels.root}/{source.file}"), name)
+                output.write(name, data)
+                image = replace(image, file=name)
             if image.label_file is None or not image.sound:
                 continue
             if image.size_wh is None and (format.needs_size or not image.boxes):

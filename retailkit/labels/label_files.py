@@ -86,12 +86,13 @@ class LabelFiles:
         in_reach: dict[str, None] = {}
         for folder, group in by_folder.items():
             in_reach |= dict.fromkeys(serving := lists.serving(folder))
-            served[str(self._class_list or next(iter(serving), ""))] += group
+            for item in group:
+                served[str(self._class_list or lists.for_file(item.label_file))].append(item)
             if "labels" in folder.split("/") and any(file.lower().endswith(YAML_SUFFIXES) for file in serving):
                 self.ultralytics_places.add(place_of(folder))
         named: list[LabelEntry] = []
         read: dict[str, list[str]] = {}
-        for name, group in served.items():
+        for name, group in sorted(served.items(), key=lambda pair: not lists.is_as_written(pair[0])):
             try:
                 names = self._names(name, {int(box.label) for item in group for box, _ in item.entry.boxes})
             except FileError as error:

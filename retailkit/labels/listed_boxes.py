@@ -45,7 +45,7 @@ def write_listed_boxes(folders: Sequence[Path], out: Path, to: LabelFormat) -> C
                 file = dataset.path(sample).relative_to(root).as_posix()
                 images.append(LabelledImage(file, image_size(root / file), tuple(_boxes(sample)), label_file=file))
     classes = merge_classes(*(dataset.classes for dataset in datasets))
-    with OutputFolder(out, "listed boxes", root) as output:
+    with OutputFolder(out, "listed boxes", root, handed_on=True) as output:
         result = write_labels(LabelSet(root, tuple(images), classes), output, to, True, None, for_training=True)
     record_finished("listed boxes", out, {"folders": list(folders), "to": to})
     return replace(result, problems=(*result.problems, *estimated))

@@ -11,9 +11,9 @@ from retailkit.files import StrPath
 from retailkit.project import products
 from retailkit.shipped import shipped
 from retailkit.store.atomic import write_new
+from retailkit.store.paths import PROJECT_FILE as PROJECT_FILE
 from retailkit.store.settings import Settings, read_toml, validate
 
-PROJECT_FILE = "retailkit.toml"
 VERSION = 1
 STATE = ".retailkit"
 """The hidden folder in which a project keeps its class ids and the places of its outputs."""
@@ -50,7 +50,7 @@ class ProjectSettings(Settings):
     hands: str = Field("", description='a folder of hands, or "" for the built-in ones')
     detector: str = Field("", description='"motion", "open", a model\'s name or folder, or a .pt or .onnx file')
     prompts: tuple[str, ...] = Field((), description='a list of texts, such as ["yoghurt cup"]')
-    obscure_faces: StrictBool | str = Field(False, description="true, false, or an open-vocabulary model")
+    obscure_faces: StrictBool | str = Field(False, description="true, false, or the model that finds faces")
     takes_per_product: int = Field(5, ge=1, strict=True, description="a whole number from 1")
     crops_per_take: int = Field(250, ge=1, strict=True, description="a whole number from 1")
     cameras: tuple[CameraSettings, ...] = Field((), description="one [[cameras]] table per camera")

@@ -76,7 +76,7 @@ STAGES: dict[str, Stage] = {
         "folder",
         inputs={"folder": (*WHOLE, "difficulties", "thresholds")},
         positional=("folder",),
-        settings=("train", "val", "test", "thirds", "protocol", "layout", "source", "synth", "seed"),
+        settings=("train", "val", "test", "thirds", "protocol", "layout", "source", "synth", "keep_faces", "seed"),
         follows=("products",),
         has_class_ids=True,
         words="split.retail71:mix_words",

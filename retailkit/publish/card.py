@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
 import yaml
 
@@ -13,10 +15,10 @@ from retailkit.errors import FileError, count
 from retailkit.imaging.images import Pixels, read_image, shrink
 from retailkit.labels.drawing import SHEET_IMAGES, boxes_sheet
 from retailkit.measure.groups import is_captured
-from retailkit.publish.contents import Contents
+from retailkit.publish.contents import Contents, Item
 from retailkit.publish.history import History
 from retailkit.publish.layouts import Layout
-from retailkit.publish.metadata import BY_A_MODEL, Metadata, is_synthetic, labelled_by
+from retailkit.publish.metadata import BY_A_MODEL, Metadata, labelled_by
 from retailkit.report.sheet import TILE_PX, Tile, contact_sheet, evenly_spaced
 from retailkit.split.audit import LOOKED_FOR
 from retailkit.split.state import read_state
@@ -35,14 +37,14 @@ _SPLIT_BY = {
 }
 
 
-def samples_sheet(contents: Contents) -> Pixels | None:
-    if contents.has_boxes:
-        shown = evenly_spaced([item.boxes for item in contents.items if item.boxes], SHEET_IMAGES)
-        return boxes_sheet(contents.root, shown, contents.classes)
+def samples_sheet(root: Path, written: Sequence[tuple[str, Item]], classes: Sequence[str]) -> Pixels | None:
+    """Drawn from the published files, so that it shows no face that they do not."""
+    if labelled := [replace(item.boxes, file=file) for file, item in written if item.boxes]:
+        return boxes_sheet(root, evenly_spaced(labelled, SHEET_IMAGES), classes)
     tiles = []
-    for sample, *_ in evenly_spaced(sorted(contents.items, key=lambda item: str(item.sample.label)), 40):
+    for label, file in evenly_spaced(sorted((str(item.sample.label), file) for file, item in written), 40):
         with suppress(FileError):
-            tiles.append(Tile(shrink(read_image(contents.root / sample.file), TILE_PX), shown_name(str(sample.label))))
+            tiles.append(Tile(shrink(read_image(root / file), TILE_PX), shown_name(label)))
     return contact_sheet(tiles) if tiles else None
 
 
@@ -98,7 +100,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 def _counts(contents: Contents) -> Iterator[str]:
     subsets, items = contents.subsets, contents.items
     kinds = Counter[tuple[str | None, str]](
-        ("synthetic" if is_synthetic(item) else item.sample.difficulty, item.subset) for item in items
+        ("synthetic" if item.sample.is_synthetic else item.sample.difficulty, item.subset) for item in items
     )
     kinds.update(("all", item.subset) for item in items)
     rows = ([kind, *(kinds[kind, subset] for subset in subsets)] for kind in ("all", *DIFFICULTIES, "synthetic"))
@@ -118,8 +120,8 @@ def _counts(contents: Contents) -> Iterator[str]:
 
 
 def _method(contents: Contents, history: History) -> Iterator[str]:
-    captured = [item.sample for item in contents.items if not is_synthetic(item) and is_captured(item.sample)]
-    levels = Counter(map(Metadata(contents).level, filter(is_synthetic, contents.items)))
+    captured = [item.sample for item in contents.items if not item.sample.is_synthetic and is_captured(item.sample)]
+    levels = Counter(map(Metadata(contents).level, (item for item in contents.items if item.sample.is_synthetic)))
     if captured:
         takes, cameras = ({getattr(sample, key) for sample in captured} for key in ("take", "camera"))
         yield (
@@ -138,6 +140,11 @@ def _method(contents: Contents, history: History) -> Iterator[str]:
         settings = f", with the settings in `recipes/{level}.toml`" if level in history.recipes() else ""
         yield f"{count(number, 'image')} of the level {_text(level)} were synthesised from clean photos{settings}."
     yield "The images are upright sRGB. Their EXIF data, such as the place where a photo was taken, has been removed."
+    if contents.faces is None:
+        yield "Any faces were left as they are."
+    else:
+        obscured, printed = count(len(contents.faces.obscured_in), "image"), len(contents.faces.printed_in)
+        yield f"A model looked for faces, and they are obscured in {obscured}. Printed ones are kept in {printed:,}."
 
 
 def _labels(contents: Contents) -> Iterator[str]:

@@ -11,12 +11,14 @@ from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes, open_re
 from retailkit.data.layouts import SPLIT_FILE, manifest_fields
 from retailkit.data.sample import Sample
 from retailkit.data.subsets import Subset
+from retailkit.detect.faces import FaceDetector
 from retailkit.errors import FileError, Problem, count, first_few
 from retailkit.labels.boxes import LabelledImage
 from retailkit.labels.data_yaml import choose_subsets
 from retailkit.labels.reading import as_labels, read_labels
 from retailkit.measure.measurements import measure_images
 from retailkit.parallel.map import Progress
+from retailkit.privacy.faces import Faces, Picture, find_faces
 from retailkit.split.audit import cut_take_notes, find_leaks, is_split, open_split
 from retailkit.store.paths import name_key, relative_path
 
@@ -33,7 +35,7 @@ class Item(NamedTuple):
 @dataclass
 class Contents:
     """`leaks` counts those that remain in the subsets, and `barred` the included images that were left out.
-    `cut_takes` tells of takes that lie in several subsets."""
+    `cut_takes` tells of takes that lie in several subsets. `faces` is None where all are to be kept."""
 
     root: Path
     items: list[Item]
@@ -43,6 +45,7 @@ class Contents:
     leaks: int = 0
     barred: int = 0
     cut_takes: list[str] = field(default_factory=list)
+    faces: Faces | None = None
 
     @property
     def has_boxes(self) -> bool:
@@ -88,6 +91,17 @@ class Contents:
         self.items = list({(item.subset, item.sample.label, item.sample.hash): item for item in items}.values())
         if not self.items:
             raise FileError(self.root, f"holds no image that can be read; for example, {self.problems[0]}")
+
+    def look_for_faces(
+        self, detector: FaceDetector, catalogues: Sequence[Path], workers: int | None, progress: Progress | None
+    ) -> None:
+        """After the audit, which gives every image its hash."""
+        pictures = [
+            Picture(self.root / item.sample.file, item.sample, item.boxes.boxes if item.boxes else ())
+            for item in self.items
+        ]
+        self.faces = find_faces(self.root, pictures, catalogues, detector, workers, progress)
+        self.notes += self.faces.notes()
 
 
 def classified_contents(folder: Path) -> Contents:

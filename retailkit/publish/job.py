@@ -9,21 +9,23 @@ from typing import Any, Literal
 
 import tomli_w
 
+from retailkit.data.dataset import open_images
 from retailkit.data.fingerprint import file_input
 from retailkit.data.manifest import made_by
 from retailkit.data.output import OutputFolder
 from retailkit.data.writer import require_separate
+from retailkit.detect.faces import open_face_detector
 from retailkit.errors import FileError, Problem, RetailkitError, first_few
 from retailkit.files import StrPath
-from retailkit.imaging import jpeg
-from retailkit.imaging.images import ImageFormat, decode_image, encode_image
+from retailkit.imaging.images import ImageFormat
+from retailkit.imaging.sharing import shareable
 from retailkit.parallel.map import Progress
 from retailkit.project.defaults import project_around
 from retailkit.project.details import details_input
-from retailkit.project.project import PROJECT_FILE
+from retailkit.project.project import PROJECT_FILE, Project
 from retailkit.project.provenance import licences_input, new_record
 from retailkit.publish.card import CARD, CHECKSUMS, SHEET, dataset_card, samples_sheet
-from retailkit.publish.contents import Contents, gather
+from retailkit.publish.contents import Contents, Item, gather
 from retailkit.publish.history import History
 from retailkit.publish.layouts import LAYOUTS, Layout, UltralyticsDetection
 from retailkit.publish.metadata import Metadata
@@ -53,6 +55,8 @@ def publish_dataset(
     to: Literal["huggingface", "ultralytics", "imagefolder"],
     *,
     include: Sequence[StrPath] = (),
+    keep_faces: bool = False,
+    packshots: StrPath | None = None,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> PublishResult:
@@ -63,6 +67,9 @@ def publish_dataset(
         out: The folder to write. The same call finishes an interrupted one, and brings an earlier one up to date.
         to: The consumer.
         include: Synthetic levels or clean photos to add to the training set, less any that show a held-out view.
+        keep_faces: Whether to leave faces as they are. If not, all are obscured but those printed on a product.
+        packshots: The catalogue by which printed faces are known. The default is the project's `source/`, and any
+            folder from which the images were synthesised or matched.
         workers: The number of processes. The default is one for each core.
         progress: Receives the number of items done, and their total.
 
@@ -70,7 +77,8 @@ def publish_dataset(
         The counts and the card. Images that leak or cannot be read are among its problems.
 
     Raises:
-        RetailkitError: No image has a label, or `out` holds something else or is being written.
+        RetailkitError: No image has a label, no face detector can be had, or `out` holds something else or is being
+            written.
 
     Examples:
         >>> published = publish_dataset("photos", "dataset", "imagefolder")
@@ -86,20 +94,26 @@ def publish_dataset(
     contents, history = gather(source, to == "ultralytics", included), History([source, *included])
     project = project_around(source)
     licences = dict(project.settings.licences) if project else {}
-    record = _record(root, {"folder": source, "to": to, "include": included}, contents)
+    detector = None if keep_faces else open_face_detector()
+    catalogues = [open_images(packshots).root] if packshots else _catalogues(project, history)
+    arguments: dict[str, Any] = {"folder": source, "to": to, "include": included, "keep_faces": keep_faces}
+    arguments |= {"packshots": Path(packshots)} if packshots else {}
+    record = _record(root, arguments, contents)
     can_record = is_writable(record.folder)
-    with OutputFolder(root, "publish", source) as output:
+    with OutputFolder(root, "publish", source, handed_on=True) as output:
         if can_record:
             record.save()
         contents.audit(workers, progress)
+        if detector:
+            contents.look_for_faces(detector, catalogues, workers, progress)
         layout = (UltralyticsDetection if contents.has_boxes else LAYOUTS[to])(contents)
         files = _Files(output)
-        _write_images(files, layout, progress)
+        written = _write_images(files, layout, progress)
         for file, data in layout.further_files():
             files.write(file, data)
         for name, recipe in history.recipes().items():
             files.write(f"recipes/{name}.toml", tomli_w.dumps(recipe).encode())
-        if (sheet := samples_sheet(contents)) is not None:
+        if (sheet := samples_sheet(root, written, contents.classes)) is not None:
             files.write(SHEET, sheet_file(sheet))
         files.write(CARD, dataset_card(root.resolve().name, layout, history, licences, history.commands(record)))
         files.write(
@@ -128,6 +142,12 @@ def _record(root: Path, arguments: dict[str, Any], contents: Contents) -> Proven
     return new_record("publish", root, arguments, further=further)
 
 
+def _catalogues(project: Project | None, history: History) -> list[Path]:
+    arguments = (record.arguments or {} for record in history.records)
+    used = [given[key] for given in arguments for key in ("source", "catalogue") if isinstance(given.get(key), Path)]
+    return list(dict.fromkeys([*used, *([project.root / "source"] if project else [])]))
+
+
 def _require_apart(source: Path, root: Path) -> None:
     """A loader takes whatever lies in the folder for a part of the dataset."""
     if root.resolve().is_relative_to(source.resolve()):
@@ -151,28 +171,23 @@ class _Files:
             self.problems.append(error.problem(error.file))
 
 
-def _write_images(files: _Files, layout: Layout, progress: Progress | None) -> None:
+def _write_images(files: _Files, layout: Layout, progress: Progress | None) -> list[tuple[str, Item]]:
+    """Returns each item with its file in the output."""
     contents, lines = layout.contents, defaultdict[str, list[bytes]](list)
-    metadata = Metadata(contents)
+    metadata, written = Metadata(contents), []
     for done, item in enumerate(contents.items, 1):
-        data, suffix = _portable(
-            read_unchanged(f"{contents.root}/{item.sample.file}", item.sample.hash), item.sample.file
-        )
+        original = read_unchanged(f"{contents.root}/{item.sample.file}", item.sample.hash)
+        format: ImageFormat = "png" if original.startswith(b"\x89PNG") else "jpg"
+        faces = contents.faces.of(item.sample) if contents.faces else []
         folder = layout.subset_folder(item.subset)
         stem = layout.inner_folder(item) + digest([item.sample.hash, item.sample.label])[:20]
-        for file, content in (f"{folder}/{stem}{suffix}", data), *layout.beside_image(item, stem):
+        files.write(f"{folder}/{stem}.{format}", shareable(original, item.sample.file, faces, format))
+        for file, content in layout.beside_image(item, stem):
             files.write(file, content)
-        lines[folder].append(json_line(metadata.line(item, stem + suffix)))
+        lines[folder].append(json_line(metadata.line(item, f"{stem}.{format}")))
+        written.append((f"{folder}/{stem}.{format}", item))
         if progress:
             progress(done, len(contents.items))
     for folder, listed in lines.items():
         files.write(f"{folder}/metadata.jsonl", b"".join(listed))
-
-
-def _portable(data: bytes, name: str) -> tuple[bytes, str]:
-    """An image that every loader sees as retailkit does, with no metadata, and its suffix. A JPEG is encoded again
-    only where it has to be rotated or converted."""
-    if jpeg.jpeg_frame(data)[2] in (1, 3) and not jpeg.needs_its_metadata(data):
-        return jpeg.without_metadata(data), ".jpg"
-    format: ImageFormat = "png" if data.startswith(b"\x89PNG") else "jpg"
-    return encode_image(decode_image(data, name), format), f".{format}"
+    return written

@@ -26,10 +26,6 @@ BY_A_MODEL = {"match": "catalogue matching", "track": "catalogue matching", "det
 """The values of `labelled_by` that mean model-labelled, with the kind of model."""
 
 
-def is_synthetic(item: Item) -> bool:
-    return item.sample.visible is not None or item.sample.fields.get("params") is not None
-
-
 def labelled_by(item: Item) -> str:
     if item.boxes:
         return "detector" if item.boxes.model_labelled else "label file"
@@ -49,14 +45,14 @@ class Metadata:
         origin = (sample.origin or sample.file).replace("\\", "/")
         known["origin"] = origin if stays_inside(origin) and ":" not in origin else posixpath.basename(origin)
         known["box"] = sample.box and [round(value) for value in sample.box]
-        known |= {"labelled_by": labelled_by(item), "synthetic": is_synthetic(item), "level": self.level(item)}
+        known |= {"labelled_by": labelled_by(item), "synthetic": item.sample.is_synthetic, "level": self.level(item)}
         label = {"label": self._ids[sample.label], "product": shown_name(sample.label)} if sample.label else {}
         return {"file_name": file_name, **label, **{key: known[key] or missing for key, missing in _MISSING.items()}}
 
     def level(self, item: Item) -> str:
         """The name of the dataset that synthesis wrote it to."""
         folder = posixpath.dirname(item.sample.file)
-        return _level_around(self._root / folder) if is_synthetic(item) else ""
+        return _level_around(self._root / folder) if item.sample.is_synthetic else ""
 
 
 @lru_cache(1024)

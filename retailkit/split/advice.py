@@ -1,15 +1,12 @@
 """What a split has to say: warnings, problems, and what each product still needs."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset
 from retailkit.errors import Problem, count, first_few
 from retailkit.measure.grade import Grade, notes
-from retailkit.report.sheet import evenly_spaced
 from retailkit.split.assign import Assignment
 from retailkit.split.quotas import DEFAULT, FULL_CLASS, Quota, Requested, Shortfall, shortfalls
 from retailkit.split.state import AMBIGUOUS, JUNK, REJECTED, Entry, State
@@ -113,12 +110,3 @@ def split_warnings(state: State, result: Assignment, grades: Sequence[Grade], re
             f"{DEFAULT.train}:{DEFAULT.val}:3×{DEFAULT.test}. Test sets then stay that size until you give `test`"
         )
     yield from notes(grades)
-
-
-def label_file_warnings(dataset: Dataset) -> list[str]:
-    """A split is one of images by class. Boxes that lie beside them would be missed without a word."""
-    stems = (f"{dataset.root}/{os.path.splitext(sample.file)[0]}" for sample in evenly_spaced(dataset.samples, 2000))
-    if not any(os.path.isfile(stem + suffix) for stem in stems for suffix in (".xml", ".txt", ".json")):
-        return []
-    remedy = "`retailkit labels convert` and `retailkit publish` split a detection set with its boxes"
-    return [f"the label files beside the images are not carried into the split; {remedy}"]

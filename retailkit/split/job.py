@@ -16,6 +16,7 @@ from retailkit.data.dataset import (
 from retailkit.data.fingerprint import WHOLE, dataset_input, dataset_paths
 from retailkit.data.output import OutputFolder
 from retailkit.data.sample import Sample
+from retailkit.detect.faces import open_face_detector
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.files import StrPath
 from retailkit.match.unmatched import waiting_notes
@@ -23,18 +24,21 @@ from retailkit.measure.grade import Grade, grade
 from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.measure.takes import with_named_takes
 from retailkit.parallel.map import Progress
+from retailkit.privacy.faces import Faces, Picture, find_faces
 from retailkit.project.class_ids import number_classes
 from retailkit.project.details import ProductDetails, details_input
 from retailkit.project.provenance import new_record, paths_read
+from retailkit.report.page import save_page
 from retailkit.split import retail71
-from retailkit.split.advice import label_file_warnings, product_warnings, split_problems, split_warnings, standings
+from retailkit.split.advice import product_warnings, split_problems, split_warnings, standings
 from retailkit.split.assign import Assignment, assign
-from retailkit.split.layouts import Placed, datasets_in, write_part
+from retailkit.split.label_files import carry_label_files
+from retailkit.split.layouts import Placed, datasets_in, named, write_part
 from retailkit.split.quotas import PARTS, Requested
 from retailkit.split.report import REPORT, draw_report
 from retailkit.split.state import GONE, REJECTED, State, read_state, write_state
 from retailkit.split.strays import require_no_misplaced_images
-from retailkit.store.paths import class_folder
+from retailkit.store.paths import class_folder, sibling_path
 from retailkit.store.results import cached_result
 
 
@@ -66,6 +70,7 @@ def split_dataset(
     source: StrPath | None = None,
     synth: StrPath | None = None,
     products: Sequence[str] = (),
+    keep_faces: bool = False,
     link: bool = False,
     seed: int = 0,
     workers: int | None = None,
@@ -88,7 +93,8 @@ def split_dataset(
         source: For the Retail-71 layout: the clean photos.
         synth: For the Retail-71 layout: the folder of levels.
         products: Names that the report lists even where they have no crop, as from a project's product list.
-        link: Whether to make hard links instead of copies. Editing such an image edits the original too.
+        keep_faces: For the Retail-71 layout: whether to leave faces as they are. If not, they are obscured.
+        link: For the plain layout: whether to make hard links instead of copies. Editing one edits the original too.
         seed: Decides everything that is random.
         workers: The number of processes. The default is one for each core.
         progress: Receives the number of items done, and their total.
@@ -115,6 +121,7 @@ def split_dataset(
     given |= {"protocol": protocol, "layout": layout, "mixes": list(mixes), "seed": seed}
     given |= {"products": list(products)} if products else {}
     given |= {"link": True} if link else {}
+    given |= {"keep_faces": True} if keep_faces else {}
     reads = paths_read("split", root, given)
     if layout == "retail71" or (root / "retail71").is_dir():
         given |= {"source": source and Path(source), "synth": synth and Path(synth)}
@@ -127,9 +134,11 @@ def _split(root: Path, given: dict[str, Any], workers: int | None, progress: Pro
     """`given` has the arguments of `split_dataset`."""
     folder, requested = given["folder"], Requested(given["train"], given["val"], given["test"])
     dataset, decisions = open_with_decisions(folder, root, packed=True)
-    with OutputFolder(root, "split", require_images(dataset).root, keep_outdated=True) as output:
+    is_retail71 = "source" in given
+    with OutputFolder(root, "split", require_images(dataset).root, keep_outdated=True, handed_on=is_retail71) as output:
         state = _open_state(root, given["protocol"], given["layout"], given["mixes"])
         levels = retail71.open_levels(state.mixes, given.get("source"), given.get("synth"), root)
+        detector = open_face_detector() if state.layout == "retail71" and not given.get("keep_faces") else None
         reviewed = apply_decisions(dataset, decisions)
         further = [dataset_input(level.root, WHOLE, root) for level in levels.values()]
         further += details_input(dataset.root, reviewed.classes)
@@ -156,25 +165,44 @@ def _split(root: Path, given: dict[str, Any], workers: int | None, progress: Pro
             e.hash for e in state.entries if e.removed == REJECTED
         }
         keep |= {str(sample.hash) for level in levels.values() for sample in level.rejected}
-        folders = {name: name for name in (*classes, *state.quotas)}
-        for part in ("val",) if state.layout == "retail71" else PARTS:
-            problems += write_part(root / part, parts[part], folders, keep, root, link=given.get("link", False))
+        notes: list[str] = []
         if state.layout == "retail71":
             held = [index for index, entry in placed.items() if entry.subset != "train"]
             sources, barred = retail71.clear_sources(levels, measured, held, workers)
-            problems += [*barred, *retail71.write_layout(output, parts, sources, state.mixes, classes, keep)]
+            images = [image for group in (*parts.values(), *sources.values()) for image in group]
+            pictures = [
+                Picture(image.original.absolute(), replace(image.sample, label=image.label)) for image in images
+            ]
+            packshots = [given["source"]] if given.get("source") else []
+            faces = find_faces(dataset.root, pictures, packshots, detector, workers, progress) if detector else Faces()
+            notes += faces.notes()
+            problems += [*barred, *retail71.write_layout(output, parts, sources, state.mixes, classes, keep, faces)]
+        else:
+            folders = {name: name for name in (*classes, *state.quotas)}
+            for part in PARTS:
+                problems += write_part(root / part, parts[part], folders, keep, root, link=given.get("link", False))
+            files = ((part, *pair) for part in PARTS for pair in named(parts[part], folders, flat_jpegs=False))
+            originals = {f"{part}/{file}": image.sample.file for part, file, image in files}
+            problems += carry_label_files(dataset.root, originals, output)
 
         products = standings(state, result, given.get("products", ()), requested)
         table = {each.label: {part: each.counts[part] for part in PARTS} for each in products if each.quota}
         problems += split_problems(products, result)
         warnings = [*split_warnings(state, result, grades, requested), *product_warnings(products, result, grades)]
-        warnings += [*dataset_notes(dataset), *waiting_notes(dataset.root), *label_file_warnings(dataset)]
+        warnings += [*notes, *dataset_notes(dataset), *waiting_notes(dataset.root)]
         shown = [*warnings, *map(str, problems)]
-        output.write(REPORT, draw_report(dataset.root, products, parts, grades, decisions.thresholds(), state, shown))
+        page = draw_report(dataset.root, products, parts, grades, decisions.thresholds(), state, shown)
+        if state.layout == "retail71":  # the folder is handed on, and the report shows the crops as they were taken
+            output.remove(REPORT)
+            beside = sibling_path(root, "report")
+            report = save_page(page, beside.parent, beside.name)
+        else:
+            output.write(REPORT, page)
+            report = root / REPORT
         replace(record, datasets=datasets_in(root)).finish(problems)
     removed = tuple(Problem(entry.file, entry.removed) for entry in before if entry.removed)
     counts = {part: len(parts[part]) for part in PARTS}
-    return SplitResult(root, counts, table, removed, tuple(warnings), root / REPORT, tuple(problems))
+    return SplitResult(root, counts, table, removed, tuple(warnings), report, tuple(problems))
 
 
 def _update_classes(state: State, root: Path, datasets: Sequence[Dataset]) -> list[str]:

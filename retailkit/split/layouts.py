@@ -9,12 +9,14 @@ from retailkit.data.manifest import MANIFEST
 from retailkit.data.sample import Sample
 from retailkit.data.writer import DatasetWriter, copy_all, remove_all, stage, stage_copy
 from retailkit.errors import FileError, Problem
-from retailkit.imaging.images import encode_image, read_image
-from retailkit.store.hashing import file_hash
+from retailkit.files import read_bytes
+from retailkit.imaging.images import ImageFormat
+from retailkit.imaging.sharing import shareable
+from retailkit.privacy.faces import Faces
+from retailkit.store.hashing import content_hash, file_hash
 from retailkit.store.paths import sibling_path
 
 _STAGE = "split"
-_JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,10 +36,6 @@ class Placed:
     def original(self) -> Path:
         return self.root / self.sample.file
 
-    @property
-    def is_jpeg(self) -> bool:
-        return self.sample.file.lower().endswith(_JPEG_SUFFIXES)
-
     def listed_as(self, file: str) -> Sample:
         graded = {"blur_px": self.blur_px, "difficulty": self.difficulty} if self.difficulty else {}
         fields = {**self.sample.fields, **graded, **({"cut": True} if self.cut else {})}
@@ -52,13 +50,15 @@ def write_part(
     root: Path,
     *,
     link: bool = False,
+    shared: Faces | None = None,
     flat_jpegs: bool = False,
 ) -> Iterator[Problem]:
     """Make the dataset at `folder` hold just these images. One that leaves and whose hash is not in `keep` may be the
-    last copy, so it goes to `<root>-removed`. With `flat_jpegs`, every image is a `.jpg` right in its class folder."""
+    last copy, so it goes to `<root>-removed`. With `flat_jpegs`, every image is a `.jpg` right in its class folder.
+    A folder that is to be `shared` gets no metadata, and none of those faces."""
     if not images and not (folder / MANIFEST).exists():
         return
-    wanted = dict(_named(images, class_folders, flat_jpegs))
+    wanted = dict(named(images, class_folders, flat_jpegs))
     with DatasetWriter(folder, _STAGE) as writer:
         plain = all(name == own for name, own in class_folders.items())
         writer.describe({}, class_folders.values() if plain else ())
@@ -76,8 +76,8 @@ def write_part(
                 )
             leaving = [] if refused else leaving
         yield from remove_all(writer, (old.file for old in leaving))
-        for file in [file for file, image in wanted.items() if flat_jpegs and not image.is_jpeg]:
-            yield from _write_as_jpeg(writer, file, wanted.pop(file))
+        if shared:
+            yield from _write_shareable(writer, wanted, shared)
         lines = ((image.listed_as(file), image.original) for file, image in wanted.items())
         new = (
             pair
@@ -91,19 +91,26 @@ def _hash_of_original(listed: Sample) -> str | None:
     return listed.fields.get("encoded_from", listed.hash)
 
 
-def _write_as_jpeg(writer: DatasetWriter, file: str, image: Placed) -> list[Problem]:
-    fields = {**image.listed_as(file).fields, "encoded_from": image.sample.hash}
-    if writer.line(file) and writer.samples([file])[0].fields == fields and (writer.root / file).exists():
-        return []
-    try:
-        return writer.commit([stage(writer.root, file, image.label, encode_image(read_image(image.original)), fields)])
-    except FileError as error:
-        return [error.problem(error.file)]
+def _write_shareable(writer: DatasetWriter, wanted: dict[str, Placed], faces: Faces) -> Iterator[Problem]:
+    """Write the images that cannot be handed on as they are, and take them out of `wanted`."""
+    for file, image in list(wanted.items()):
+        format: ImageFormat = "png" if file.lower().endswith(".png") else "jpg"
+        try:
+            original = read_bytes(image.original)
+            data = shareable(original, str(image.original), faces.of(image.sample), format)
+        except FileError as error:
+            del wanted[file]
+            yield error.problem(error.file)
+            continue
+        if data != original:
+            del wanted[file]
+            fields = {**image.listed_as(file).fields, "encoded_from": image.sample.hash}
+            line = Sample(file, image.label, content_hash(data), fields).to_line()
+            if writer.line(file) != line or not (writer.root / file).exists():
+                yield from writer.commit([stage(writer.root, file, image.label, data, fields)])
 
 
-def _named(
-    images: Sequence[Placed], class_folders: Mapping[str, str], flat_jpegs: bool
-) -> Iterator[tuple[str, Placed]]:
+def named(images: Sequence[Placed], class_folders: Mapping[str, str], flat_jpegs: bool) -> Iterator[tuple[str, Placed]]:
     """Files keep their names. Where two in a class share one, the later gets its hash: as a folder, or in its name."""
     taken = set()
     for image in images:

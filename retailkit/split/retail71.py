@@ -14,6 +14,7 @@ from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.measure.groups import group_keys
 from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.measure.repeats import RepeatSearch
+from retailkit.privacy.faces import Faces
 from retailkit.split.layouts import Placed, write_part
 from retailkit.store.hashing import file_hash
 from retailkit.store.paths import class_folder, name_key
@@ -91,6 +92,7 @@ def write_layout(
     mixes: Sequence[str],
     classes: Sequence[str],
     keep: set[str],
+    faces: Faces,
 ) -> Iterator[Problem]:
     """Our training crops become each mix's `validation/`, and the source its `train/`.
 
@@ -101,6 +103,9 @@ def write_layout(
     used = {image.label for images in (*parts.values(), *sources.values()) for image in images}
     numbers = {name: f"{by_key[name_key(name)] + 1:03}" for name in (*classes, *used)}
     keep = keep | {str(image.sample.hash) for images in sources.values() for image in images}
+    yield from write_part(
+        output.root / "val", parts["val"], {name: name for name in (*classes, *used)}, keep, output.root, shared=faces
+    )
     layout = {
         f"test/{n} {name}" if is_earlier else f"test/{n}": {"train": [], "validation": parts[f"test/{name}"]}
         for n, name in enumerate(DIFFICULTIES, 1)
@@ -113,7 +118,7 @@ def write_layout(
         output.write(f"{top}/{CATEGORIES}", class_list(classes))
         for half, images in halves.items():
             (folder := output.root / top / half).mkdir(exist_ok=True)
-            yield from write_part(folder, images, numbers, keep, output.root, flat_jpegs=not is_earlier)
+            yield from write_part(folder, images, numbers, keep, output.root, shared=faces, flat_jpegs=not is_earlier)
             if top.startswith("retail71"):
                 lines = (f"{sample.file} {int(sample.file.partition('/')[0]) - 1}" for sample in Dataset.open(folder))
                 output.write(f"{top}/{half}/{_LISTS[half]}", class_list(lines))

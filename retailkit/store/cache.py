@@ -84,8 +84,13 @@ def clear_caches(*kinds: str) -> None:
             path.unlink()
 
 
+def user_folder(name: str) -> Path:
+    """One of retailkit's folders in the user's cache folder."""
+    return Path(os.environ.get("RETAILKIT_CACHE") or platformdirs.user_cache_path("retailkit")) / name
+
+
 def _cache_folder() -> Path:
-    return Path(os.environ.get("RETAILKIT_CACHE") or platformdirs.user_cache_path("retailkit")) / "caches"
+    return user_folder("caches")
 
 
 def _evict_oldest() -> None:

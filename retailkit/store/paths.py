@@ -7,6 +7,9 @@ import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
+PROJECT_FILE = "retailkit.toml"
+LEDGER = ".retailkit-ledger.jsonl"
+
 _UNPORTABLE = re.compile(r'[<>:"/\\|?*\x00-\x1f]')
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 

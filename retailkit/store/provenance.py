@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from retailkit.errors import FileError, Problem
 from retailkit.store.fingerprint import Fingerprint, digest
 from retailkit.store.paths import relative_path
+from retailkit.store.private_paths import hidden, is_handed_on, revealed
 from retailkit.store.records import RecordFormat
 
 PROVENANCE = ".retailkit-provenance"
@@ -67,7 +68,8 @@ class Provenance:
             if "$path" not in value:
                 return value
             # The second serves where the folder has been moved, and a link left in its place.
-            places = [Path(os.path.abspath(base / value["$path"])) for base in (path.parent.resolve(), path.parent)]
+            stored = revealed(value["$path"])
+            places = [Path(os.path.abspath(base / stored)) for base in (path.parent.resolve(), path.parent)]
             return next(filter(Path.exists, places), places[0])
 
         try:
@@ -122,6 +124,9 @@ def _shortest_path(path: Path, folder: Path) -> str:
 
 def _as_stored(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     def plain(value: Any) -> Any:
-        return value.item() if isinstance(value, np.generic) else {"$path": _shortest_path(Path(value), folder)}
+        if isinstance(value, np.generic):
+            return value.item()
+        path = _shortest_path(Path(value), folder)
+        return {"$path": hidden(path, folder) if is_handed_on(folder) else path}
 
     return json.loads(json.dumps(values, default=plain))

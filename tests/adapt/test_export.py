@@ -1,10 +1,12 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import onnx
 import pytest
 
+import retailkit
 from retailkit.adapt.evaluation import export
 from retailkit.data import read_image
 from retailkit.data.dataset import Dataset
@@ -12,6 +14,7 @@ from retailkit.predict import open_model
 from retailkit.project.project import Project
 from tests.adapt.samples import adapt, write_shop
 from tests.capture.samples import take_video
+from tests.samples import leaks_in
 
 
 def answers(result):
@@ -31,7 +34,9 @@ def test_an_exported_model_answers_as_its_run_does_with_no_torch(cli, trained):
         in subprocess.run([*command, "run", "test"], capture_output=True, text=True).stderr
     )
     assert open_model("model.onnx")(read_image("test/easy/tea/0.png")).label == "tea"
-    assert b"site-packages" not in (trained / "model.onnx").read_bytes()
+    report = Path(cli("evaluate", trained / "run", trained / "test", "--json").json["report"])
+    handed_on = {path.name: path.read_bytes() for path in (trained / "model.onnx", report)}
+    assert leaks_in(handed_on, str(trained.parent), "site-packages", retailkit.__path__[0]) == {}
 
     model = onnx.load("model.onnx")
     model.metadata_props[0].value = model.metadata_props[0].value.replace('"version": 1', '"version": 2')

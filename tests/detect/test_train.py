@@ -19,7 +19,7 @@ from retailkit.data import read_image
 from retailkit.detect import evaluate_detector, open_detector, train_detector
 from retailkit.labels import convert_labels, read_labels
 from tests.labels.samples import make, xml
-from tests.samples import contents, photo, wait_for
+from tests.samples import contents, leaks_in, photo, wait_for
 
 torch = pytest.importorskip("torch")
 SIDE, EPOCHS = 96, 40
@@ -47,6 +47,11 @@ def trained(tmp_path_factory):
     assert contents(root / "frames") == before
     assert [path for name in ("home", "tmp", "here") for path in (root / name).iterdir()] == []
     return run
+
+
+def test_the_models_hold_no_local_path(trained):
+    models = {path.name: path.read_bytes() for path in trained.glob("detector.*")}
+    assert len(models) == 2 and leaks_in(models, trained.parent.name, sys.prefix, "site-packages") == {}
 
 
 def test_training_resumes_learns_and_keeps_takes_apart(trained):

@@ -192,3 +192,11 @@ def test_a_conversion_that_was_interrupted_is_no_input_until_it_is_repeated(cli,
         assert "out: is unfinished" in cli("labels", "crop", "out", "-o", "crops", code=2).stderr
     cli("labels", "convert", "in", "-o", "out", "--to", "voc")
     cli("labels", "crop", "out", "-o", "crops")
+
+
+def test_no_box_changes_its_class_when_labelimg_renumbers_the_list(tmp_path):
+    make(tmp_path / "in", {"classes.txt": "cola\nmilk", "a.jpg": None, "a.txt": ROW, "b.jpg": None, "b.txt": ROW})
+    out = convert_labels(tmp_path / "in", tmp_path / "out", "yolo").folder
+    make(out, {"classes.txt": "dog\ncat\nmilk", "a.txt": ROW.replace("1", "2", 1)})  # as after saving a.jpg
+    labels = read_labels(out)
+    assert [plain(image) for image in labels.images] == [MILK, MILK] and labels.classes[:2] == ("cola", "milk")

@@ -12,9 +12,10 @@ from retailkit.capture import restore_take, withdraw_take
 from retailkit.data import Dataset, DatasetWriter, read_image
 from retailkit.data.decisions import Decisions
 from retailkit.imaging.images import encode_image
+from retailkit.labels import read_labels
 from retailkit.split import audit_split, split_dataset
 from retailkit.store.hashing import file_hash
-from tests.labels.samples import make
+from tests.labels.samples import MILK, ROW, make, plain, xml
 from tests.samples import contents, wait_for
 from tests.split.samples import add_take, crop, places
 
@@ -287,10 +288,18 @@ def test_an_earlier_retail71_layout_keeps_its_names(cli, target, source, tmp_pat
     assert sorted(path.name for path in (tmp_path / "s/test").iterdir()) == names
 
 
-def test_label_files_are_said_not_to_be_carried(cli, target):
-    assert "label files" not in cli("split", target, "-o", "s").stderr
-    make(target, {"cola/cola0-0-easy.xml": "<annotation/>"})
-    assert "label files beside the images are not carried" in cli("split", target, "-o", "s").stderr
+def test_boxes_go_with_their_images_and_keep_their_classes(cli, tmp_path):
+    images = {"tea/a.jpg": None, "tea/b.jpg": None, "cola/c.jpg": None}
+    voc = xml(*MILK)
+    make(tmp_path / "t", {**images, "tea/a.xml": voc, "tea/b.txt": ROW, "tea/classes.txt": "cola\nmilk"})
+    cli("split", "t", "-o", "s", "--val", 0, "--test", 0)
+    boxes = {image.file: plain(image) for image in read_labels("s").images if image.label_file}
+    assert boxes == {"train/tea/a.jpg": MILK, "train/tea/b.jpg": MILK} and Path("s/train/tea/a.xml").read_text() == voc
+    cli("check", "s")
+    for name in "a.jpg", "b.jpg":
+        (tmp_path / "t/tea" / name).unlink()
+    cli("split", "t", "-o", "s")
+    assert not Path("s/train/tea").exists()
 
 
 @pytest.mark.parametrize(

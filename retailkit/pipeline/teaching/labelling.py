@@ -13,6 +13,7 @@ from retailkit.data.dataset import open_images
 from retailkit.data.folders import scan
 from retailkit.data.layouts import manifest_fields
 from retailkit.data.output import OutputFolder
+from retailkit.detect.faces import FaceDetector
 from retailkit.detect.open_vocabulary import OpenDetector, detect_in_turn
 from retailkit.detect.passes import Place, handled_passes
 from retailkit.errors import FileError, Problem, RetailkitError
@@ -63,7 +64,7 @@ def _footage_in(folder: Path) -> Iterator[Path]:
 class Teacher:
     """`faces` finds those to obscure. `doubtful` counts the frames that were left out."""
 
-    def __init__(self, detector: OpenDetector, faces: OpenDetector | None, progress: Progress | None) -> None:
+    def __init__(self, detector: OpenDetector, faces: FaceDetector | None, progress: Progress | None) -> None:
         self._detector, self._faces, self._progress = detector, faces, progress
         self.problems: list[Problem] = []
         self.doubtful = 0
@@ -136,7 +137,7 @@ class Teacher:
                 ):
                     self.doubtful += 1
                     continue
-                pixels = obscured(pixels, self._faces.look(pixels).faces) if self._faces else pixels
+                pixels = obscured(pixels, self._faces.look(pixels).faces[:, :4]) if self._faces else pixels
                 yield Labelled(f"{folder}/{_named(Path(file).stem, digest([file]))}.jpg", pixels, boxes)
 
 

@@ -4,7 +4,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from retailkit.capture.look_ahead import LookAhead
+from retailkit.detect.faces import FaceDetector, YuNet
 from retailkit.errors import FileError
+from retailkit.imaging.faces import obscured
+from retailkit.imaging.images import shrink
 from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import Box
 from retailkit.labels.drawing import draw_boxes
@@ -16,8 +20,11 @@ from retailkit.video.sources import Source
 _SIDE_PX = 1280
 
 
-def write_annotated(source: Source, boxes: Mapping[int, Sequence[Box]], classes: Sequence[str], path: Path) -> None:
-    """`boxes` are by the frame's index. The file is MPEG-4, and appears only once it is whole."""
+def write_annotated(
+    source: Source, boxes: Mapping[int, Sequence[Box]], classes: Sequence[str], path: Path, faces: FaceDetector | None
+) -> None:
+    """`boxes` are by the frame's index. `faces` finds those to obscure. The MPEG-4 file appears once it is whole."""
+    followed = LookAhead(replay(source), faces) if faces else None
     times = [frame.time_s for frame in replay(source)]
     fps = (len(times) - 1) / (times[-1] - times[0]) if times[-1] > times[0] else source.settings.fps
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -25,7 +32,10 @@ def write_annotated(source: Source, boxes: Mapping[int, Sequence[Box]], classes:
         writer, written = cv2.VideoWriter(), 0
         for frame in replay(source):
             with suppress(DamagedFrame):
-                drawn = draw_boxes(frame.pixels(), boxes.get(frame.index, ()), classes, _SIDE_PX)
+                image = shrink((followed.without_faces(frame) if followed else frame).pixels(), _SIDE_PX)
+                if isinstance(faces, YuNet):  # it is fast enough to catch a face that shows between two key frames
+                    image = obscured(image, faces.look(image).faces[:, :4])
+                drawn = draw_boxes(image, boxes.get(frame.index, ()), classes, _SIDE_PX, frame.size_wh[0])
                 if not written:
                     size_wh = drawn.shape[1], drawn.shape[0]
                     writer.open(pending, cv2.VideoWriter.fourcc(*"mp4v"), round(fps, 2), size_wh)

@@ -9,6 +9,7 @@ from pathlib import Path
 from retailkit.capture.cropping import open_cropping
 from retailkit.detect.choosing import default_detector
 from retailkit.detect.detector import Detector
+from retailkit.detect.faces import open_face_detector
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.files import StrPath
 from retailkit.imaging.images import Pixels
@@ -61,6 +62,7 @@ def predict_video(
     prompts: Sequence[str] = (),
     min_confidence: float = 0.0,
     annotated: StrPath | None = None,
+    keep_faces: bool = False,
     progress: Progress | None = None,
 ) -> VideoResult:
     """Name each product that is handled in a video, by a vote over its track and over the cameras.
@@ -74,6 +76,7 @@ def predict_video(
         min_confidence: Below this confidence a pass gets no label.
         annotated: A new `.mp4` file for the video with its boxes and labels. With several cameras, each one's name is
             added to the file's.
+        keep_faces: Whether to leave the faces in that video as they are. If not, they are obscured.
         progress: Receives the number of items done, and their total.
 
     Returns:
@@ -88,6 +91,7 @@ def predict_video(
     videos = _annotated_paths(Path(annotated), sources) if annotated else {}
     if detector is None:
         detector, prompts = default_detector(Path(sources[0].place), prompts)
+    faces = open_face_detector() if annotated and not keep_faces else None
     cropping = open_cropping(detector, prompts, None, _MARGIN, standing=False, frames=False, obscure_faces=False)
     problems, warnings = list[Problem](), list[str]()
 
@@ -99,7 +103,7 @@ def predict_video(
     groups = [[sightings[number] for number in group] for group in across_cameras([each.span for each in sightings])]
     passes = [(_voted(group, classifier, min_confidence), group) for group in groups]
     for source, path in videos.items():
-        write_annotated(source, _boxes(passes, source.name), classifier.card.classes, path)
+        write_annotated(source, _boxes(passes, source.name), classifier.card.classes, path, faces)
     in_order = tuple(sorted((each for each, _ in passes), key=lambda each: each.start))
     calibrated = classifier.card.temperature is not None
     return VideoResult(in_order, calibrated, tuple(videos.values()), tuple(warnings), tuple(problems))

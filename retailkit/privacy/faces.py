@@ -1,0 +1,183 @@
+"""Decides which faces in a dataset are to be obscured: all but those that are known to be printed on a product."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from retailkit.data.dataset import Dataset, as_catalogue, open_reviewed
+from retailkit.data.sample import Sample
+from retailkit.detect.faces import FaceDetector, YuNet
+from retailkit.errors import FileError, count, first_few
+from retailkit.imaging.images import read_image
+from retailkit.labels.boxes import Box, Corners
+from retailkit.parallel.map import Progress, parallel_map
+from retailkit.privacy.printed import is_product_alone, unmatched_faces
+from retailkit.report.sheet import evenly_spaced
+from retailkit.store.cache import Cache
+from retailkit.store.paths import name_key
+
+_CACHE = "faces1"
+_MAX_COMPARED = 12  # pictures of its product with which an image is compared
+_MIN_INSIDE = 0.85  # of a face's box, which often passes a little over the edge of the pack that it is printed on
+_PEOPLE = re.compile(r"person|people|human|face|head|man|woman|child|customer|shopper|staff|cashier", re.IGNORECASE)
+
+
+class Picture(NamedTuple):
+    """An image that is to be handed on. Its `sample` has a hash. `boxes` are its labels, in a detection set."""
+
+    path: Path
+    sample: Sample
+    boxes: Sequence[Box] = ()
+
+
+@dataclass
+class Faces:
+    """The faces to obscure by each image's hash, and the files in which any are obscured or kept as print."""
+
+    to_obscure: dict[str, list[Corners]] = field(default_factory=dict)
+    obscured_in: list[str] = field(default_factory=list)
+    printed_in: list[str] = field(default_factory=list)
+
+    def of(self, sample: Sample) -> list[Corners]:
+        return self.to_obscure.get(str(sample.hash), [])
+
+    def notes(self) -> Iterator[str]:
+        if self.obscured_in:
+            yield f"faces are obscured in {count(len(self.obscured_in), 'image')}: {first_few(self.obscured_in)}"
+        if self.printed_in:
+            images = count(len(self.printed_in), "image")
+            yield f"faces that are printed on the product are kept in {images}: {first_few(self.printed_in)}"
+
+
+def find_faces(
+    root: Path,
+    pictures: Sequence[Picture],
+    packshot_folders: Sequence[Path],
+    detector: FaceDetector,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> Faces:
+    """A face counts as printed where a photo and its product's packshot both show it, inside a labelled box, within a
+    plain backdrop, and on the product in a synthetic image of a packshot whose faces are all printed.
+
+    What the detector finds is cached under `root`.
+    """
+    detect = partial(_detect, detector, Cache(_CACHE, root), workers, progress)
+    found = detect(pictures)
+    with_faces = [picture for picture in pictures if found[picture.sample.hash]]
+    if not with_faces:
+        return Faces()
+    catalogues = [as_catalogue(open_reviewed(folder, hashed=True)) for folder in packshot_folders if folder.is_dir()]
+    packshots = {each.sample.hash: each for catalogue in catalogues for each in _pictures_of(catalogue)}
+    used = {each.sample.origin_hash if each.sample.is_synthetic else each.sample.hash for each in with_faces}
+    used_packshots = [each for each in packshots.values() if each.sample.hash in used]
+    found |= detect(used_packshots)
+
+    photos = [each for each in pictures if not each.sample.is_synthetic and each.sample.hash not in packshots]
+    packshots_of, photos_of = _by_product(list(packshots.values())), _by_product(photos)
+    tasks = [_Task.of(each, found, packshots_of) for each in photos if found[each.sample.hash]]
+    tasks += [_Task.of(each, found, photos_of) for each in used_packshots]
+    results = parallel_map(_not_printed, tasks, workers=workers, progress=progress)
+    people = {task.hash: faces for task, faces in zip(tasks, results, strict=True)}
+
+    faces = Faces()
+    for sample in (picture.sample for picture in with_faces):
+        left = people.get(sample.hash, found[sample.hash])
+        if sample.is_synthetic and people.get(sample.origin_hash) == []:
+            left = _outside(left, _product_boxes(sample))
+        if left:
+            faces.to_obscure[str(sample.hash)] = left
+            faces.obscured_in.append(sample.file)
+        if len(left) < len(found[sample.hash]):
+            faces.printed_in.append(sample.file)
+    return faces
+
+
+def _detect(
+    detector: FaceDetector, cache: Cache, workers: int | None, progress: Progress | None, pictures: Sequence[Picture]
+) -> dict[str | None, list[Corners]]:
+    """By each image's hash. The open detector uses every core by itself."""
+    paths = {picture.sample.hash: picture.path for picture in pictures}
+    hashes = list(paths)
+
+    def compute(missing: list[int]) -> Iterator[bytes | None]:
+        processes = workers if isinstance(detector, YuNet) else 1
+        waiting = [paths[hashes[index]] for index in missing]
+        return parallel_map(partial(_faces_in, detector), waiting, workers=processes, progress=progress)
+
+    keys = [f"{detector.identity} {each}".encode() for each in hashes]
+    return {hashes[index]: list(map(tuple, json.loads(value or b"[]"))) for index, value in cache.map(keys, compute)}
+
+
+def _faces_in(detector: FaceDetector, path: Path) -> bytes | None:
+    try:
+        image = read_image(path)
+    except FileError:  # it is reported when it is to be written
+        return None
+    corners = detector.look(image).faces[:, :4].clip(0, image.shape[1::-1] * 2).round()
+    return json.dumps(corners[(corners[:, 2:] > corners[:, :2]).all(axis=1)].tolist()).encode()
+
+
+def _pictures_of(catalogue: Dataset) -> Iterator[Picture]:
+    return (Picture(catalogue.path(sample).absolute(), sample) for sample in catalogue if sample.hash)
+
+
+def _by_product(pictures: Sequence[Picture]) -> dict[str, list[Picture]]:
+    products = defaultdict[str, list[Picture]](list)
+    for picture in pictures:
+        products[name_key(picture.sample.label or "")].append(picture)
+    return products
+
+
+class _Task(NamedTuple):
+    """`others` are the pictures of the product that can confirm a face as printed."""
+
+    hash: str | None
+    path: Path
+    faces: list[Corners]
+    others: list[Path]
+
+    @classmethod
+    def of(
+        cls, picture: Picture, found: dict[str | None, list[Corners]], by_product: dict[str, list[Picture]]
+    ) -> "_Task":
+        sample = picture.sample
+        products = [box.corners for box in picture.boxes if not _PEOPLE.fullmatch(box.label)]
+        # A photo that shows a face is likelier to show the side on which it is printed.
+        alike = [each for each in by_product[name_key(sample.label or "")] if found.get(each.sample.hash, True)]
+        # In one take, a person who stands still is in the same place too.
+        others = [each.path for each in alike if sample.take is None or each.sample.take != sample.take]
+        faces = _outside(found[sample.hash], products)
+        return cls(sample.hash, picture.path, faces, list(evenly_spaced(others, _MAX_COMPARED)))
+
+
+def _not_printed(task: _Task) -> list[Corners]:
+    with suppress(FileError):
+        if not task.faces or is_product_alone(task.path):
+            return []
+        if task.others:
+            return unmatched_faces(task.path, task.faces, task.others)
+    return task.faces
+
+
+def _product_boxes(synthetic: Sample) -> list[Corners]:
+    """A scene lists its further products too."""
+    further = [tuple(product["box"]) for product in synthetic.fields.get("products") or ()]
+    return [box for box in (synthetic.box, *further) if box]
+
+
+def _outside(faces: Sequence[Corners], boxes: Sequence[Corners]) -> list[Corners]:
+    return [face for face in faces if not any(_fraction_inside(face, box) >= _MIN_INSIDE for box in boxes)]
+
+
+def _fraction_inside(face: Corners, box: Corners) -> float:
+    left, top, right, bottom = face
+    width = min(right, box[2]) - max(left, box[0])
+    height = min(bottom, box[3]) - max(top, box[1])
+    return max(width, 0) * max(height, 0) / ((right - left) * (bottom - top))
