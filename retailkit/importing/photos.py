@@ -53,6 +53,7 @@ class PhotoImport:
     waiting: int = 0
     problems: list[Problem] = field(default_factory=list)
     set_aside: list[str] = field(default_factory=list)
+    _taken_out: set[str] = field(default_factory=set)
     _held_as: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -81,6 +82,8 @@ class PhotoImport:
             self.output.remove(file)
 
     def run(self, photos: Sequence[Photo], progress: Progress | None) -> None:
+        listed = ((file, self.output.root / file) for file in self.output.files())
+        self._taken_out = {file for file, path in listed if path.parent.is_dir() and not os.path.lexists(path)}
         downloaded = {posixpath.basename(file): self.output.root / file for file in self.output.files()}
         for photo in photos:  # an address that has gone to another product is not downloaded again
             earlier = downloaded.get(posixpath.basename(photo.file))
@@ -100,8 +103,9 @@ class PhotoImport:
                     progress(done := done + len(batch), done + operator.length_hint(wanted))
 
     def _is_wanted(self, photo: Photo) -> bool:
-        """A photo that was edited stays so. A path is read again, since its file may have changed."""
-        if os.path.lexists(self.output.root / photo.file):
+        """A photo that was edited, or taken out of its product's folder, stays so. A path is read again, since its
+        file may have changed."""
+        if os.path.lexists(self.output.root / photo.file) or photo.file in self._taken_out:
             return not is_address(photo.written) and not self.output.was_changed(photo.file)
         if is_address(photo.written) and self.max_mb is None:
             self.waiting += 1

@@ -23,7 +23,7 @@ from retailkit.pipeline.outputs import (
     waiting_sources,
 )
 from retailkit.project.project import Project
-from retailkit.project.provenance import arguments_now
+from retailkit.project.provenance import arguments_now, note_place
 from retailkit.project.runs import RUN, is_classifier_run, read_run
 from retailkit.project.stages import STAGES, imported
 from retailkit.store.paths import free_name
@@ -86,6 +86,9 @@ def build_project(
     records, steps, waiting = find_outputs(root, problems, notes), list[BuildStep](), list[Provenance]()
     if not (project or records or problems):
         raise FileError(root.resolve(), "is in no project, and holds nothing that retailkit made; check the path")
+    for record in records:
+        if record.in_project and not (dry_run or record.file):  # the project may have come without its hidden folder
+            note_place(record.folder)
     for record in records:
         with listing_errors(root, problems):
             reasons, remarks = examine(record, waiting, root)

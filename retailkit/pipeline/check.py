@@ -20,15 +20,13 @@ from retailkit.files import StrPath, read_bytes
 from retailkit.imaging.jpeg import lacks_end_marker
 from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.parallel.map import Progress
-from retailkit.pipeline.outputs import find_outputs
-from retailkit.project.class_ids import disagreement, project_class_ids
+from retailkit.pipeline.outputs import find_outputs, name_of, other_class_ids
 from retailkit.project.project import PROJECT_FILE, Project
-from retailkit.project.stages import STAGES
 from retailkit.report.sheet import save_sheet
 from retailkit.split.audit import Leak, cut_take_notes, find_leaks, is_split, leaks_sheet, open_split
 from retailkit.store.cache import clear_caches
 from retailkit.store.fingerprint import HASHES
-from retailkit.store.paths import clean_name, name_key, relative_path
+from retailkit.store.paths import clean_name, name_key
 from retailkit.store.results import RESULTS, cached_result
 
 _PARTS = ("source", "target", "synth", "splits")
@@ -81,16 +79,10 @@ def check_dataset(
 
 
 def _check_class_ids(root: Path) -> Iterator[Problem]:
-    """Every output of a project has the project's ids."""
-    records = [record for record in find_outputs(root, [], []) if STAGES[record.stage].has_class_ids]
-    lists = {folder.resolve() / CLASSES for record in records for folder in record.datasets}
-    ids = project_class_ids(Project.open(root))
-    for path in sorted(lists):
-        with suppress(FileError):  # it is missing or damaged, which is listed where it matters
-            difference = disagreement(read_classes(path), ids)
-            if difference:
-                cause = f"its class ids are not the project's: {difference}; run `retailkit build`"
-                yield Problem(relative_path(path, root), cause)
+    for record in find_outputs(root, [], []):
+        with suppress(FileError):  # a damaged class list is among the other problems
+            if cause := other_class_ids(record):
+                yield Problem(name_of(record, root), f"{cause}; run `retailkit build`")
 
 
 def _check(root: Path, sheet_folder: StrPath | None, workers: int | None, progress: Progress | None) -> CheckResult:

@@ -17,7 +17,7 @@ from retailkit.pipeline.earlier_releases import inferred_records
 from retailkit.project.class_ids import disagreement, project_class_ids
 from retailkit.project.defaults import project_around
 from retailkit.project.project import PROJECT_FILE
-from retailkit.project.provenance import was_made_here, why_outdated
+from retailkit.project.provenance import knows_places, was_made_here, why_outdated
 from retailkit.project.runs import RUN
 from retailkit.project.stages import STAGES
 from retailkit.store.fingerprint import file_hashes
@@ -77,7 +77,7 @@ def _is_copy(record: Provenance, others: Iterable[Provenance]) -> bool:
         return Path(record.kept_in) != record.folder.resolve() and (Path(record.kept_in) / record.name).is_file()
     if record.file or was_made_here(record):
         return False
-    if record.in_project and not is_run(record) and project_around(record.folder):
+    if record.in_project and not is_run(record) and knows_places(record.folder):
         return True
     # No project says where this one was made. Of several that one job would make, the shortest name is the original.
     own = {key: value for key, value in (record.arguments or {}).items() if key not in STAGES[record.stage].follows}
@@ -110,8 +110,8 @@ def examine(record: Provenance, waiting: Sequence[Provenance], root: Path) -> tu
         reasons.append(f"its own files are missing or damaged: {first_few(lost)}")
     if foreign:
         notes.append(f"these files were added or edited by hand, and are left alone: {first_few(foreign)}")
-    if difference := other_class_ids(record):
-        reasons.append(f"its class ids are not the project's: {difference}")
+    if cause := other_class_ids(record):
+        reasons.append(cause)
     # Whether a run's own part of an outdated dataset will change is known only once that is made again.
     sources = [] if is_run(record) else waiting_sources(record, waiting)
     return reasons or [f"it is made from {name_of(other, root)}, which is outdated" for other in sources], notes
@@ -125,7 +125,8 @@ def other_class_ids(record: Provenance) -> str | None:
         return None
     ids = project_class_ids(project)
     lists = [read_classes(folder / CLASSES) for folder in record.datasets if (folder / CLASSES).is_file()]
-    return next(filter(None, (disagreement(classes, ids) for classes in lists)), None)
+    differences = filter(None, (disagreement(classes, ids) for classes in lists))
+    return next((f"its class ids are not the project's: {difference}" for difference in differences), None)
 
 
 def waiting_sources(record: Provenance, waiting: Sequence[Provenance]) -> list[Provenance]:

@@ -53,6 +53,15 @@ def number_classes(
     return tuple(own)
 
 
+def in_project_order(source: Path, classes: Sequence[str]) -> list[str]:
+    """For a model, which gets no output for a class that it was not given. Those unknown to the project come last."""
+    ids: dict[str, int] = {}
+    with suppress(FileError):  # the job itself does not need the project's files
+        project = project_around(source)
+        ids = {name_key(name): at for at, name in enumerate(project_class_ids(project))} if project else {}
+    return sorted(classes, key=lambda name: ids.get(name_key(name), len(ids)))
+
+
 def disagreement(classes: Sequence[str], ids: Sequence[str]) -> str | None:
     """How two class lists of the same products differ in their ids. One may go on where the other ends."""
     if set(map(name_key, classes)).isdisjoint(map(name_key, ids)):

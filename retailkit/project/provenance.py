@@ -19,6 +19,7 @@ from retailkit.store.fingerprint import Fingerprint, digest
 from retailkit.store.provenance import PROVENANCE, UNFINISHED, Input, Provenance, changed_arguments, name_from
 from retailkit.store.records import RecordFormat
 
+_PLACES = f"{STATE}/outputs"
 _PLACE = RecordFormat("output", "delete it")
 _REASONS = {
     "label files": "label files were added, changed or removed",
@@ -61,11 +62,8 @@ def new_record(
         for key, aspects in declared.inputs.items()
         for path in ([] if key in unused else paths_named(key, given))
     ]
-    root = project_root_around(folder)
-    if root and not file:
-        place = _place_file(root, folder)
-        place.parent.mkdir(parents=True, exist_ok=True)
-        _PLACE.write(place, {"folder": Path(os.path.relpath(folder, root)).as_posix()})
+    if not file:
+        note_place(folder)
     return Provenance(
         folder,
         stage,
@@ -74,7 +72,7 @@ def new_record(
         datasets=[out] if declared.output == "dataset" else [],
         follows=[key for key in followed_arguments(stage, folder, given) if key not in unused],
         file=file,
-        in_project=root is not None,
+        in_project=project_root_around(folder) is not None,
         kept_in=str(folder.resolve()) if os.path.isabs(file) else "",
     )
 
@@ -86,15 +84,30 @@ def record_finished(stage: str, out: Path, arguments: dict[str, Any] | None, fur
         new_record(stage, out, arguments, further=further).finish()
 
 
+def note_place(folder: Path) -> None:
+    """Let the project around a folder know that a job writes it."""
+    if root := project_root_around(folder):
+        place = _place(root, folder)
+        (root / _PLACES).mkdir(parents=True, exist_ok=True)
+        _PLACE.write(root / _PLACES / f"{digest([place])}.json", {"folder": place})
+
+
+def knows_places(folder: Path) -> bool:
+    """Whether a folder is in a project that has noted where its outputs are."""
+    root = project_root_around(folder)
+    return root is not None and (root / _PLACES).is_dir()
+
+
 def was_made_here(record: Provenance) -> bool:
     """Whether its project knows that a job wrote this very folder, which a copy's record cannot tell."""
     root = project_root_around(record.folder)
-    return root is not None and _place_file(root, record.folder).is_file()
+    return root is not None and (root / _PLACES / f"{digest([_place(root, record.folder)])}.json").is_file()
 
 
-def _place_file(root: Path, folder: Path) -> Path:
-    inside = Path(os.path.abspath(folder)) if Path(os.path.abspath(folder)).is_relative_to(root) else folder.resolve()
-    return root / STATE / "outputs" / f"{digest([inside.relative_to(root).as_posix()])}.json"
+def _place(root: Path, folder: Path) -> str:
+    """By its spelling first, as the project itself was found."""
+    spelled = Path(os.path.abspath(folder))
+    return (spelled if spelled.is_relative_to(root) else folder.resolve()).relative_to(root).as_posix()
 
 
 def _beside_source(source: Path, out: Path) -> tuple[Path, str]:

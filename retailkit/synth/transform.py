@@ -12,6 +12,7 @@ from retailkit.errors import RetailkitError
 from retailkit.files import StrPath
 from retailkit.imaging.conversion import SameKind, as_rgb, as_rgb_or_rgba, converted_like
 from retailkit.imaging.images import Pixels
+from retailkit.store.hashing import file_hash
 from retailkit.synth.hands.bank import HandBank, as_bank
 from retailkit.synth.picture import WHOLE_PICTURE, Assets, Picture
 from retailkit.synth.recipe import Recipe, RecipeLike, load_recipe
@@ -61,6 +62,7 @@ class Synthesiser:
         self._steps = [(step.key or name, step) for name, step in self.recipe if isinstance(step, BuiltInStep)][:-1]
         self._own_steps = [self._loader[named] for named in self.recipe.steps]
         self.code_files = code_files(self._own_steps)
+        self.code_hash = "".join(file_hash(file) or "" for file in self.code_files)
 
     def __call__(self, image: SameKind, rng: np.random.Generator | int | None = None) -> SameKind:
         """A new RGB image of the kind that was given: a Pillow image, or an array or tensor of the same element type.

@@ -72,8 +72,7 @@ class Worker:
             self.alike.setdefault(draw_identity(each.recipe), []).append(index)
             catalogue = each.assets.packshots.hash if each.recipe.scene.uses_catalogue else None
             settings = settings_digest(each.recipe, each.hands, each.backgrounds, seed)
-            code = "".join(file_hash(file) or "" for file in each.code_files)
-            self.settings.append(line_settings(settings + code, catalogue, masks))
+            self.settings.append(line_settings(settings + each.code_hash, catalogue, masks))
 
     def __call__(self, task: Task) -> Outcome:
         staged: list[tuple[int, Staged]] = []

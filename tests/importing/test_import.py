@@ -1,4 +1,5 @@
 import csv
+import shutil
 import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -154,6 +155,14 @@ def test_corrected_photo_cells_take_the_old_photos_out_and_lose_none(shop, tmp_p
     wanted = {"Cola": "a.jpg", "Milk": "c.jpg", "Tea": "d.jpg"}
     assert aside == {(label, (tmp_path / name).read_bytes()) for label, name in wanted.items()}
     assert any("source-replaced" in note for note in result.notes)
+
+
+def test_a_photo_that_was_moved_by_hand_does_not_come_back_until_its_folder_is_deleted(shop):
+    source = shop(PLAIN).folder / "source"
+    shutil.move(next(source.glob("Cola/a-*")), source / "Oat milk")
+    assert shop(PLAIN).photos == 0 and ("Cola", "a") not in photos(source.parent)
+    shutil.rmtree(source / "Cola")
+    assert shop(PLAIN).photos == 3
 
 
 def test_addresses_that_change_places_are_not_downloaded_again(shop, server):

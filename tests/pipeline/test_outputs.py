@@ -48,7 +48,7 @@ def test_every_output_has_the_projects_ids_and_check_notices_if_not(cli, shop):
     assert ids() == ("milk", "cola", "juice")
     Path("products.csv").write_text("name,barcode\ncola,2\njuice,3\n")
     cli("synth", "--level", "E")
-    assert "splits/train/classes.txt: its class ids are not the project's" in cli("check", code=1).stdout
+    assert "splits/: its class ids are not the project's" in cli("check", code=1).stdout
     cli("build")
     assert ids() == ("cola", "juice", "milk") and outdated() == {}
     cli("check")
@@ -87,6 +87,14 @@ def test_copies_are_left_alone_and_the_whole_project_can_be_copied(cli, shop, re
         assert {step.name: step.action for step in result.steps} == {"splits/": "remade", "synth/E/": "remade"}
         assert build_project(project).steps == () and any("splits-v1/ was copied" in note for note in result.notes)
         assert [contents(project / copy) for copy in ("splits-v1", "synth-v1")] == before
+
+
+def test_a_project_that_was_copied_without_its_hidden_folder_keeps_its_outputs(cli, shop):
+    shutil.rmtree(".retailkit")
+    Path("retailkit.toml").write_text("seed = 1")
+    assert [step.name for step in build_project().steps] == ["synth/E/"]
+    add_take(Path("target"), "cola", "more", 1)
+    assert [step.name for step in build_project().steps] == ["splits/"]
 
 
 def test_a_published_dataset_is_outdated_by_a_rejection_and_built_again(cli, shop):

@@ -70,4 +70,4 @@ def _level_identity(synthesiser: Synthesiser | None) -> str:
         return ""
     recipe = synthesiser.recipe.model_dump_json(exclude={"name"}, exclude_defaults=True)
     backgrounds = f" {synthesiser.backgrounds.hash}" if synthesiser.backgrounds else ""
-    return content_hash(f"{recipe} {synthesiser.hands.hash}{backgrounds}".encode())
+    return content_hash(f"{recipe} {synthesiser.hands.hash}{backgrounds}{synthesiser.code_hash}".encode())

@@ -14,6 +14,7 @@ from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes, open_im
 from retailkit.data.manifest import MANIFEST
 from retailkit.errors import FileError, Problem, RetailkitError, first_few
 from retailkit.files import StrPath
+from retailkit.project.class_ids import in_project_order
 from retailkit.project.products import PRODUCTS_FILE
 from retailkit.project.provenance import arguments_now, why_outdated
 from retailkit.store.paths import name_key
@@ -93,7 +94,8 @@ def read_inputs(
         crops = reader.read(others) if others else []
     labels = [photo.sample.label or "" for photo in (*originals, *(crops if target_labels else ()))]
     counts = Counter(map(name_key, labels))
-    inputs.classes = merge_classes(first_classes, *(dataset.classes for dataset in labelled), sorted(set(labels)))
+    own_classes = merge_classes(*(dataset.classes for dataset in labelled), sorted(set(labels)))
+    inputs.classes = merge_classes(first_classes, in_project_order(labelled[0].root, own_classes))
     ids = {name_key(name): number for number, name in enumerate(inputs.classes)}
     if len(counts) < 2:
         raise FileError(labelled[0].root, "holds one product, and a classifier needs two; use one folder per product")

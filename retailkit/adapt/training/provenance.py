@@ -23,6 +23,7 @@ def run_record(run: Path, arguments: dict[str, Any], recipe: TrainingRecipe, inp
     # A `Dataset` may be any selection of a folder's images, which no later job can repeat. A catalogue run's are whole.
     folders = [each.root for each in sources] if recipe.match else [each for each in sources if isinstance(each, Path)]
     labelled = [*folders, *([target] if METHODS[recipe.method].uses_target_labels else [])]
+    files += sorted({file for item in inputs.source.items if item.synthesiser for file in item.synthesiser.code_files})
     others = [target, *inputs.levels_read, arguments["hands"] if inputs.uses_hands else None]
     others.append(arguments["backgrounds"] if inputs.uses_backgrounds else None)
     read = [dataset_input(folder, LABELLED, run) for folder in labelled]
