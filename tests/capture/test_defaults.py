@@ -50,7 +50,7 @@ def test_without_the_extra_live_takes_are_recorded_and_one_command_crops_them(cl
     recorded = cli("capture", "--all", "--seconds", 1.5, input="\n\nw\n\n", code=1)
     assert "has not been cropped yet" in recorded.stderr and "No product is waiting" in recorded.stderr
     assert not list(tmp_path.rglob("*.jpg")) and len(list(tmp_path.glob("target-recordings/*/top.mjpeg"))) == 2
-    assert "retailkit capture --finish" in cli("status").stdout
+    assert "2 takes recorded but not yet cropped" in cli("status").stdout
     finish = [*finishing_command(recorded), "--detector", "motion", "--json"]
     assert len(cli(*finish).json["takes"]) == 2 and {crop.label for crop in Dataset.open("target")} == {"cola", "milk"}
     assert cli(*finish).json["takes"] == []
