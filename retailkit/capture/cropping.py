@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from retailkit.detect.detector import CONFIDENCE, Detector, as_detector
 from retailkit.detect.faces import FaceDetector, open_face_detector
 from retailkit.detect.open_vocabulary import OpenDetector
-from retailkit.errors import RetailkitError
+from retailkit.errors import MissingExtraError, RetailkitError
 from retailkit.files import StrPath
 from retailkit.store.hashing import content_hash, file_hash
 from retailkit.video.sources import Source
@@ -61,9 +62,10 @@ def open_cropping(
 
 
 def face_detector(obscure_faces: bool | StrPath, detector: Detector | None) -> FaceDetector | None:
-    """The products' detector finds the faces too, where it is an open one."""
+    """The open detector where it is installed: it errs less than YuNet, and few frames of a take are looked at."""
     if not obscure_faces:
         return None
-    if obscure_faces is True and isinstance(detector, OpenDetector):
-        return detector
+    if obscure_faces is True:
+        with suppress(MissingExtraError):
+            return detector if isinstance(detector, OpenDetector) else OpenDetector()
     return open_face_detector(obscure_faces)

@@ -14,6 +14,7 @@ from retailkit.data.layouts import holds_subsets
 from retailkit.data.lists import CATEGORIES
 from retailkit.data.manifest import MANIFEST, made_by, read_lines
 from retailkit.data.sample import Sample
+from retailkit.data.unfinished import require_finished
 from retailkit.data.writer import JOURNAL
 from retailkit.errors import FileError, Problem, first_few
 from retailkit.files import StrPath, read_bytes
@@ -105,6 +106,10 @@ def _check(root: Path, sheet_folder: StrPath | None, workers: int | None, progre
         measured = measure_images(dataset, workers=workers, progress=progress, blur=False)
         found = sorted(_check_images(dataset, measured), key=lambda problem: problem.file)
         found += _check_folders(scan(part), part) if part.is_dir() else ()
+        try:
+            require_finished(dataset.root, (sample.file for sample in dataset))
+        except FileError as error:
+            problems.append(error.problem(Path(os.path.relpath(error.file, root)).as_posix()))
         if is_split(subsets):
             audited = True
             notes += cut_take_notes(measured.samples, subsets)

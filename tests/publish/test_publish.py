@@ -189,6 +189,6 @@ def test_no_stage_takes_a_split_that_was_left_halfway(cli, project, tmp_path):
         split_dataset(project / "target", "s")
     for stage in "publish s -o out --to imagefolder", "synth s/train -o out --level E", "split s/test/easy -o out":
         assert "s: is unfinished" in cli(*stage.split(), code=2).stderr
-    assert not (tmp_path / "out").exists()
+    assert not (tmp_path / "out").exists() and "is unfinished" in cli("check", "s", code=1).output
     cli(*line)
     cli("publish", "s", "-o", "out", "--to", "imagefolder")
