@@ -15,7 +15,7 @@ from tests.review.samples import review
 from tests.samples import contents
 from tests.split.samples import add_take
 
-PUBLISH = ("--to", "imagefolder")
+PUBLISH = ("--to", "imagefolder", "--keep-faces")
 
 
 @pytest.fixture
@@ -142,7 +142,7 @@ def test_a_cards_commands_rebuild_the_dataset(cli, tmp_path, monkeypatch, comman
         save(packshot(draw_front(number)), tmp_path / f"in/photos/{NAMES[number]}/a.png")
     for take in "abc":
         add_take(tmp_path / "in/takes", "cola", take, 1)
-    for line in f"{commands} -o public".split(";"):
+    for line in f"{commands} -o public --keep-faces".split(";"):
         cli(*line.split())
     card = Path("public/README.md").read_text()
     monkeypatch.chdir(shutil.copytree("in", "stranger"))
