@@ -3,6 +3,7 @@
 python -m benchmarks.match
 """
 
+import csv
 import shutil
 import tempfile
 import time
@@ -12,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from threadpoolctl import threadpool_limits
 
-from benchmarks.harness import Table
+from benchmarks.harness import DATA, Table
 from benchmarks.tasks import CARTONS, PRODUCTS, some_of
 from retailkit.match import match_images
 from retailkit.store.cache import clear_caches
@@ -67,6 +68,33 @@ def timed(catalogue: Path, work: Path):
     return images, 1000 * (seconds[1] - seconds[0]) / (len(images) - 1), seconds[0]
 
 
+def wide_crops(folder: Path) -> tuple[Path, set[str]]:
+    """Each named box of the snack shelves with half its width on each side, so that its neighbours show; and the
+    names of the crops from the last nine frames."""
+    rows = list(csv.DictReader((DATA / "snacks/boxes.csv").read_text().splitlines()))
+    frames = {name: Image.open(DATA / "snacks/frames" / name) for name in sorted({row["file"] for row in rows})}
+    later = set()
+    for number, row in enumerate(rows):
+        if row["product"] == "unsure":
+            continue
+        frame, file = frames[row["file"]], f"{row['product']}/{number}.jpg"
+        left, top, right, bottom = (int(row[key]) for key in ("left", "top", "right", "bottom"))
+        across = min((right - left) // 2, left, frame.width - right)
+        down = min(3 * (bottom - top) // 10, top, frame.height - bottom)
+        (folder / row["product"]).mkdir(parents=True, exist_ok=True)
+        frame.crop((left - across, top - down, right + across, bottom + down)).save(folder / file, quality=95)
+        later |= {file} if row["file"] in list(frames)[9:] else set()
+    return folder, later
+
+
+def neighbours(table: Table, work: Path) -> None:
+    folder, later = wide_crops(work / "wide")
+    labelled = [i for i in match_images(DATA / "snacks/catalogue", folder, work / "wide-out").images if i.label]
+    for title, images in ("all", labelled), ("last nine frames", [i for i in labelled if i.file in later]):
+        wrong = sum(image.label != image.file.split("/")[0] for image in images)
+        table.figure(f"Snacks among their neighbours, {title}: wrong labels", f"{wrong} of {len(images)}")
+
+
 def main(work: Path) -> None:
     table = Table()
     images, small_ms, _ = timed(CARTONS / "catalogue", work)
@@ -99,6 +127,7 @@ def main(work: Path) -> None:
     for name in PRODUCTS:
         if share := shares(strangers, [name])[0]:
             table.figure(f"  {name}", share)
+    neighbours(table, work)
     table.close()
 
 

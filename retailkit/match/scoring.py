@@ -14,6 +14,7 @@ from retailkit.labels.boxes import pixel_box
 from retailkit.match.catalogue import Catalogue
 from retailkit.match.search import WORKING_PX, Candidate, SearchResult
 from retailkit.match.similarity import Template
+from retailkit.match.subject import is_subject
 from retailkit.match.templates import MAX_EXAMPLES, MIN_EXAMPLES, AveragedTemplate
 from retailkit.parallel.map import Progress, Workers, parallel_map
 
@@ -23,7 +24,7 @@ _PACKSHOT_EVEN, _PACKSHOT_STEP = 0.30, 0.035
 _LEARNT_EVEN, _LEARNT_STEP = 0.36, 0.08
 _MIN_SCORE, _EXAMPLE_SCORE, _NEAR_THE_BEST = 0.1, 0.2, 0.85
 _MIN_AGREEMENT = 0.65
-_OFF_CENTRE, _FAR_OFF_CENTRE, _SMALLER, _LARGE = 0.15, 0.35, 0.35, 0.55
+_NEIGHBOUR_LOG_ODDS = -3.0  # the most for a pack that the image is not about, however well it matches
 
 
 class Match(NamedTuple):
@@ -120,10 +121,10 @@ def _score_image(
     placed = {c.reference: cv2.perspectiveTransform(outlines[c.reference], c.matrix())[:, 0] + 0.5 for c in candidates}
     values = {candidate.reference: log_odds(candidate) for candidate in candidates}
     largest = max((cv2.contourArea(placed[number]) for number, value in values.items() if value > 0), default=0)
-    ranked = sorted(
-        ((min(values[c.reference], _most_log_odds(placed[c.reference], image, largest)), c) for c in candidates),
-        reverse=True,
-    )
+    for number, outline in placed.items():
+        if not is_subject(outline, image, largest):
+            values[number] = min(values[number], _NEIGHBOUR_LOG_ODDS)
+    ranked = sorted(((values[candidate.reference], candidate) for candidate in candidates), reverse=True)
     odds: dict[str, float] = {}
     for value, candidate in ranked:
         odds.setdefault(products[candidate.reference], math.exp(value))
@@ -133,14 +134,3 @@ def _score_image(
     product = products[best.reference]
     # The 1 stands for a product that is not in the catalogue.
     return Match(product, round(odds[product] / (1 + sum(odds.values())), 4), box)
-
-
-def _most_log_odds(outline: Pixels, image: Pixels, largest_area: float) -> float:
-    """The pack that an image is about is large or central. However well one on the shelf behind matches, it is not
-    the answer."""
-    area, middle = cv2.contourArea(outline), (image.shape[1] / 2, image.shape[0] / 2)
-    gap = -cv2.pointPolygonTest(outline, middle, True) / math.sqrt(area + 1)
-    if area < _SMALLER * largest_area:
-        return -3
-    is_large = np.ptp(outline.clip(0, image.shape[1::-1]), axis=0).max() > _LARGE * max(image.shape[:2])
-    return math.inf if is_large or gap < _OFF_CENTRE else max(20 * (_FAR_OFF_CENTRE - gap), -8)

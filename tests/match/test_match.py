@@ -174,3 +174,16 @@ def test_a_pack_on_the_shelf_behind_is_not_the_answer(tmp_path):
         save(image, tmp_path / f"images/{name}.png")
     known, stranger = match_images(tmp_path / "catalogue", tmp_path / "images", tmp_path / "out").images
     assert (known.label, stranger.label) == (NAMES[0], None)
+
+
+@pytest.mark.parametrize(("middle", "left", "label"), [(4, 240, None), (4, 270, None), (1, 240, NAMES[1])])
+def test_a_large_pack_at_the_side_is_the_answer_only_if_the_middle_shows_its_like(tmp_path, middle, left, label):
+    save(packshot(draw_front(1)), tmp_path / f"catalogue/{NAMES[1]}.png")
+    image = np.full((348, 420, 3), 90, np.uint8)
+    image[60:290, left : left + 140] = cv2.resize(draw_front(1), (140, 230), interpolation=cv2.INTER_AREA)
+    blurred = cv2.blur(cv2.resize(draw_front(middle), (140, 230), interpolation=cv2.INTER_AREA), (25, 1))
+    image[60:290, 95:235] = blurred
+    save(image[:, :360], tmp_path / "images/a.png")
+    assert (
+        match_images(tmp_path / "catalogue", tmp_path / "images", tmp_path / "out", workers=1).images[0].label == label
+    )
