@@ -121,9 +121,9 @@ def _score_image(
     placed = {c.reference: cv2.perspectiveTransform(outlines[c.reference], c.matrix())[:, 0] + 0.5 for c in candidates}
     values = {candidate.reference: log_odds(candidate) for candidate in candidates}
     largest = max((cv2.contourArea(placed[number]) for number, value in values.items() if value > 0), default=0)
-    for number, outline in placed.items():
-        if not is_subject(outline, image, largest):
-            values[number] = min(values[number], _NEIGHBOUR_LOG_ODDS)
+    for candidate in candidates:
+        if not is_subject(placed[candidate.reference], candidate.shown_at_middle, image, largest):
+            values[candidate.reference] = min(values[candidate.reference], _NEIGHBOUR_LOG_ODDS)
     ranked = sorted(((values[candidate.reference], candidate) for candidate in candidates), reverse=True)
     odds: dict[str, float] = {}
     for value, candidate in ranked:

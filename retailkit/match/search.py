@@ -28,11 +28,13 @@ _SHORTLIST, _COMPARED, _CLOSE = 4, 3, 0.7
 
 
 class Candidate(NamedTuple):
-    """`homography` leads from the reference into the image once shrunk to `WORKING_PX`, row by row."""
+    """`homography` leads from the reference into the image once shrunk to `WORKING_PX`, row by row.
+    `shown_at_middle` is low where something other than a hand hides the pack at the middle of the image."""
 
     reference: int
     score: float
     homography: list[float]
+    shown_at_middle: float
 
     def matrix(self) -> Pixels:
         return np.reshape(self.homography, (3, 3))
@@ -94,7 +96,8 @@ class Searcher:
         hue = max((fit.hue for fit in fits if fit.score > _CLOSE * fits[0].score), default=1) or 1
         scores = (round(fit.score * min(1, fit.hue / hue) ** 2, 4) for fit in fits)
         candidates = [
-            Candidate(fit.reference, s, fit.homography.ravel().tolist()) for fit, s in zip(fits, scores, strict=True)
+            Candidate(fit.reference, s, fit.homography.ravel().tolist(), fit.shown_at_middle)
+            for fit, s in zip(fits, scores, strict=True)
         ]
         return sorted(candidates, key=lambda candidate: -candidate.score)
 
@@ -103,7 +106,9 @@ class Searcher:
             self._templates[number] = Template(self._references[number].cut_out)
         template = self._templates[number]
         homography = template.refined(image, homography)
-        return _Fit(number, homography, *template.score(template.laid_over(image, homography)))
+        similarity = template.compare(template.laid_over(image, homography))
+        shown = template.shown_at_middle(similarity, homography, (image.shape[1], image.shape[0]))
+        return _Fit(number, homography, *template.score(similarity), round(shown, 3))
 
 
 def search_all(
@@ -117,7 +122,7 @@ def search_all(
         return parallel_map(Searcher(catalogue.references), tasks, workers=workers, progress=progress)
 
     keys = [f"{catalogue.digest} {sample.hash}".encode() for sample in dataset]
-    found, parse = dict(Cache("matches1", dataset.root).map(keys, compute)), TypeAdapter(SearchResult).validate_json
+    found, parse = dict(Cache("matches2", dataset.root).map(keys, compute)), TypeAdapter(SearchResult).validate_json
     return [result if isinstance(result, Problem) else parse(result) for _, result in sorted(found.items())]
 
 
@@ -126,3 +131,4 @@ class _Fit(NamedTuple):
     homography: Pixels
     score: float
     hue: float
+    shown_at_middle: float

@@ -11,6 +11,8 @@ from retailkit.match.geometry import is_plausible
 
 _WINDOW, _AROUND = (11, 11), (31, 31)
 _SKIN_HUE, _SKIN_COSINE = np.complex64(np.exp(-0.62j)), 0.91
+_AGREES = 0.3  # print and hue that agree this well are the pack's own
+_LEAST_PRINT_PX = 150  # less print than this cannot show that a pack is hidden
 
 
 class Similarity(NamedTuple):
@@ -78,16 +80,25 @@ class Template:
         skin = ((chroma / _SKIN_HUE).real > _SKIN_COSINE * own) & (own > 0.15) & (own < 0.8) & (contrast < 9)
         return Similarity(print_, np.exp(-(miss**2) / 2), skin, seen)
 
-    def score(self, laid: Pixels) -> tuple[float, float]:
+    def score(self, similarity: Similarity) -> tuple[float, float]:
         """The fraction of the pack's print that is there in the right colours, and the fraction of the pack around that
         print that has the right hue.
         """
-        print_, hue, skin, seen = self.compare(laid)
+        print_, hue, skin, seen = similarity
         printed = self.printed * seen
         around = cv2.blur(printed * (print_ > 0.6), _AROUND) / (cv2.blur(printed, _AROUND) + 1e-3) * (seen & ~skin)
         return float((print_ * hue * printed).sum() / (self.printed.sum() + 1)), float(
             (around * hue).sum() / (around.sum() + 1)
         )
+
+    def shown_at_middle(self, similarity: Similarity, homography: Pixels, size_wh: tuple[int, int]) -> float:
+        """Of this pack's print in the middle third of an image, the fraction that is there or under a hand."""
+        width, height = size_wh
+        middle = np.zeros((height, width), np.uint8)
+        middle[height // 3 : 2 * height // 3, width // 3 : 2 * width // 3] = 1
+        printed = self.printed * similarity.seen * _warp(middle, homography, self.size_wh)
+        is_there = (similarity.print_ * similarity.hue > _AGREES) | similarity.skin
+        return float(printed[is_there].sum() / printed.sum()) if printed.sum() > _LEAST_PRINT_PX else 1.0
 
 
 def _warp(image: Pixels, homography: Pixels, size_wh: tuple[int, int], border: int = cv2.BORDER_REPLICATE) -> Pixels:

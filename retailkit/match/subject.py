@@ -14,25 +14,28 @@ _SMALLER = 0.35  # of the area of the largest pack that matches: one under this 
 _LARGE = 0.55  # of the image's longer side: a pack that spans this much is near the camera
 _DOMINANT = 0.75  # of the image's longer side: one that spans this much was aimed at
 _WHOLE = 0.95  # of a pack's area: with less inside the image, the camera was aimed at something else
+_FILLING = 0.6  # of the image: a pack that covers this much is what a crop was cut for
+_LEAST_SHOWN = 0.25  # of its print at the middle: with less, another pack is held in front of it
 _ALIKE = 0.35  # the colours that two facings, or two sides of one pack, have in common
 
 
-def is_subject(outline: Pixels, image: Pixels, largest_area: float) -> bool:
+def is_subject(outline: Pixels, shown_at_middle: float, image: Pixels, largest_area: float) -> bool:
     """Whether the pack with this convex `outline` is the one that was photographed.
 
     The pack at the middle may be blurred, bent or missing from the catalogue, and a neighbour then matches best. So a
-    pack that is not at the middle must be whole and prominent, or have the colours of what is there.
+    pack must dominate the image, or show at its middle, or have the colours of what is there.
     """
     (height, width), area = image.shape[:2], cv2.contourArea(outline)
     if area < _SMALLER * largest_area:
         return False
     gap = -cv2.pointPolygonTest(outline, (width / 2, height / 2), True) / math.sqrt(area + 1)
-    if gap <= 0:
-        return True
     pack = cv2.fillConvexPoly(np.zeros((height, width), np.uint8), outline.round().astype(np.int32), 1)
     span = max(cv2.boundingRect(pack)[2:]) / max(width, height)
-    if cv2.countNonZero(pack) >= _WHOLE * area and (gap < _NEAR_GAP or span >= _DOMINANT):
+    is_whole = cv2.countNonZero(pack) >= _WHOLE * area
+    if pack.mean() >= _FILLING or (is_whole and span >= _DOMINANT):
         return True
+    if gap <= (_NEAR_GAP if is_whole else 0):
+        return shown_at_middle >= _LEAST_SHOWN
     return (gap < _FAR_GAP or span > _LARGE) and _colours_shared_with_middle(image, pack) >= _ALIKE
 
 

@@ -187,3 +187,14 @@ def test_a_large_pack_at_the_side_is_the_answer_only_if_the_middle_shows_its_lik
     assert (
         match_images(tmp_path / "catalogue", tmp_path / "images", tmp_path / "out", workers=1).images[0].label == label
     )
+
+
+def test_a_pack_behind_the_held_one_is_not_the_answer(tmp_path):
+    save(packshot(draw_front(1)), tmp_path / f"catalogue/{NAMES[1]}.png")
+    image = np.full((348, 348, 3), 90, np.uint8)
+    image[10:240, 110:260] = cv2.resize(draw_front(1), (150, 230), interpolation=cv2.INTER_AREA)
+    save(image, tmp_path / "images/alone.png")
+    image[115:340, 90:235] = cv2.resize(draw_front(4), (145, 225), interpolation=cv2.INTER_AREA)
+    save(image, tmp_path / "images/behind.png")
+    alone, behind = match_images(tmp_path / "catalogue", tmp_path / "images", tmp_path / "out", workers=1).images
+    assert (alone.label, behind.label) == (NAMES[1], None)

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from retailkit.data import Dataset, read_image
+from retailkit.data import Dataset, DatasetWriter, read_image
+from retailkit.imaging.images import encode_image
 from retailkit.labels import read_labels
 from retailkit.synth import Recipe, Synthesiser, replay
 from retailkit.synth.scenes.packs import Pack
@@ -151,3 +152,14 @@ def test_a_project_sets_scenes_on_the_empty_frames_of_its_takes(cli, shop):
     [empty] = Dataset.open("target-frames").filter(lambda sample: sample.time_s == 0)
     assert {sample.fields["params"]["scene"]["background"] for sample in Dataset.open("synth/scene")} == {empty.hash}
     assert len(Dataset.open("target-frames")) > 1
+
+
+def test_a_take_that_starts_with_a_product_in_view_gives_no_background(tmp_path):
+    with DatasetWriter(tmp_path, "capture frames") as writer:
+        writer.describe({})
+        for number, boxes in enumerate([[], [[10, 10, 50, 50]]]):
+            writer.add(f"{number}.png", None, encode_image(photo(number), "png"), {"frame": 0, "boxes": boxes})
+    empty, held = Dataset.open(tmp_path)
+    backgrounds = Synthesiser("scene", backgrounds=tmp_path).backgrounds
+    assert backgrounds.hashes == [empty.hash]
+    assert (backgrounds.read(held.hash) == photo(1)).all()  # earlier scenes on it still replay

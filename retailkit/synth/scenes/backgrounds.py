@@ -17,7 +17,8 @@ _KEPT_PX, _KEPT = 1024, 48
 class Backgrounds:
     """Known by content, so that renaming one changes no image. Those that cannot be read are listed in `problems`.
 
-    Of the whole frames that capture saved, only the empty first one of each take counts.
+    Of the whole frames that capture saved, only the first of each take counts. `hashes` are those to draw from: a
+    frame in which capture found a product is not, but can still be read for a replay.
     """
 
     def __init__(self, folder: StrPath) -> None:
@@ -25,17 +26,21 @@ class Backgrounds:
         self._paths: dict[str, Path] = {}
         self._kept: dict[str, Pixels] = {}
         problems, dataset = [], open_images(folder)
-        if made_by(self.folder)[0] == "capture frames":  # a take starts with the product and the hands out of view
+        is_captured, empty = made_by(self.folder)[0] == "capture frames", set()
+        if is_captured:
             dataset = dataset.filter(lambda sample: sample.fields.get("frame") == 0)
-        for path in map(dataset.path, dataset):
+        for sample in dataset:
+            path = dataset.path(sample)
             try:
                 decode_image(data := read_bytes(path), path)
                 self._paths.setdefault(content_hash(data), path.absolute())
+                if not (is_captured and sample.fields.get("boxes")):
+                    empty.add(content_hash(data))
             except FileError as error:
                 problems.append(error.problem(str(path)))
         if not self._paths:
             raise FileError(folder, f"holds no background that can be read; see {first_few(list(map(str, problems)))}")
-        self.problems, self.hashes = tuple(problems), sorted(self._paths)
+        self.problems, self.hashes = tuple(problems), sorted(empty)
         self.hash = content_hash("".join(self.hashes).encode())
 
     def __getstate__(self) -> dict[str, Any]:

@@ -84,7 +84,9 @@ class SceneSettings(BuiltInStep):
         params: SceneParams = {
             "size_px": max(16, round(self.size_px * picture.scale)),
             "seed": random_int(rng, (0, 2**48 - 1)),
-            "background": photos.hashes[random_int(rng, (0, len(photos.hashes) - 1))] if photos else None,
+            "background": photos.hashes[random_int(rng, (0, len(photos.hashes) - 1))]
+            if photos and photos.hashes
+            else None,
             "window": [uniform(rng, span) for span in ((0.5, 1), (0, 1), (0, 1))],
             "clutter": packshots.choose(4, rng) if rng.random() < self.clutter else None,
             "pile": rng.random() < self.piles,
