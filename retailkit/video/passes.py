@@ -24,11 +24,11 @@ _PART_MARGIN = 0.2  # of a box's size; moving parts that lie this close belong t
 _INSIDE = 0.7  # a model's box that lies this far inside another shows the same product
 _SHORTEST_S = 0.3  # anything briefer is a detector's mistake
 _SAME_COLOURS = 0.72  # the least likeness of one product's consecutive crops, shaken or not
-# A change of the answer is believed once the new one has gathered this much confidence, in seconds at full confidence.
+# A change of the answer is believed once the new one has lasted this long, in seconds times its weight.
 _SUDDEN_CHANGE_S = 0.25  # where the box vanishes for a moment, or changes its colours
 _GRADUAL_CHANGE_S = 0.5  # elsewhere, where the pack may only have been turned
 _LONGEST_ANSWER_S = 0.15  # no answer counts for longer, whatever gap lies before it
-_UNKNOWN_CONFIDENCE = 0.5  # that of no answer, which blur and fingers give too
+_LEAST_WEIGHT = 0.5  # of a doubtful answer, and of none, which blur and fingers give too; a sure one weighs 1
 
 
 class Answer(NamedTuple):
@@ -123,8 +123,8 @@ def _cut_at_changes(path: list[Spot]) -> list[list[Spot]]:
         origins.append(through.argmax(axis=0))
         totals = through.max(axis=0)
         seen_s = min(path[at].time_s - path[before].time_s, _LONGEST_ANSWER_S)
-        confidence = _UNKNOWN_CONFIDENCE if new.label is None else new.confidence
-        totals[labels.index(new.label)] += confidence * seen_s
+        confidence = 0 if new.label is None else new.confidence
+        totals[labels.index(new.label)] += seen_s * (_LEAST_WEIGHT + (1 - _LEAST_WEIGHT) * confidence)
     state = int(totals.argmax())
     cuts = [len(path)]
     for (at, _), origin in zip(reversed(answered), reversed(origins), strict=False):
