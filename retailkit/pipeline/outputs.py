@@ -67,7 +67,9 @@ def _read(path: Path) -> Provenance:
     if record.stage not in STAGES:
         raise FileError(path, f"is of the stage {record.stage!r}, which this retailkit lacks; upgrade retailkit")
     if record.kept_in and not record.output.exists():  # it may have moved together with the project
-        return replace(record, file=os.path.abspath(record.folder / relative_path(record.output, Path(record.kept_in))))
+        path = record.folder / relative_path(record.output, Path(record.kept_in))
+        moved = replace(record, file=path.resolve().as_posix())
+        return record if (record.folder / moved.name).is_file() else moved  # a later record has taken its place
     return record
 
 

@@ -111,6 +111,12 @@ def test_a_published_dataset_is_outdated_by_a_rejection_and_built_again(cli, sho
     assert [step["name"] for step in cli("build", "--json").json["steps"]] == ["splits/", "../public/"]
     assert outdated() == {} and len(list(public.glob("*/*/*.jpg"))) == images - 1
 
+    (moved := shop.parent / "moved").mkdir()
+    for folder in shop, public:
+        shutil.move(folder, moved)
+    review(moved / "shop/target", Dataset.open(moved / "shop/splits/train")[0].file, rejected=True)
+    assert len(build_project(moved / "shop").steps) == 2 and outdated(moved / "shop") == {}
+
 
 def test_build_works_outside_a_project(cli, tmp_path):
     assert "holds nothing that retailkit made" in cli("build", code=2).stderr
