@@ -96,7 +96,7 @@ def open_face_detector(model: StrPath | bool = True) -> FaceDetector:
             f"faces cannot be obscured: {cause}. Fetch its {_FILE} elsewhere and set {MODEL_VARIABLE} to that file, "
             f"or leave faces as they are with `keep_faces`. The open detector can stand in, but {error}"
         ) from error
-    _log.warning("Note: %s, so the open detector finds the faces, which takes about a second an image.", cause)
+    _log.warning("Note: %s, so the open detector finds the faces, which takes seconds an image.", cause)
     return detector
 
 
