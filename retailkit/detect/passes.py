@@ -23,6 +23,7 @@ _SAME_LOOK = 0.6  # a followed box that is less like its first look has lost the
 _AGREED_IOU = 0.5  # between the boxes followed forwards and backwards
 _SAME_COLOURS = 0.5  # the least likeness of one product in two cameras, which see other sides in other light
 _TURNING = 0.45  # the mean of `_moving` of a product in a hand; a take holds it still for up to half of its time
+_SIMILAR_SCORE = 0.5  # of a product's score in the key frame beside
 _SLACK_S = 0.2  # cameras' key frames do not fall at the same moments
 _STIRRING = 0.3  # the mean of `_moving` above which a product is not merely standing while a hand passes
 
@@ -144,7 +145,18 @@ def _link_costs(keys: Sequence[KeyFrame], moving: Sequence[Pixels], index: int, 
         apart = np.linalg.norm(old[:, None] - new, axis=2) / np.maximum(_sizes(old)[:, None], _sizes(new))
         both_move = np.minimum.outer(moving[index - 1], moving[index]) > 0.9
         iou = np.maximum(iou, (both_move & (apart < _SNATCHED) & (np.abs(np.log(growth)) < 0.45)) * 1.1 * _LEAST_IOU)
+    else:  # only a product that was lost may skip key frames, or the next pack in its place would be taken for it
+        iou *= np.outer(_is_lost(first, keys[index - gap + 1]), _is_lost(second, keys[index - 1]))
     return np.where(iou > _LEAST_IOU, _DRIFT_COST * (1 - iou) + _GAP_COST * (gap - 1), np.inf)
+
+
+def _is_lost(key: KeyFrame, neighbour: KeyFrame) -> Pixels:
+    """For each product: whether following it to the neighbouring key frame leads to no box of a similar score."""
+    products, there = key.seen.products, neighbour.seen.products
+    path = key.ahead if neighbour.position > key.position else key.behind
+    followed = path[abs(neighbour.position - key.position)][: len(products), :4]
+    is_seen = (overlaps(followed, there[:, :4]) > _AGREED_IOU) & (there[:, 4] > _SIMILAR_SCORE * products[:, 4:])
+    return ~is_seen.any(axis=1)
 
 
 def _at_edge(corners: Pixels, size_wh: tuple[int, int]) -> Pixels:

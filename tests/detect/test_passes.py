@@ -64,6 +64,16 @@ def test_a_product_that_comes_twice_makes_two_passes_and_an_idle_shelf_costs_not
     assert not [number for number, _ in looked if 40 < number < 120]
 
 
+def test_packs_that_follow_each_other_across_the_picture_are_a_pass_each():
+    def carried_past(number):
+        x = 8 * (number % 40)
+        return [x, 90, x + 50, 150] if x <= 270 else None
+
+    found = handled_passes(key_frames([carried_past], 115)[0])
+    assert [min(each.places) for each in found] == [0, 40, 80]
+    assert all(least_iou(each, carried_past) > 0.6 for each in found)
+
+
 def test_a_touched_product_that_never_moves_is_no_pass():
     assert handled_passes(key_frames([lambda _: swung(0)])[0]) == []
 
