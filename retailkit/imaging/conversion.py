@@ -54,7 +54,7 @@ def converted_like(rgb: Pixels, original: SameKind) -> SameKind:
         converted = tensor.to(like.device, like.dtype).as_subclass(type(like))
     else:
         converted = _from_uint8(rgb, np.asarray(like).dtype)
-    return converted  # type: ignore[no-any-return]
+    return converted
 
 
 def _is_tensor(image: object) -> bool:

@@ -45,7 +45,7 @@ def _colours_shared_with_middle(image: Pixels, pack: Pixels) -> float:
     middle = np.zeros_like(pack)
     middle[3 * height // 8 : 5 * height // 8, 3 * width // 8 : 5 * width // 8] = 1
     lab, histograms = cv2.cvtColor(image, cv2.COLOR_RGB2LAB), []
-    for mask in pack & ~middle, middle & ~pack:
+    for mask in cv2.subtract(pack, middle), cv2.subtract(middle, pack):
         # The bins are shifted so that grey lies inside one, and not on an edge.
         counts = cv2.calcHist([lab], [0, 1, 2], mask, [4, 16, 16], [0, 256, 4, 260, 4, 260])
         histograms.append(counts / max(counts.sum(), 1))

@@ -68,7 +68,7 @@ def test_a_label_file_gives_the_product_and_a_corrected_one_outdates_the_level(t
     write_voc(source, shelf=(1, 1, 140, 140), cola=CORNER)
     made = level(source, copies=20)
     shown = [green(made.read(sample)) / area(CORNER) for sample in made]
-    assert min(shown) > 0.28 and np.mean(shown) < 0.8
+    assert min(shown) > 0.48 and np.mean(shown) < 0.85
     assert [sample.visible for sample in made] == pytest.approx(shown, abs=0.04)
     assert (made[0].box, made[0].fields["box_by"]) == (CORNER, "label")
     before = read_image(preview(source, tmp_path, SHARP_M)[0])
@@ -128,4 +128,4 @@ def test_training_on_the_fly_uses_the_label_file(tmp_path):
     [loaded] = _read_labelled(Dataset.open(source), ImageLoader(75, 1, 1, None), [])
     item = Item(loaded, 0, Synthesiser(SHARP_M))
     shown = [green(item.render(np.random.default_rng(seed))) / (area(CORNER) / 4) for seed in range(20)]
-    assert min(shown) > 0.25 and np.mean(shown) < 0.7
+    assert min(shown) > 0.4 and np.mean(shown) < 0.8

@@ -23,7 +23,7 @@ _GRID = 32  # the cells along each side of the product on which visibility is ju
 _STEP = 0.12  # of the product's side: how far a hand is drawn back at a time
 _MAX_STEPS = 150  # enough to take the largest hand out of the picture
 _SAFETY = 0.025  # added to the fraction that must show, since the grid is coarse
-_SALIENCY_SAFETY = 0.225  # in its place, where the outline is rough and the photo may show a real hand already
+_ROUGH_SAFETY = 0.225  # in its place, where the outline is rough and the photo may show a real hand already
 _Count = Annotated[int, Field(strict=True, ge=0, le=50)]
 _Rate = Annotated[float, Field(strict=True, ge=0.01, le=10)]
 _Tone = Annotated[float, Field(strict=True, ge=-1, le=1)]
@@ -138,7 +138,7 @@ def _draw_back(hands: list[HandParams], picture: Picture, min_visible: float) ->
         showing = cv2.resize(mask[y0:y1, x0:x1], (_GRID, _GRID), interpolation=cv2.INTER_AREA).astype(np.float32)
     parts = _parts_to_keep(product.found_by)
     shown = parts @ showing.ravel()
-    safety = _SALIENCY_SAFETY if product.found_by == "saliency" else _SAFETY
+    safety = _ROUGH_SAFETY if product.found_by in ("label", "saliency") else _SAFETY
     least = shown * min((min_visible + safety) / max(product.visible, 0.01), 1)
     for later, hand in zip(range(len(hands) - 1, -1, -1), hands, strict=True):
         arm = picture.assets.hands.arm(hand["hash"], max(hand["size_wh"]) * min(zoom))
