@@ -156,7 +156,7 @@ def _is_lost(key: KeyFrame, neighbour: KeyFrame) -> Pixels:
     path = key.ahead if neighbour.position > key.position else key.behind
     followed = path[abs(neighbour.position - key.position)][: len(products), :4]
     is_seen = (overlaps(followed, there[:, :4]) > _AGREED_IOU) & (there[:, 4] > _SIMILAR_SCORE * products[:, 4:])
-    return ~is_seen.any(axis=1)
+    return is_seen.sum(axis=1) == 0
 
 
 def _at_edge(corners: Pixels, size_wh: tuple[int, int]) -> Pixels:
