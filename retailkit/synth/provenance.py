@@ -39,7 +39,17 @@ def with_recipe_from_file(level: Path, arguments: dict[str, Any]) -> dict[str, A
     """With the recipe as its file has it now. If that file is gone or has another name, the recorded recipe stands."""
     if recipe := recipe_in_file(arguments["recipe_file"], level, arguments["pad"]):
         return arguments | {"recipe": recipe_table(recipe.in_scene() if arguments["backgrounds"] else recipe)}
-    return arguments
+    return arguments | {"recipe": _todays_level(level.name, arguments["recipe"])}
+
+
+def _todays_level(name: str, table: dict[str, Any]) -> dict[str, Any]:
+    """Up to 0.3, the levels sized their hands and blur to the whole photo, which could hide the product. A level that
+    was made then gets today's settings for both, and so is outdated."""
+    if name not in (*LEVELS, "EP", "HP"):
+        return table
+    today = recipe_table(load_recipe(name))
+    earlier_blur = {key: value for key, value in today["blur"].items() if key != "unit"}
+    return table | {"hands": today["hands"], "blur": today["blur"]} if table.get("blur") == earlier_blur else table
 
 
 def recipe_words(level: Path, arguments: Mapping[str, Any]) -> list[str | Path]:

@@ -1,5 +1,6 @@
 """A project's outputs agree with each other, and `build` knows which folders are its own."""
 
+import json
 import shlex
 import shutil
 from pathlib import Path
@@ -157,3 +158,13 @@ def test_a_cards_commands_rebuild_the_dataset(cli, tmp_path, monkeypatch, comman
     for line in card.partition("## Rebuilding")[2].split("\n    ")[1:]:
         cli(*shlex.split(line)[1:])
     assert Path("public/SHA256SUMS").read_text() == (tmp_path / "public/SHA256SUMS").read_text()
+
+
+def test_a_level_whose_hands_were_sized_to_the_whole_photo_is_outdated(cli, shop):
+    record = Path("synth/E/.retailkit-provenance.json")
+    as_in_0_3 = json.loads(record.read_text())
+    del as_in_0_3["arguments"]["recipe"]["blur"]["unit"]
+    record.write_text(json.dumps(as_in_0_3))
+    assert list(outdated()) == ["synth/E/"]
+    cli("build")
+    assert outdated() == {}
