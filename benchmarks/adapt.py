@@ -86,7 +86,8 @@ def open_baseline(work: Path, table: Table):
     alike = {"images": dcc.images.model_dump(), "training": dcc.warm_up.model_dump() | {"steps": 400}}
     yield [Job(work / "open-source-only", task, {"method": "source-only", "settings": alike})]
     scored = score_labelled(open_run(work / "open-source-only"), task.scored, progress=None)
-    h_scores = {t: 100 * scores_of(scored.truth, scored.plain.choices(t)).h_score for t in np.arange(1000) / 1000}
+    by_confidence = scored.plain._replace(strangeness=np.zeros(len(scored.truth)))
+    h_scores = {t: 100 * scores_of(scored.truth, by_confidence.choices(t)).h_score for t in np.arange(1000) / 1000}
     for threshold in 0.5, 0.9, max(h_scores, key=h_scores.get):
         table.figure(f"Open, source-only, below {threshold} unknown: H-score", h_scores[threshold])
 

@@ -1,16 +1,15 @@
 """From packshots and unlabelled photos to a classifier: what each part adds, and adding products to a trained run.
 
-python -m benchmarks.catalogue FOLDER [parts] [whole] [new-products]
+python -m benchmarks.catalogue FOLDER [parts] [new-products]
 """
 
-import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import RETAILKIT, Table, run
-from benchmarks.tasks import CARTONS, PRODUCTS, STORE, Job, Result, Task, first_ten, run_parts, some_of, store_of
+from benchmarks.harness import Table
+from benchmarks.tasks import PRODUCTS, STORE, Job, Result, Task, first_ten, run_parts, some_of, store_of
 from retailkit.data import Dataset
 from retailkit.imaging.images import encode_image
 from retailkit.match import match_images
@@ -51,7 +50,7 @@ def averaged(runs: list[Path], out: Path, scored: Path) -> Result:
     weights = [read_tensors(folder / "model.safetensors")[0]["network"] for folder in runs]
     mean = {key: (sum(each[key] for each in weights) / len(runs)).to(last.dtype) for key, last in weights[-1].items()}
     write_tensors(shutil.copytree(runs[-1], out, dirs_exist_ok=True) / "model.safetensors", {"network": mean}, {})
-    return Result(evaluate_run(out, scored, report=False, device="cpu"), 0, 0)
+    return Result(evaluate_run(out, scored, min_confidence=0, report=False, device="cpu"), 0, 0)
 
 
 def parts(work: Path, table: Table):
@@ -90,23 +89,6 @@ def parts(work: Path, table: Table):
     table.figure("    the mean of the weights before and after 100 steps", mean.line())
 
 
-def whole(work: Path, table: Table):
-    """The one command, on every core, by the clock."""
-    from retailkit.adapt import evaluate_run
-
-    yield []
-    out, clock = work / "catalogue", work / "catalogue.json"
-    if not clock.exists():
-        for folder in work.glob("catalogue*"):
-            shutil.rmtree(folder)
-        folders = "--source", CARTONS / "catalogue", "--target", CARTONS / "store", "-o", out
-        clock.write_text(json.dumps(run([*RETAILKIT, "adapt", *folders, "--recipe", "catalogue"], cores=2).seconds))
-    result = Result(evaluate_run(out, STORE.scored, report=False), json.loads(clock.read_text()), 0)
-    table.figure("Catalogue", result.line())
-    table.at_least("  average", result.percents()[-1], 95)
-    table.at_most("  minutes on two cores", result.core_s / 60, 20)
-
-
 def halved(task: Task, out: Path) -> tuple[Task, Path]:
     """The task with half its images as its target; and the rest, which no run then sees."""
     dataset = Dataset.open(task.target)
@@ -139,10 +121,12 @@ def new_products(work: Path, table: Table):
         means = (np.mean([scores.get(name, np.nan) for name in names]) for scores in (before, after, anew))
         table.figure(f"The {group} products: before, after, trained afresh", "{:.1f} {:.1f} {:.1f}".format(*means))
     table.at_most("Points that the old products lose", np.mean([before[name] - after[name] for name in before]), 1)
-    before, after = (by_product(evaluate_run(work / name, unseen, report=False)) for name in ("fifteen", "added"))
+    before, after = (
+        by_product(evaluate_run(work / name, unseen, min_confidence=0, report=False)) for name in ("fifteen", "added")
+    )
     table.at_most("  on the half that is in no target", np.mean([before[name] - after[name] for name in before]), 1)
     table.at_most("Share of the time of training afresh", new.core_s / min(fresh.core_s, old.core_s), 1 / 3)
 
 
 if __name__ == "__main__":
-    run_parts({"parts": parts, "whole": whole, "new-products": new_products}, __doc__)
+    run_parts({"parts": parts, "new-products": new_products}, __doc__)

@@ -57,7 +57,7 @@ def whole(work: Path, table: Table):
         seconds = run([*RETAILKIT, *command], cores=2).seconds
         clock.write_text(json.dumps([seconds, os.times().children_user - before]))
     seconds, cpu_s = json.loads(clock.read_text())
-    result = Result(evaluate_run(out, STORE.scored, report=False), seconds, 0)
+    result = Result(evaluate_run(out, STORE.scored, min_confidence=0, report=False), seconds, 0)
     record = json.loads((out / "run.json").read_text())
     table.figure(f"Packshots, in {record['device']}", result.line())
     table.at_least("  mean of the three difficulties", result.percents()[-1], 85)

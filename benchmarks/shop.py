@@ -39,7 +39,7 @@ def photos(kind: str, scored: bool) -> Dataset:
 
 
 def is_right(model: Path, dataset: Dataset) -> np.ndarray:
-    answers = open_model(model)(list(map(dataset.path, dataset)))
+    answers = open_model(model)(list(map(dataset.path, dataset)), min_confidence=0)
     return np.array([answer.label == sample.label for answer, sample in zip(answers, dataset, strict=True)])
 
 
@@ -103,8 +103,9 @@ def with_random_products(model: Path, count: int, out: Path) -> Path:
     graph, rng = onnx.load(model), np.random.default_rng(0)
     before = attached(graph)
     means = np.vstack([before.means, rng.normal(0, 0.02, (count, before.means.shape[1])).astype(np.float32)])
-    attach(graph, replace(before, means=means, enrolled=np.pad(before.enrolled, (0, count), constant_values=True)), 1)
     card = replace(open_model(model).card, classes=tuple(map(str, range(len(means)))))
+    enrolled = np.pad(before.enrolled, (0, count), constant_values=True)
+    attach(graph, replace(before, means=means, enrolled=enrolled), card)
     graph.metadata_props[0].value = card_text(card)
     onnx.save(graph, out)
     return out
@@ -120,8 +121,8 @@ def enrol(work: Path, table: Table, minutes: float | None) -> None:
     table.at_most("  seconds for each product", ran.seconds / 60, 3)
     for kind in KINDS:
         dataset = photos(kind, scored=True)
-        answers = open_model(more)(list(map(dataset.path, dataset)), min_confidence=0.9)
-        table.figure(f"  {kind} labelled at a confidence of 0.9, %", 100 * np.mean([bool(a.label) for a in answers]))
+        answers = open_model(more)(list(map(dataset.path, dataset)))
+        table.figure(f"  {kind} that get a label, %", 100 * np.mean([bool(a.label) for a in answers]))
     table.figure("ms an image on one core, in float32", ms_on_one_core(model))
     small = quantised(model)
     table.at_most(f"  with --int8, and {accuracy(small, 'cartons')[0]:.1f} right", ms := ms_on_one_core(small), 50)

@@ -102,7 +102,9 @@ def measure(job: Job) -> Result:
             spent.append(_train(job.warm_up, job.task, options | alone))
         options |= {"start_from": job.warm_up, "settings": {"warm_up.steps": 0}}
     seconds, shares = zip(*spent, _train(job.run, job.task, options), strict=True)
-    return Result(evaluate_run(job.run, job.task.scored, report=False, device="cpu"), sum(seconds), max(shares))
+    min_confidence = None if options.get("method") == "dcc" else 0  # the others' figures are top-1 accuracies
+    scores = evaluate_run(job.run, job.task.scored, min_confidence=min_confidence, report=False, device="cpu")
+    return Result(scores, sum(seconds), max(shares))
 
 
 def _train(run: Path, task: Task, options: dict) -> tuple[float, float]:

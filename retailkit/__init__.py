@@ -11,7 +11,7 @@ import lazy_loader
 
 from retailkit.errors import Problem, RetailkitError
 
-__version__ = "0.3.0"
+__version__ = "0.4.0.dev0"
 __all__ = ["Problem", "RetailkitError", "__version__"]
 __getattr__, __dir__, _ = lazy_loader.attach(
     __name__,

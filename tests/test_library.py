@@ -111,7 +111,10 @@ def test_the_library_names_arguments_and_the_command_names_flags(cli, tmp_path):
     write_shop(tmp_path)
     with pytest.raises(retailkit.RetailkitError, match="give `target`, or `method='source-only'`"):
         train_classifier("photos", recipe="tiny.toml")
-    assert "give --target, or --method source-only" in cli("adapt", "--source", "photos", code=2).stderr
+    assert (
+        "give --target, or --method source-only"
+        in cli("adapt", "--source", "photos", "--method", "sdat", code=2).stderr
+    )
     library = (path for path in (ROOT / "retailkit").rglob("*.py") if path.parent.name != "cli")
     lines = (line for path in library for line in path.read_text().splitlines())
     assert [line for line in lines if re.search(r"(give|with|add|use|another) --?[a-z]", line)] == []

@@ -10,7 +10,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 if not all(map(find_spec, ("torch", "timm", "sklearn", "safetensors", "tensorboard"))):
     raise missing_extra("adapt", "training, or opening a run,")
 
-from retailkit.adapt.evaluation.calibration import Calibration, calibrate_run
+from retailkit.adapt.evaluation.calibrating import Calibration, calibrate_run
 from retailkit.adapt.evaluation.export import ExportResult, export_run
 from retailkit.adapt.evaluation.job import evaluate_run
 from retailkit.adapt.evaluation.results import Evaluation

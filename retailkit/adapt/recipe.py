@@ -98,6 +98,7 @@ class TrainingRecipe(Settings):
     mix: str | None = Field(None, description='levels joined by +, such as "O+E+MP"')
     match: StrictBool | Literal["if-target"] = Field(False, description='true, false or "if-target"')
     scenes: float = Field(0.0, strict=True, ge=0, lt=1, description="a fraction from 0, below 1")
+    decoys: float = fraction_field(0.0)
     precision: Literal["auto", "fastest", "float32", "bfloat16", "float16"] = Field(
         "auto", description='"auto", "fastest", "float32", "bfloat16" or "float16"'
     )

@@ -13,22 +13,23 @@ from retailkit.errors import RetailkitError
 def adapt(
     command: Command,
     source: Annotated[
-        list[Path] | None, option("DIR", "Labelled folders or a list; may be repeated. [default: source/]")
+        list[Path] | None, option("DIR", "Packshots, labelled folders or a list; may be repeated. [default: source/]")
     ] = None,
     target: Annotated[
         Path | None, option("DIR", "What the cameras see; needs no labels. [default: splits/train]")
     ] = None,
     mix: Annotated[
         str | None,
-        option(
-            "O+E+MP", "The synthesis levels to train on. [default: the recipe's; else O+E+M in a project, O outside]"
-        ),
+        option("O+E+MP", "The synthesis levels to train on. [default: the recipe's, with the levels in synth/]"),
     ] = None,
     method: Annotated[
-        str | None, option("NAME", "Such as source-only, supervised, sdat or dcc. [default: sdat-nvc]")
+        str | None,
+        option(
+            "NAME", "Such as source-only, supervised, sdat or dcc. [default: sdat-nvc; with no target, source-only]"
+        ),
     ] = None,
     recipe: Annotated[
-        str | None, option("NAME|FILE", "The training recipe. [default: cpu; with a GPU, retail71-vit-small]")
+        str | None, option("NAME|FILE", "The training recipe. [default: catalogue, packshots or photos, by the source]")
     ] = None,
     out: Annotated[Path | None, out_option("RUN", "The folder for the run. [default: runs/<method>]")] = None,
     backbone: Annotated[str | None, option("NAME", "A timm model, or facebook/dinov2-small.")] = None,
@@ -93,13 +94,14 @@ def adapt(
         if result.trained
         else f"{result.run} is finished already."
     )
+    fields = vars(result) | {"matched": result.matched and result.matched.folder}
     if adapted.before and adapted.after:
-        fields = {**vars(result), "before": adapted.before, "after": adapted.after}
+        fields |= {"before": adapted.before, "after": adapted.after}
         command.finish(
             fields, [done, by_product([adapted.before, adapted.after])], (*result.problems, *adapted.after.problems)
         )
     scored = f"{start_from} {result.run}" if result.added else result.run
-    command.finish(result, [done, f"Next: retailkit evaluate {scored}{'' if project else ' DIR'}"], result.problems)
+    command.finish(fields, [done, f"Next: retailkit evaluate {scored}{'' if project else ' DIR'}"], result.problems)
 
 
 def _setting(text: str) -> tuple[str, Any]:

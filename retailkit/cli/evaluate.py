@@ -23,7 +23,7 @@ def evaluate(
     command: Command,
     paths: Annotated[list[Path], argument("RUN... [DIR]", "Runs, then labelled images. [default: splits/test]")],
     out: Annotated[Path | None, out_option("OUT", "The folder for the report. [default: the run]")] = None,
-    min_confidence: ConfidenceOption = 0.0,
+    min_confidence: ConfidenceOption = None,
     no_report: Annotated[bool, typer.Option("--no-report", help="Only print the figures.")] = False,
     device: DeviceOption = None,
 ) -> None:
@@ -103,6 +103,10 @@ def _one(found: "Evaluation") -> Iterator[str]:
     )
     if len(found.difficulties) > 1:
         yield f"Average over the difficulties: {found.average:.1%}."
+    yield (
+        f"{found.answered:.1%} of the images get a label. With an answer forced, "
+        f"the known products' top-1 accuracy is {found.forced.average:.1%}."
+    )
     if scores := found.open_set:
         parts = f"known {scores.known.accuracy:.1%}, unknown {scores.unknown.accuracy:.1%}"
         yield f"H-score {scores.h_score:.1%} ({parts}), OS {scores.os:.1%}, OS* {scores.os_star:.1%}."
@@ -114,10 +118,10 @@ def _one(found: "Evaluation") -> Iterator[str]:
 
 def _compared(runs: Sequence["Evaluation"]) -> Iterator[str]:
     difficulties, open_set = list(runs[0].difficulties), any(run.open_set for run in runs)
-    heads = ["Run", "method", "mix", "backbone", *difficulties, "average", "neg. acc.", "neg. conf."]
+    heads = ["Run", "method", "mix", "backbone", *difficulties, "average", "forced", "neg. acc.", "neg. conf."]
     rows = []
     for run in runs:
-        fractions = [*(rate.accuracy for rate in run.difficulties.values()), run.average]
+        fractions = [*(rate.accuracy for rate in run.difficulties.values()), run.average, run.forced.average]
         cells = [f"{100 * fraction:.1f}" for fraction in (*fractions, run.negative_accuracy, run.negative_confidence)]
         cells += [f"{100 * run.open_set.h_score:.1f}" if run.open_set else ""] * open_set
         seen = f"{run.seen.with_labels:,}/{run.seen.without_labels:,}/{run.seen.same_take:,}"

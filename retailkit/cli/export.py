@@ -22,5 +22,5 @@ def export(
     checked = f"on {count(result.checked, 'image')} it is within {result.difference:.0e} of torch"
     lines = [f"Wrote {result.model}, for {count(len(result.classes), 'product')}; {checked}."]
     lines += [] if result.finished else ["The run is not finished; this is its last healthy checkpoint."]
-    lines += [] if result.calibrated else ["Its confidences are not calibrated; see `retailkit calibrate`."]
+    lines += [] if result.calibrated else ["It is not calibrated; see `retailkit calibrate`."]
     command.finish(result, lines)

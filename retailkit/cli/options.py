@@ -32,7 +32,10 @@ KeepFacesOption = Annotated[bool, typer.Option("--keep-faces", help="Do not obsc
 SheetOption = Annotated[Path | None, out_option("OUT", "The folder for the contact sheet. [default: here]")]
 DeviceOption = Annotated[str | None, option("cpu|cuda:N", "Where to compute. [default: a GPU if there is one]")]
 ConfidenceOption = Annotated[
-    float, option("P", "Give no label below this confidence.", min=0, max=1, show_default=False)
+    float | None,
+    option(
+        "P", "Give no label below this confidence; 0 forces one. [default: none for unknown products]", min=0, max=1
+    ),
 ]
 
 

@@ -21,7 +21,7 @@ def predict(
     command: Command,
     model: Annotated[Path, argument("RUN|MODEL", "A run, or an exported model, which needs no torch.")],
     images: Annotated[Path, argument("IMAGES|VIDEO", "A folder, a list or one image; or a video or a recording.")],
-    min_confidence: ConfidenceOption = 0.0,
+    min_confidence: ConfidenceOption = None,
     vote: Annotated[
         Vote | None, typer.Option(case_sensitive=False, help="One answer per track, or across the cameras as well.")
     ] = None,
@@ -48,8 +48,9 @@ def predict(
     else:
         classifier = open_model(model)
     options: dict[str, Any] = {"min_confidence": min_confidence, "progress": command.progress}
-    uncalibrated = min_confidence and classifier.card.temperature is None
-    notes = ["The confidences are not calibrated, and may be too high; see `retailkit calibrate`."] * bool(uncalibrated)
+    notes = []
+    if min_confidence != 0 and not classifier.card.finds_unknown:
+        notes.append("This model has no threshold for unknown products; calibrate its run, and export it again.")
     if is_footage(images) or cameras or detector or annotated:
         options |= {key: value for key, value in detector_options(detector, prompts, False).items() if value}
         video = predict_video(
@@ -65,4 +66,6 @@ def predict(
     rows = ([i.file, i.label, f"{i.confidence:.3f}", *([i.barcode, i.category] * barcodes)] for i in result.images)
     command.print_rows(rows)
     named = f"Labelled {sum(bool(image.label) for image in result.images):,} of {count(len(result.images), 'image')}."
+    if min_confidence is None and 2 * sum(not image.label for image in result.images) > len(result.images) > 1:
+        notes.append("If these are the model's products, train with such images as --target, or `retailkit calibrate`.")
     command.finish(result, [named, *notes], result.problems)

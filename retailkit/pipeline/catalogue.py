@@ -1,18 +1,12 @@
 """From packshots and unlabelled images to a classifier."""
 
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from retailkit.data.dataset import Dataset, as_catalogue, open_images
-from retailkit.data.layouts import part_of_split
-from retailkit.errors import first_few
 from retailkit.files import StrPath
-from retailkit.match import MatchResult, match_images
+from retailkit.match import MatchResult
 from retailkit.parallel.map import Progress
-from retailkit.store.paths import sibling_path
 
 if TYPE_CHECKING:
     from retailkit.adapt import TrainResult
@@ -55,29 +49,7 @@ def train_from_catalogue(
     """
     from retailkit.adapt import train_classifier
 
-    began = time.monotonic()
-    images, packshots = part_of_split(Path(images), "train"), as_catalogue(open_images(catalogue))
-    say(f"Matching {images} against {len(packshots.classes):,} products")
-    matched = match_images(
-        catalogue, images, sibling_path(Path(out), "matched"), classes=training.get("classes", ()), progress=progress
-    )
-    named = sum(image.label is not None for image in matched.images)
-    say(f"Labelled {named:,} of {len(matched.images):,} images, in {matched.folder}")
-    notes = (
-        [f"Matching found these in no image, so record and test them first: {first_few(matched.unseen)}"]
-        if matched.unseen
-        else []
-    )
-    for note in notes:
-        say(f"{note}.")
-    sources = [packshots, *([Dataset.open(matched.folder)] if named else [])]
     training["settings"] = {**(training.get("settings") or {}), "match": True}
-    trained = train_classifier(
-        sources, images, out, recipe=recipe, say=say, progress=progress, _matched=True, _began=began, **training
-    )
-    # Training lists the unreadable images again; a packshot with too little print is known only to matching.
-    listed = {problem.file for problem in trained.problems}
-    more = (p for p in matched.problems if p.file not in listed and str(images / p.file) not in listed)
-    return CatalogueResult(
-        matched, replace(trained, notes=(*notes, *trained.notes), problems=(*trained.problems, *more))
-    )
+    trained = train_classifier(catalogue, images, out, recipe=recipe, say=say, progress=progress, **training)
+    assert trained.matched
+    return CatalogueResult(trained.matched, trained)

@@ -25,8 +25,10 @@ BATCH = 32
 
 @dataclass(frozen=True)
 class ModelCard:
-    """What travels with the weights. `temperature` divides the logits; it is None until the model is calibrated.
-    `barcodes` and `categories` go with the `classes`, where any is known."""
+    """What travels with the weights. `temperature` divides the logits; it is None where the model is not calibrated.
+    `finds_unknown` says that it has a rule for unknown products. Outside DCC, an image is unknown where no logit of the
+    head reaches `least_logit`, or where it lies beyond `farthest` from every product. `barcodes` and `categories` go
+    with the `classes`, where any is known."""
 
     classes: tuple[str, ...]
     method: str
@@ -38,21 +40,26 @@ class ModelCard:
     temperature: float | None = None
     barcodes: tuple[str | None, ...] = ()
     categories: tuple[str | None, ...] = ()
+    least_logit: float | None = None
+    farthest: float | None = None
 
 
 class Scores(NamedTuple):
-    """One row per image. `strangeness` is above 0 where DCC's nearest prototype belongs to no product."""
+    """One row per image. `strangeness` is above 0 where the image shows none of the model's products."""
 
     probabilities: Array
     features: Array
     strangeness: Array
 
-    def choices(self, min_confidence: float = 0.0) -> Array:
-        """Each image's class id, or `UNKNOWN`."""
-        if not 0 <= min_confidence <= 1:
+    def choices(self, min_confidence: float | None = None) -> Array:
+        """Each image's class id, or `UNKNOWN`. A `min_confidence` of 0 forces an answer, for a strange image too."""
+        if min_confidence is not None and not 0 <= min_confidence <= 1:
             raise RetailkitError(f"the minimum confidence is a number from 0 to 1, not {min_confidence}")
-        answered = (self.strangeness <= 0) & (self.probabilities.max(1) >= min_confidence)
-        return np.where(answered, self.probabilities.argmax(1), UNKNOWN)
+        likeliest = self.probabilities.argmax(1)
+        if min_confidence == 0:
+            return likeliest
+        answered = (self.strangeness <= 0) & (self.probabilities.max(1) >= (min_confidence or 0))
+        return np.where(answered, likeliest, UNKNOWN)
 
     @classmethod
     def joined(cls, parts: Sequence["Scores"]) -> "Scores":
@@ -76,17 +83,18 @@ class Classifier:
         self.card, self._forward = card, forward
 
     @overload
-    def __call__(self, image: list[Any] | tuple[Any, ...], min_confidence: float = 0.0) -> list[Prediction]: ...
+    def __call__(self, image: list[Any] | tuple[Any, ...], min_confidence: float | None = None) -> list[Prediction]: ...
 
     @overload
-    def __call__(self, image: ArrayLike | StrPath, min_confidence: float = 0.0) -> Prediction: ...
+    def __call__(self, image: ArrayLike | StrPath, min_confidence: float | None = None) -> Prediction: ...
 
-    def __call__(self, image: Any, min_confidence: float = 0.0) -> Prediction | list[Prediction]:
+    def __call__(self, image: Any, min_confidence: float | None = None) -> Prediction | list[Prediction]:
         """Predict the product in an image, or in each of a list.
 
         Args:
             image: An array, tensor or Pillow image of any size, or an image's path; or a list or tuple of those.
-            min_confidence: Below this confidence there is no label.
+            min_confidence: Below this confidence there is no label. By default there is none only where the image
+                shows no product that the model knows; 0 forces an answer.
 
         Returns:
             The label and its confidence; for a list, one of those for each image.
@@ -111,8 +119,8 @@ class Classifier:
         """Of N×S×S×3 bytes, as from `view`."""
         return self._forward(views)
 
-    def predictions(self, scores: Scores, min_confidence: float = 0.0) -> list[Prediction]:
-        """One prediction for each row of `scores`, with no label below `min_confidence`."""
+    def predictions(self, scores: Scores, min_confidence: float | None = None) -> list[Prediction]:
+        """One prediction for each row of `scores`, with no label where it is unknown or below `min_confidence`."""
         rows = zip(scores.choices(min_confidence).tolist(), scores.probabilities.max(1).tolist(), strict=True)
         return [self._prediction(choice, round(chance, 5)) for choice, chance in rows]
 

@@ -11,12 +11,16 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from retailkit.predict.classifier import Array
+from retailkit.predict.classifier import Array, ModelCard
 
 SCALE = 60.0
 """Turns cosines into logits."""
 NEVER = -1e4
 """The logit of a product that is not to be chosen."""
+STEEPNESS = 20.0
+"""Turns a distance, as a multiple of the farthest that is known, into a logit."""
+LEAST_KNOWN = 1e-3
+"""What is left of a strange image's probabilities, so that it keeps its likeliest product."""
 _SHRINKAGE = 0.5  # more suits produce a little better still, but lets absent products pass for known ones
 _UNKNOWN_FRACTION = 0.35
 _CONFUSABLE_COSINE = 0.5
@@ -25,14 +29,16 @@ _CONFUSABLE_COSINE = 0.5
 @dataclass(frozen=True)
 class Discriminant:
     """`means` has a row for each class, of zeros where the class has no image. `enrolled` marks those that the trained
-    head does not know. `weight` is the discriminant's part in choosing among the others. An image whose cosines are
-    all below `unknown_cosine` shows no known product."""
+    head does not know. `weight` is the discriminant's part in choosing among the others. An image is not of an
+    enrolled product if its cosine to that is below `unknown_cosine`. `unlisted` are weights and a bias, which give the
+    log-odds of a product that training saw in the target and not in the source."""
 
     means: Array
     whitening: Array
     enrolled: Array
     weight: Array
     unknown_cosine: Array
+    unlisted: Array | None = None
 
     @classmethod
     def fit(cls, embeddings: Array, labels: Array, classes: int, weight: float) -> "Discriminant":
@@ -54,9 +60,8 @@ class Discriminant:
         return self.means[self.present].mean(axis=0)
 
     @property
-    def unknown_logit(self) -> Array:
-        """Where the discriminant has no say at all, the head's confidences stay as they are."""
-        return _scalar(SCALE * self.unknown_cosine if self.weight or self.enrolled.any() else NEVER)
+    def unlisted_weights(self) -> Array:
+        return _scalar([*np.zeros(self.means.shape[1]), NEVER]) if self.unlisted is None else self.unlisted
 
     def whitened(self, embeddings: Array) -> Array:
         """As unit vectors."""
@@ -88,28 +93,53 @@ class Discriminant:
     def scores(self, embeddings: Array) -> Array:
         return SCALE * self.whitened(embeddings) @ self._prototypes.T + NEVER * ~self.present
 
-    def divided(self, scores: Array) -> tuple[Array, Array]:
-        """The discriminant's own probabilities: of each product, and of none."""
-        parts = _softmax(np.pad(scores, ((0, 0), (0, 1)), constant_values=self.unknown_logit))
-        return parts[:, :-1], parts[:, -1:]
+    def distances(self, embeddings: Array) -> Array:
+        """The Mahalanobis distance to the nearest product."""
+        rows, means = ((each - self.centre) @ self.whitening for each in (embeddings, self.means[self.present]))
+        nearest = ((means**2).sum(1) - 2 * rows @ means.T).argmin(1)
+        return np.linalg.norm(rows - means[nearest], axis=1)
 
-    def probabilities(self, logits: Array, embeddings: Array, temperature: float) -> Array:
-        """The discriminant divides the probability among the enrolled products, the trained ones as a whole, and none.
-        The head's `logits` help to divide the trained ones' part. `onnx_head` computes the same."""
+    def probabilities(self, logits: Array, embeddings: Array, temperature: float = 1) -> Array:
+        """Of each product, given that the image shows one of them. The discriminant divides the probability among the
+        enrolled products and the trained ones as a whole. The head's `logits` help to divide the trained ones' part."""
         scores = self.scores(embeddings)
-        parts, unknown = self.divided(scores)
+        parts = softmax(scores)
         logits = np.pad(logits, ((0, 0), (0, len(self.means) - logits.shape[1])))
-        trained = _softmax((1 - self.weight) * logits + self.weight * scores + NEVER * self.enrolled)
+        trained = softmax((1 - self.weight) * logits + self.weight * scores + NEVER * self.enrolled)
         mixed = trained * (parts * ~self.enrolled).sum(1, keepdims=True) + parts * self.enrolled
-        tempered = (mixed + unknown / len(self.means)).astype(float) ** (1 / temperature)
+        tempered = mixed.astype(float) ** (1 / temperature)
         return (tempered / tempered.sum(1, keepdims=True)).astype(np.float32)
+
+    def answers(self, logits: Array, embeddings: Array, card: ModelCard) -> tuple[Array, Array]:
+        """The calibrated probabilities, and the strangeness: the log-odds that the image shows no known product. That
+        chance is spread evenly over the products, so that no answer is confident. `onnx_head` computes the same."""
+        probabilities = self.probabilities(logits, embeddings, card.temperature or 1)
+        by_cosine = SCALE * self.unknown_cosine - self.scores(embeddings).max(1)
+        least_logit, farthest = thresholds(card)
+        too_far = STEEPNESS * (self.distances(embeddings) / farthest - 1)
+        unlisted = embeddings @ self.unlisted_weights[:-1] + self.unlisted_weights[-1]
+        by_head = np.max([least_logit - logits.max(1), too_far, unlisted], axis=0)
+        strangeness = np.where(self.goes_by_cosine(card)[probabilities.argmax(1)], by_cosine, by_head)
+        known = np.maximum(np.exp(-np.logaddexp(0, strangeness)), LEAST_KNOWN)[:, None]
+        return known * probabilities + (1 - known) * self.present / self.present.sum(), strangeness
+
+    def goes_by_cosine(self, card: ModelCard) -> Array:
+        """The products that `unknown_cosine` guards: those that the head does not know, and all in a model whose
+        calibration has no thresholds, if the discriminant has a say in it."""
+        return self.enrolled | bool(card.farthest is None and self.weight > 0)
 
     @cached_property
     def _prototypes(self) -> Array:
         return self.whitened(self.means)
 
     def arrays(self) -> dict[str, Array]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if value is not None}
+
+
+def thresholds(card: ModelCard) -> tuple[float, float]:
+    """The card's `least_logit` and `farthest`; where it has none, values that let every image pass."""
+    return NEVER if card.least_logit is None else card.least_logit, card.farthest or -NEVER
 
 
 class Examples:
@@ -139,6 +169,6 @@ def _scalar(value: ArrayLike) -> Array:
     return np.array(value, np.float32)
 
 
-def _softmax(logits: Array) -> Array:
+def softmax(logits: Array) -> Array:
     powers = np.exp(logits - logits.max(axis=1, keepdims=True))
     return powers / powers.sum(axis=1, keepdims=True)

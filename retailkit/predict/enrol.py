@@ -77,7 +77,7 @@ def enrol_products(
     if out.exists() and out.samefile(path):
         raise FileError(out, "is the model that is read; give the new one another name")
     require_replaceable(out)
-    if card.finds_unknown:
+    if card.method == "dcc":
         raise FileError(path, "is a DCC model, which would call new products unknown; train it again with them")
     if (discriminant := attached(graph := onnx.load(path))) is None:
         raise FileError(path, "has no discriminant, which runs have had since retailkit 0.3; train and export it again")
@@ -97,7 +97,7 @@ def enrol_products(
 
     discriminant = discriminant.with_products(examples)
     classes = classes[: len(discriminant.means)]
-    attach(graph, discriminant, card.temperature or 1)
+    attach(graph, discriminant, card)
     [about] = (entry for entry in graph.metadata_props if entry.key == KEY)
     about.value = card_text(_with_classes(card, classes, ProductDetails(dataset.root, dataset)))
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -154,4 +154,4 @@ def _with_classes(card: ModelCard, classes: tuple[str, ...], details: ProductDet
         return values if any(values) else ()
 
     barcodes, categories = column("barcode", card.barcodes), column("category", card.categories)
-    return replace(card, classes=classes, barcodes=barcodes, categories=categories)
+    return replace(card, classes=classes, finds_unknown=True, barcodes=barcodes, categories=categories)

@@ -39,7 +39,7 @@ def predict_images(
     classifier: Classifier,
     images: StrPath,
     *,
-    min_confidence: float = 0.0,
+    min_confidence: float | None = None,
     vote: Vote | None = None,
     progress: Progress | None = None,
 ) -> PredictResult:
@@ -48,12 +48,12 @@ def predict_images(
     Args:
         classifier: From `open_model` or `retailkit.adapt.open_run`.
         images: A folder, a list or one image.
-        min_confidence: Below this confidence an image gets no label.
+        min_confidence: Below this confidence an image gets no label; 0 forces an answer.
         vote: Give one answer to each "track", or to the tracks that the "cameras" saw at one time.
         progress: Receives the number of items done, and their total.
 
     Returns:
-        A label and a confidence for each image. A product that a DCC model finds unknown gets no label.
+        A label and a confidence for each image. One that shows none of the model's products gets no label.
 
     Raises:
         RetailkitError: No image can be read, or there are no tracks to vote over.

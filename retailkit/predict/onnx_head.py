@@ -5,13 +5,16 @@ from dataclasses import fields
 import numpy as np
 import onnx
 from onnx import numpy_helper
+from onnx.helper import make_tensor_value_info
 
-from retailkit.predict.discriminant import NEVER, SCALE, Discriminant
+from retailkit.predict.classifier import Array, ModelCard
+from retailkit.predict.discriminant import LEAST_KNOWN, NEVER, SCALE, STEEPNESS, Discriminant, thresholds
 
 LOGITS, EMBEDDINGS = "logits", "embeddings"
 _PREFIX = "discriminant/"
+_OUTPUTS = ("probabilities", "strangeness")
 
-# `Discriminant.probabilities`, in ONNX's text syntax.
+# `Discriminant.answers`, in ONNX's text syntax.
 _GRAPH = """
 head () => () {
     centred = Sub(embeddings, centre)
@@ -21,9 +24,7 @@ head () => () {
     whitened_means = MatMul(centred_means, whitening)
     prototypes = LpNormalization<axis=1>(whitened_means)
     scores = Gemm<transB=1, alpha=%f>(unit, prototypes, absent_logits)
-    with_unknown = Pad(scores, one_more, unknown_logit)
-    all_parts = Softmax<axis=1>(with_unknown)
-    parts, unknown = Split<axis=1>(all_parts, classes_and_one)
+    parts = Softmax<axis=1>(scores)
 
     padded_logits = Pad(logits, added_classes)
     head_term = Mul(padded_logits, head_weight)
@@ -33,52 +34,94 @@ head () => () {
     trained_part = MatMul(parts, is_trained)
     of_trained = Mul(trained, trained_part)
     of_enrolled = Where(enrolled, parts, zero)
-    of_unknown = Div(unknown, class_count)
-    mixed = Sum(of_trained, of_enrolled, of_unknown)
+    mixed = Sum(of_trained, of_enrolled)
     logs = Log(mixed)
     tempered = Div(logs, temperature)
-    probabilities = Softmax<axis=1>(tempered)
+    if_known = Softmax<axis=1>(tempered)
+
+    best_score = ReduceMax<keepdims=0>(scores, axis)
+    by_cosine = Sub(unknown_logit, best_score)
+    best_logit = ReduceMax<keepdims=0>(logits, axis)
+    too_low = Sub(least_logit, best_logit)
+    cross_terms = Gemm<transB=1, alpha=-2.0>(whitened, whitened_means, mean_squares)
+    nearest = ArgMin<axis=1, keepdims=0>(cross_terms)
+    nearest_means = Gather(whitened_means, nearest)
+    residuals = Sub(whitened, nearest_means)
+    distances = ReduceL2<keepdims=0>(residuals, axis)
+    beyond = Sub(distances, farthest)
+    too_far = Mul(beyond, steepness)
+    unlisted_product = MatMul(embeddings, unlisted_weights)
+    unlisted_logit = Add(unlisted_product, unlisted_bias)
+    by_head = Max(too_low, too_far, unlisted_logit)
+    likeliest = ArgMax<axis=1, keepdims=0>(if_known)
+    goes_by_cosine = Gather(by_cosine_classes, likeliest)
+    strangeness = Where(goes_by_cosine, by_cosine, by_head)
+
+    known_logit = Neg(strangeness)
+    unclipped = Sigmoid(known_logit)
+    known_row = Max(unclipped, least_known)
+    known = Unsqueeze(known_row, axis)
+    above_even = Sub(if_known, even)
+    kept = Mul(known, above_even)
+    probabilities = Add(kept, even)
 }
 """
 
 
-def attach(model: onnx.ModelProto, discriminant: Discriminant, temperature: float) -> None:
-    """Make the `probabilities` from the graph's `logits` and `embeddings`, in place of any earlier discriminant."""
+def attach(model: onnx.ModelProto, discriminant: Discriminant, card: ModelCard) -> None:
+    """Make the `probabilities` and the `strangeness` from the graph's `logits` and `embeddings`, in place of any
+    earlier discriminant."""
     graph, classes = model.graph, len(discriminant.means)
     [logits] = (output for output in graph.output if output.name == LOGITS)
-    floats = {
-        "centre": discriminant.centre,
-        "absent_logits": NEVER * ~discriminant.present,
-        "enrolled_logits": NEVER * discriminant.enrolled,
-        "is_trained": ~discriminant.enrolled[:, None],
-        "unknown_logit": discriminant.unknown_logit,
-        "head_weight": 1 - discriminant.weight,
-        "class_count": classes,
-        "temperature": temperature,
-        "zero": 0,
-    }
-    added = classes - logits.type.tensor_type.shape.dim[1].dim_value
-    shapes = {"one_more": [0, 0, 0, 1], "added_classes": [0, 0, 0, added], "classes_and_one": [classes, 1]}
-    constants = discriminant.arrays() | {name: np.array(value, np.float32) for name, value in floats.items()}
-    constants |= {name: np.array(value, np.int64) for name, value in shapes.items()}
-
+    constants = _constants(discriminant, card, trained=logits.type.tensor_type.shape.dim[1].dim_value)
     for parts in graph.node, graph.initializer, graph.output:
         for index in reversed(range(len(parts))):
-            if parts[index].name.startswith(_PREFIX) or parts[index].name == "probabilities":
+            if parts[index].name.startswith(_PREFIX) or parts[index].name in _OUTPUTS:
                 del parts[index]
+    for node in graph.node:  # the network's own strangeness, which only DCC uses
+        node.output[:] = ["unused_strangeness" if name == "strangeness" else name for name in node.output]
     graph.initializer.extend(numpy_helper.from_array(value, _PREFIX + name) for name, value in constants.items())
     for node in onnx.parser.parse_graph(_GRAPH % SCALE).node:
         node.name = _PREFIX + node.output[0]
         for names in node.input, node.output:
-            names[:] = [name if name in (LOGITS, EMBEDDINGS, "probabilities") else _PREFIX + name for name in names]
+            names[:] = [name if name in (LOGITS, EMBEDDINGS, *_OUTPUTS) else _PREFIX + name for name in names]
         graph.node.append(node)
-    graph.output.insert(
-        0, onnx.helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, ["batch", classes])
-    )
+    graph.output.insert(0, make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, ["batch", classes]))
+    graph.output.insert(2, make_tensor_value_info("strangeness", onnx.TensorProto.FLOAT, ["batch"]))
+
+
+def _constants(discriminant: Discriminant, card: ModelCard, trained: int) -> dict[str, Array]:
+    """`trained` is the number of the head's classes."""
+    present = discriminant.present
+    least_logit, farthest = thresholds(card)
+    mean_squares = (((discriminant.means - discriminant.centre) @ discriminant.whitening) ** 2).sum(1)
+    floats = {
+        "centre": discriminant.centre,
+        "absent_logits": NEVER * ~present,
+        "enrolled_logits": NEVER * discriminant.enrolled,
+        "is_trained": ~discriminant.enrolled[:, None],
+        "head_weight": 1 - discriminant.weight,
+        "temperature": card.temperature or 1,
+        "zero": 0,
+        "unknown_logit": SCALE * discriminant.unknown_cosine,
+        "least_logit": least_logit,
+        "mean_squares": np.where(present, mean_squares, np.finfo(np.float32).max / 2),
+        "farthest": farthest,
+        "steepness": STEEPNESS / farthest,
+        "unlisted_weights": discriminant.unlisted_weights[:-1],
+        "unlisted_bias": discriminant.unlisted_weights[-1],
+        "least_known": LEAST_KNOWN,
+        "even": present / present.sum(),
+    }
+    integers = {"axis": [1], "added_classes": [0, 0, 0, len(present) - trained]}
+    constants = discriminant.arrays() | {"by_cosine_classes": discriminant.goes_by_cosine(card)}
+    constants |= {name: np.array(value, np.float32) for name, value in floats.items()}
+    return constants | {name: np.array(value, np.int64) for name, value in integers.items()}
 
 
 def attached(model: onnx.ModelProto) -> Discriminant | None:
     stored = {tensor.name: tensor for tensor in model.graph.initializer}
     if f"{_PREFIX}means" not in stored:
         return None
-    return Discriminant(*(numpy_helper.to_array(stored[_PREFIX + field.name]) for field in fields(Discriminant)))
+    names = [field.name for field in fields(Discriminant) if _PREFIX + field.name in stored]
+    return Discriminant(**{name: numpy_helper.to_array(stored[_PREFIX + name]) for name in names})

@@ -17,10 +17,12 @@ from retailkit.adapt.models.network import Network
 from retailkit.adapt.models.pretrained import architecture, create_model
 from retailkit.adapt.models.tensor_file import read_tensors
 from retailkit.adapt.recipe_files import load_training_recipe, shipped_recipes
-from retailkit.adapt.training.defaults import choose_recipe
+from retailkit.adapt.training.defaults import Situation, choose_recipe
 from retailkit.data import Dataset
+from retailkit.demo.products import draw_front
 from retailkit.predict.preprocessing import centre_view
-from tests.adapt.samples import adapt
+from tests.adapt.samples import adapt, write_domain
+from tests.match.samples import packshot, save
 
 
 def downloaded(name, size_px):
@@ -125,21 +127,38 @@ def test_every_shipped_recipe_suits_every_method(name):
         assert recipe.method == method and timm.is_model(architecture(recipe.network.backbone))
 
 
-def test_the_default_recipe_follows_the_device_and_the_backbone():
-    def chosen(device, **changes):
-        return choose_recipe(None, changes, torch.device(device), None, has_target=True)[0]
+def test_the_default_recipe_follows_the_source_the_target_and_the_backbone(tmp_path):
+    photos = Dataset.open(write_domain(tmp_path / "photos"))
+    one_each = Dataset.open(write_domain(tmp_path / "one", count=1))
+    for number in range(10):
+        save(packshot(draw_front(number % 2)), tmp_path / "studio" / str(number % 2) / f"{number}.png")
 
-    assert [chosen("cpu").name, chosen("cuda").name, chosen("cuda", method="dcc").name] == [
-        "cpu",
-        "retail71-vit-small",
-        "dcc-office-home",
-    ]
-    vit = chosen("cpu", **{"network.backbone": "facebook/dinov2-small", "images.size_px": 100})
-    assert (vit.name, vit.images.size_px) == ("cpu-vit", 98)
-    assert (
-        "cpu-vit"
-        in choose_recipe("cpu", {"network.backbone": "facebook/dinov2-small"}, torch.device("cpu"), None, True)[1][0]
-    )
+    def chosen(source, has_target=True, has_gpu=False, **changes):
+        recipe, notes = choose_recipe(None, changes, Situation(source, has_target, has_gpu=has_gpu))
+        assert notes[0].startswith(f"The recipe is {recipe.name}, since")
+        return recipe.name, recipe.method, recipe.match
+
+    assert chosen(photos) == chosen(photos, has_gpu=True) == ("photos", "sdat-nvc", False)
+    assert chosen(photos, has_target=False) == ("photos", "source-only", False)
+    assert chosen(one_each) == chosen(Dataset.open(tmp_path / "studio")) == ("catalogue", "sdat-nvc", True)
+    assert chosen(one_each, has_target=False) == ("packshots", "source-only", False)
+    assert chosen(one_each, method="supervised") == ("packshots", "supervised", False)
+    assert chosen(photos, has_gpu=True, method="dcc")[0] == "dcc-office-home"
+    assert chosen(photos, **{"network.backbone": "resnet50"})[0] == "cpu"
+    assert chosen(photos, **{"network.backbone": "vit_tiny_patch16_224"})[0] == "cpu-vit"
+    changes = {"network.backbone": "facebook/dinov2-small", "images.size_px": 100}
+    vit, notes = choose_recipe("cpu", changes, Situation(photos, True))
+    assert vit.images.size_px == 98 and "cpu-vit" in notes[1]
+
+
+def test_the_levels_that_were_made_replace_the_default_recipes_own(tmp_path):
+    photos = Dataset.open(write_domain(tmp_path / "photos"))
+
+    def mix(levels, name=None, **changes):
+        return choose_recipe(name, changes, Situation(photos, True, levels))[0].mix
+
+    assert [mix([]), mix(["MP", "mine"]), mix(["MP"], mix="O")] == ["O+E+M+shake", "O+shake+MP+mine", "O"]
+    assert [mix(["H"], "cpu"), mix(["H"], "retail71-vit-small")] == ["O+H", "O+E+MP"]
 
 
 def test_settings_for_a_method_override_those_for_no_synthesis():

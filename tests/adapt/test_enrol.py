@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from retailkit.adapt import export_run
-from retailkit.predict import enrol_products, open_model
+from retailkit.predict import ModelCard, enrol_products, open_model
 from retailkit.predict.discriminant import Discriminant, Examples
 from retailkit.predict.onnx_head import attached
 from tests.adapt.samples import write_domain
@@ -67,5 +67,9 @@ def test_an_image_far_from_every_product_gets_no_confidence():
     fitted = Discriminant.fit(np.vstack([around(axis) for axis in range(6)]), np.arange(1200) // 200, 6, 0)
     (examples := Examples(64)).add(6, around(6))
     sure_of_the_first = np.tile([20.0, 0, 0, 0, 0, 0], (3, 1))
-    known, enrolled, absent = fitted.with_products(examples).probabilities(sure_of_the_first, axes[[0, 6, 9]], 1)
+    card = ModelCard(tuple("abcdefg"), "sdat", "test_resnet", 32, 1, 8, least_logit=0, farthest=20)
+    (known, enrolled, absent), strangeness = fitted.with_products(examples).answers(
+        sure_of_the_first, axes[[0, 6, 9]] * [[1], [1], [2]], card
+    )
     assert known[0] > 0.99 and enrolled[6] > 0.99 and absent.max() < 0.2
+    assert (strangeness > 0).tolist() == [False, False, True]

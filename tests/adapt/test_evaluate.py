@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from retailkit.adapt.evaluation.calibration import fit_temperature
 from retailkit.adapt.evaluation.metrics import open_set, rate
+from retailkit.adapt.models.calibration import fit_temperature
 from retailkit.data.writer import DatasetWriter
 from tests.adapt.samples import adapt, write_domain
 
@@ -60,7 +60,11 @@ def test_dcc_finds_the_unknown_product_and_shows_its_cluster(cli, trained):
     assert found["open_set"]["h_score"] > 0.8
     assert "Unmatched" in (trained / found["report"]).read_text()
     plain = cli("evaluate", "run", "open", "--no-report", "--json").json
-    assert plain["open_set"]["h_score"] == 0 and "lacks soap" in plain["notes"][0]
+    assert plain["open_set"]["h_score"] > 0.8 and "lacks soap" in plain["notes"][0]
+    assert plain["answered"] == pytest.approx(3 / 4, abs=0.1) and plain["forced"]["average"] == 1
+    for run in "run", "dcc":
+        forced = cli("evaluate", run, "open", "--min-confidence", 0, "--no-report", "--json").json
+        assert forced["answered"] == 1 and forced["open_set"]["h_score"] == 0
 
 
 def test_several_runs_make_one_table(cli, trained):
@@ -113,6 +117,6 @@ def test_calibration_changes_confidences_and_no_label(cli, trained):
         shutil.move(f"crops/cola/{number}.png", f"crops/milk/x{number}.png")
     cli("calibrate", "run", "crops")
     after = cli("predict", "run", "test", "--json").json
-    assert after["calibrated"] and not before["calibrated"]
+    assert after["calibrated"] and before["calibrated"]
     assert [image["label"] for image in after["images"]] == [image["label"] for image in before["images"]]
     assert np.mean([image["confidence"] for image in after["images"]]) == pytest.approx(15 / 18, abs=0.1)

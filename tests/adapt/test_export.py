@@ -54,6 +54,22 @@ def test_dccs_rule_for_unknown_travels_with_the_model(cli, trained):
     assert {None, "cola"} <= {image["label"] for image in exported["images"]}
 
 
+def test_a_product_that_the_model_lacks_gets_no_label_unless_one_is_forced(cli, trained):
+    cli("export", "run")
+    direct = cli("predict", "run", "open", "--json").json
+    exported = cli("predict", "run/model.onnx", "open", "--json").json
+    assert [tuple(image.values())[:3] for image in exported["images"]] == answers(direct)
+    assert {(image["file"].split("/")[0], image["label"]) for image in exported["images"]} == {
+        ("cola", "cola"),
+        ("milk", "milk"),
+        ("tea", "tea"),
+        ("soap", None),
+    }
+    assert all(image["confidence"] < 0.7 for image in exported["images"] if image["label"] is None)
+    forced = cli("predict", "run/model.onnx", "open/soap", "--min-confidence", 0, "--json").json
+    assert all(image["label"] for image in forced["images"])
+
+
 def test_a_vit_exports_and_a_model_that_differs_is_not_written(cli, shop, monkeypatch):
     cli(*adapt("--backbone", "test_vit", "--set", "warm_up.steps=0"))
     assert cli("export", "run", "--json").json["difference"] < 1e-4
@@ -69,13 +85,13 @@ def test_export_replaces_no_file_of_the_users(cli, trained):
     assert "extends" in (trained / "tiny.toml").read_text()
 
 
-def test_predict_abstains_only_when_asked_and_lists_bad_images(cli, trained):
+def test_predict_abstains_below_a_confidence_and_lists_bad_images(cli, trained):
     (trained / "test/easy/tea/cut.jpg").write_bytes(b"")
     plain = cli("predict", "run", "test", "--json", code=1).json
     assert all(image["label"] for image in plain["images"]) and plain["problems"][0]["file"] == "easy/tea/cut.jpg"
     middle = sorted(image["confidence"] for image in plain["images"])[13] + 1e-5
     wary = cli("predict", "run", "test", "--min-confidence", middle, "--json", code=1)
-    assert sum(image["label"] is None for image in wary.json["images"]) == 14 and "not calibrated" in wary.stderr
+    assert sum(image["label"] is None for image in wary.json["images"]) == 14
     assert cli("predict", "run", "test/easy/milk/0.png").stdout.startswith("0.png\tmilk\t")
     assert "no tracks" in cli("predict", "run", "test", "--vote", "track", code=2).stderr
 
@@ -90,15 +106,17 @@ def test_barcodes_reach_the_model_and_its_predictions(cli, tmp_path):
     cli(*adapt("--method", "source-only"))
     cli("export", "run", "-o", "model.onnx")
     (tmp_path / "products.csv").unlink()
-    images = cli("predict", "model.onnx", "test", "--json").json["images"]
+    images = cli("predict", "model.onnx", "photos", "--json").json["images"]
     assert images and all(
         (i["barcode"], i["category"]) == (f"00{len(i['label'])}{i['label']}", "Drinks") for i in images
     )
-    assert cli("predict", "model.onnx", "test", "--barcodes").stdout.endswith("\tDrinks\n")
+    assert cli("predict", "model.onnx", "photos", "--barcodes").stdout.endswith("\tDrinks\n")
 
 
 def test_a_video_gives_a_row_for_each_pass(cli, trained):
     take_video(trained / "take.avi")
-    [row] = cli("predict", "run", "take.avi").stdout.splitlines()
-    [found] = cli("predict", "run", "take.avi", "--json").json["passes"]
+    [row] = cli("predict", "run", "take.avi", "--detector", "motion", "--min-confidence", 0).stdout.splitlines()
+    [found] = cli("predict", "run", "take.avi", "--detector", "motion", "--min-confidence", 0, "--json").json["passes"]
     assert row == "{start:.2f}\t{end:.2f}\t{label}\t-\t{confidence:.3f}".format(**found) and found["end"] > 1.5
+    unknown = cli("predict", "run", "take.avi", "--detector", "motion").stdout
+    assert unknown.split("\t")[2] == "-"  # the video's pack is none of the run's

@@ -87,10 +87,12 @@ def test_a_project_needs_no_arguments_and_never_trains_on_its_test_crops(cli, sh
     shutil.copytree("crops", "splits/train")
     shutil.copytree("test", "splits/test")
     shutil.copytree("test/easy", "target", dirs_exist_ok=True)
-    cli("synth", "--level", "E")
+    (shop / "mine.toml").write_text('extends = "E"')
+    cli("synth", "--level", "M", "--recipe", "mine.toml", "--pad")
     first = cli("adapt", "--recipe", "tiny.toml", "--json").json
     assert first["run"] == "runs/sdat-nvc" and first["classes"] == ["tea", "milk", "cola"]
-    assert first["notes"] == ["Level E is read from synth/E"]
+    assert first["notes"] == ["Level MP is read from synth/MP", "Level mineP is read from synth/mineP"]
+    assert json.loads((shop / "runs/sdat-nvc/run.json").read_text())["recipe"]["mix"] == "O+MP+mineP"
     assert set(cli("evaluate", first["run"], "--no-report", "--json").json["seen"].values()) == {0}
     shutil.copy("crops/tea/0.png", "source/tea/new.png")
     second = cli("adapt", "--recipe", "tiny.toml", "--json").json
@@ -104,10 +106,6 @@ def test_lists_and_several_sources_join_and_bad_images_are_listed(cli, shop):
     result = cli(*adapt("--source", "list.txt", "--set", "training.batch=50", "--json"), code=1).json
     assert result["classes"] == ["cola", "milk", "tea", "soap"] and "have one image" in result["notes"][0]
     assert [problem["file"] for problem in result["problems"]] == ["crops/cola/cut.jpg"]
-
-
-def test_products_that_only_the_target_has_are_pointed_out(cli, trained):
-    assert "source lacks: soap" in cli(*adapt(out="new", target="open")).stderr
 
 
 def test_dcc_says_when_it_matches_too_little(cli, shop):
@@ -174,7 +172,7 @@ def test_bad_settings_are_explained_and_leave_no_run(cli, shop, flags, words):
 def test_one_product_or_no_target_is_refused(cli, shop):
     write_domain(shop / "one", ("tea",))
     assert "needs two" in cli("adapt", "--source", "one", "--method", "source-only", code=2).stderr
-    assert "give --target" in cli("adapt", "--source", "photos", code=2).stderr
+    assert "give --target" in cli("adapt", "--source", "photos", "--method", "sdat", code=2).stderr
 
 
 def test_a_product_with_no_image_keeps_its_id_and_is_learnt_once_it_has_some(cli, shop):
@@ -290,7 +288,7 @@ def test_adaptation_helps_under_a_shift_of_light(tmp_path):
     def accuracy(method, seed):
         folders = tmp_path / "photos", tmp_path / "crops", tmp_path / f"{method}-{seed}"
         run = train_classifier(*folders, recipe=recipe, method=method, seed=seed, settings={"training.steps": 30}).run
-        return evaluate_run(run, tmp_path / "crops", report=False).average
+        return evaluate_run(run, tmp_path / "crops", report=False).forced.average
 
     assert mean(accuracy("sdat-nvc", seed) - accuracy("source-only", seed) for seed in range(2)) > 0.2
 

@@ -17,9 +17,10 @@ def test_packshots_and_unlabelled_photos_give_a_classifier_that_heeds_the_review
     assert result["classes"] == NAMES[:4] and f"record and test them first: {NAMES[3]}" in result["notes"][0]
     scores = cli("evaluate", result["run"], "test", "--no-report", "--json").json
     assert scores["average"] > 0.8 and not any(scores["seen"].values())
-    assert not cli(*command, "--json").json["trained"]
+    assert result["run"] == "runs/sdat-nvc" and not cli(*command, "--json").json["trained"]
+    assert cli(*command, "--set", "warm_up.steps=1", "--json").json["run"] == "runs/sdat-nvc-2"
 
-    matched = Dataset.open(tmp_path / "runs/tiny-matched")
+    matched = Dataset.open(tmp_path / "runs/matched")
     assert len(matched) == 12
     Decisions(matched.root).add({"hash": matched.samples[0].hash, "label": "new"})
     Decisions(matched.root).add({"hash": matched.samples[1].hash, "rejected": True})

@@ -1,6 +1,5 @@
 """Turns the user's folders and mix into the source and target domains."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,20 +7,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from retailkit.adapt.data.domain import Domain, Item
+from retailkit.adapt.data.levels import is_recipe_file, load_level, mix_names, read_level
 from retailkit.adapt.data.loading import ImageLoader, LoadedImage
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes, open_images, require_images
+from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes
 from retailkit.data.manifest import MANIFEST
-from retailkit.errors import FileError, Problem, RetailkitError, first_few
+from retailkit.errors import FileError, Problem, first_few
 from retailkit.files import StrPath
 from retailkit.project.class_ids import in_project_order
-from retailkit.project.products import PRODUCTS_FILE
-from retailkit.project.provenance import arguments_now, why_outdated
 from retailkit.store.paths import name_key
-from retailkit.synth import Recipe, Synthesiser, load_recipe
+from retailkit.synth import Recipe, Synthesiser
 from retailkit.synth.hands.bank import as_bank
-from retailkit.synth.provenance import read_level_record, recipe_table
-from retailkit.synth.recipe import recipe_file
 from retailkit.synth.scenes.packs import Packshots, whole_notes
 from retailkit.synth.source_boxes import read_source_boxes
 
@@ -39,112 +35,99 @@ class Inputs:
     uses_hands: bool = False
     uses_backgrounds: bool = False
 
+    def items(self, photos: Sequence[LoadedImage], synthesiser: Synthesiser | None = None) -> list[Item]:
+        ids = {name_key(name): number for number, name in enumerate(self.classes)}
+        return [Item(photo, ids[name_key(photo.sample.label or "")], synthesiser) for photo in photos]
 
-class Scenes(NamedTuple):
-    """How scenes are made on the fly: on which photos, if any; as at least what `fraction` of the source images; and
-    whether the other sources are photos of held products, and no packshots."""
 
+class Synthesis(NamedTuple):
+    """The levels of the `mix` are read from `folder` or made on the fly. Scenes are at least the fraction `scenes` of
+    the source images."""
+
+    mix: str
+    scenes: float
+    folder: Path | None
+    hands: StrPath | None
     backgrounds: StrPath | None
-    fraction: float
-    first_source_only: bool
-
-
-def mix_names(mix: str) -> list[str]:
-    return list(
-        dict.fromkeys(n if n.lower().endswith(".toml") else n.upper() for n in re.split(r"\s*\+\s*", mix.strip()))
-    )
-
-
-def _load_level(name: str, mix: str) -> Recipe:
-    try:
-        return load_recipe(name)
-    except FileError:
-        raise
-    except RetailkitError as error:
-        raise RetailkitError(f"in the mix {mix!r}, {error}, or O for the photos as they are") from None
+    allow_imports: Sequence[str]
 
 
 def read_inputs(
-    sources: Sequence[StrPath | Dataset],
-    target: Path | None,
-    mix: str,
+    sources: Sequence[Dataset],
+    matched: Dataset | None,
+    target: Dataset | None,
+    synthesis: Synthesis,
     reader: ImageLoader,
     *,
     target_labels: bool,
     first_classes: Sequence[str],
-    synth: Path | None,
-    hands: StrPath | None,
-    scenes: Scenes,
-    allow_imports: Sequence[str],
 ) -> Inputs:
-    levels = {name: None if name == "O" else _load_level(name, mix) for name in mix_names(mix)}
-    labelled = [require_images(each) if isinstance(each, Dataset) else open_images(each) for each in sources]
-    has_scenes = any(level and level.scene.enabled for level in levels.values())
-    if has_scenes and not any(sample.label for sample in labelled[0]):
-        labelled[0] = as_catalogue(labelled[0])
-    others = open_images(target) if target else None
+    """`matched` are the target images that matching has labelled."""
+    names = mix_names(synthesis.mix)
+    levels = {name: load_level(name, synthesis.mix, synthesis.folder) for name in names if name != "O"}
+    has_scenes = any(level.scene.enabled for level in levels.values())
+    if (has_scenes or matched is not None) and not any(sample.label for sample in sources[0]):
+        sources = [as_catalogue(sources[0]), *sources[1:]]
     inputs = Inputs((), Domain(()), Domain(()))
-    inputs.notes += [note[0].upper() + note[1:] for each in (*labelled, others) if each for note in dataset_notes(each)]
-    by_source = [_read_labelled(each, reader, inputs.problems) for each in labelled]
-    originals = [photo for photos in by_source for photo in photos]
-    if others and target_labels:
-        labelled.append(others)
-        crops = _read_labelled(others, reader, [])
-    else:
-        crops = reader.read(others) if others else []
-    labels = [photo.sample.label or "" for photo in (*originals, *(crops if target_labels else ()))]
-    counts = Counter(map(name_key, labels))
+    for dataset in filter(None, (*sources, matched, target)):
+        inputs.notes += [note[0].upper() + note[1:] for note in dataset_notes(dataset)]
+
+    photos = [photo for source in sources for photo in _read_labelled(source, reader, inputs.problems)]
+    matches = _read_labelled(matched, reader, inputs.problems) if matched else []
+    crops = [] if target is None else _read_labelled(target, reader, []) if target_labels else reader.read(target)
+    labelled = [*sources, *filter(None, (matched, target if target_labels else None))]
+    labels = [photo.sample.label or "" for photo in (*photos, *matches, *(crops if target_labels else ()))]
     own_classes = merge_classes(*(dataset.classes for dataset in labelled), sorted(set(labels)))
-    inputs.classes = merge_classes(first_classes, in_project_order(labelled[0].root, own_classes))
-    ids = {name_key(name): number for number, name in enumerate(inputs.classes)}
+    inputs.classes = merge_classes(first_classes, in_project_order(sources[0].root, own_classes))
+    counts = Counter(map(name_key, labels))
     if len(counts) < 2:
-        raise FileError(labelled[0].root, "holds one product, and a classifier needs two; use one folder per product")
-    for images, cause in (
-        (0, "have no image, and will not be recognised"),
-        (1, "have one image, and may be learnt badly"),
-    )[: 1 if has_scenes else 2]:
-        if few := [name for name in inputs.classes if counts[name_key(name)] == images]:
-            inputs.notes.append(f"These products {cause}: {first_few(few)}")
-    if others and not target_labels:
-        strange = [name for name in others.classes if name_key(name) not in ids]
-        if 0 < len(strange) < len(others.classes):
-            inputs.notes.append(
-                f"The target has folders for products that the source lacks: {first_few(strange)}. Only "
-                "the method dcc can call an image unknown"
-            )
+        raise FileError(sources[0].root, "holds one product, and a classifier needs two; use one folder per product")
+    absent = [name for name in inputs.classes if counts[name_key(name)] == 0]
+    if absent:
+        inputs.notes.append(f"These products have no image, and will not be recognised: {first_few(absent)}")
+    single = [name for name in inputs.classes if counts[name_key(name)] == 1]
+    if single and not has_scenes:
+        inputs.notes.append(f"These products have one image, and may be learnt badly: {first_few(single)}")
 
-    def items(photos: Sequence[LoadedImage], synthesiser: Synthesiser | None = None) -> list[Item]:
-        return [Item(photo, ids[name_key(photo.sample.label or "")], synthesiser) for photo in photos]
-
-    bank = as_bank(hands) if any(levels.values()) else None
-    mixed, in_scenes = [], []
-    for name, level in levels.items():
-        own_recipe = level if recipe_file(name) else None
-        # Scenes on disk are few, where those made on the fly never repeat.
-        if (
-            level
-            and synth
-            and not level.scene.enabled
-            and (made := _from_disk(synth / level.name, own_recipe, originals, inputs))
-        ):
-            mixed += items(reader.read(made))
-        elif level and level.scene.enabled:
-            packshots = by_source[0] if scenes.first_source_only else originals
-            catalogue = Packshots(Dataset(Path(), tuple(replace(p.sample, file=str(p.path)) for p in packshots), ()))
-            whole = [photo.sample.file for photo in packshots if catalogue.pack(photo.sample.hash).is_whole]
-            inputs.notes += whole_notes(whole)
-            inputs.uses_hands = inputs.uses_backgrounds = True
-            in_scenes += items(
-                packshots,
-                Synthesiser(level, bank, scenes.backgrounds, catalogue=catalogue, allow_imports=allow_imports),
-            )
-        else:
-            inputs.uses_hands |= bool(level and level.uses_hands)
-            mixed += items(originals, Synthesiser(level, bank, allow_imports=allow_imports) if level else None)
-    mixed += in_scenes * max(1, round(scenes.fraction / (1 - scenes.fraction) * len(mixed) / max(len(in_scenes), 1)))
-    inputs.source, inputs.target = Domain(mixed), Domain(items(crops) if target_labels else map(Item, crops))
-    inputs.problems += [*reader.problems, *(bank.problems if bank else ())]
+    originals = inputs.items([*photos, *matches]) if "O" in names else []
+    inputs.source = Domain(_mixed(inputs, originals, levels, photos, matches, synthesis, reader))
+    inputs.target = Domain(inputs.items(crops) if target_labels else map(Item, crops))
+    inputs.problems += reader.problems
     return inputs
+
+
+def _mixed(
+    inputs: Inputs,
+    originals: list[Item],
+    levels: dict[str, Recipe],
+    photos: Sequence[LoadedImage],
+    matches: Sequence[LoadedImage],
+    synthesis: Synthesis,
+    reader: ImageLoader,
+) -> list[Item]:
+    """The originals, and the photos at each level. `matches` are held in a hand already, and get no scene."""
+    if not levels:
+        return originals
+    bank, imports = as_bank(synthesis.hands), synthesis.allow_imports
+    inputs.problems += bank.problems
+    mixed, scenes = list(originals), list[Item]()
+    for name, level in levels.items():
+        if level.scene.enabled:  # scenes on disk are few, where those made on the fly never repeat
+            catalogue = Packshots(Dataset(Path(), tuple(replace(p.sample, file=str(p.path)) for p in photos), ()))
+            inputs.notes += whole_notes([p.sample.file for p in photos if catalogue.pack(p.sample.hash).is_whole])
+            inputs.uses_hands = inputs.uses_backgrounds = True
+            synthesiser = Synthesiser(level, bank, synthesis.backgrounds, catalogue=catalogue, allow_imports=imports)
+            scenes += inputs.items(photos, synthesiser)
+            continue
+        folder = synthesis.folder / level.name if synthesis.folder else None
+        made = folder and _from_disk(folder, level if is_recipe_file(name) else None, photos, inputs)
+        if made:
+            mixed += inputs.items(reader.read(made))
+        else:
+            inputs.uses_hands |= level.uses_hands
+            mixed += inputs.items([*photos, *matches], Synthesiser(level, bank, allow_imports=imports))
+    wanted = synthesis.scenes / (1 - synthesis.scenes) * len(mixed)
+    return mixed + scenes * max(1, round(wanted / max(len(scenes), 1)))
 
 
 def _read_labelled(dataset: Dataset, reader: ImageLoader, problems: list[Problem]) -> list[LoadedImage]:
@@ -159,26 +142,14 @@ def _read_labelled(dataset: Dataset, reader: ImageLoader, problems: list[Problem
 
 
 def _from_disk(
-    folder: Path, own_recipe: Recipe | None, originals: Sequence[LoadedImage], inputs: Inputs
+    folder: Path, own_recipe: Recipe | None, photos: Sequence[LoadedImage], inputs: Inputs
 ) -> Dataset | None:
-    """A level that is up to date and covers these very photos, under their labels. `own_recipe` is the user's file,
-    where the mix names one."""
     if not (folder / MANIFEST).is_file():
         return None
-    record, level = read_level_record(folder), Dataset.open(folder)
-    wanted = dict(arguments_now(record))
-    if own_recipe:
-        wanted["recipe"] = recipe_table(own_recipe.in_scene() if wanted["backgrounds"] else own_recipe)
-    # The photos are compared one by one below, since a level may serve a part of those that it was made from.
-    others = [item for item in record.inputs if item.path != wanted["source"] and item.path.name != PRODUCTS_FILE]
-    reasons = why_outdated(replace(record, inputs=others), wanted)
-    labels = {photo.sample.hash: photo.sample.label for photo in originals}
-    if not labels.keys() <= {sample.origin_hash for sample in (*level, *level.rejected)}:
-        reasons.append("it lacks some of these photos")
+    level, reasons = read_level(folder, own_recipe, photos)
     if reasons:
         inputs.notes.append(f"{folder} is outdated ({'; '.join(reasons)}), so {folder.name} is synthesised on the fly")
         return None
     inputs.notes.append(f"Level {folder.name} is read from {folder}")
     inputs.levels_read.append(folder)
-    made = (replace(sample, label=labels[sample.origin_hash]) for sample in level if sample.origin_hash in labels)
-    return replace(level, samples=tuple(made))
+    return level

@@ -35,8 +35,7 @@ TOLERANCE = 1e-3
 
 @dataclass(frozen=True)
 class ExportResult:
-    """`difference` is the largest between torch and onnxruntime, in any probability or strangeness, over `checked`
-    images."""
+    """`difference` is the largest between torch and onnxruntime, in any probability, over `checked` images."""
 
     model: Path
     classes: tuple[str, ...]
@@ -133,7 +132,7 @@ def _pending(path: Path, network: "ModelProto", trained: TrainedRun) -> Iterator
 
     model = deepcopy(network)
     if trained.discriminant:
-        attach(model, trained.discriminant, trained.card.temperature or 1)
+        attach(model, trained.discriminant, trained.card)
     del model.metadata_props[:]
     model.metadata_props.add(key=KEY, value=card_text(trained.card))
     temporary = write_pending(path, model.SerializeToString())
@@ -157,7 +156,9 @@ def _check_views(trained: TrainedRun) -> Pixels:
 def _difference(first: Classifier, second: Classifier, views: Pixels) -> float:
     """As one batch, and as a batch of one. NaN where either gives one."""
     pairs = [(first.score(batch), second.score(batch)) for batch in (views, views[-1:])]
-    gaps = [gap for a, b in pairs for gap in (a.probabilities - b.probabilities, a.strangeness - b.strangeness)]
+    gaps = [a.probabilities - b.probabilities for a, b in pairs]
+    if first.card.method == "dcc":  # any other model's strangeness shows in its probabilities
+        gaps += [a.strangeness - b.strangeness for a, b in pairs]
     return float(np.max([np.abs(gap).max() for gap in gaps]))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from retailkit.adapt.data.seen import count_seen
 from retailkit.adapt.evaluation.metrics import Rate, open_set, rate
 from retailkit.adapt.evaluation.report import write_report
-from retailkit.adapt.evaluation.results import Confusion, Evaluation, ProductScore
+from retailkit.adapt.evaluation.results import Confusion, Evaluation, ForcedScore, ProductScore
 from retailkit.adapt.evaluation.scoring import Scored, score_labelled
 from retailkit.adapt.training.trained import TrainedRun
 from retailkit.data.layouts import part_of_split
@@ -29,7 +29,7 @@ def evaluate_run(
     run: StrPath,
     folder: StrPath,
     *,
-    min_confidence: float = 0.0,
+    min_confidence: float | None = None,
     report: bool = True,
     out: StrPath | None = None,
     device: str | None = None,
@@ -42,14 +42,15 @@ def evaluate_run(
     Args:
         run: The folder of a training run.
         folder: Labelled folders or a list. Of a whole split, the test sets are used.
-        min_confidence: Below this confidence the model gives no label.
+        min_confidence: Below this confidence the model gives no label; 0 forces an answer.
         report: Whether to write an HTML report.
         out: The folder for the report. The default is the run.
         device: "cpu", "cuda" or "cuda:N". The default is a GPU if there is one.
         progress: Receives the number of items done, and their total.
 
     Returns:
-        Top-1 accuracies overall, by difficulty and by product, with 95% intervals.
+        Top-1 accuracies overall, by difficulty and by product, with 95% intervals, of the answers that `predict`
+        gives; and beside them, the accuracies with an answer forced.
 
     Raises:
         RetailkitError: The run has no weights, or the folder has no labelled image of its products.
@@ -69,9 +70,8 @@ def evaluate_run(
     )
     present = set(labels.tolist())
     unknown = sorted(present - set(classes))
-    if unknown and not (trained.card.finds_unknown or min_confidence):
-        remedy = "count as wrong; only DCC or a minimum confidence can call them unknown"
-        notes.append(f"The run lacks {first_few(unknown)}, whose images {remedy}")
+    if unknown:
+        notes.append(f"The run lacks {first_few(unknown)}, whose images count as right where they get no label")
     products = [
         ProductScore(name, name in classes, outcomes.rate(labels == name), outcomes.by_difficulty(labels == name))
         for name in (*classes, *unknown)
@@ -81,6 +81,8 @@ def evaluate_run(
     everything = np.ones(len(truth), bool)
     difficulties = outcomes.by_difficulty(everything)
     overall = outcomes.rate(everything)
+    forced = replace(outcomes, right=truth == scored.plain.choices(0))
+    known = truth != UNKNOWN
     negative_accuracy, negative_confidence = _negative(scored)
     evaluation = Evaluation(
         run=trained.folder,
@@ -90,7 +92,9 @@ def evaluate_run(
         backbone=trained.recipe.network.backbone,
         overall=overall,
         difficulties=difficulties,
-        average=float(np.mean([part.accuracy for part in difficulties.values() or [overall]])),
+        average=outcomes.average(everything),
+        answered=float(np.mean(choices != UNKNOWN)),
+        forced=ForcedScore(forced.rate(known), forced.by_difficulty(known), forced.average(known)),
         products=tuple(products),
         confused=tuple(
             Confusion(name, None if id == UNKNOWN else classes[id], count)
@@ -126,6 +130,9 @@ class _Outcomes:
     def by_difficulty(self, part: Array) -> dict[str, Rate]:
         parts = {name: part & (self.difficulties == name) for name in DIFFICULTIES}
         return {name: self.rate(chosen) for name, chosen in parts.items() if chosen.any()}
+
+    def average(self, part: Array) -> float:
+        return float(np.mean([each.accuracy for each in self.by_difficulty(part).values() or [self.rate(part)]]))
 
 
 def _difficulty(folder: Path, sample: Sample) -> str:

@@ -47,7 +47,7 @@ def write_report(evaluation: Evaluation, trained: TrainedRun, scored: Scored, ch
         points=feature_map(trained, scored),
         mistakes=_mistakes(trained, scored, choices),
         attention=_attention(trained, scored) if trained.model.network.backbone.is_vit else [],
-        clusters=_clusters(trained, scored) if trained.card.finds_unknown else [],
+        clusters=_clusters(trained, scored) if trained.model.prototypes is not None else [],
     )
     prefix = "evaluation" if folder.resolve() == trained.folder.resolve() else names[0]
     return save_page(page, folder, folder_name(f"{prefix}-{names[1]}"))

@@ -17,6 +17,15 @@ class ProductScore:
 
 
 @dataclass(frozen=True)
+class ForcedScore:
+    """Top-1 accuracy on the known products' images, with an answer forced. This is the figure that papers report."""
+
+    overall: Rate
+    difficulties: dict[str, Rate]
+    average: float
+
+
+@dataclass(frozen=True)
 class Confusion:
     """`taken_for` is None where the model gave no label."""
 
@@ -28,7 +37,8 @@ class Confusion:
 @dataclass(frozen=True)
 class Evaluation:
     """Fractions are from 0 to 1. `average` is the mean over the difficulties, or the overall accuracy where there are
-    none. `open_set` is None unless some products are unknown to the run."""
+    none. `answered` is the fraction of images that get a label. `open_set` is None unless some products are
+    unknown to the run."""
 
     run: Path
     folder: Path
@@ -38,6 +48,8 @@ class Evaluation:
     overall: Rate
     difficulties: dict[str, Rate]
     average: float
+    answered: float
+    forced: ForcedScore
     products: tuple[ProductScore, ...]
     confused: tuple[Confusion, ...]
     negative_accuracy: float

@@ -1,8 +1,7 @@
 """The baselines: cross-entropy on labelled images."""
 
-from torch.nn.functional import cross_entropy
-
 from retailkit.adapt.data.batches import Batch, Plan
+from retailkit.adapt.methods.losses import open_set_cross_entropy
 from retailkit.adapt.methods.method import Method, Outcome
 
 
@@ -11,14 +10,14 @@ class SourceOnly(Method):
 
     def plan(self, step: int) -> Plan:
         chosen, crops = self.draw(self.setup.source, step, 0)
-        return Plan({"images": crops}, {"labels": self.setup.source.labels[chosen].tolist()})
+        return Plan({"images": [*crops, *self.decoys(step)]}, {"labels": self.setup.source.labels[chosen].tolist()})
 
     def backward(self, batch: Batch, step: int) -> Outcome:
         network = self.setup.network
-        logits = network(batch["images"]).logits
-        loss = cross_entropy(logits, batch["labels"])
+        labels, logits = batch["labels"], network(batch["images"]).logits
+        loss = open_set_cross_entropy(logits, labels)
         network.context.backward([loss], network.parameters())
-        return Outcome({"cross_entropy": loss}, logits)
+        return Outcome({"cross_entropy": loss}, logits[: len(labels)])
 
 
 class Supervised(SourceOnly):
@@ -29,4 +28,4 @@ class Supervised(SourceOnly):
     def plan(self, step: int) -> Plan:
         (source, labels), (chosen, crops) = super().plan(step), self.draw(self.setup.target, step, 1)
         known = self.setup.target.labels[chosen].tolist()
-        return Plan({"images": [*source["images"], *crops]}, {"labels": [*labels["labels"], *known]})
+        return Plan({"images": [*crops, *source["images"]]}, {"labels": [*known, *labels["labels"]]})

@@ -5,6 +5,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
+def open_set_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """Rows beyond the `labels` are decoys. Where there are any, their class is a further one whose logit is 0, so that
+    the logits of a known product rise above 0 and those of an unknown one fall below it."""
+    decoys = len(logits) - len(labels)
+    if decoys:
+        labels, logits = functional.pad(labels, (0, decoys), value=logits.shape[1]), functional.pad(logits, (0, 1))
+    return functional.cross_entropy(logits, labels)
+
+
 def mcc_loss(logits: Tensor, temperature: float = 2.0) -> Tensor:
     """Minimum class confusion (Jin et al., ECCV 2020): from 0, where no image hesitates between classes, to 1."""
     chances = (logits / temperature).softmax(1)

@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from retailkit.adapt.data.batches import Batch, LazyImage, Plan
+from retailkit.adapt.data.decoys import render_decoy
 from retailkit.adapt.data.domain import Domain, Item
 from retailkit.adapt.data.views import random_crop
 from retailkit.adapt.models.network import Network
@@ -92,6 +93,16 @@ class Method(nn.Module):
 
     def crops(self, domain: Domain, chosen: Iterable[int], step: int, stream: int) -> list[LazyImage]:
         return [cache(partial(self._crop, domain.items[item], stream, step, row)) for row, item in enumerate(chosen)]
+
+    def decoys(self, step: int) -> list[LazyImage]:
+        """Training crops of no known product, as many as the recipe adds to a batch."""
+        count = round(self.setup.recipe.decoys * self.setup.phase.batch)
+        return [partial(self._decoy, step, row) for row in range(count)]
+
+    def _decoy(self, *key: int) -> Pixels:
+        rng, items = self.rng(5, *key), self.setup.source.items
+        item, other = (items[number] for number in rng.integers(len(items), size=2))
+        return random_crop(render_decoy(item, other, rng), self.setup.recipe.images, rng)
 
     def _crop(self, item: Item, *key: int) -> Pixels:
         rng = self.rng(1, *key)

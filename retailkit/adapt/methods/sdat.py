@@ -9,11 +9,10 @@ from types import MappingProxyType
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from retailkit.adapt.data.batches import Batch, LazyImage, Plan
 from retailkit.adapt.data.views import positive_view, shuffle_patches, square_px
-from retailkit.adapt.methods.losses import cdan_loss, mcc_loss, nvc_loss
+from retailkit.adapt.methods.losses import cdan_loss, mcc_loss, nvc_loss, open_set_cross_entropy
 from retailkit.adapt.methods.method import Method, Outcome, Setup
 from retailkit.adapt.models.network import Output
 from retailkit.adapt.models.pretrained import patch_px
@@ -54,7 +53,7 @@ class Sdat(Method):
 
     def plan(self, step: int) -> Plan:
         (chosen, source), (_, target) = self.draw(self.setup.source, step, 0), self.draw(self.setup.target, step, 1)
-        pictures = {"images": source + target, **self.views(target, step)}
+        pictures = {"images": [*source, *self.decoys(step), *target], **self.views(target, step)}
         return Plan(pictures, {"labels": self.setup.source.labels[chosen].tolist()})
 
     def views(self, target: list[LazyImage], step: int) -> dict[str, list[LazyImage]]:
@@ -63,29 +62,42 @@ class Sdat(Method):
     def backward(self, batch: Batch, step: int) -> Outcome:
         network, settings, labels = self.setup.network, self.sdat, batch["labels"]
         early = {key: network.early(rows) for key, rows in batch.items() if key != "labels"}
-        losses, output = self._task_losses(early, labels)
-        outcome = Outcome(losses, output.logits[: len(labels)], output.logits[len(labels) :])
+        output = network.late(early["images"])
+        target = self._known_rows(output.logits, len(labels))
+        losses = self._task_losses(output, early, labels, target)
+        outcome = Outcome(losses, output.logits[: len(labels)], output.logits[-len(labels) :])
         network.context.backward(losses.values(), network.parameters())
         with _sam_ascent(network.parameters(), settings.rho), network.frozen_batch_norm_statistics():
-            there, output = self._task_losses(early, labels)
+            output = network.late(early["images"])
+            there = self._task_losses(output, early, labels, target)
             reversal = 2 / (1 + math.exp(-step / settings.reversal_steps)) - 1
-            losses["cdan"] = cdan_loss(self.discriminator, *output, len(labels), reversal)
+            features, logits = (torch.cat([rows[: len(labels)], rows[target]]) for rows in output)
+            losses["cdan"] = cdan_loss(self.discriminator, features, logits, len(labels), reversal)
             network.context.backward([*there.values(), losses["cdan"]], [*network.parameters(), *self.parameters()])
         return outcome
 
-    def _task_losses(self, early: Batch, labels: Tensor) -> tuple[dict[str, Tensor], Output]:
-        network, sources = self.setup.network, len(labels)
-        output = network.late(early["images"])
+    def _known_rows(self, logits: Tensor, batch: int) -> Tensor:
+        """The batch's target images that are adapted to. A network that has learnt from decoys leaves out those that it
+        finds unknown, so that they are not pushed into a product; but never more than half."""
+        rows = torch.arange(len(logits) - batch, len(logits), device=logits.device)
+        if not self.setup.recipe.decoys:
+            return rows
+        best = logits[rows].detach().amax(1)
+        return rows[best >= best.median().clamp(max=0)]
+
+    def _task_losses(self, output: Output, early: Batch, labels: Tensor, target: Tensor) -> dict[str, Tensor]:
+        """The rows of `output` are the source's, any decoys, and as many of the target as of the source."""
+        network, batch = self.setup.network, len(labels)
         losses = {
-            "cross_entropy": cross_entropy(output.logits[:sources], labels),
-            "mcc": mcc_loss(output.logits[sources:], self.sdat.mcc_temperature),
+            "cross_entropy": open_set_cross_entropy(output.logits[:-batch], labels),
+            "mcc": mcc_loss(output.logits[target], self.sdat.mcc_temperature),
         }
         if "positive" in early:
             with network.frozen_batch_norm_statistics():
                 positives, negatives = (network.late(early[view]).features for view in ("positive", "negative"))
-            anchors = output.features[sources : sources + len(positives)]
+            anchors = output.features[-batch:][: len(positives)]
             losses["nvc"] = self.nvc.weight * nvc_loss(anchors, positives, negatives, self.nvc.temperature)
-        return losses, output
+        return losses
 
 
 class SdatNvc(Sdat):

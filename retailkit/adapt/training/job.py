@@ -12,7 +12,8 @@ from typing import Any
 import torch
 
 from retailkit import __version__
-from retailkit.adapt.data.inputs import Inputs, Scenes, read_inputs
+from retailkit.adapt.data.inputs import Inputs, Synthesis, read_inputs
+from retailkit.adapt.data.levels import levels_made
 from retailkit.adapt.data.loading import ImageLoader
 from retailkit.adapt.data.seen import write_seen
 from retailkit.adapt.device import DeviceContext, choose_device, process_group
@@ -22,17 +23,19 @@ from retailkit.adapt.models.network import Network, build_network
 from retailkit.adapt.recipe import TrainingRecipe
 from retailkit.adapt.recipe_files import own_recipe_file
 from retailkit.adapt.training.adding import for_adding, new_products, shortened
-from retailkit.adapt.training.defaults import choose_recipe
+from retailkit.adapt.training.defaults import Situation, choose_recipe
+from retailkit.adapt.training.matching import further_problems, match_target, matches_folder, matching_notes
 from retailkit.adapt.training.provenance import run_record
 from retailkit.adapt.training.resuming import claim_run, describe_run, free_run
 from retailkit.adapt.training.schedule import explaining_memory, grown, scheduled
 from retailkit.adapt.training.trained import read_weights
 from retailkit.adapt.training.trainer import Trainer, TrainingFailed
-from retailkit.data.dataset import Dataset, open_unreviewed
+from retailkit.data.dataset import Dataset, open_images, require_images
 from retailkit.data.layouts import part_of_split
 from retailkit.errors import FileError, Problem, RetailkitError, first_few
 from retailkit.files import StrPath
 from retailkit.imaging.opencv import single_threaded
+from retailkit.match import MatchResult
 from retailkit.parallel.map import Progress
 from retailkit.project.details import ProductDetails
 from retailkit.project.runs import CHECKPOINT, RUN, read_run, run_format
@@ -43,7 +46,8 @@ from retailkit.store.paths import relative_path
 @dataclass(frozen=True)
 class TrainResult:
     """`trained` is False where the run was finished already. `data_share` is the part of `seconds` spent waiting for
-    images and views. `added` are the products that the run which it started from lacked."""
+    images and views. `added` are the products that the run which it started from lacked. `matched` is
+    the result of matching, where the recipe begins with that."""
 
     run: Path
     method: str
@@ -55,10 +59,11 @@ class TrainResult:
     notes: tuple[str, ...]
     problems: tuple[Problem, ...]
     added: tuple[str, ...]
+    matched: MatchResult | None = None
 
 
 def train_classifier(
-    source: StrPath | Sequence[StrPath | Dataset],
+    source: StrPath | Dataset | Sequence[StrPath | Dataset],
     target: StrPath | None = None,
     out: StrPath | None = None,
     *,
@@ -78,20 +83,20 @@ def train_classifier(
     workers: int | None = None,
     say: Callable[[str], None] = lambda _: None,
     progress: Progress | None = None,
-    _matched: bool = False,
-    _began: float | None = None,
 ) -> TrainResult:
     """Train a classifier on labelled images, and adapt it to unlabelled ones. The same call resumes an interrupted run.
 
     Args:
-        source: Labelled folders, lists or datasets.
+        source: Labelled folders, lists or datasets. Packshots may also be files that are named for their products.
         target: What the cameras see. Of a whole split, `train` is used.
         out: The run's folder. The default is `<runs>/<method>`, numbered where that holds another run.
         method: Such as "source-only", "supervised", "sdat", "sdat-nvc" or "dcc". The default is the recipe's.
-        recipe: A shipped recipe's name, or a TOML file. The default depends on the device.
+        recipe: A shipped recipe's name, or a TOML file. The default depends on what the source is, and on whether
+            there is a target.
         mix: The levels to train on, such as "O+E+M". A synthesis recipe's file can stand for a level.
         settings: Changes to the recipe by dotted keys, such as `{"training.steps": 300}`.
-        synth: A folder of levels. Those that are up to date are read; others are synthesised on the fly.
+        synth: A folder of levels. Those that are up to date are read; others are synthesised on the fly. With no
+            `mix`, the source's levels there take the place of the recipe's.
         hands: The hands for levels that are synthesised on the fly.
         backgrounds: Photos on which to set scenes. The default is generated backgrounds.
         allow_imports: The modules from which the steps that the mix's recipes name may be imported.
@@ -118,47 +123,50 @@ def train_classifier(
         >>> retailkit.predict.open_model(model)("catalogue/tea.png").label
         'tea'
     """
-    began = _began or time.monotonic()
-    sources = [source] if isinstance(source, str | os.PathLike) else list(source)
+    began = time.monotonic()
+    sources = [source] if isinstance(source, str | os.PathLike | Dataset) else list(source)
     if not sources or seed < 0:
         raise RetailkitError("expected at least one source, and a seed from 0")
+    datasets = [require_images(each) if isinstance(each, Dataset) else open_images(each) for each in sources]
     where, earlier = choose_device(device), Path(start_from) if start_from else None
     given = {key: value for key, value in {"method": method, "mix": mix}.items() if value is not None}
-    chosen, notes = choose_recipe(recipe, {**(settings or {}), **given}, where, earlier, target is not None)
-    if chosen.match and not _matched:
-        raise RetailkitError(
-            f"the recipe {chosen.name} begins by matching; call retailkit.pipeline.train_from_catalogue"
-        )
+    levels = levels_made(Path(synth), datasets[0].root) if synth else None
+    situation = Situation(datasets[0], target is not None, levels, where.type == "cuda", earlier)
+    chosen, notes = choose_recipe(recipe, {**(settings or {}), **given}, situation)
     kind = METHODS[chosen.method]
-    if kind.uses_target and target is None:
-        raise RetailkitError(f"{chosen.method} needs target images; give `target`, or `method='source-only'`")
-    target = Path(target) if target is not None and kind.uses_target else None
-    if target and (part := part_of_split(target, "train")) != target:
-        notes.append(f"{target} is a split, so only {part} is learnt from")
-        target = part
+    target = _target_of(chosen, target, notes)
     with ExitStack() as stack:
         stack.enter_context(process_group(where))
-        stack.enter_context(single_threaded())
-        stack.enter_context(torch.random.fork_rng([where] if where.type == "cuda" else []))
-        stack.enter_context(explaining_memory())
         context = DeviceContext(str(where), chosen.precision)
         if min(chosen.training.batch, chosen.warm_up.batch) < 2 * context.world_size:
             raise RetailkitError(f"{context.world_size} processes need batches of {2 * context.world_size} or more")
         if context.rank:
             say, progress = lambda _: None, None
+        matched = None
+        if chosen.match and target:
+            catalogue = datasets[0].root if isinstance(sources[0], Dataset) else Path(sources[0])
+            if context.rank == 0:
+                folder = matches_folder(catalogue, target, Path(out) if out else None, Path(runs))
+                matched = match_target(catalogue, target, folder, classes, say, progress)
+            matched = context.broadcast_object(matched)
+            notes += matching_notes(matched)
+        stack.enter_context(single_threaded())
+        stack.enter_context(torch.random.fork_rng([where] if where.type == "cuda" else []))
+        stack.enter_context(explaining_memory())
         side_px = round(chosen.images.size_px / chosen.images.centre_crop)
         inputs = read_inputs(
-            sources,
-            target,
-            chosen.mix or "O",
+            datasets,
+            Dataset.open(matched.folder) if matched else None,
+            open_images(target) if target and kind.uses_target else None,
+            Synthesis(
+                chosen.mix or "O", chosen.scenes, Path(synth) if synth else None, hands, backgrounds, allow_imports
+            ),
             ImageLoader(side_px, chosen.cache_mb, None if workers is None else max(workers, 1), progress),
             target_labels=kind.uses_target_labels,
             first_classes=[*(read_run(earlier)["classes"] if earlier else ()), *classes],
-            synth=Path(synth) if synth else None,
-            hands=hands,
-            scenes=Scenes(backgrounds, chosen.scenes, first_source_only=bool(chosen.match)),
-            allow_imports=allow_imports,
         )
+        if matched and target:
+            inputs.problems += further_problems(matched, target, inputs.problems)
         arguments: dict[str, Any] = {
             "source": [each if isinstance(each, Dataset) else Path(each) for each in sources],
             "target": target,
@@ -181,7 +189,10 @@ def train_classifier(
             notes.append(f"Adding {first_few(added)} to {earlier}, on a shorter schedule")
         record = describe_run(chosen, inputs, seed, earlier) | {"base_recipe": base_recipe}
         run = context.broadcast_object(Path(out) if out else free_run(Path(runs), record))
-        finished, provenance = claim_run(run, record), run_record(run, arguments, chosen, inputs)
+        finished, provenance = (
+            claim_run(run, record),
+            run_record(run, arguments, chosen, inputs, matched.folder if matched else None),
+        )
         if finished is None:
             torch.manual_seed(seed)
             network = _first_network(chosen, inputs, context, run, earlier)
@@ -189,15 +200,17 @@ def train_classifier(
                 stack.enter_context(locked(run))
                 claim_run(run, record)  # another may have been written while the weights were fetched
                 provenance.save()
-            folders = (each.root if isinstance(each, Dataset) else Path(each) for each in sources)
+            folders = [each.root if isinstance(each, Dataset) else Path(each) for each in sources]
+            folders += [matched.folder] if matched else []
             record |= {"sources": [relative_path(folder, run) for folder in folders], "retailkit": __version__}
             record |= {"target": target and relative_path(target, run), "device": f"{where.type} {context.precision}"}
-            record |= _product_details(sources, inputs.classes)
+            record |= _product_details(datasets, inputs.classes)
             if not network.backbone.can_freeze and (chosen.warm_up.frozen or chosen.training.frozen):
                 notes.append(f"{chosen.network.backbone} cannot be cut into stages, so no layer is frozen")
             for note in *notes, *inputs.notes:
                 say(f"{note}.")
-            say(f"Training {run} with the recipe {chosen.name}, on {where}: {_amounts(inputs)}")
+            how = f"with the recipe {chosen.name} and the mix {chosen.mix or 'O'}"
+            say(f"Training {run} {how}, on {where}: {_amounts(inputs)}")
             if earlier and new:
                 inputs = for_adding(inputs, new, chosen.adding, earlier, str(where))
             loaders = _loaders(workers, context)
@@ -220,12 +233,28 @@ def train_classifier(
         notes=(*inputs.notes, *notes),
         problems=tuple(inputs.problems),
         added=added,
+        matched=matched,
     )
 
 
-def _product_details(sources: Sequence[StrPath | Dataset], classes: Sequence[str]) -> dict[str, list[str | None]]:
+def _target_of(recipe: TrainingRecipe, target: StrPath | None, notes: list[str]) -> Path | None:
+    """The folder to learn from, where the recipe uses one."""
+    if not (recipe.match or METHODS[recipe.method].uses_target):
+        return None
+    if target is None:
+        needing = f"the recipe {recipe.name}" if recipe.match else recipe.method
+        raise RetailkitError(
+            f"{needing} needs target images, which in a project `retailkit split` makes; "
+            "give `target`, or `method='source-only'`"
+        )
+    train = part_of_split(Path(target), "train")
+    if train != Path(target):
+        notes.append(f"{target} is a split, so only {train} is learnt from")
+    return train
+
+
+def _product_details(datasets: Sequence[Dataset], classes: Sequence[str]) -> dict[str, list[str | None]]:
     """The `barcodes` and `categories` of the classes, where any is known."""
-    datasets = [each if isinstance(each, Dataset) else open_unreviewed(each, packed=True) for each in sources]
     details = ProductDetails(datasets[0].root, (sample for dataset in datasets for sample in dataset))
     lists = {"barcodes": "barcode", "categories": "category"}
     found = {key: [details.of(name).get(field) for name in classes] for key, field in lists.items()}

@@ -3,27 +3,33 @@
 from pathlib import Path
 from typing import Any
 
-from retailkit.adapt.data.inputs import Inputs, mix_names
+from retailkit.adapt.data.inputs import Inputs
+from retailkit.adapt.data.levels import is_recipe_file, mix_names
 from retailkit.adapt.methods import METHODS
 from retailkit.adapt.recipe import TrainingRecipe
 from retailkit.data.fingerprint import LABELLED, dataset_input, file_input
 from retailkit.project.provenance import new_record
 from retailkit.project.runs import weights_file
 from retailkit.store.provenance import Provenance
-from retailkit.synth.recipe import recipe_file
 
 
-def run_record(run: Path, arguments: dict[str, Any], recipe: TrainingRecipe, inputs: Inputs) -> Provenance:
+def run_record(
+    run: Path, arguments: dict[str, Any], recipe: TrainingRecipe, inputs: Inputs, matched: Path | None
+) -> Provenance:
     """`arguments` are those of `train_classifier`, with paths as `Path`s and `source` as a list."""
     sources, target, earlier = arguments["source"], arguments["target"], arguments["start_from"]
-    mix = [name if name == "O" else recipe_file(name) or name for name in mix_names(recipe.mix or "O")]
+    mix = [Path(name) if is_recipe_file(name) else name for name in mix_names(recipe.mix or "O")]
     named = recipe.network.weights
     weights = named if named in ("pretrained", "random") else Path(named)
     files = [arguments["recipe"], *mix, weights_file(earlier) if earlier else weights]
-    # A `Dataset` may be any selection of a folder's images, which no later job can repeat. A catalogue run's are whole.
-    folders = [each.root for each in sources] if recipe.match else [each for each in sources if isinstance(each, Path)]
-    labelled = [*folders, *([target] if METHODS[recipe.method].uses_target_labels else [])]
     files += sorted({file for item in inputs.source.items if item.synthesiser for file in item.synthesiser.code_files})
+    # A `Dataset` may be any selection of a folder's images, which no later job can repeat.
+    folders = [each for each in sources if isinstance(each, Path)]
+    labelled = [
+        *folders,
+        *([matched] if matched else []),
+        *([target] if METHODS[recipe.method].uses_target_labels else []),
+    ]
     others = [target, *inputs.levels_read, arguments["hands"] if inputs.uses_hands else None]
     others.append(arguments["backgrounds"] if inputs.uses_backgrounds else None)
     read = [dataset_input(folder, LABELLED, run) for folder in labelled]
@@ -31,7 +37,7 @@ def run_record(run: Path, arguments: dict[str, Any], recipe: TrainingRecipe, inp
     read += [file_input(file) for file in files if isinstance(file, Path)]
     if len(folders) < len(sources):
         return new_record("adapt", run, None, further=read)
-    arguments = arguments | {"source": folders[:1] if recipe.match else folders, "mix": mix}
+    arguments = arguments | {"source": folders, "mix": mix}
     arguments["settings"] = {**arguments["settings"], "network.weights": weights}
     unused = [] if inputs.uses_hands else ["hands"]
     return new_record("catalogue" if recipe.match else "adapt", run, arguments, unused=unused, further=read)

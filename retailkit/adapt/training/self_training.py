@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from retailkit.predict.classifier import Array
-from retailkit.predict.discriminant import Discriminant
+from retailkit.predict.discriminant import Discriminant, softmax
 
 _LEAST_CONFIDENCE = 0.5
 _WEIGHT_OF_A_PHOTO = 4  # beside a scene's 1
@@ -20,7 +20,7 @@ def self_trained(
     """`examples` and `unlabelled` are embeddings. Each round chooses anew, and takes a larger fraction."""
     fitted = Discriminant.fit(examples, labels, classes, weight)
     for number in range(1, rounds + 1) if len(unlabelled) else ():
-        probabilities, _ = fitted.divided(fitted.scores(unlabelled))
+        probabilities = softmax(fitted.scores(unlabelled))
         chosen = np.repeat(_most_confident(probabilities, number / (rounds + 1)), _WEIGHT_OF_A_PHOTO)
         answers = probabilities.argmax(axis=1)[chosen]
         fitted = Discriminant.fit(np.vstack([examples, unlabelled[chosen]]), np.r_[labels, answers], classes, weight)

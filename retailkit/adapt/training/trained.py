@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from retailkit.adapt.data.views import square_px
 from retailkit.adapt.device import DeviceContext
 from retailkit.adapt.methods import METHODS
+from retailkit.adapt.models.calibration import RunCalibration
 from retailkit.adapt.models.network import Network, as_input, build_network
 from retailkit.adapt.models.pretrained import patch_px
 from retailkit.adapt.models.tensor_file import read_tensors
@@ -19,10 +20,10 @@ from retailkit.adapt.recipe_files import recipe_of_run
 from retailkit.errors import FileError
 from retailkit.files import StrPath
 from retailkit.imaging.images import Pixels
-from retailkit.predict.classifier import Classifier, ModelCard, Scores
+from retailkit.predict.classifier import Array, Classifier, ModelCard, Scores
 from retailkit.predict.discriminant import Discriminant
 from retailkit.project.details import ProductDetails
-from retailkit.project.runs import CALIBRATION, MODEL, RUN, read_run, run_format, weights_file
+from retailkit.project.runs import MODEL, RUN, read_run, weights_file
 
 
 class InferenceModel(nn.Module):
@@ -61,7 +62,7 @@ class TrainedRun:
     discriminant: Discriminant | None
 
     @classmethod
-    def open(cls, run: StrPath, device: str | None = None, *, calibrated: bool = True) -> "TrainedRun":
+    def open(cls, run: StrPath, device: str | None = None) -> "TrainedRun":
         folder = Path(run)
         record, file = read_run(folder), _require_weights(folder)
         recipe, context = (
@@ -75,9 +76,8 @@ class TrainedRun:
             network.load_state_dict(tensors["network"])
         except (RuntimeError, KeyError) as error:
             raise FileError(file, f"does not fit the network in {RUN}; copy the run again") from error
-        temperature = None
-        if calibrated and (folder / CALIBRATION).is_file():
-            temperature = float(run_format(CALIBRATION).read(folder / CALIBRATION, "temperature")["temperature"])
+        calibration = RunCalibration.read(folder)
+        arrays = {name: tensor.numpy() for name, tensor in tensors.get("discriminant", {}).items()}
         images, backbone, unknown = recipe.images, recipe.network.backbone, tensors.get("unknown", {})
         details = ProductDetails(folder)  # so that a changed barcode needs no training
         card = ModelCard(
@@ -87,27 +87,33 @@ class TrainedRun:
             size_px=images.size_px,
             centre_crop=images.centre_crop,
             square_px=square_px(images.size_px, patch_px(backbone)),
-            finds_unknown=bool(unknown),
-            temperature=temperature,
+            finds_unknown=bool(unknown or calibration.farthest or arrays.get("weight")),
+            temperature=calibration.temperature,
             barcodes=details.column("barcode", record["classes"], record.get("barcodes", ())),
             categories=details.column("category", record["classes"], record.get("categories", ())),
+            least_logit=calibration.least_logit,
+            farthest=calibration.farthest,
         )
-        arrays = {name: tensor.numpy() for name, tensor in tensors.get("discriminant", {}).items()}
-        model = InferenceModel(network, unknown, temperature or 1, bool(arrays)).to(context.device).eval()
+        model = InferenceModel(network, unknown, card.temperature or 1, bool(arrays)).to(context.device).eval()
         return cls(folder, record, recipe, model, card, Discriminant(**arrays) if arrays else None)
 
     @property
     def finished(self) -> bool:
         return (self.folder / MODEL).is_file()
 
+    @torch.no_grad()
+    def outputs(self, views: Pixels) -> list[Array]:
+        """Those of the `model`."""
+        images = as_input(torch.tensor(views), self.model.network.context.device)
+        return [output.cpu().numpy() for output in self.model(images)]
+
     def classifier(self) -> Classifier:
-        @torch.no_grad()
         def forward(views: Pixels) -> Scores:
-            images = as_input(torch.tensor(views), self.model.network.context.device)
-            first, features, strangeness, *rest = (output.cpu().numpy() for output in self.model(images))
-            if self.discriminant:
-                first = self.discriminant.probabilities(first, rest[0], self.model.temperature)
-            return Scores(first, features, strangeness)
+            if self.discriminant is None:
+                return Scores(*self.outputs(views))
+            logits, features, _, embeddings = self.outputs(views)
+            probabilities, strangeness = self.discriminant.answers(logits, embeddings, self.card)
+            return Scores(probabilities, features, strangeness)
 
         return Classifier(self.card, forward)
 

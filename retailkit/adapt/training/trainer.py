@@ -12,12 +12,13 @@ import torch
 from retailkit.adapt.data.batches import Batch, load_batches
 from retailkit.adapt.methods import METHODS
 from retailkit.adapt.methods.method import Method, Setup
+from retailkit.adapt.models.calibration import RunCalibration
 from retailkit.adapt.models.tensor_file import read_tensors, write_tensors
 from retailkit.adapt.training.collapse import CollapseMonitor
-from retailkit.adapt.training.fitting import fit_discriminant
+from retailkit.adapt.training.fitting import fit_head
 from retailkit.adapt.training.metrics_log import MetricsLog
 from retailkit.adapt.training.optimiser import build_optimiser, set_learning_rate
-from retailkit.errors import RetailkitError
+from retailkit.errors import RetailkitError, first_few
 from retailkit.parallel.map import Progress
 from retailkit.predict.discriminant import Discriminant
 from retailkit.project.runs import CHECKPOINT, MODEL
@@ -78,9 +79,22 @@ class Trainer:
                 "as with the setting warm_up.steps, and look for wrong labels"
             )
         parts = {"network": self.network.state_dict(), "unknown": method.exported()}
-        if recipe.discriminant.images and not parts["unknown"]:
-            started, self.discriminant = time.perf_counter(), fit_discriminant(self.setup, self.progress)
-            parts["discriminant"] = {name: torch.tensor(array) for name, array in self.discriminant.arrays().items()}
+        if recipe.discriminant.images:
+            started = time.perf_counter()
+            discriminant, calibration, unlisted = fit_head(self.setup, self.progress)
+            if parts["unknown"]:  # DCC has a rule of its own
+                calibration = RunCalibration(calibration.temperature)
+            else:
+                self.discriminant = discriminant
+                parts["discriminant"] = {name: torch.tensor(array) for name, array in discriminant.arrays().items()}
+            if unlisted:
+                files = first_few([item.photo.sample.file for item in unlisted])
+                self.notes.append(
+                    f"{len(unlisted):,} target images seem to show products that the source lacks, and images like "
+                    f"them will get no label: {files}. If they are of known products, label them and train again"
+                )
+            if self.context.rank == 0:
+                calibration.write(self.run, from_training=calibration)
             self.position.seconds += time.perf_counter() - started
         if self.context.rank == 0:
             write_tensors(self.run / MODEL, parts, {})

@@ -60,7 +60,7 @@ def predict_video(
     *,
     detector: Detector | StrPath | None = None,
     prompts: Sequence[str] = (),
-    min_confidence: float = 0.0,
+    min_confidence: float | None = None,
     annotated: StrPath | None = None,
     keep_faces: bool = False,
     progress: Progress | None = None,
@@ -73,7 +73,7 @@ def predict_video(
         detector: "motion", what `retailkit.detect.open_detector` takes, or a `Detector`. The default is as for
             `retailkit.capture.Rig`: the project's, or the open-vocabulary one.
         prompts: What the open-vocabulary detector looks for.
-        min_confidence: Below this confidence a pass gets no label.
+        min_confidence: Below this confidence a pass gets no label; 0 forces an answer.
         annotated: A new `.mp4` file for the video with its boxes and labels. With several cameras, each one's name is
             added to the file's.
         keep_faces: Whether to leave the faces in that video as they are. If not, they are obscured.
@@ -118,7 +118,7 @@ def _annotated_paths(path: Path, sources: Sequence[Source]) -> dict[Source, Path
     return paths
 
 
-def _voted(group: Sequence[Sighting], classifier: Classifier, min_confidence: float) -> ProductPass:
+def _voted(group: Sequence[Sighting], classifier: Classifier, min_confidence: float | None) -> ProductPass:
     """A camera that cannot name the product, as from behind, does not vote against those that can."""
     voting = [sighting for sighting in group if sighting.span.label is not None] or group
     scores = Scores.joined([scores for sighting in voting for scores in sighting.scores])

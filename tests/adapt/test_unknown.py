@@ -1,0 +1,81 @@
+"""How training learns what is no product of its own."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import torch
+from torch import nn
+
+from retailkit.adapt import export_run, train_classifier
+from retailkit.adapt.device import DeviceContext
+from retailkit.adapt.methods.method import Setup
+from retailkit.adapt.methods.sdat import Sdat
+from retailkit.adapt.models.network import Network
+from retailkit.adapt.recipe_files import load_training_recipe
+from retailkit.adapt.training.unlisted import find_unlisted
+from retailkit.data import read_image
+from retailkit.pipeline import run_adaptation
+from retailkit.predict import open_model
+from retailkit.predict.onnx_head import attach, attached
+from tests.adapt.samples import write_domain
+from tests.adapt.test_self_training import clusters
+
+
+def test_decoys_teach_the_head_to_turn_down_a_pack_in_other_colours(shop):
+    settings = {"decoys": 0.5, "warm_up.steps": 0, "training": {"steps": 150, "batch": 12, "lr": 0.005}}
+    options = {"method": "source-only", "recipe": shop / "tiny.toml", "mix": "O+shake", "settings": settings}
+    write_domain(shop / "packs", count=2)
+    run = train_classifier(shop / "packs", None, shop / "run", **options).run
+    model = onnx.load(export_run(run, shop / "model.onnx").model)
+    classifier = open_model(shop / "model.onnx")
+    attach(model, attached(model), replace(classifier.card, least_logit=0, farthest=1e4))  # the head alone decides
+    onnx.save(model, shop / "head.onnx")
+    known = read_image(shop / "photos/cola/5.png")
+    other = known.copy()
+    other[8:40, 10:30] = other[8:40, 10:30][..., [0, 1, 0]]
+    assert [answer.label for answer in open_model(shop / "head.onnx")([known, other])] == ["cola", None]
+
+
+def test_adaptation_leaves_out_what_the_network_finds_unknown_but_never_most_of_a_batch():
+    def adapted(best_logits, decoys):
+        recipe = load_training_recipe("demo", {"decoys": decoys})
+        backbone = nn.Identity()
+        backbone.width = 4
+        network = Network(backbone, 4, 2, True, DeviceContext("cpu"))
+        logits = torch.tensor([[9.0, -9]] * 5 + [[best, -9] for best in best_logits])
+        return (Sdat(Setup(network, recipe, recipe.training, None, None, (0,), 0))._known_rows(logits, 5) - 5).tolist()
+
+    assert adapted([3, -2, 4, 1, 5], 0.25) == [0, 2, 3, 4]
+    assert adapted([-1, -2, -3, -4, -5], 0.25) == [0, 1, 2]
+    assert adapted([3, -2, 4, 1, 5], 0.0) == [0, 1, 2, 3, 4]
+
+
+def test_a_group_that_matching_never_labels_is_unlisted_and_stray_misses_are_not():
+    rng, centres = np.random.default_rng(0), np.tile(np.eye(5, 12), 3)
+    examples, labels = clusters(centres[:4], 40, 0.15, rng)
+    missed, _ = clusters(centres[:4], 4, 0.15, rng)
+    strangers, _ = clusters(centres[4:], 20, 0.15, rng)
+    assert find_unlisted(examples, labels, missed, np.ones(16, bool))[1] is None
+    assert find_unlisted(examples, labels, strangers, np.zeros(20, bool))[1] is None
+    found, weights = find_unlisted(examples, labels, np.vstack([missed, strangers]), np.ones(36, bool))
+    assert found.tolist() == [False] * 16 + [True] * 20
+    later, truth = clusters(centres, 20, 0.15, rng)
+    assert np.array_equal(later @ weights[:-1] + weights[-1] > 0, truth == 4)
+
+
+def test_calibrating_on_a_hazier_camera_lets_its_products_pass_and_can_be_redone(cli, trained):
+    def labelled(folder):
+        return np.mean([bool(image["label"]) for image in cli("predict", "run", folder, "--json").json["images"]])
+
+    write_domain(trained / "hazy", count=8, seed=7, haze=55)
+    before = labelled("hazy")
+    cli("calibrate", "run", "hazy")
+    assert before < 0.5 and labelled("hazy") > 0.9
+    cli("calibrate", "run", "crops")
+    assert labelled("hazy") < 0.5
+
+
+def test_one_source_may_be_given_as_a_string(shop):
+    trained = run_adaptation(str(shop / "photos"), shop / "crops", shop / "run", recipe=shop / "tiny.toml").trained
+    assert trained.classes == ("cola", "milk", "tea")
