@@ -25,7 +25,7 @@ SHORTER = {
     "capture --product cola": "--detector motion",  # the footage is drawn
     "predict run/model.onnx till.avi": "--detector motion",
     "adapt": "--recipe tiny.toml",
-    "adapt --source packshots --recipe packshots -o run": TINY_NETWORK,
+    "adapt --source packshots -o run": f"--recipe packshots {TINY_NETWORK}",
     "detector teach target-recordings": "--model yolov5n --scratch --size 64 --minutes 0.02",
 }
 
@@ -55,12 +55,12 @@ def test_the_journeys_through_the_readme(installed, tmp_path):
     take_video(tmp_path / "till.avi")
 
     for words in commands(ROOT / "README.md"):
-        command = ["retailkit", *words, *SHORTER.get(line := " ".join(words), "").split()]
+        line = " ".join(words)
+        is_taught = (shop / "runs/detector/detector.onnx").exists()
+        command = ["retailkit", *words, *([] if is_taught else SHORTER.get(line, "").split())]
         done = subprocess.run(command, cwd=folder, env=installed, capture_output=True, text=True)
-        # A detector of one epoch finds nothing, and says so.
-        assert done.returncode == 0 or (done.returncode == 1 and "gave no crop" in done.stderr), (
-            f"{line}: {done.stderr}"
-        )
+        # The last capture uses the taught detector, which after one epoch finds nothing, and says so.
+        assert done.returncode == (1 if is_taught and "gave no crop" in done.stderr else 0), f"{line}: {done.stderr}"
         if words[0] == "predict":
             assert len(done.stdout.splitlines()) == 1
         if words[0] == "init":
