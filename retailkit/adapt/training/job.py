@@ -30,7 +30,7 @@ from retailkit.adapt.training.resuming import claim_run, describe_run, free_run
 from retailkit.adapt.training.schedule import explaining_memory, grown, scheduled
 from retailkit.adapt.training.trained import read_weights
 from retailkit.adapt.training.trainer import Trainer, TrainingFailed
-from retailkit.data.dataset import Dataset, open_images, require_images
+from retailkit.data.dataset import Dataset, as_catalogue, open_images, require_images
 from retailkit.data.layouts import part_of_split
 from retailkit.errors import FileError, Problem, RetailkitError, first_few
 from retailkit.files import StrPath
@@ -156,7 +156,7 @@ def train_classifier(
         side_px = round(chosen.images.size_px / chosen.images.centre_crop)
         inputs = read_inputs(
             datasets,
-            Dataset.open(matched.folder) if matched else None,
+            _matches(matched.folder, sources[0]) if matched else None,
             open_images(target) if target and kind.uses_target else None,
             Synthesis(
                 chosen.mix or "O", chosen.scenes, Path(synth) if synth else None, hands, backgrounds, allow_imports
@@ -235,6 +235,15 @@ def train_classifier(
         added=added,
         matched=matched,
     )
+
+
+def _matches(folder: Path, catalogue: StrPath | Dataset) -> Dataset:
+    """Matching reads the catalogue's whole folder, of which a filtered dataset may have only some products."""
+    matches = Dataset.open(folder)
+    if not isinstance(catalogue, Dataset):
+        return matches
+    products = {sample.label for sample in as_catalogue(catalogue)}
+    return matches.filter(lambda sample: sample.label in products)
 
 
 def _target_of(recipe: TrainingRecipe, target: StrPath | None, notes: list[str]) -> Path | None:
