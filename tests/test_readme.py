@@ -77,7 +77,7 @@ def test_the_journeys_through_the_readme(installed, tmp_path):
 def test_the_tutorial_does_what_it_says(installed, tmp_path):
     printed = dict(follow_tutorial(tmp_path, installed))
     [cleaning] = (text for block, text in printed.items() if "retailkit clean" in block)
-    assert "label" in cleaning
+    assert re.search(r"\b[1-9]\d* doubtful label", cleaning), cleaning
     assert (tmp_path / "shop-dataset/README.md").exists()
     [row] = (line for line in list(printed.values())[-1].splitlines() if "\t" in line)
     assert "oat-milk" in row.split("\t")

@@ -29,7 +29,6 @@ ConfidenceOption = Annotated[
         "P",
         "A model's boxes below this are dropped. [default: 0.25; for open, 0]",
         "--min-confidence",
-        "--confidence",
         min=0,
         max=1,
     ),

@@ -38,7 +38,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_ROUTES = "summary", "order", "crops", "track", "decide", "change", "undo", "redo", "recalibrate"
+_ROUTES = "summary", "order", "crops", "track", "change", "undo", "redo", "recalibrate"
 _MAX_BYTES = 20_000_000  # the ids of the largest dataset
 
 

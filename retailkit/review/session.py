@@ -71,12 +71,6 @@ class Session:
         path = self._products.packshot(key) if kind == "packshot" else self._dataset.path(self._crops.samples[int(key)])
         return encode_image(shrink(read_image(path), _SIDES_PX[kind]))
 
-    def decide(self, request: Request) -> dict[str, Any]:
-        """For one crop, which is known by its hash too. Any name is a product."""
-        if request["id"] < 0 or request.get("hash") != self._crops.samples[request["id"]].hash:
-            raise ValueError("the page is out of date; reload it")
-        return self.change(request | {"ids": [request["id"]], "new": True})
-
     def change(self, request: Request) -> dict[str, Any]:
         """Any of `difficulty`, `label` and `rejected` for the crops `ids`, as one step. A product that is not known
         needs `new`. With `confirm`, each crop keeps its difficulty, and a suspect its label."""

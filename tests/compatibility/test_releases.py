@@ -17,7 +17,7 @@ from tests.samples import contents, difference
 
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="opening a run needs the adapt extra")
 HERE = Path(__file__).resolve().parent
-RELEASES = sorted(path.name.removesuffix(".tar.xz") for path in HERE.glob("*.tar.xz"))
+RELEASES = sorted(path.name.removesuffix(".tar.xz") for path in HERE.glob("[0-9]*.tar.xz"))
 
 
 @pytest.fixture(params=RELEASES)
@@ -44,6 +44,14 @@ def test_the_project_its_recipe_and_its_manifests_open(cli, stored):
     for level in (Dataset.open(file.parent) for file in Path("synth").glob("*/manifest.jsonl")):
         assert all(difference(replay(level.root, sample), level.read(sample)).mean() < 1 for sample in level)
     assert cli("synth", "--recipe", "mine.toml", "--format", "png", "--json").json["problems"] == []
+
+
+def test_scenes_of_0_2_replay(tmp_path):
+    with tarfile.open(HERE / "scenes-0.2.0.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    scenes = Dataset.open(tmp_path / "synth/small")
+    assert len(scenes) == 6 and not any("products" in sample.fields["params"]["scene"] for sample in scenes)
+    assert max(difference(replay(scenes.root, sample), scenes.read(sample)).mean() for sample in scenes) < 1
 
 
 def test_the_review_and_the_split_hold(cli, stored):

@@ -20,8 +20,7 @@ def send(url, path, body=None, **headers):
 
 
 def decide(url, index, **change):
-    [crop] = send(url, "/api/crops", {"ids": [index]})[1]["crops"]
-    return send(url, "/api/decide", {"id": index, "hash": crop["hash"], **change})[0]
+    return send(url, "/api/change", {"ids": [index], "new": True, **change})[0]
 
 
 def review(folder, name, **change):

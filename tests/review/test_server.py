@@ -37,7 +37,7 @@ def test_other_sites_and_other_files_are_refused(target, tmp_path):
             assert send(url, path)[0] == 404
         assert [
             decide(url, 0, **change)
-            for change in ({"difficulty": "odd"}, {"label": " "}, {"rejected": 1}, {"hash": "x", "rejected": True})
+            for change in ({"difficulty": "odd"}, {"label": " "}, {"rejected": 1}, {})
         ] == [400] * 4
         with pytest.raises(RetailkitError, match="already being reviewed"), ReviewServer(target):
             pass
