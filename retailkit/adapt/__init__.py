@@ -11,10 +11,10 @@ if not all(map(find_spec, ("torch", "timm", "sklearn", "safetensors", "tensorboa
     raise missing_extra("adapt", "training, or opening a run,")
 
 from retailkit.adapt.evaluation.calibrating import Calibration, calibrate_run
+from retailkit.adapt.evaluation.evaluating import evaluate_run
 from retailkit.adapt.evaluation.export import ExportResult, export_run
-from retailkit.adapt.evaluation.job import evaluate_run
 from retailkit.adapt.evaluation.results import Evaluation
-from retailkit.adapt.training.job import TrainResult, train_classifier
+from retailkit.adapt.training.classifier_training import TrainResult, train_classifier
 from retailkit.adapt.training.trained import open_run
 
 __all__ = [

@@ -38,7 +38,7 @@ def predict(
     device: DeviceOption = None,
 ) -> None:
     """Classify images, or each pass of a product in a video."""
-    from retailkit.pipeline.video.job import is_footage, predict_video
+    from retailkit.pipeline.video.video_prediction import is_footage, predict_video
     from retailkit.predict import open_model, predict_images
 
     if model.is_dir():

@@ -1,5 +1,5 @@
 """Labels and boxes from catalogue photos, by local features and geometry. It needs no torch."""
 
-from retailkit.match.job import MatchedImage, MatchResult, match_images
+from retailkit.match.image_matching import MatchedImage, MatchResult, match_images
 
 __all__ = ["MatchResult", "MatchedImage", "match_images"]

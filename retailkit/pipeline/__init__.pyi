@@ -4,8 +4,8 @@ from .catalogue import CatalogueResult, train_from_catalogue
 from .check import CheckResult, check_dataset
 from .demo import DemoResult, run_demo
 from .status import StatusPart, StatusResult, project_status
-from .teaching.job import TeachResult, teach_detector
-from .video.job import ProductPass, VideoResult, predict_video
+from .teaching.detector_teaching import TeachResult, teach_detector
+from .video.video_prediction import ProductPass, VideoResult, predict_video
 
 __all__ = [
     "AdaptationResult",

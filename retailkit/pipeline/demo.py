@@ -1,5 +1,5 @@
 """The demo was released as part of this package."""
 
-from retailkit.demo.job import DemoResult, run_demo
+from retailkit.demo.walkthrough import DemoResult, run_demo
 
 __all__ = ["DemoResult", "run_demo"]

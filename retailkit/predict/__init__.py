@@ -2,7 +2,7 @@
 
 from retailkit.predict.classifier import Classifier, ModelCard, Prediction
 from retailkit.predict.enrol import EnrolResult, enrol_products
-from retailkit.predict.job import PredictResult, predict_images
+from retailkit.predict.image_prediction import PredictResult, predict_images
 from retailkit.predict.onnx_model import open_model
 
 __all__ = [

@@ -52,7 +52,7 @@ _CLASSIFIER = Stage("pipeline.adaptation:retrain", "run", follows=("seed", "hand
 
 STAGES: dict[str, Stage] = {
     "synth": Stage(
-        "synth.job:remake_level",
+        "synth.dataset_synthesis:remake_level",
         "dataset",
         inputs={"source": (*WHOLE, "label files"), "hands": IMAGES, "backgrounds": IMAGES},
         positional=("source",),

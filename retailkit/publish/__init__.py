@@ -1,5 +1,5 @@
 """Writes a dataset as a self-contained folder that other tools load."""
 
-from retailkit.publish.job import PublishResult, publish_dataset
+from retailkit.publish.publishing import PublishResult, publish_dataset
 
 __all__ = ["PublishResult", "publish_dataset"]

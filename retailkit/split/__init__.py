@@ -1,6 +1,6 @@
 """Splits crops into training, validation and test sets that do not leak, and audits any split."""
 
 from retailkit.split.audit import Leak, audit_split
-from retailkit.split.job import SplitResult, split_dataset
+from retailkit.split.splitting import SplitResult, split_dataset
 
 __all__ = ["Leak", "SplitResult", "audit_split", "split_dataset"]

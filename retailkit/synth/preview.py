@@ -9,8 +9,8 @@ from retailkit.files import StrPath, read_bytes
 from retailkit.imaging.images import decode_packshot, shrink
 from retailkit.report.sheet import Tile, contact_sheet, evenly_spaced, save_sheet
 from retailkit.store.hashing import content_hash
+from retailkit.synth.dataset_synthesis import Recipes, resolve_recipes
 from retailkit.synth.hands.bank import HandBank, as_bank
-from retailkit.synth.job import Recipes, resolve_recipes
 from retailkit.synth.naming import image_rng
 from retailkit.synth.picture import Picture
 from retailkit.synth.recipe import LEVELS, draw_identity

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from retailkit.adapt.methods.labelled import SourceOnly
-from retailkit.adapt.training.job import train_classifier
+from retailkit.adapt.training.classifier_training import train_classifier
 from retailkit.adapt.training.metrics_log import read_metrics
 from tests.adapt.samples import adapt
 

@@ -8,7 +8,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from retailkit.adapt import open_run, train_classifier
-from retailkit.adapt.evaluation.job import evaluate_run
+from retailkit.adapt.evaluation.evaluating import evaluate_run
 from retailkit.adapt.training.metrics_log import read_metrics
 from retailkit.data import read_image
 from retailkit.data.decisions import Decisions

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from retailkit.clean import clean_dataset
+from retailkit.clean.cleaning import _by_track
 from retailkit.clean.findings import Finding
-from retailkit.clean.job import _by_track
 from retailkit.data import Dataset, Sample, read_image
 from retailkit.data.decisions import Decisions
 from retailkit.demo.products import draw_front

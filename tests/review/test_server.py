@@ -36,8 +36,7 @@ def test_other_sites_and_other_files_are_refused(target, tmp_path):
         for path in "/image/18", "/image/-1", "/image/../manifest.jsonl", "/../target/classes.txt", "/split.html":
             assert send(url, path)[0] == 404
         assert [
-            decide(url, 0, **change)
-            for change in ({"difficulty": "odd"}, {"label": " "}, {"rejected": 1}, {})
+            decide(url, 0, **change) for change in ({"difficulty": "odd"}, {"label": " "}, {"rejected": 1}, {})
         ] == [400] * 4
         with pytest.raises(RetailkitError, match="already being reviewed"), ReviewServer(target):
             pass

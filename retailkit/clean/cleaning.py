@@ -20,7 +20,7 @@ from retailkit.errors import Problem, RetailkitError, missing_extra
 from retailkit.files import StrPath
 from retailkit.imaging.images import Pixels
 from retailkit.match.catalogue import Catalogue
-from retailkit.match.job import find_matches
+from retailkit.match.image_matching import find_matches
 from retailkit.match.scoring import Match
 from retailkit.measure.groups import take_of, track_of
 from retailkit.measure.junk import plain_junk
