@@ -99,6 +99,14 @@ class Discriminant:
         nearest = ((means**2).sum(1) - 2 * rows @ means.T).argmin(1)
         return np.linalg.norm(rows - means[nearest], axis=1)
 
+    def spacing(self) -> float:
+        """The median distance from a product to its nearest neighbour."""
+        means = (self.means[self.present] - self.centre) @ self.whitening
+        squares = (means**2).sum(1)
+        between = squares[:, None] + squares - 2 * means @ means.T
+        np.fill_diagonal(between, np.inf)
+        return float(np.sqrt(max(np.median(between.min(1)), 0)))
+
     def probabilities(self, logits: Array, embeddings: Array, temperature: float = 1) -> Array:
         """Of each product, given that the image shows one of them. The discriminant divides the probability among the
         enrolled products and the trained ones as a whole. The head's `logits` help to divide the trained ones' part."""

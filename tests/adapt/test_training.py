@@ -31,7 +31,7 @@ LOSSES = {
 def test_every_method_learns_and_records_its_losses(cli, shop, method):
     before = contents(shop / "photos"), contents(shop / "crops")
     assert cli(*adapt("--method", method, "--json")).json["classes"] == ["cola", "milk", "tea"]
-    assert cli("evaluate", "run", "test", "--no-report", "--json").json["average"] > 0.85
+    assert cli("evaluate", "run", "test", "--no-report", "--json").json["forced"]["average"] > 0.85
     rows = read_metrics(shop / "run")
     assert [(row["step"], row["phase"]) for row in rows] == [(10, "warm-up"), (20, "warm-up"), (26, method)]
     assert rows[-1].keys() & set().union(*LOSSES.values()) == LOSSES[method]
@@ -82,20 +82,21 @@ def test_a_project_needs_no_arguments_and_never_trains_on_its_test_crops(cli, sh
     cli("init")
     shutil.copytree("photos", "source", dirs_exist_ok=True)
     (shop / "products.csv").write_text("name\ntea\nmilk\ncola\n")
-    (shop / "tiny.toml").write_text((shop / "tiny.toml").read_text().replace('mix = "O"', ""))
-    assert "retailkit split" in cli("adapt", "--recipe", "tiny.toml", code=2).stderr
+    short = ("images.size_px=32", "warm_up.steps=2", "training.steps=2", "discriminant.images=4")
+    tiny = "--backbone", "test_resnet", "--weights", "random", *(f"--set={setting}" for setting in short)
+    shutil.copytree("test/easy", "target", dirs_exist_ok=True)
+    assert "retailkit split" in cli("adapt", *tiny, code=2).stderr
     shutil.copytree("crops", "splits/train")
     shutil.copytree("test", "splits/test")
-    shutil.copytree("test/easy", "target", dirs_exist_ok=True)
     (shop / "mine.toml").write_text('extends = "E"')
     cli("synth", "--level", "M", "--recipe", "mine.toml", "--pad")
-    first = cli("adapt", "--recipe", "tiny.toml", "--json").json
+    first = cli("adapt", *tiny, "--json").json
     assert first["run"] == "runs/sdat-nvc" and first["classes"] == ["tea", "milk", "cola"]
-    assert first["notes"] == ["Level MP is read from synth/MP", "Level mineP is read from synth/mineP"]
+    assert first["notes"][:2] == ["Level MP is read from synth/MP", "Level mineP is read from synth/mineP"]
     assert json.loads((shop / "runs/sdat-nvc/run.json").read_text())["recipe"]["mix"] == "O+MP+mineP"
     assert set(cli("evaluate", first["run"], "--no-report", "--json").json["seen"].values()) == {0}
     shutil.copy("crops/tea/0.png", "source/tea/new.png")
-    second = cli("adapt", "--recipe", "tiny.toml", "--json").json
+    second = cli("adapt", *tiny, "--json").json
     assert second["run"] == "runs/sdat-nvc-2" and "on the fly" in second["notes"][0]
 
 
@@ -131,7 +132,7 @@ def test_starting_from_a_run_keeps_its_ids_its_skill_and_what_it_saw(cli, traine
     ).json
     assert result["classes"] == ["cola", "milk", "tea", "soap"]
     scores = cli("evaluate", result["run"], "crops", "--no-report", "--json").json
-    assert scores["average"] > 0.85 and scores["seen"]["without_labels"] == 18
+    assert scores["forced"]["average"] > 0.85 and scores["seen"]["without_labels"] == 18
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])

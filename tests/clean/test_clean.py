@@ -39,9 +39,10 @@ def test_planted_faults_are_found_with_no_backbone_and_shown_in_review(cli, phot
     save(np.full((200, 200, 3), 80, np.uint8), first / "blank.jpg")
     (first / "broken.jpg").write_bytes(b"no image")
     before, result = contents(photos), cli("clean", photos, "--backbone", "none", "--json", code=1).json
-    assert contents(photos) == before and [problem["file"] for problem in result["problems"]] == [
-        f"{NAMES[0]}/broken.jpg"
-    ]
+    after = contents(photos)
+    del after[".retailkit-suspects.jsonl"]
+    assert after == before
+    assert [problem["file"] for problem in result["problems"]] == [f"{NAMES[0]}/broken.jpg"]
     assert {i["file"].partition("/")[2]: (i["suspect"], i["suggested"]) for i in result["images"] if i["suspect"]} == {
         "wrong.jpg": ("label", NAMES[0]),
         "mirrored.jpg": ("duplicate", None),

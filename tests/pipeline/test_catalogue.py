@@ -14,7 +14,7 @@ def test_packshots_and_unlabelled_photos_give_a_classifier_that_heeds_the_review
     (tmp_path / "tiny.toml").write_text("match = true\n" + RECIPE.replace("steps = 20", "steps = 60"))
     command = "adapt", "--source", "catalogue", "--target", "photos", "--recipe", "tiny.toml", "--mix", "O+shake"
     result = cli(*command, "--json").json
-    assert result["classes"] == NAMES[:4] and f"record and test them first: {NAMES[3]}" in result["notes"][0]
+    assert result["classes"] == NAMES[:4] and f"record and test them first: {NAMES[3]}" in " ".join(result["notes"])
     scores = cli("evaluate", result["run"], "test", "--no-report", "--json").json
     assert scores["average"] > 0.8 and not any(scores["seen"].values())
     assert result["run"] == "runs/sdat-nvc" and not cli(*command, "--json").json["trained"]

@@ -24,7 +24,9 @@ def test_the_demo_makes_a_sound_project_and_can_be_repeated(cli, tmp_path):
     assert mean(f"/{image['label']}/" in image["file"] for image in named["images"]) > 0.7
     before = contents(tmp_path)
     cli("demo")
-    assert contents(tmp_path) == before
+    changed = [file for file, data in contents(tmp_path).items() if before.pop(file, None) != data]
+    assert changed == ["retailkit-demo/target/.retailkit-suspects.jsonl"]  # the corrected labels are no longer suspect
+    assert not before
 
 
 def test_the_demo_keeps_out_of_a_folder_in_use(cli, source):

@@ -77,7 +77,10 @@ def _calibrated(examples: Array, logits: Array, labels: Array, weight: float) ->
     scored = held_out if held_out.any() else ~held_out
     temperature = fit_temperature(fitted.probabilities(logits[scored], examples[scored]), labels[scored])
     calibration = RunCalibration(max(temperature, 1.0))
-    return fitted, calibration.passing(logits[scored], fitted.distances(examples[scored]), _KNOWN_EXAMPLES)
+    calibration = calibration.passing(logits[scored], fitted.distances(examples[scored]), _KNOWN_EXAMPLES)
+    # Examples that hardly vary, as from a studio, would make the least change of light or size look strange.
+    farthest = max(calibration.farthest or 0, round(fitted.spacing() / 2, 4))
+    return fitted, calibration._replace(farthest=farthest)
 
 
 def unlabelled_items(setup: Setup) -> list[Item]:
