@@ -129,7 +129,7 @@ class Discriminant:
         by_head = np.max([least_logit - logits.max(1), too_far, unlisted], axis=0)
         strangeness = np.where(self.goes_by_cosine(card)[probabilities.argmax(1)], by_cosine, by_head)
         known = np.maximum(np.exp(-np.logaddexp(0, strangeness)), LEAST_KNOWN)[:, None]
-        return known * probabilities + (1 - known) * self.present / self.present.sum(), strangeness
+        return known * probabilities + (1 - known) / len(self.means), strangeness
 
     def goes_by_cosine(self, card: ModelCard) -> Array:
         """The products that `unknown_cosine` guards: those that the head does not know, and all in a model whose

@@ -111,7 +111,7 @@ def _constants(discriminant: Discriminant, card: ModelCard, trained: int) -> dic
         "unlisted_weights": discriminant.unlisted_weights[:-1],
         "unlisted_bias": discriminant.unlisted_weights[-1],
         "least_known": LEAST_KNOWN,
-        "even": present / present.sum(),
+        "even": 1 / len(present),
     }
     integers = {"axis": [1], "added_classes": [0, 0, 0, len(present) - trained]}
     constants = discriminant.arrays() | {"by_cosine_classes": discriminant.goes_by_cosine(card)}

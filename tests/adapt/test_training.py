@@ -182,9 +182,8 @@ def test_a_product_with_no_image_keeps_its_id_and_is_learnt_once_it_has_some(cli
     write_domain(shop / "photos", ("soap",))
     soap = read_image(shop / "photos/soap/0.png")
     classifier = open_run(shop / "run")
-    assert (
-        classifier.card.classes[0] == "soap" and classifier.score(classifier.view(soap)[None]).probabilities[0, 0] == 0
-    )
+    probabilities = classifier.score(classifier.view(soap)[None]).probabilities[0]
+    assert classifier.card.classes[0] == "soap" and probabilities[0] == probabilities.min() < probabilities.max()
     cli(
         *adapt(
             "--start-from",

@@ -65,15 +65,17 @@ def test_a_group_that_matching_never_labels_is_unlisted_and_stray_misses_are_not
 
 
 def test_calibrating_on_a_hazier_camera_lets_its_products_pass_and_can_be_redone(cli, trained):
-    def labelled(folder):
-        return np.mean([bool(image["label"]) for image in cli("predict", "run", folder, "--json").json["images"]])
+    def kept():
+        """The fraction of the right answers that are not withheld as unknown."""
+        scores = cli("evaluate", "run", "hazy", "--no-report", "--json").json
+        return scores["average"] / scores["forced"]["average"]
 
-    write_domain(trained / "hazy", count=8, seed=7, haze=55)
-    before = labelled("hazy")
+    write_domain(trained / "hazy", count=8, seed=7, haze=90)
+    assert kept() < 0.5
     cli("calibrate", "run", "hazy")
-    assert before < 0.5 and labelled("hazy") > 0.9
+    assert kept() > 0.85
     cli("calibrate", "run", "crops")
-    assert labelled("hazy") < 0.5
+    assert kept() < 0.5
 
 
 def test_one_source_may_be_given_as_a_string(shop):
