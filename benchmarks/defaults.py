@@ -8,12 +8,16 @@ machine would shorten their schedules.
 
 import argparse
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from benchmarks.harness import DATA, RETAILKIT, Table, run
 from benchmarks.tasks import CARTONS, PRODUCTS, some_of
+from retailkit.predict import open_model
+from retailkit.predict.onnx_head import attach, attached
 
 DIFFICULTIES = ("easy", "medium", "hard")
 
@@ -70,7 +74,8 @@ def fifteen(work: Path, table: Table, options: list) -> None:
     """The target shows all twenty cartons, so that training meets the five that it must not learn."""
     known, others = PRODUCTS[:15], PRODUCTS[15:]
     source = some_of("catalogue", known, work / "fifteen-catalogue")
-    answers = Answers(trained(work / "fifteen", source, CARTONS / "store", options), CARTONS / "shaken")
+    model = trained(work / "fifteen", source, CARTONS / "store", options)
+    answers = Answers(model, CARTONS / "shaken")
     labelled = answers.labelled[np.isin(answers.products, others)]
     table.at_most("Fifteen cartons: % of the other five that get a label", 100 * labelled.mean(), 30)
     table.figure("  easy, medium, hard", answers.by_difficulty(answers.labelled, others))
@@ -79,6 +84,17 @@ def fifteen(work: Path, table: Table, options: list) -> None:
     easy = np.isin(answers.products, known) & (answers.difficulties == "easy")
     table.at_least("  % of the known ones' easy photos that are right", 100 * answers.right[easy].mean(), 90)
     table.figure("  easy, medium, hard", answers.by_difficulty(answers.right, known))
+    unprepared = Answers(without_unlisted(model), CARTONS / "shaken")
+    labelled = unprepared.labelled[np.isin(unprepared.products, others)]
+    table.at_most("  % of the five labelled, less what the target taught of them", 100 * labelled.mean(), 30)
+
+
+def without_unlisted(model: Path) -> Path:
+    """A copy that must tell the unlisted products by the network alone, as it must those that no target shows."""
+    graph, copy = onnx.load(model), model.with_name("without-unlisted.onnx")
+    attach(graph, replace(attached(graph), unlisted=None), open_model(model).card)
+    onnx.save(graph, copy)
+    return copy
 
 
 def main() -> None:

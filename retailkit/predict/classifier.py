@@ -27,8 +27,8 @@ BATCH = 32
 class ModelCard:
     """What travels with the weights. `temperature` divides the logits; it is None where the model is not calibrated.
     `finds_unknown` says that it has a rule for unknown products. Outside DCC, an image is unknown where no logit of the
-    head reaches `least_logit`, or where it lies beyond `farthest` from every product. `barcodes` and `categories` go
-    with the `classes`, where any is known."""
+    head reaches `least_logit`, where the highest leads the others' mean by less than `least_lead`, or where it lies
+    beyond `farthest` from every product. `barcodes` and `categories` go with the `classes`, where any is known."""
 
     classes: tuple[str, ...]
     method: str
@@ -42,6 +42,7 @@ class ModelCard:
     categories: tuple[str | None, ...] = ()
     least_logit: float | None = None
     farthest: float | None = None
+    least_lead: float | None = None
 
 
 class Scores(NamedTuple):

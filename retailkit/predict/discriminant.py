@@ -22,7 +22,7 @@ STEEPNESS = 20.0
 LEAST_KNOWN = 1e-3
 """What is left of a strange image's probabilities, so that it keeps its likeliest product."""
 _SHRINKAGE = 0.5  # more suits produce a little better still, but lets absent products pass for known ones
-_UNKNOWN_FRACTION = 0.35
+_UNKNOWN_FRACTION = 0.27  # of the examples' median cosine; at 0.35, a quarter of an enrolled product's photos fail
 _CONFUSABLE_COSINE = 0.5
 
 
@@ -123,10 +123,10 @@ class Discriminant:
         chance is spread evenly over the products, so that no answer is confident. `onnx_head` computes the same."""
         probabilities = self.probabilities(logits, embeddings, card.temperature or 1)
         by_cosine = SCALE * self.unknown_cosine - self.scores(embeddings).max(1)
-        least_logit, farthest = thresholds(card)
+        least_logit, least_lead, farthest = thresholds(card)
         too_far = STEEPNESS * (self.distances(embeddings) / farthest - 1)
         unlisted = embeddings @ self.unlisted_weights[:-1] + self.unlisted_weights[-1]
-        by_head = np.max([least_logit - logits.max(1), too_far, unlisted], axis=0)
+        by_head = np.max([least_logit - logits.max(1), least_lead - leads(logits), too_far, unlisted], axis=0)
         strangeness = np.where(self.goes_by_cosine(card)[probabilities.argmax(1)], by_cosine, by_head)
         known = np.maximum(np.exp(-np.logaddexp(0, strangeness)), LEAST_KNOWN)[:, None]
         return known * probabilities + (1 - known) / len(self.means), strangeness
@@ -145,9 +145,15 @@ class Discriminant:
         return {name: value for name, value in values.items() if value is not None}
 
 
-def thresholds(card: ModelCard) -> tuple[float, float]:
-    """The card's `least_logit` and `farthest`; where it has none, values that let every image pass."""
-    return NEVER if card.least_logit is None else card.least_logit, card.farthest or -NEVER
+def leads(logits: Array) -> Array:
+    """How far each row's highest logit lies above the mean of the others. Classes with no image do not count."""
+    is_learnt = logits > NEVER / 10
+    return ((logits.max(1, keepdims=True) - logits) * is_learnt).sum(1) / np.maximum(is_learnt.sum(1) - 1, 1)
+
+
+def thresholds(card: ModelCard) -> tuple[float, float, float]:
+    """The card's `least_logit`, `least_lead` and `farthest`; where it has none, values that let every image pass."""
+    return NEVER if card.least_logit is None else card.least_logit, card.least_lead or NEVER, card.farthest or -NEVER
 
 
 class Examples:

@@ -43,6 +43,16 @@ head () => () {
     by_cosine = Sub(unknown_logit, best_score)
     best_logit = ReduceMax<keepdims=0>(logits, axis)
     too_low = Sub(least_logit, best_logit)
+    is_learnt = Greater(logits, silenced)
+    learnt = Cast<to=1>(is_learnt)
+    best_column = Unsqueeze(best_logit, axis)
+    gaps = Sub(best_column, logits)
+    learnt_gaps = Mul(gaps, learnt)
+    gap_sum = ReduceSum<keepdims=0>(learnt_gaps, axis)
+    learnt_count = ReduceSum<keepdims=0>(learnt, axis)
+    other_count = Sub(learnt_count, one)
+    lead = Div(gap_sum, other_count)
+    too_close = Sub(least_lead, lead)
     cross_terms = Gemm<transB=1, alpha=-2.0>(whitened, whitened_means, mean_squares)
     nearest = ArgMin<axis=1, keepdims=0>(cross_terms)
     nearest_means = Gather(whitened_means, nearest)
@@ -52,7 +62,7 @@ head () => () {
     too_far = Mul(beyond, steepness)
     unlisted_product = MatMul(embeddings, unlisted_weights)
     unlisted_logit = Add(unlisted_product, unlisted_bias)
-    by_head = Max(too_low, too_far, unlisted_logit)
+    by_head = Max(too_low, too_close, too_far, unlisted_logit)
     likeliest = ArgMax<axis=1, keepdims=0>(if_known)
     goes_by_cosine = Gather(by_cosine_classes, likeliest)
     strangeness = Where(goes_by_cosine, by_cosine, by_head)
@@ -93,7 +103,7 @@ def attach(model: onnx.ModelProto, discriminant: Discriminant, card: ModelCard) 
 def _constants(discriminant: Discriminant, card: ModelCard, trained: int) -> dict[str, Array]:
     """`trained` is the number of the head's classes."""
     present = discriminant.present
-    least_logit, farthest = thresholds(card)
+    least_logit, least_lead, farthest = thresholds(card)
     mean_squares = (((discriminant.means - discriminant.centre) @ discriminant.whitening) ** 2).sum(1)
     floats = {
         "centre": discriminant.centre,
@@ -105,6 +115,9 @@ def _constants(discriminant: Discriminant, card: ModelCard, trained: int) -> dic
         "zero": 0,
         "unknown_logit": SCALE * discriminant.unknown_cosine,
         "least_logit": least_logit,
+        "least_lead": least_lead,
+        "silenced": NEVER / 10,
+        "one": 1,
         "mean_squares": np.where(present, mean_squares, np.finfo(np.float32).max / 2),
         "farthest": farthest,
         "steepness": STEEPNESS / farthest,

@@ -17,6 +17,7 @@ from retailkit.adapt.training.unlisted import find_unlisted
 from retailkit.data import read_image
 from retailkit.pipeline import run_adaptation
 from retailkit.predict import open_model
+from retailkit.predict.discriminant import leads
 from retailkit.predict.onnx_head import attach, attached
 from tests.adapt.samples import write_domain
 from tests.adapt.test_self_training import clusters
@@ -29,12 +30,18 @@ def test_decoys_teach_the_head_to_turn_down_a_pack_in_other_colours(shop):
     run = train_classifier(shop / "packs", None, shop / "run", **options).run
     model = onnx.load(export_run(run, shop / "model.onnx").model)
     classifier = open_model(shop / "model.onnx")
-    attach(model, attached(model), replace(classifier.card, least_logit=0, farthest=1e4))  # the head alone decides
+    attach(
+        model, attached(model), replace(classifier.card, least_logit=0, least_lead=None, farthest=1e4)
+    )  # the head alone decides
     onnx.save(model, shop / "head.onnx")
     known = read_image(shop / "photos/cola/5.png")
     other = known.copy()
     other[8:40, 10:30] = other[8:40, 10:30][..., [0, 1, 0]]
     assert [answer.label for answer in open_model(shop / "head.onnx")([known, other])] == ["cola", None]
+
+
+def test_the_lead_is_over_the_mean_of_the_other_classes_that_have_images():
+    assert leads(np.array([[4.0, -2, 0, -1e4], [1, 1, 1, -1e4]])).tolist() == [5, 0]
 
 
 def test_adaptation_leaves_out_what_the_network_finds_unknown_but_never_most_of_a_batch():

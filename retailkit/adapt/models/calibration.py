@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from retailkit.predict.classifier import Array
+from retailkit.predict.discriminant import leads
 from retailkit.project.runs import CALIBRATION, run_format
 
 _TEMPERATURES = np.geomspace(0.25, 16, 145)
@@ -19,6 +20,7 @@ class RunCalibration(NamedTuple):
     temperature: float | None = None
     least_logit: float | None = None
     farthest: float | None = None
+    least_lead: float | None = None
 
     @classmethod
     def read(cls, run: Path, *, from_training: bool = False) -> "RunCalibration":
@@ -38,7 +40,9 @@ class RunCalibration(NamedTuple):
         At first they are a fixed logit, and a multiple of the median distance."""
         least_logit = _LEAST_LOGIT if self.least_logit is None else self.least_logit
         farthest = self.farthest or _FARTHEST * np.median(distances)
+        least_lead = self.least_lead and round(float(min(self.least_lead, np.quantile(leads(logits), 1 - fraction))), 4)
         return self._replace(
+            least_lead=least_lead,
             least_logit=round(float(min(least_logit, np.quantile(logits.max(1), 1 - fraction))), 4),
             farthest=round(float(max(farthest, np.quantile(distances, fraction), 1e-3)), 4),
         )

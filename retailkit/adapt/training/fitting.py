@@ -18,13 +18,14 @@ from retailkit.adapt.training.self_training import self_trained
 from retailkit.adapt.training.unlisted import find_unlisted
 from retailkit.parallel.map import Progress
 from retailkit.predict.classifier import Array
-from retailkit.predict.discriminant import Discriminant
+from retailkit.predict.discriminant import Discriminant, leads
 from retailkit.predict.example_recipes import ANY_WAY_UP
 from retailkit.report.sheet import evenly_spaced
 from retailkit.synth import Synthesiser
 
 _HELD_OUT_EVERY = 4  # one example in so many is left out of the discriminant that is calibrated
 _KNOWN_EXAMPLES = 0.99  # the fraction of the held-out examples that the thresholds let pass
+_LEAST_LEAD = 0.4  # of the examples' median; scenes with no product stay below it
 _MOSTLY_MATCHED = 0.5
 _KNOWN_TARGET = 2 / 3  # the least fraction of a target that is taken to show the source's products
 
@@ -50,6 +51,8 @@ def fit_head(setup: Setup, progress: Progress | None) -> Head:
     examples, target = np.split(rows[:, classes:], [len(items)])
     labels = np.array([item.label for item in items])
     fitted, calibration = _calibrated(examples, logits, labels, settings.weight)
+    if setup.recipe.decoys:
+        calibration = calibration._replace(least_lead=round(_LEAST_LEAD * float(np.median(leads(logits))), 4))
     if not unlabelled:
         return Head(Discriminant.fit(examples, labels, classes, settings.weight), calibration, [])
 

@@ -92,6 +92,7 @@ class TrainedRun:
             barcodes=details.column("barcode", record["classes"], record.get("barcodes", ())),
             categories=details.column("category", record["classes"], record.get("categories", ())),
             least_logit=calibration.least_logit,
+            least_lead=calibration.least_lead,
             farthest=calibration.farthest,
         )
         model = InferenceModel(network, unknown, card.temperature or 1, bool(arrays)).to(context.device).eval()
