@@ -10,11 +10,11 @@ import numpy as np
 
 from benchmarks.harness import Table
 from benchmarks.tasks import PRODUCTS, STORE, Job, Result, Task, first_ten, run_parts, some_of, store_of
+from retailkit._core.hashing import file_hash
 from retailkit.data import Dataset
 from retailkit.imaging.images import encode_image
 from retailkit.match import match_images
 from retailkit.predict import predict_images
-from retailkit.store.hashing import file_hash
 
 SHORT = {"images.size_px": 96, "training.steps": 400, "training.lr": 0.004, "training.frozen": 0.0}
 FURTHER = {"warm_up.steps": 0, "training.steps": 100, "training.lr": 0.001, "training.frozen": 0.0}

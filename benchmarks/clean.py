@@ -17,7 +17,7 @@ from benchmarks.mosaics import mosaics
 from retailkit.clean.backbone import BackboneEmbedder
 from retailkit.clean.features import backbone_features
 from retailkit.data import Dataset, read_image
-from retailkit.data.dataset import open_reviewed
+from retailkit.data.dataset import open_input
 from retailkit.imaging.images import encode_image, shrink
 
 STORE = Dataset.open(DATA / "cartons" / "store")
@@ -91,7 +91,7 @@ def flagged_by(folder: Path, *options) -> set[str]:
 
 def flagged_by_peers(folder: Path) -> set[str]:
     """They get the same DINOv2 features."""
-    dataset = open_reviewed(folder, hashed=True)
+    dataset = open_input(folder, required=False)
     features = backbone_features(folder, dataset.samples, BackboneEmbedder("facebook/dinov2-small"), None)
     np.savez(given := folder.with_suffix(".npz"), features=features, files=[sample.file for sample in dataset])
     peers = Path(__file__).with_name("clean_peers.py")

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from benchmarks.harness import DATA, Table
 from benchmarks.mjpeg_server import Camera
+from retailkit._core.hashing import file_hash
 from retailkit.data import Dataset
 from retailkit.data.manifest import read_lines
-from retailkit.store.hashing import file_hash
 from tests.capture.samples import clip, jpegs, video
 from tests.faults.scenarios import BASE, WITH_EXTRAS, Scenario, run, watch, write_inputs
 

@@ -14,9 +14,9 @@ import numpy as np
 
 from benchmarks.harness import DATA, RETAILKIT, Table, run
 from benchmarks.mjpeg_server import Camera
+from retailkit._core.cache import clear_caches
 from retailkit.data import Dataset
 from retailkit.labels.boxes import overlaps
-from retailkit.store.cache import clear_caches
 
 CLIPS = "can", "flask", "tub"
 

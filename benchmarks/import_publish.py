@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.harness import DATA, RETAILKIT, ROOT, Table, run
 from benchmarks.mosaics import mosaics
-from retailkit.store.hashing import file_hash
+from retailkit._core.hashing import file_hash
 
 
 def import_command(work: Path, products: int) -> list:

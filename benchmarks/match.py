@@ -15,8 +15,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import DATA, Table
 from benchmarks.tasks import CARTONS, PRODUCTS, some_of
+from retailkit._core.cache import clear_caches
 from retailkit.match import match_images
-from retailkit.store.cache import clear_caches
 
 
 def draw_pack(seed: int) -> Image.Image:

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import DATA, ROOT
+from retailkit._core.opencv import cv2
+from retailkit._core.parallel import parallel_map
 from retailkit.imaging.images import encode_image, read_image
-from retailkit.imaging.opencv import cv2
-from retailkit.parallel.map import parallel_map
 
 
 def mosaics(count: int) -> Path:

@@ -17,7 +17,7 @@ import numpy as np
 
 from benchmarks.harness import RETAILKIT, Table, run
 from benchmarks.tasks import CARTONS, PRODUCTS
-from retailkit.data.dataset import Dataset, as_catalogue, open_reviewed
+from retailkit.data.dataset import Dataset, as_catalogue, open_input
 from retailkit.match.catalogue import Catalogue
 from retailkit.match.search import search_all
 from retailkit.synth import Synthesiser
@@ -92,7 +92,7 @@ def measure(level: Dataset, placed: dict[str, Placed], recogniser: Recogniser) -
 
 
 def main(work: Path, source: Path) -> None:
-    table, photos = Table(), open_reviewed(CARTONS / "store", hashed=True)
+    table, photos = Table(), open_input(CARTONS / "store", required=False)
     placed = place_packshots(photos)
     recogniser = Recogniser(photos, placed)
     table.figure("Photos with a placed packshot", f"{len(placed)} of {len(photos)}")

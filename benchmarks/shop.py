@@ -21,11 +21,11 @@ import onnx
 
 from benchmarks.harness import DATA, RETAILKIT, Table, run
 from benchmarks.tasks import PRODUCTS, some_of
+from retailkit._core.hashing import file_hash
 from retailkit.data import Dataset
 from retailkit.predict import open_model
 from retailkit.predict.onnx_head import attach, attached
 from retailkit.predict.onnx_model import card_text
-from retailkit.store.hashing import file_hash
 
 KINDS = "cartons", "covers", "produce"
 TARGETS = {"packshots": (80, 90, 65), "unlabelled": (92, 95, 75)}

@@ -12,7 +12,7 @@ import numpy as np
 from filelock import FileLock
 
 from benchmarks.harness import DATA, Table
-from retailkit.parallel.map import parallel_map
+from retailkit._core.parallel import parallel_map
 
 CARTONS = DATA / "cartons"
 PRODUCTS = sorted(path.name for path in (CARTONS / "store").iterdir())

@@ -4,7 +4,7 @@ Pixel convention, everywhere: an image is a ``uint8`` NumPy array of shape (heig
 (EXIF rotation applied). x runs right and y down, and a box is (left, top, right, bottom) in pixels, measured to pixel
 edges: the whole image is (0, 0, width, height).
 
-The public names are those in the ``__all__`` of this package and of its subpackages, which are imported on first use.
+`Dataset` and the main calls are at the top level. They and the subpackages are imported on first use.
 """
 
 import lazy_loader
@@ -12,24 +12,5 @@ import lazy_loader
 from retailkit.errors import Problem, RetailkitError
 
 __version__ = "0.4.0.dev0"
-__all__ = ["Problem", "RetailkitError", "__version__"]
-__getattr__, __dir__, _ = lazy_loader.attach(
-    __name__,
-    [
-        "adapt",
-        "capture",
-        "clean",
-        "data",
-        "detect",
-        "importing",
-        "labels",
-        "match",
-        "measure",
-        "pipeline",
-        "predict",
-        "publish",
-        "review",
-        "split",
-        "synth",
-    ],
-)
+__all__ = ["Problem", "RetailkitError", "__version__"]  # no more, since a star import must not need torch
+__getattr__, __dir__, _ = lazy_loader.attach_stub(__name__, __file__)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from retailkit.shipped import shipped
+from retailkit._core.files import shipped
 
 
 def photo(seed=0, width=80, height=100):

@@ -34,7 +34,7 @@ SMOOTHED_METHOD = """
 from torch.nn.functional import cross_entropy
 from retailkit.adapt.methods.labelled import SourceOnly
 from retailkit.adapt.methods.method import Outcome
-from retailkit.store.settings import Settings
+from retailkit._core.settings import Settings
 
 class SmoothingSettings(Settings):
     amount: float = 0.1

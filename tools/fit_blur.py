@@ -12,11 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.data import Dataset, read_image
 from retailkit.demo.footage import Footage
 from retailkit.demo.products import draw_front, photograph
-from retailkit.imaging.images import Pixels, shrink
-from retailkit.imaging.opencv import cv2
+from retailkit.imaging.images import shrink
 from retailkit.measure.blur import CALIBRATION, OFFSET_PX, REFERENCE_PX, blur_features, standardised
 from retailkit.synth.steps.blur import motion_blur
 

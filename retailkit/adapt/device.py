@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
+from retailkit._core.runtimes import cpu_has_bfloat16
 from retailkit.errors import RetailkitError
-from retailkit.torch_support import cpu_has_bfloat16
 
 
 class DeviceContext:

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, StrictBool, model_validator
 
-from retailkit.store.settings import Settings
+from retailkit._core.settings import Settings
 
 
 def integer_field(default: int, least: int) -> Any:

@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 from pydantic import Field, create_model
 
+from retailkit._core.files import shipped
+from retailkit._core.settings import read_recipe, validate
+from retailkit._core.types import StrPath
 from retailkit.adapt.methods import METHODS
 from retailkit.adapt.recipe import TrainingRecipe
 from retailkit.errors import FileError, RetailkitError
-from retailkit.files import StrPath
 from retailkit.project.runs import RUN, read_run
-from retailkit.shipped import shipped
-from retailkit.store.settings import read_recipe, validate
 
 VERSION = 1
 _METHOD_FIELDS: dict[str, Any] = {

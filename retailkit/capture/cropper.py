@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.capture.cropping import Cropping
 from retailkit.capture.finders import PlannedFinder, RunningFinder
 from retailkit.capture.look_ahead import LookAhead
@@ -12,8 +14,7 @@ from retailkit.capture.thinning import Thinning
 from retailkit.detect.motion import SIDE_PX
 from retailkit.detect.open_vocabulary import OpenDetector
 from retailkit.detect.passes import Pass, all_passes, handled_passes, matching_passes
-from retailkit.imaging.images import Pixels, encode_image
-from retailkit.imaging.opencv import cv2
+from retailkit.imaging.images import encode_image
 from retailkit.labels.boxes import Box, pixel_box, placed
 from retailkit.video.frames import Frame
 from retailkit.video.sources import Source

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from retailkit._core.hashing import content_hash, file_hash
+from retailkit._core.types import StrPath
 from retailkit.detect.detector import CONFIDENCE, Detector, as_detector
 from retailkit.detect.faces import FaceDetector, open_face_detector
 from retailkit.detect.open_vocabulary import OpenDetector
 from retailkit.errors import MissingExtraError, RetailkitError
-from retailkit.files import StrPath
-from retailkit.store.hashing import content_hash, file_hash
 from retailkit.video.sources import Source
 
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from retailkit._core.types import Pixels
 from retailkit.detect.detector import Detector
 from retailkit.detect.motion import MotionDetector
 from retailkit.detect.passes import Pass, Place
 from retailkit.detect.yolo import YoloDetector
-from retailkit.imaging.images import Pixels
 from retailkit.labels.boxes import PRODUCT, Box, placed
 from retailkit.video.flow import carried, optical_flow
 from retailkit.video.frames import Frame, Window

@@ -8,12 +8,12 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from retailkit._core.opencv import cv2
+from retailkit._core.types import StrPath
 from retailkit.capture.reader import LiveReader
 from retailkit.capture.stream import Stream
 from retailkit.errors import RetailkitError
-from retailkit.files import StrPath
-from retailkit.imaging.opencv import cv2
-from retailkit.report.sheet import save_sheet
+from retailkit.imaging.sheets import save_sheet
 from retailkit.video.frames import DamagedFrame, Frame
 from retailkit.video.playback import play
 from retailkit.video.sources import Camera, Source, find_sources

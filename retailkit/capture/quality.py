@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels
+from retailkit._core.types import Pixels
 from retailkit.video.tracks import Track
 
 _LEAST_LONG_PX, _LEAST_SHORT_PX = 48, 16

@@ -11,6 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from retailkit._core.hashing import content_hash
+from retailkit._core.opencv import single_threaded
+from retailkit._core.paths import sibling_path
+from retailkit._core.types import StrPath
 from retailkit.capture import takes as take_files
 from retailkit.capture.camera_worker import CameraWorker
 from retailkit.capture.cropper import Cropper
@@ -24,12 +28,8 @@ from retailkit.detect.choosing import default_detector
 from retailkit.detect.detector import Detector
 from retailkit.detect.open_vocabulary import OpenDetector
 from retailkit.errors import Problem, RetailkitError, UnavailableError
-from retailkit.files import StrPath
-from retailkit.imaging.opencv import single_threaded
+from retailkit.imaging.sheets import save_dataset_sheet
 from retailkit.project.details import ProductDetails
-from retailkit.report.sheet import save_dataset_sheet
-from retailkit.store.hashing import content_hash
-from retailkit.store.paths import sibling_path
 from retailkit.video import recording
 from retailkit.video.playback import fingerprint
 from retailkit.video.sources import Camera, Source, find_sources
@@ -238,8 +238,8 @@ class Rig:
             take.interrupted,
             folder,
             save_dataset_sheet(self._root, list(files)),
-            (*faults, *take.problems),
-            take.warnings(),
+            problems=(*faults, *take.problems),
+            warnings=take.warnings(),
         )
 
     def _uncropped(self, plan: Plan, recorded: Take | None, folder: Path | None) -> TakeResult:
@@ -250,7 +250,9 @@ class Rig:
         problems = (*recorded.problems, waiting) if recorded else (waiting,)
         seconds = round(recorded.time_s, 2) if recorded else 0
         interrupted = recorded is not None and recorded.interrupted
-        return TakeResult(plan.take, plan.product, 0, seconds, cameras, 0, 0, interrupted, folder, None, problems)
+        return TakeResult(
+            plan.take, plan.product, 0, seconds, cameras, 0, 0, interrupted, folder, None, problems=problems
+        )
 
     def _recorders(self, folder: Path | None, stack: ExitStack) -> Recorders:
         """By camera. With no folder they are spools, beside the crops where there is room, for the stack's life."""

@@ -8,22 +8,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels, Progress, StrPath
+from retailkit._core.writing import write_new
 from retailkit.capture.cropping import face_detector
 from retailkit.capture.finders import place_as_box
 from retailkit.capture.look_ahead import LookAhead
 from retailkit.capture.takes import product_label
 from retailkit.capture.thinning import KeptLooks, look_of
+from retailkit.data.results import Result
 from retailkit.detect.detector import Detector, as_detector
 from retailkit.detect.open_vocabulary import OpenDetector
 from retailkit.detect.passes import Place, central_passes
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.files import StrPath
-from retailkit.imaging.images import Pixels, encode_image, shrink
-from retailkit.imaging.opencv import cv2
+from retailkit.imaging.images import encode_image, shrink
+from retailkit.imaging.sheets import save_dataset_sheet
 from retailkit.labels.boxes import pixel_box
-from retailkit.parallel.map import Progress
-from retailkit.report.sheet import save_dataset_sheet
-from retailkit.store.atomic import write_new
 from retailkit.video.frames import Window
 from retailkit.video.playback import fingerprint, play, replay
 from retailkit.video.sources import Camera, Source, find_sources
@@ -33,7 +33,7 @@ _SHARP_FRACTION, _NEAR_FRAMES = 0.75, 45
 
 
 @dataclass(frozen=True)
-class SourcePhotosResult:
+class SourcePhotosResult(Result):
     """`files` are relative to the source folder. `blurred` counts the frames that were too blurred to be used."""
 
     product: str
@@ -41,7 +41,6 @@ class SourcePhotosResult:
     blurred: int
     sheet: Path | None
     warnings: tuple[str, ...]
-    problems: tuple[Problem, ...]
 
 
 class _Candidate(NamedTuple):
@@ -109,7 +108,7 @@ def capture_source_photos(
         warnings.append(f"{source.shown}: it has only {len(files)} sharp views that differ; walk further, and slowly")
     sheet = save_dataset_sheet(root, files)
     return SourcePhotosResult(
-        label, tuple(files), len(candidates) - len(sharp), sheet, tuple(warnings), tuple(problems)
+        label, tuple(files), len(candidates) - len(sharp), sheet, tuple(warnings), problems=tuple(problems)
     )
 
 

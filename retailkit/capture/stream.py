@@ -4,8 +4,8 @@ import os
 import sys
 import time
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.video.frames import Frame, whole_jpeg
 from retailkit.video.sources import Source
 

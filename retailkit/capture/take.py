@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from retailkit._core.writing import write_new
 from retailkit.capture.camera_worker import CameraCount, CameraWorker
 from retailkit.capture.cropper import Cropped
 from retailkit.capture.earlier_crops import EarlierCrops
+from retailkit.data.results import Result
 from retailkit.data.writer import DatasetWriter, Staged, stage
 from retailkit.errors import Problem
 from retailkit.imaging.images import can_be_decoded
 from retailkit.labels.boxes import LabelledImage, pixel_box
 from retailkit.labels.formats import voc
-from retailkit.store.atomic import write_new
 
 PHASES = ("hold still", "turn slowly", "cover", "shake")
 _PHASE_S = 4.0
@@ -23,7 +24,7 @@ _POLL_S, _DRAIN_S, _GIVE_UP_S = 0.02, 1.5, 30
 
 
 @dataclass(frozen=True)
-class TakeResult:
+class TakeResult(Result):
     """`frames` counts whole frames saved for labelling. `replaced` counts crops of an earlier pass that were set
     aside. `warnings` say why the crops are in doubt, and what to do."""
 
@@ -37,7 +38,6 @@ class TakeResult:
     interrupted: bool
     recording: Path | None
     sheet: Path | None
-    problems: tuple[Problem, ...]
     warnings: tuple[str, ...] = ()
 
 

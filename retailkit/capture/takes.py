@@ -5,27 +5,28 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from retailkit._core.files import read_bytes
+from retailkit._core.paths import clean_name, folder_name, name_key, sibling_path
+from retailkit._core.types import StrPath
 from retailkit.data.manifest import MANIFEST
+from retailkit.data.results import Result
 from retailkit.data.sample import Sample
 from retailkit.data.writer import DatasetWriter, stage
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.files import StrPath, read_bytes
 from retailkit.project.class_ids import number_classes
-from retailkit.store.paths import clean_name, folder_name, name_key, sibling_path
 from retailkit.video import recording
 
 STAGE = "capture"
 
 
 @dataclass(frozen=True)
-class MovedTake:
+class MovedTake(Result):
     """`folder` is where its crops now are."""
 
     take: str
     product: str | None
     crops: int
     folder: Path
-    problems: tuple[Problem, ...]
 
     def __str__(self) -> str:
         return f"Moved take {self.take} of {self.product or 'no product'}, {self.crops:,} crops, to {self.folder}."
@@ -94,7 +95,7 @@ def move(samples: Sequence[Sample], old: DatasetWriter, new: DatasetWriter) -> M
         for sample in batch:
             if f"{new.root}/{sample.file}" not in {problem.file for problem in refused} and not old.remove(sample.file):
                 problems.append(Problem(str(old.root / sample.file), "was edited, so it was copied and not removed"))
-    return MovedTake(take, product, len(samples), new.root, tuple(problems))
+    return MovedTake(take, product, len(samples), new.root, problems=tuple(problems))
 
 
 def product_label(product: str, known: Iterable[str]) -> str:

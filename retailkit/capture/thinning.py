@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.labels.boxes import Corners, pixel_box
 from retailkit.video.tracks import Track, box_size
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from retailkit._core.types import Pixels
 from retailkit.adapt.device import DeviceContext
 from retailkit.adapt.models.backbone import Backbone
 from retailkit.adapt.models.network import as_input
 from retailkit.adapt.models.pretrained import create_model
-from retailkit.imaging.images import Pixels
 from retailkit.predict.preprocessing import centre_view
 
 _SIDE_PX, _CENTRE_CROP, _MIDDLE = 168, 0.9, 0.25

@@ -9,16 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
+from retailkit._core.paths import name_key, shown_name
+from retailkit._core.types import Pixels, Progress, StrPath
 from retailkit.clean.duplicates import find_originals
 from retailkit.clean.features import backbone_features, colour_features
 from retailkit.clean.findings import Finding, save_findings
 from retailkit.clean.label_scores import UNLABELLED, assign_folds, class_scores
 from retailkit.clean.outliers import strangeness
-from retailkit.data.dataset import as_catalogue, open_images, open_reviewed, require_images
+from retailkit.data.dataset import as_catalogue, open_input
+from retailkit.data.results import Result
 from retailkit.data.sample import Sample
-from retailkit.errors import Problem, RetailkitError, missing_extra
-from retailkit.files import StrPath
-from retailkit.imaging.images import Pixels
+from retailkit.errors import RetailkitError, missing_extra
 from retailkit.match.catalogue import Catalogue
 from retailkit.match.image_matching import find_matches
 from retailkit.match.scoring import Match
@@ -26,8 +27,6 @@ from retailkit.measure.groups import take_of, track_of
 from retailkit.measure.junk import plain_junk
 from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.measure.takes import with_named_takes
-from retailkit.parallel.map import Progress
-from retailkit.store.paths import name_key, shown_name
 
 _BACKBONE = "facebook/dinov2-small"
 _COLOUR_WEIGHT = 1.0
@@ -36,7 +35,7 @@ _BLURRED_PX, _SURE_MATCH, _MAJORITY = 8, 0.9, 0.8
 
 
 @dataclass(frozen=True)
-class CleanResult:
+class CleanResult(Result):
     """`images` has every image that can be read and is not rejected, the worst first. `evidence` names what was used,
     and `notes` say what would find more."""
 
@@ -44,8 +43,6 @@ class CleanResult:
     images: tuple[Finding, ...]
     counts: dict[str, int]
     evidence: tuple[str, ...]
-    notes: tuple[str, ...]
-    problems: tuple[Problem, ...]
 
 
 def clean_dataset(
@@ -77,8 +74,8 @@ def clean_dataset(
         >>> worst.file, worst.suspect, worst.original
         ('cola/again.jpg', 'duplicate', 'cola/0.jpg')
     """
-    dataset, notes = require_images(open_reviewed(folder, packed=True, hashed=True)), list[str]()
-    packshots = Catalogue.read(as_catalogue(open_images(catalogue)), workers, progress) if catalogue else None
+    dataset, notes = open_input(folder), list[str]()
+    packshots = Catalogue.read(as_catalogue(open_input(catalogue)), workers, progress) if catalogue else None
     measured = with_named_takes(measure_images(dataset, workers=workers, progress=progress))
     samples, problems, evidence = measured.samples, list(measured.problems), ["colours"]
     features = colour_features(dataset.root, samples, workers, progress)
@@ -100,7 +97,7 @@ def clean_dataset(
     counted = Counter(finding.suspect for finding in findings)
     counts = {kind: counted[kind] for kind in ("label", "junk", "duplicate")}
     ranked = tuple(sorted(findings, key=lambda finding: -finding.score))
-    return CleanResult(dataset.root, ranked, counts, tuple(evidence), tuple(notes), tuple(problems))
+    return CleanResult(dataset.root, ranked, counts, tuple(evidence), notes=tuple(notes), problems=tuple(problems))
 
 
 def _embedded(

@@ -7,12 +7,13 @@ from typing import Protocol
 
 import numpy as np
 
+from retailkit._core.cache import Cache
+from retailkit._core.hashing import read_unchanged
+from retailkit._core.opencv import cv2
+from retailkit._core.parallel import parallel_map
+from retailkit._core.types import Pixels, Progress
 from retailkit.data.sample import Sample
-from retailkit.imaging.images import Pixels, decode_image
-from retailkit.imaging.opencv import cv2
-from retailkit.parallel.map import Progress, parallel_map
-from retailkit.store.cache import Cache
-from retailkit.store.hashing import read_unchanged
+from retailkit.imaging.images import decode_image
 
 _SIDE_PX, _HUES, _BATCH = 96, 18, 16
 _COLOURS = 6 * _HUES + 4

@@ -8,9 +8,9 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
-from retailkit.store.cache import Cache
-from retailkit.store.paths import is_writable
-from retailkit.store.records import RecordFormat, json_line
+from retailkit._core.cache import Cache
+from retailkit._core.paths import is_writable
+from retailkit._core.records import RecordFormat, json_line
 
 FINDINGS = ".retailkit-suspects.jsonl"
 _FORMAT = RecordFormat("suspects", "delete it, and clean again")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels
+from retailkit._core.types import Pixels
 
 UNLABELLED = -1
 _FOLDS, _GUESSES, _CHUNK = 12, 5, 4096

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from retailkit._core.types import Pixels
 from retailkit.clean.label_scores import UNLABELLED
-from retailkit.imaging.images import Pixels
-from retailkit.report.sheet import evenly_spaced
+from retailkit.imaging.sheets import evenly_spaced
 
 _COMPARED, _RANK, _LEAST_IMAGES = 300, 3, 20
 

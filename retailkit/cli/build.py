@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from retailkit.cli.options import AllowImportOption, WorkersOption, argument
-from retailkit.cli.terminal import Command, as_command, say
+from retailkit.cli.terminal import Command, as_command
 
 
 @as_command
@@ -27,7 +27,6 @@ def build(
         retrain=retrain,
         allow_imports=allow_imports or (),
         workers=workers,
-        say=say,
         progress=command.progress,
     )
     lines = [f"Note: {note}" for note in result.notes]

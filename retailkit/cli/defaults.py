@@ -26,7 +26,7 @@ def project_path(given: Path | None, folder: str, what: str) -> Path:
 
 def project_options(*sources: Path, **given: Any) -> dict[str, Any]:
     """The options that the user gave, with the project's `seed`, `hands` or `classes` for those that are None."""
-    from retailkit.project.defaults import project_arguments
+    from retailkit.project.project import project_arguments
 
     defaults = {"classes": (), **project_arguments(find_project(), *sources)}
     return {key: defaults[key] if value is None else value for key, value in given.items()}

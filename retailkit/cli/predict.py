@@ -38,8 +38,8 @@ def predict(
     device: DeviceOption = None,
 ) -> None:
     """Classify images, or each pass of a product in a video."""
-    from retailkit.pipeline.video.video_prediction import is_footage, predict_video
     from retailkit.predict import open_model, predict_images
+    from retailkit.predict.video_prediction import is_footage, predict_video
 
     if model.is_dir():
         from retailkit.adapt import open_run

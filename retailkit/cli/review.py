@@ -47,7 +47,7 @@ def serve(
     import webbrowser
 
     from retailkit.data.lineage import lineage
-    from retailkit.project.defaults import project_root_around
+    from retailkit.project.project import project_root_around
     from retailkit.review import ReviewServer
 
     server = ReviewServer(folder, catalogue=catalogue, port=port, workers=workers, progress=command.progress)

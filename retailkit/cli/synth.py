@@ -66,8 +66,8 @@ def synth(
 
     Running it again makes only what is missing or outdated.
     """
-    from retailkit.project.defaults import empty_frames
-    from retailkit.store.paths import sibling_path
+    from retailkit._core.paths import sibling_path
+    from retailkit.project.project import empty_frames
     from retailkit.synth import preview, synthesise_dataset
     from retailkit.synth.recipe import LEVELS, load_recipe
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import typer
 
+from retailkit._core.messages import messages_to
 from retailkit.cli.options import DebugOption, JsonOption
 from retailkit.errors import Problem, RetailkitError, count
 
@@ -115,6 +116,11 @@ class Command:
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=done, total=total)
 
+    def tell(self, message: str) -> None:
+        """A message from the library on how the job is going."""
+        self.end_progress()
+        say(self.with_flags(message))
+
     def show(self, line: str) -> None:
         """A line of the result goes to standard output, unless that holds JSON or rows. A remark is a message."""
         if self._is_output_taken or line.startswith(_REMARKS):
@@ -172,7 +178,7 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
     @wraps(function)
     def run(context: typer.Context, as_json: bool, debug: bool, **options: Any) -> None:
         flags = {str(p.name): p.opts[0] for p in context.command.params if p.param_type_name == "option"}
-        with Command(as_json, debug, flags) as current:
+        with Command(as_json, debug, flags) as current, messages_to(current.tell):
             function(current, **options)
 
     parameter = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from retailkit._core.files import read_text
+from retailkit._core.paths import clean_name, name_key
 from retailkit.data.manifest import LEDGER, MANIFEST
 from retailkit.errors import FileError, first_few
-from retailkit.files import read_text
-from retailkit.store.paths import clean_name, name_key
 
 CLASSES = "classes.txt"
 _NUMBERED = re.compile(r"(\d{1,7})(?:\s*[:,;]\s*|\.?\s+)(\S.*)")

@@ -1,29 +1,39 @@
 """A folder of images, seen as labelled samples."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, Self, overload
 
+import PIL.Image
+import PIL.ImageShow
+
+from retailkit._core.fingerprint import file_hashes
+from retailkit._core.messages import logger
+from retailkit._core.paths import clean_name, folder_name, name_key
+from retailkit._core.types import Image, StrPath
 from retailkit.data.classes import case_twin_notes, merge_classes
 from retailkit.data.decisions import Decisions
 from retailkit.data.layouts import read_samples
-from retailkit.data.sample import NO_DECISION, Sample
+from retailkit.data.sample import NO_DECISION, Difficulty, Sample
 from retailkit.data.unfinished import require_finished
 from retailkit.errors import FileError, Problem, RetailkitError, count, first_few
-from retailkit.files import StrPath
-from retailkit.imaging.images import IMAGE_SUFFIXES, Pixels, read_image
-from retailkit.report.page import embedded_image, render
-from retailkit.report.sheet import evenly_spaced
-from retailkit.store.fingerprint import file_hashes
-from retailkit.store.paths import clean_name, folder_name, name_key
+from retailkit.imaging.images import IMAGE_SUFFIXES, read_image
+from retailkit.imaging.pages import embedded_image, render
+from retailkit.imaging.sheets import dataset_sheet, evenly_spaced, save_sheet
 
-_THUMBNAILS, _THUMBNAIL_PX = 24, 96
+_THUMBNAILS = 24
+_THUMBNAIL_PX = 96
 
 
 @dataclass(frozen=True, repr=False)
 class Dataset:
     """The images in a folder, as a sequence of `Sample`s in order of their files. A notebook shows it as thumbnails.
+
+    Every stage takes a dataset, or a part of one, in place of a folder.
 
     Attributes:
         root: The folder at which the samples' paths start.
@@ -32,6 +42,7 @@ class Dataset:
         rejected: The images that were rejected in review.
         lapsed: The review decisions whose images have been changed or removed since.
         notes: What had to be interpreted, such as folders that are no products.
+        opened_from: The folder, list or table that was opened.
     """
 
     root: Path
@@ -40,6 +51,7 @@ class Dataset:
     rejected: tuple[Sample, ...] = ()
     lapsed: tuple[Problem, ...] = ()
     notes: tuple[str, ...] = ()
+    opened_from: Path | None = field(default=None, compare=False)
 
     @classmethod
     def open(cls, folder: StrPath, *, reviewed: bool = True) -> "Dataset":
@@ -68,7 +80,15 @@ class Dataset:
             >>> photos.read(photos[0]).dtype
             dtype('uint8')
         """
-        return open_reviewed(folder) if reviewed else open_unreviewed(folder)
+        dataset = _read(Path(folder), packed=False)
+        if reviewed:
+            decisions = _find_decisions(dataset, None)
+            dataset = _as_input(dataset, decisions).reviewed() if decisions else dataset
+        grades = _Grades(Path(folder).absolute())
+        samples = tuple(Sample(s.file, s.label, s.hash, s.fields, s.review, grades.of) for s in dataset)
+        return Dataset(
+            dataset.root, samples, dataset.classes, dataset.rejected, dataset.lapsed, dataset.notes, Path(folder)
+        )
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -79,8 +99,8 @@ class Dataset:
     @overload
     def __getitem__(self, index: int) -> Sample: ...
     @overload
-    def __getitem__(self, index: slice) -> "Dataset": ...
-    def __getitem__(self, index: int | slice) -> "Sample | Dataset":
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> Sample | Self:
         return replace(self, samples=self.samples[index]) if isinstance(index, slice) else self.samples[index]
 
     def __repr__(self) -> str:
@@ -91,7 +111,23 @@ class Dataset:
         shown = [(embedded_image(self.path(s), _THUMBNAIL_PX), s) for s in evenly_spaced(self.samples, _THUMBNAILS)]
         return render("dataset.html", title=repr(self)[1:-1], shown=shown, side_px=_THUMBNAIL_PX).decode()
 
-    def filter(self, condition: Callable[[Sample], object] | None = None, **values: object) -> "Dataset":
+    def show(self) -> None:
+        """Show some of the images with their labels: in a notebook, or else in the system's image viewer.
+
+        Where there is no viewer, they are saved as a contact sheet in a temporary folder, which a warning names.
+        """
+        if "ipykernel" in sys.modules:
+            sys.modules["IPython.display"].display(self)
+            return
+        labels = {sample.file: sample.label or sample.file for sample in self}
+        sheet = dataset_sheet(self.root, list(labels), labels.__getitem__)
+        if sheet is None:
+            logger.warning(f"{self!r} has no image to show.")
+        elif not PIL.ImageShow.show(PIL.Image.fromarray(sheet), repr(self)):
+            path = save_sheet(sheet, Path(tempfile.mkdtemp(prefix="retailkit-")), "dataset")
+            logger.warning(f"There is no image viewer, so {self!r} is shown in {path}")
+
+    def filter(self, condition: Callable[[Sample], object] | None = None, **values: object) -> Self:
         """Select samples, as in `filter(label="cola")` or `filter(lambda sample: sample.camera != "left")`.
 
         Args:
@@ -104,8 +140,9 @@ class Dataset:
         Raises:
             RetailkitError: A keyword is no attribute of `Sample`.
         """
-        if unknown := [name for name in values if not hasattr(Sample, name)]:
-            raise RetailkitError(f"a sample has no {unknown[0]!r}; use a function to test its other `fields`")
+        for name in values:
+            if not hasattr(Sample, name):
+                raise RetailkitError(f"a sample has no {name!r}; use a function to test its other `fields`")
         equal = (sample for sample in self if all(getattr(sample, name) == value for name, value in values.items()))
         return replace(self, samples=tuple(filter(condition, equal)))
 
@@ -114,7 +151,7 @@ class Dataset:
         ids = {name: index for index, name in enumerate(self.classes)}
         return [
             {"file": s.file, "label": s.label, "class_id": ids.get(s.label or ""), "path": str(self.path(s))}
-            | {"hash": s.hash, **s.fields, "difficulty": s.difficulty}
+            | {"hash": s.hash, **s.fields, "difficulty": s.stored_difficulty}
             for s in self
         ]
 
@@ -122,93 +159,166 @@ class Dataset:
         """The path of a `sample`'s file."""
         return self.root / sample.file
 
-    def read(self, sample: Sample) -> Pixels:
+    def read(self, sample: Sample) -> Image:
         """The image of a `sample`, as from `read_image`."""
         return read_image(self.path(sample))
 
 
-def open_unreviewed(folder: StrPath, *, packed: bool = False) -> Dataset:
-    """The files as they lie. `packed` suits a very large dataset: its fields are small, and slower to read."""
-    return _with_classes(*read_samples(Path(folder), packed))
+DatasetLike = Dataset | StrPath
+"""What a stage takes: a dataset, a filtered one, or the path of a folder, list or table."""
 
 
-def open_reviewed(
-    folder: StrPath, output: Path | None = None, *, packed: bool = False, hashed: bool = False
-) -> Dataset:
-    """`Dataset.open` for a job that writes `output`. With `hashed`, each sample has its present content hash."""
-    return apply_decisions(*open_with_decisions(folder, output, packed=packed, hashed=hashed))
+@dataclass(frozen=True, repr=False, kw_only=True)
+class StageInput(Dataset):
+    """A dataset as a stage reads it. Its samples have their present content hashes, and their fields are packed.
+
+    Attributes:
+        decisions: Those that were made in review on its images.
+        is_selection: Whether the caller chose or relabelled the samples, which no later job can repeat.
+    """
+
+    decisions: Decisions = field(compare=False)
+    is_selection: bool = False
+
+    def reviewed(self) -> Self:
+        """With corrected labels, and with the rejected images set apart."""
+        if not self.decisions:
+            return self
+        kept: list[Sample] = []
+        rejected: list[Sample] = []
+        for sample in self:
+            decision = self.decisions.of(sample)
+            if decision is not NO_DECISION:
+                sample = replace(sample.relabelled(decision.label or sample.label), review=decision)
+            (rejected if decision.rejected else kept).append(sample)
+        samples, classes = _with_classes(kept, self.classes)
+        notes = tuple(dict.fromkeys([*self.notes, *case_twin_notes(classes)]))
+        return replace(self, samples=samples, classes=classes, rejected=tuple(rejected), notes=notes)
 
 
-def open_with_decisions(
-    folder: StrPath, output: Path | None = None, *, packed: bool = False, hashed: bool = True
-) -> tuple[Dataset, Decisions]:
-    """The files as they lie, and the decisions on them, for the jobs that must see rejected images too."""
-    dataset = open_unreviewed(folder, packed=packed)
-    subfolders = {sample.file.rpartition("/")[0] for sample in dataset}
-    decisions = Decisions(dataset.root, output, map(dataset.root.joinpath, subfolders))
-    if hashed or decisions:
-        pairs = zip(dataset, file_hashes(dataset.root, [sample.file for sample in dataset]), strict=True)
-        samples = (s if s.hash == found else Sample(s.file, s.label, found, s.fields) for s, found in pairs)
-        dataset = replace(dataset, samples=tuple(samples))
-    if decisions:
-        decisions.identify(dataset.samples)
-        if Path(folder).is_dir():  # a list may name only some of the images
-            dataset = replace(dataset, lapsed=decisions.lapsed(dataset.samples))
-    return dataset, decisions
+def open_input(
+    source: DatasetLike, output: Path | None = None, *, reviewed: bool = True, required: bool = True
+) -> StageInput:
+    """The one way in which a stage opens what it is given.
+
+    Args:
+        source: A dataset's folder is read again, so that it counts as it is now, and cut down to its samples.
+        output: What the stage makes of it, where that may have been reviewed too.
+        reviewed: False gives the files as they lie, to the jobs that must see rejected images too.
+        required: Whether to refuse an input that has no images, or is an output that was left halfway.
+    """
+    if not isinstance(source, Dataset):
+        stored = _read(Path(source), packed=True)
+    else:
+        stored = _read(source.opened_from, packed=True) if source.opened_from else source
+    dataset = _as_input(stored, _find_decisions(stored, output))
+    if isinstance(source, Dataset):
+        dataset = _select(dataset, source)
+    if reviewed:
+        dataset = dataset.reviewed()
+    return require_images(dataset) if required else dataset
 
 
-def apply_decisions(dataset: Dataset, decisions: Decisions) -> Dataset:
-    if not decisions:
-        return dataset
-    kept, rejected = list[Sample](), list[Sample]()
-    for sample in dataset:
-        if (decision := decisions.of(sample)) is not NO_DECISION:
-            sample = replace(sample.relabelled(decision.label or sample.label), review=decision)
-        (rejected if decision.rejected else kept).append(sample)
-    return replace(
-        _with_classes(dataset.root, kept, dataset.classes, dataset.notes),
-        rejected=tuple(rejected),
-        lapsed=dataset.lapsed,
-    )
-
-
-def open_images(folder: StrPath) -> Dataset:
-    """`Dataset.open` for a job that has nothing to do without images."""
-    dataset = require_images(Dataset.open(folder))
-    if not dataset.samples:
-        raise FileError(folder, "holds only images that were rejected in review")
-    return dataset
-
-
-def require_images(dataset: Dataset) -> Dataset:
-    """Every stage passes its input through here: it must have images, and must not be an unfinished output."""
-    require_finished(dataset.root, (sample.file for sample in dataset))
-    if not dataset.samples and not dataset.rejected:
-        kinds = ", ".join(IMAGE_SUFFIXES[:1] + IMAGE_SUFFIXES[4:6])
-        raise FileError(dataset.root, f"holds no images; put photos ({kinds}, …) there, in one folder per product")
-    return dataset
+def path_of(source: DatasetLike) -> Path:
+    """The folder, list or table of a stage's input, for checks and messages. Never read a dataset through it."""
+    return (source.opened_from or source.root) if isinstance(source, Dataset) else Path(source)
 
 
 def as_catalogue(dataset: Dataset) -> Dataset:
     """A catalogue has a folder for each product, or files that are named for theirs."""
     named = [replace(s, label=s.label or folder_name(clean_name(Path(s.file).stem)) or "_") for s in dataset]
-    return replace(
-        dataset, samples=tuple(named), classes=merge_classes(dataset.classes, (s.label or "" for s in named))
-    )
+    classes = merge_classes(dataset.classes, (sample.label or "" for sample in named))
+    return replace(dataset, samples=tuple(named), classes=classes)
 
 
 def dataset_notes(dataset: Dataset) -> list[str]:
     """What every job tells of the dataset that it read."""
-    cause = "no longer apply, because their images were changed or removed"
-    lapsed = [f"review decisions on {first_few([p.file for p in dataset.lapsed])} {cause}"] if dataset.lapsed else []
-    return [*dataset.notes, *lapsed]
+    if not dataset.lapsed:
+        return list(dataset.notes)
+    files = first_few([problem.file for problem in dataset.lapsed])
+    return [
+        *dataset.notes,
+        f"review decisions on {files} no longer apply, because their images were changed or removed",
+    ]
 
 
-def _with_classes(root: Path, samples: Sequence[Sample], listed: Sequence[str], notes: Sequence[str]) -> Dataset:
+class _Grades:
+    """Grades a dataset when a difficulty is first asked for that neither review nor a split has given."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def of(self, file: str) -> Difficulty | None:
+        return self._by_file.get(file)
+
+    @cached_property
+    def _by_file(self) -> dict[str, Difficulty]:
+        from retailkit.measure import grade_dataset
+
+        logger.info(f"Grading {self._folder}.")
+        return {grade.file: grade.difficulty for grade in grade_dataset(self._folder).images}
+
+
+def _read(path: Path, packed: bool) -> Dataset:
+    root, found, listed, notes = read_samples(path, packed)
+    samples, classes = _with_classes(found, listed)
+    return Dataset(
+        root, samples, classes, notes=tuple(dict.fromkeys([*notes, *case_twin_notes(classes)])), opened_from=path
+    )
+
+
+def _with_classes(samples: Sequence[Sample], listed: Iterable[str]) -> tuple[tuple[Sample, ...], tuple[str, ...]]:
     """Labels that are not listed become further classes, and each takes its class's spelling."""
     labels = sorted({sample.label for sample in samples if sample.label is not None})
     classes = merge_classes(listed, labels)
     spelling = {name_key(name): name for name in classes}
-    respell = {label: spelling[name_key(label)] for label in set(labels) - set(classes)}
-    samples = [replace(s, label=respell[s.label]) if s.label in respell else s for s in samples]
-    return Dataset(root, tuple(samples), classes, notes=tuple(dict.fromkeys([*notes, *case_twin_notes(classes)])))
+    respelt = {label: spelling[name_key(label)] for label in set(labels) - set(classes)}
+    return tuple(replace(s, label=respelt[s.label]) if s.label in respelt else s for s in samples), classes
+
+
+def _find_decisions(dataset: Dataset, output: Path | None) -> Decisions:
+    subfolders = {sample.file.rpartition("/")[0] for sample in dataset}
+    return Decisions(dataset.root, output, map(dataset.root.joinpath, subfolders))
+
+
+def _as_input(stored: Dataset, decisions: Decisions) -> StageInput:
+    hashes = file_hashes(stored.root, [sample.file for sample in stored])
+    samples = tuple(
+        sample if sample.hash == found else Sample(sample.file, sample.label, found, sample.fields)
+        for sample, found in zip(stored, hashes, strict=True)
+    )
+    lapsed: tuple[Problem, ...] = ()
+    if decisions:
+        decisions.identify(samples)
+        if stored.opened_from and stored.opened_from.is_dir():  # a list may name only some of the images
+            lapsed = decisions.lapsed(samples)
+    return StageInput(
+        stored.root, samples, stored.classes, (), lapsed, stored.notes, stored.opened_from, decisions=decisions
+    )
+
+
+def _select(whole: StageInput, chosen: Dataset) -> StageInput:
+    """The chosen samples as they are stored, or under any other label that the caller gave them. Rejected images stay
+    too, so that a split can tell them from those that are gone."""
+    stored = {sample.file: sample for sample in whole}
+    selected = {file: sample for file, sample in stored.items() if whole.decisions.of(sample).rejected}
+    for given in chosen:
+        sample = stored.get(given.file) or Sample(given.file, given.label)  # which the stage reports as missing
+        is_relabelled = given.label not in (sample.label, given.review.label)
+        selected[given.file] = sample.relabelled(given.label) if is_relabelled else sample
+    if selected == stored and chosen.opened_from:
+        return whole
+    samples, classes = _with_classes([selected[file] for file in sorted(selected)], chosen.classes)
+    return replace(whole, samples=samples, classes=classes, is_selection=True)
+
+
+def require_images(dataset: StageInput) -> StageInput:
+    require_finished(dataset.root, (sample.file for sample in dataset))
+    if dataset.samples:
+        return dataset
+    if dataset.is_selection:
+        raise FileError(dataset.root, "none of its images is among the samples that were given; check the filter")
+    if dataset.rejected:
+        raise FileError(dataset.root, "holds only images that were rejected in review")
+    kinds = ", ".join(IMAGE_SUFFIXES[:1] + IMAGE_SUFFIXES[4:6])
+    raise FileError(dataset.root, f"holds no images; put photos ({kinds}, …) there, in one folder per product")

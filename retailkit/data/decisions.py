@@ -7,15 +7,39 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from retailkit._core.cache import Cache
+from retailkit._core.hashing import content_hash, read_unchanged
 from retailkit.data.lineage import lineage, logs_to_read, logs_to_write, origin_of_log
 from retailkit.data.review_log import Entry, ReviewLogs
 from retailkit.data.sample import NO_DECISION, Decision, Sample
 from retailkit.errors import FileError, Problem
-from retailkit.store.cache import Cache
-from retailkit.store.hashing import pixel_hash, read_unchanged
+from retailkit.imaging.colour_profiles import rgb_profiles_ignored
+from retailkit.imaging.images import decode_with_alpha
 
 THRESHOLDS = (6.0, 22.0)
 """Where medium and hard begin, at the reference size: in the gaps between up to 4 px, 8 to 18, and 26 or more."""
+_PLAIN_JPEG_HEADER = b"\xff\xd8\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01\x00\x01\x00\x00"
+_JPEG_METADATA = frozenset([*range(0xE0, 0xF0), 0xFE])  # the markers APP0 to APP15, and the comment's
+_START_OF_SCAN = 0xDA
+
+
+def pixel_hash(data: bytes) -> str:
+    """A hash of an image that editing its metadata does not change. Raises `FileError` for what is no image.
+
+    A JPEG is hashed undecoded, since decoders differ in their rounding. Its metadata is replaced by the header that
+    OpenCV writes, so for a JPEG from retailkit this equals the content hash.
+    """
+    if not data.startswith(b"\xff\xd8"):
+        with rgb_profiles_ignored():
+            pixels = decode_with_alpha(data, "image")
+        return content_hash(b"%a" % (pixels.shape,) + pixels.tobytes())
+    segments, at = [_PLAIN_JPEG_HEADER], 2
+    while at + 4 <= len(data) and data[at] == 0xFF and data[at + 1] != _START_OF_SCAN:
+        end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
+        if data[at + 1] not in _JPEG_METADATA:
+            segments.append(data[at:end])
+        at = end
+    return content_hash(b"".join([*segments, *data[at:].partition(b"\xff\xd9")[:2]]))
 
 
 class Decisions:
@@ -141,12 +165,12 @@ class Decisions:
         for key in _image_keys(entry.values):
             self._by_image.setdefault(key, []).append(entry)
 
-    def _image(self, content_hash: str | None) -> str | None:
-        return self._pixel_hashes.get(content_hash, content_hash)
+    def _image(self, digest: str | None) -> str | None:
+        return self._pixel_hashes.get(digest, digest)
 
-    def _decided(self, content_hash: str | None) -> list[dict[str, Any]]:
+    def _decided(self, digest: str | None) -> list[dict[str, Any]]:
         """The decisions on an image, the oldest first."""
-        keys = content_hash, self._image(content_hash)
+        keys = digest, self._image(digest)
         entries = {entry.key: entry for key in keys for entry in self._by_image.get(key, ())}
         return [entry.values for entry in sorted(entries.values(), key=lambda entry: entry.time)]
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from retailkit.data.limits import require_image_limit
+from retailkit._core.types import StrPath
 from retailkit.data.manifest import made_by
-from retailkit.errors import FileError
+from retailkit.errors import FileError, RetailkitError
 from retailkit.imaging.images import IMAGE_SUFFIXES, UNDEVELOPED_SUFFIXES, looks_like_image
-from retailkit.report.sheet import is_sheet
+from retailkit.imaging.sheets import is_sheet
 
 _LITTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini"})
 _NEVER_PHOTOS = (".txt", ".xml", ".json", ".jsonl", ".csv", ".bak", ".orig", ".tmp", ".part", ".mjpeg", ".mjpg", "~")
@@ -87,3 +87,16 @@ def _set_aside_raw_twins(folder: Folder) -> None:
         twins = {name for name in raw if os.path.splitext(name)[0] in developed}
         folder.images[:] = (name for name in folder.images if name not in twins)
         folder.others.extend(sorted(twins))
+
+
+MAX_IMAGES = 2_000_000
+_VARIABLE = "RETAILKIT_MAX_IMAGES"
+
+
+def require_image_limit(images: int, folder: StrPath, verb: str = "holds") -> None:
+    given = os.environ.get(_VARIABLE) or str(MAX_IMAGES)
+    if not given.isdecimal():
+        raise RetailkitError(f"{_VARIABLE} must be a whole number, not {given!r}")
+    if images > int(given):
+        remedy = f"work on parts of it, or set {_VARIABLE} higher if there is 2 kB of memory for each"
+        raise FileError(folder, f"{verb} more than {int(given):,} images; {remedy}")

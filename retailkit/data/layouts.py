@@ -5,15 +5,21 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from retailkit._core.paths import clean_name
 from retailkit.data.classes import CLASSES, read_classes
 from retailkit.data.folders import Folder, scan
-from retailkit.data.label_tables import ROBOFLOW_TABLE, read_label_table
-from retailkit.data.lists import LIST_SUFFIXES, read_categories, read_image_list, retail71_difficulty
+from retailkit.data.lists import (
+    LIST_SUFFIXES,
+    ROBOFLOW_TABLE,
+    read_categories,
+    read_image_list,
+    read_label_table,
+    retail71_difficulty,
+)
 from retailkit.data.manifest import MANIFEST, read_lines
 from retailkit.data.sample import DIFFICULTIES, PackedFields, Sample
 from retailkit.data.subsets import subset_named
 from retailkit.errors import first_few
-from retailkit.store.paths import clean_name
 
 SPLIT_FILE = "split.jsonl"
 _IMAGE_FOLDERS = ("images", "jpegimages")

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from retailkit._core.paths import is_writable, sibling_path
 from retailkit.data.manifest import MANIFEST, made_by
 from retailkit.errors import FileError
-from retailkit.store.paths import is_writable, sibling_path
 
 LOG = ".retailkit-review.jsonl"
 _LOG_BESIDE = "review.jsonl"  # `<dataset>-review.jsonl`: for a read-only dataset, and for every one up to 0.3.0

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from retailkit._core.paths import LEDGER as LEDGER
+from retailkit._core.private_paths import revealed
+from retailkit._core.records import RecordFormat
 from retailkit.data.sample import Sample
-from retailkit.store.paths import LEDGER as LEDGER
-from retailkit.store.private_paths import revealed
-from retailkit.store.records import RecordFormat
 
 MANIFEST = "manifest.jsonl"
 MANIFEST_FORMAT = RecordFormat("manifest", "move it away or choose another folder")

@@ -5,15 +5,15 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from retailkit._core.hashing import content_hash, file_hash
+from retailkit._core.paths import relative_path
+from retailkit._core.private_paths import HANDED_ON, hidden, revealed
+from retailkit._core.records import json_line
+from retailkit._core.writing import write_temporary
 from retailkit.data.folders import scan
 from retailkit.data.manifest import LEDGER
 from retailkit.data.writer import DatasetWriter, Staged, remove_all, require_separate
 from retailkit.errors import FileError
-from retailkit.store.atomic import write_temporary
-from retailkit.store.hashing import content_hash, file_hash
-from retailkit.store.paths import relative_path
-from retailkit.store.private_paths import HANDED_ON, hidden, revealed
-from retailkit.store.records import json_line
 
 
 class OutputFolder(DatasetWriter):

@@ -8,12 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from retailkit._core.fingerprint import file_status
+from retailkit._core.records import RecordFormat, json_line
+from retailkit._core.writing import append, holding
 from retailkit.data.sample import DIFFICULTIES
 from retailkit.errors import FileError
-from retailkit.store.atomic import append
-from retailkit.store.fingerprint import file_status
-from retailkit.store.lock import holding
-from retailkit.store.records import RecordFormat, json_line
 
 _FORMAT = RecordFormat("review", "move it away", version=2)
 _TICK_S = 0.001  # the resolution of a decision's time

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from retailkit._core.provenance import PROVENANCE, Provenance
 from retailkit.data.layouts import SPLIT_FILE
 from retailkit.data.manifest import made_by
 from retailkit.data.writer import JOURNAL
 from retailkit.errors import FileError
-from retailkit.store.provenance import PROVENANCE, Provenance
 
 
 def require_finished(root: Path, files: Iterable[str]) -> None:

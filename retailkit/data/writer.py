@@ -15,17 +15,17 @@ from typing import Any, NamedTuple, Self
 
 from reflink_copy import reflink
 
+from retailkit._core.files import read_bytes
+from retailkit._core.hashing import content_hash, file_hash
+from retailkit._core.paths import resolves_inside, stays_inside
+from retailkit._core.types import StrPath
+from retailkit._core.writing import append, locked, temporary_name, write_atomic, write_temporary
 from retailkit.data.classes import CLASSES, class_list, read_classes
 from retailkit.data.folders import scan
 from retailkit.data.manifest import MANIFEST, MANIFEST_FORMAT, read_header, read_lines
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem
-from retailkit.files import StrPath, read_bytes
 from retailkit.imaging.images import can_be_decoded
-from retailkit.store.atomic import append, temporary_name, write_atomic, write_temporary
-from retailkit.store.hashing import content_hash, file_hash
-from retailkit.store.lock import locked
-from retailkit.store.paths import resolves_inside, stays_inside
 
 JOURNAL = ".retailkit.journal"
 

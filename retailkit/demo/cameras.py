@@ -4,14 +4,14 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from retailkit._core.parallel import parallel_map
+from retailkit._core.writing import write_atomic
 from retailkit.capture import CameraSettings, Rig
 from retailkit.demo.footage import Footage
 from retailkit.demo.products import PRODUCTS
 from retailkit.errors import Problem
 from retailkit.imaging.images import encode_image
-from retailkit.parallel.map import parallel_map
 from retailkit.project.project import Project
-from retailkit.store.atomic import write_atomic
 
 CAMERAS = "left", "middle", "right"
 _SIZE_WH, _FPS, _FRAMES = (768, 432), 12, 30

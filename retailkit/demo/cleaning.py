@@ -6,8 +6,8 @@ from retailkit.clean import clean_dataset
 from retailkit.data.dataset import Dataset
 from retailkit.data.decisions import Decisions
 from retailkit.errors import Problem
-from retailkit.report.page import embedded_pixels
-from retailkit.report.sheet import Tile, contact_sheet, evenly_spaced
+from retailkit.imaging.pages import embedded_pixels
+from retailkit.imaging.sheets import Tile, contact_sheet, evenly_spaced
 
 
 def clean_demo(crops: Path) -> tuple[int, str, tuple[Problem, ...]]:

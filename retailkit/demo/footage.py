@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.demo.products import PRODUCTS, draw_front
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import Corners
 from retailkit.synth.steps.blur import motion_blur
 

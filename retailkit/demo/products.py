@@ -5,8 +5,8 @@ import colorsys
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 
 # Name, hue, and the front's width and height.
 PRODUCTS = (

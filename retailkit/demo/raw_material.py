@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
+from retailkit._core.writing import write_new
 from retailkit.demo.cameras import MISLABELLED, TAKES, film
 from retailkit.demo.products import PRODUCTS, draw_front, photograph
 from retailkit.imaging.images import encode_image
-from retailkit.store.atomic import write_new
 
 TABLE = "range.csv"
 

@@ -8,23 +8,24 @@ from urllib.parse import quote
 
 import numpy as np
 
+from retailkit._core.paths import relative_path
+from retailkit._core.types import StrPath
+from retailkit._core.writing import TEMPORARY_PREFIX, write_new
 from retailkit.data.manifest import MANIFEST, read_header
+from retailkit.data.results import Result
 from retailkit.data.writer import DatasetWriter
 from retailkit.demo.cameras import capture_demo
 from retailkit.demo.cleaning import clean_demo
 from retailkit.demo.products import PRODUCTS, draw_front, photograph
 from retailkit.demo.raw_material import TABLE, table_bytes, write_raw_material
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.files import StrPath
 from retailkit.imaging.images import encode_image
+from retailkit.imaging.pages import embedded_image, render, save_page
 from retailkit.predict import open_model, predict_images
 from retailkit.project.products import HEADER
 from retailkit.project.project import Project
 from retailkit.publish import publish_dataset
-from retailkit.report.page import embedded_image, render, save_page
 from retailkit.split import split_dataset
-from retailkit.store.atomic import TEMPORARY_PREFIX, write_new
-from retailkit.store.paths import relative_path
 from retailkit.synth import preview, synthesise_dataset
 
 if TYPE_CHECKING:
@@ -35,12 +36,11 @@ _RECIPES = "E", "M", "MP", "H", "scene"
 
 
 @dataclass(frozen=True)
-class DemoResult:
+class DemoResult(Result):
     """`report` is the one page to open. It shows or links to the `pictures`, which are by what they show."""
 
     folder: Path
     pictures: dict[str, Path]
-    problems: tuple[Problem, ...]
     report: Path | None = None
 
 
@@ -69,7 +69,7 @@ def run_demo(
     _require_free(root, inputs_only)
     if inputs_only:
         write_raw_material(root)
-        return DemoResult(root, {}, ())
+        return DemoResult(root, {}, problems=())
     say(f"Drawing {len(PRODUCTS)} products")
     _draw_source(root / "source")
     write_new(root / "products.csv", (HEADER + "".join(f"{name},\n" for name, *_ in PRODUCTS)).encode())
@@ -110,7 +110,7 @@ def run_demo(
         scores=scores,
         links={what: quote(relative_path(path, root)) for what, path in pictures.items()},
     )
-    return DemoResult(root, pictures, tuple(problems), save_page(page, root, "report"))
+    return DemoResult(root, pictures, problems=tuple(problems), report=save_page(page, root, "report"))
 
 
 def _learn(project: Project, say: Callable[[str], None], problems: list[Problem]) -> "Evaluation | None":

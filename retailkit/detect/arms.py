@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.detect.foreground import SQUARE
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
 
 _ENTRY_PX = 6
 _BINS = 16

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from retailkit.detect.detector import is_model_name, is_open_vocabulary
-from retailkit.project.defaults import project_around
-from retailkit.project.project import Project
+from retailkit.project.project import Project, project_around
 
 TAUGHT = "runs/detector"
 """Where `detector teach` and `detector train` leave a project's detector."""

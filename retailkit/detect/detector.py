@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
+from retailkit._core.types import Pixels, StrPath
 from retailkit.detect.onnx_network import OnnxNetwork
 from retailkit.detect.open_vocabulary import DEFAULT_MODEL, OpenDetector
 from retailkit.detect.torch_network import TorchNetwork
 from retailkit.detect.yolo import YoloDetector
 from retailkit.errors import FileError, RetailkitError
-from retailkit.files import StrPath
-from retailkit.imaging.images import Pixels
 from retailkit.labels.boxes import Box
 
 CONFIDENCE = 0.25

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from retailkit._core.types import Pixels, Progress, StrPath
+from retailkit.data.results import Result
 from retailkit.detect.detector import Detector, as_detector
 from retailkit.errors import FileError, Problem
-from retailkit.files import StrPath
-from retailkit.imaging.images import Pixels, read_image
+from retailkit.imaging.images import read_image
 from retailkit.labels.boxes import PRODUCT, Box, LabelSet, overlaps
 from retailkit.labels.reading import as_labels
-from retailkit.parallel.map import Progress
 
 _THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(Result):
     """`classes` gives `boxes`, `map50` and `map50_95` for each class that has boxes; the totals are their means."""
 
     images: int
@@ -27,7 +27,6 @@ class Evaluation:
     map50: float
     map50_95: float
     classes: dict[str, dict[str, float]]
-    problems: tuple[Problem, ...]
 
 
 def evaluate_detector(
@@ -79,7 +78,7 @@ def evaluate_detector(
         scores = [average_precision(column, truths[name]) for column in ranked.reshape(-1, len(_THRESHOLDS)).T]
         classes[name] = {"boxes": truths[name], "map50": scores[0], "map50_95": float(np.mean(scores))}
     map50, map50_95 = (float(np.mean([row[key] for row in classes.values()])) for key in ("map50", "map50_95"))
-    return Evaluation(images, truths.total(), map50, map50_95, classes, tuple(problems))
+    return Evaluation(images, truths.total(), map50, map50_95, classes, problems=tuple(problems))
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,15 @@ from pathlib import Path
 
 import numpy as np
 
+from retailkit._core.cache import user_folder
+from retailkit._core.files import read_bytes
+from retailkit._core.hashing import content_hash
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels, StrPath
+from retailkit._core.writing import write_atomic
 from retailkit.detect.open_vocabulary import OpenDetector, Sighting
 from retailkit.errors import FileError, RetailkitError
-from retailkit.files import StrPath, read_bytes
-from retailkit.imaging.images import Pixels, shrink
-from retailkit.imaging.opencv import cv2
-from retailkit.store.atomic import write_atomic
-from retailkit.store.cache import user_folder
-from retailkit.store.hashing import content_hash
+from retailkit.imaging.images import shrink
 
 MODEL_VARIABLE = "RETAILKIT_FACE_MODEL"
 _REPOSITORY = "opencv/face_detection_yunet"

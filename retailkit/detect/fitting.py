@@ -8,15 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from retailkit._core.files import read_bytes
+from retailkit._core.hashing import content_hash, file_hash
+from retailkit._core.parallel import parallel_map
+from retailkit._core.types import Progress
 from retailkit.detect.isolation import UltralyticsProcess
 from retailkit.errors import FileError, Problem
-from retailkit.files import read_bytes
 from retailkit.imaging.images import decode_image, encode_image, shrink
 from retailkit.labels.boxes import LabelledImage, LabelSet
 from retailkit.labels.formats import yolo
 from retailkit.measure.validation import FrameSplit
-from retailkit.parallel.map import Progress, parallel_map
-from retailkit.store.hashing import content_hash, file_hash
 
 MODEL_FILES = "detector.pt", "detector.onnx"
 SCRATCH_RATE, PRETRAINED_RATE = 0.002, 0.0005

@@ -18,8 +18,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from retailkit._core.types import StrPath
 from retailkit.errors import FileError, RetailkitError, missing_extra
-from retailkit.files import StrPath
 
 _LONGEST_TMPDIR = 50  # bytes; a socket's path holds 103 on macOS, of which 51 go to the folders and names below it
 _SAFE_TORCH = (2, 6)  # before it, even the restricted loader lets a file run code

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.detect.open_vocabulary import Sighting
-from retailkit.imaging.images import Pixels, shrink
-from retailkit.imaging.opencv import cv2
+from retailkit.imaging.images import shrink
 from retailkit.video.colours import colour_histograms
 from retailkit.video.flow import carried, changed_pixels, optical_flow, sampled, similarity
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.detect.arms import without_arm
 from retailkit.detect.foreground import SQUARE, differs, foreground, largest, relit
 from retailkit.imaging.conversion import ImageLike, as_rgb
-from retailkit.imaging.images import Pixels, shrink
-from retailkit.imaging.opencv import cv2
+from retailkit.imaging.images import shrink
 from retailkit.labels.boxes import PRODUCT, Box, Corners
 
 SIDE_PX = 240

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from retailkit._core.paths import name_key
+from retailkit._core.runtimes import open_session
+from retailkit._core.types import Pixels
 from retailkit.detect.yolo import Head, Shape
 from retailkit.errors import FileError
-from retailkit.imaging.images import Pixels
 from retailkit.labels.boxes import PRODUCT
-from retailkit.onnx_session import open_session
-from retailkit.store.paths import name_key
 
 
 class OnnxNetwork:

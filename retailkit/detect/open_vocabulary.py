@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from retailkit._core.cache import Cache
+from retailkit._core.fingerprint import digest
+from retailkit._core.hashing import content_hash, file_hash
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.errors import RetailkitError, missing_extra
 from retailkit.imaging.conversion import ImageLike, as_rgb
-from retailkit.imaging.images import Pixels, shrink
-from retailkit.imaging.opencv import cv2
+from retailkit.imaging.images import shrink
 from retailkit.labels.boxes import PRODUCT, Box, containment
-from retailkit.store.cache import Cache
-from retailkit.store.fingerprint import digest
-from retailkit.store.hashing import content_hash, file_hash
 from retailkit.video.flow import changed_pixels, sampled
 
 DEFAULT_MODEL = "google/owlvit-base-patch32"

@@ -10,10 +10,10 @@ import torch
 import transformers
 from huggingface_hub import try_to_load_from_cache
 
+from retailkit._core.opencv import cv2
+from retailkit._core.runtimes import cpu_has_bfloat16
+from retailkit._core.types import Pixels
 from retailkit.errors import FileError, UnavailableError
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
-from retailkit.torch_support import cpu_has_bfloat16
 
 _FAMILIES = ("owlvit", "owlv2")
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")

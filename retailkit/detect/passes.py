@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from retailkit._core.types import Pixels
 from retailkit.detect.key_frames import REACH, KeyFrame
-from retailkit.imaging.images import Pixels
 from retailkit.labels.boxes import containment, overlaps
 from retailkit.video.colours import likeness
 

@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from retailkit._core.types import Progress, StrPath
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import open_images
+from retailkit.data.dataset import open_input
 from retailkit.data.output import OutputFolder
+from retailkit.data.results import DatasetResult
 from retailkit.detect.detector import Detector, as_detector
 from retailkit.detect.open_vocabulary import detect_in_turn
-from retailkit.errors import FileError, Problem
-from retailkit.files import StrPath
+from retailkit.errors import FileError
+from retailkit.imaging.sheets import save_sheet_beside
 from retailkit.labels.boxes import LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.convert import output_names, write_labels
 from retailkit.labels.drawing import SHEET_IMAGES, boxes_sheet
 from retailkit.labels.formats import WRITTEN_FORMATS, label_format
-from retailkit.parallel.map import Progress
-from retailkit.report.sheet import save_sheet_beside
 
 ORDER = "least-certain-first.list"
 
@@ -30,14 +30,12 @@ class Prelabelled:
 
 
 @dataclass(frozen=True)
-class PrelabelResult:
+class PrelabelResult(DatasetResult):
     """`images` are in the order of the file `order`: least certain first."""
 
-    folder: Path
     images: tuple[Prelabelled, ...]
     order: Path
     sheet: Path | None
-    problems: tuple[Problem, ...]
 
 
 def prelabel(
@@ -65,7 +63,7 @@ def prelabel(
             written.
     """
     label_format(to, WRITTEN_FORMATS)
-    dataset, detector, root = open_images(frames), as_detector(detector, None), Path(out)
+    dataset, detector, root = open_input(frames), as_detector(detector, None), Path(out)
     images, problems, detect = [], [], detect_in_turn(detector)
     # Nothing is removed: a frame that has left the source may have been corrected here.
     with OutputFolder(root, "detector prelabel", dataset.root, keep_outdated=True, handed_on=True) as output:
@@ -90,4 +88,4 @@ def prelabel(
         output.write(ORDER, "".join(f"{listed[index].file}\n" for index in order).encode("utf-8", "replace"))
     drawn = boxes_sheet(dataset.root, [images[index] for index in order[:SHEET_IMAGES]], classes)
     sheet = None if drawn is None else save_sheet_beside(drawn, root)
-    return PrelabelResult(root, tuple(listed[index] for index in order), root / ORDER, sheet, tuple(problems))
+    return PrelabelResult(root, tuple(listed[index] for index in order), root / ORDER, sheet, problems=tuple(problems))

@@ -5,8 +5,8 @@ import urllib.request
 from http.client import HTTPException
 from pathlib import Path
 
+from retailkit._core.writing import write_atomic
 from retailkit.errors import RetailkitError
-from retailkit.store.atomic import write_atomic
 
 MIRROR_VARIABLE = "RETAILKIT_YOLO_WEIGHTS"
 _RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.3.0"

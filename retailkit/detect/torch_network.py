@@ -3,11 +3,11 @@
 import threading
 from pathlib import Path
 
+from retailkit._core.paths import name_key
+from retailkit._core.types import Pixels
 from retailkit.detect.isolation import UltralyticsProcess
 from retailkit.detect.yolo import Shape
 from retailkit.errors import FileError, RetailkitError
-from retailkit.imaging.images import Pixels
-from retailkit.store.paths import name_key
 
 
 class TorchNetwork:

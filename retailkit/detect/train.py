@@ -7,21 +7,22 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from retailkit._core.hashing import file_hash
+from retailkit._core.provenance import changed_settings
+from retailkit._core.records import RecordFormat
+from retailkit._core.types import Progress, StrPath
 from retailkit.data.output import OutputFolder
+from retailkit.data.results import Result
 from retailkit.detect.evaluate import evaluate_detector
 from retailkit.detect.fitting import MODEL_FILES, PRETRAINED_RATE, SCRATCH_RATE, Schedule, fit_detector, usable_frames
 from retailkit.detect.isolation import require_modern, require_ultralytics
 from retailkit.detect.pretrained import fetch_pretrained
-from retailkit.errors import FileError, Problem, RetailkitError, count
-from retailkit.files import StrPath
+from retailkit.errors import FileError, RetailkitError, count
 from retailkit.labels.boxes import PRODUCT, LabelSet
 from retailkit.labels.data_yaml import choose_subsets
-from retailkit.labels.reading import as_labels, record_labels_job
+from retailkit.labels.reading import LABEL_FILES, as_labels, reading_again, record_labels_job
 from retailkit.measure.validation import FrameSplit
-from retailkit.parallel.map import Progress
-from retailkit.store.hashing import file_hash
-from retailkit.store.provenance import changed_settings
-from retailkit.store.records import RecordFormat
+from retailkit.project.stages import Stage
 
 DETECTOR_RUN = RecordFormat("detector-run", "choose another output folder")
 RUN_FILE, METRICS, WORK = "run.json", "metrics.json", ".retailkit-training"
@@ -29,7 +30,7 @@ _MODEL = re.compile(r"yolov5[nsmlx]")
 
 
 @dataclass(frozen=True)
-class TrainResult:
+class TrainResult(Result):
     """`map50` and `map50_95` are the ONNX file's, on the validation frames."""
 
     folder: Path
@@ -39,7 +40,6 @@ class TrainResult:
     val_images: int
     map50: float
     map50_95: float
-    problems: tuple[Problem, ...]
 
 
 def train_detector(
@@ -123,10 +123,12 @@ def train_detector(
         shutil.rmtree(work, ignore_errors=True)
     arguments = {"model": stock or Path(model), "keep_classes": keep_classes, "batch": batch}
     arguments |= {key: settings[key] for key in ("scratch", "epochs", "minutes", "size_px", "val_share", "seed")}
-    record_labels_job(given, root, "detector train", arguments)
+    record_labels_job(given, root, STAGE, arguments)
     metrics = DETECTOR_RUN.read(root / METRICS)
     files = root, root / "detector.pt", root / "detector.onnx"
-    return TrainResult(*files, len(sides.train), len(sides.val), metrics["map50"], metrics["map50_95"], tuple(problems))
+    return TrainResult(
+        *files, len(sides.train), len(sides.val), metrics["map50"], metrics["map50_95"], problems=tuple(problems)
+    )
 
 
 def stock_model(model: StrPath) -> str | None:
@@ -155,3 +157,6 @@ def _require_same(root: Path, settings: Mapping[str, Any], started: bool) -> Non
     if changed := changed_settings(before, settings):
         cause = f"holds a training with other {', '.join(changed)} (see {RUN_FILE})"
         raise FileError(root, f"{cause}; repeat those to resume it, or choose another output folder")
+
+
+STAGE = Stage("detector train", reading_again(train_detector), "run", LABEL_FILES)

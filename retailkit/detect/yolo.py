@@ -5,9 +5,9 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.imaging.conversion import ImageLike, as_rgb
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import Box
 
 Head = Literal["classic", "anchor-free", "end-to-end"]

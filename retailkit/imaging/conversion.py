@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
+from retailkit._core.types import Pixels
 from retailkit.errors import RetailkitError
-from retailkit.imaging.images import Pixels, eight_bit, on_white
+from retailkit.imaging.images import eight_bit, on_white
 
 ImageLike = Any
 """A Pillow image; an array of shape (height, width, channels); or a tensor of shape (channels, height, width).

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 
 _MARGIN = 0.15  # of a box's size on each side, which takes in the hairline and the ears
 _BLOCKS = 4  # across a face; people are still recognised from about eight

@@ -3,20 +3,17 @@
 import io
 import warnings
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from retailkit._core.files import read_bytes
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels, StrPath
 from retailkit.errors import FileError
-from retailkit.files import StrPath, read_bytes
 from retailkit.imaging import jpeg
 from retailkit.imaging.colour_profiles import in_srgb
-from retailkit.imaging.opencv import cv2
-
-Pixels = NDArray[Any]
-"""An image in the package's convention. The element type is left open because OpenCV's stubs do not track it."""
 
 ImageFormat = Literal["jpg", "png"]
 

@@ -11,8 +11,8 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
+from retailkit._core.types import StrPath
 from retailkit.errors import FileError
-from retailkit.files import StrPath
 from retailkit.imaging.colour_profiles import changes_colours, in_srgb
 
 START, END = b"\xff\xd8", b"\xff\xd9"

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.imaging.cut_out import convex_alpha
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
 
 _RIM_POINTS = 24
 _BACKGROUND_LEVELS = 5

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 
 _SIDE_PX = 40  # enough to tell a pack from the shelf, in a fraction of a millisecond
 _RADIUS = 0.3  # of the photo's side: nearer to the middle than this, a pixel is more likely product than not

@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from retailkit._core.files import read_bytes
+from retailkit._core.hashing import content_hash, file_hash
+from retailkit._core.paths import folder_name, free_name, sibling_path
+from retailkit._core.types import Progress
 from retailkit.data.output import OutputFolder
 from retailkit.errors import FileError, Problem, hide_passwords
-from retailkit.files import read_bytes
 from retailkit.imaging.images import IMAGE_SUFFIXES, decode_image
 from retailkit.importing.downloads import download, is_address
-from retailkit.parallel.map import Progress
-from retailkit.store.hashing import content_hash, file_hash
-from retailkit.store.paths import folder_name, free_name, sibling_path
 
 _AT_ONCE = 8
 

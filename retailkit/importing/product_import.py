@@ -5,25 +5,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from retailkit._core.files import read_bytes
+from retailkit._core.paths import free_name, shown_name
+from retailkit._core.types import Progress, StrPath
+from retailkit._core.writing import write_atomic
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import open_unreviewed
+from retailkit.data.dataset import Dataset
 from retailkit.data.output import OutputFolder
+from retailkit.data.results import Result
 from retailkit.errors import FileError, Problem, RetailkitError, count, first_few, hide_passwords
-from retailkit.files import StrPath, read_bytes
 from retailkit.importing.merging import ProductList
 from retailkit.importing.photos import Photo, PhotoImport
-from retailkit.parallel.map import Progress
 from retailkit.project.products import PRODUCTS_FILE, Product, caseless, is_plain, product_rows, products_csv
 from retailkit.project.project import PROJECT_FILE, Project
 from retailkit.project.tables.table import read_table
-from retailkit.store.atomic import write_atomic
-from retailkit.store.paths import free_name, shown_name
 
 _ENCODING_REMEDY = 'save it as "CSV UTF-8", or name its `encoding`, such as cp1252 (Western Windows) or cp949 (Korean)'
 
 
 @dataclass(frozen=True)
-class ImportResult:
+class ImportResult(Result):
     """The project in `folder` now has this many `products`. `added`, `updated` and `photos` count this run's work."""
 
     folder: Path
@@ -31,8 +32,6 @@ class ImportResult:
     added: int
     updated: int
     photos: int
-    notes: tuple[str, ...]
-    problems: tuple[Problem, ...]
 
 
 def import_products(
@@ -120,12 +119,14 @@ def import_products(
     updated = sum(old != new for old, new in zip(before, merged.products, strict=False))
     problems = sorted([*problems, *fetching.problems], key=lambda problem: problem.line or 0)
     total = len(merged.products)
-    return ImportResult(root, total, total - len(before), updated, fetching.written, tuple(notes), tuple(problems))
+    return ImportResult(
+        root, total, total - len(before), updated, fetching.written, notes=tuple(notes), problems=tuple(problems)
+    )
 
 
 def _unlisted_folders(root: Path, listed: Sequence[Product]) -> list[Product]:
     """Class folders that `products.csv` lacks have the ids after its own, and must keep them."""
-    datasets = [open_unreviewed(root / part, packed=True) for part in ("source", "target") if (root / part).is_dir()]
+    datasets = [Dataset.open(root / part, reviewed=False) for part in ("source", "target") if (root / part).is_dir()]
     known = {caseless(product.label) for product in listed}
     unlisted = {caseless(name): name for name in merge_classes(*(dataset.classes for dataset in datasets))}
     return [Product(shown_name(name)) for key, name in unlisted.items() if key not in known]

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from retailkit._core.paths import clean_name, name_key
+from retailkit._core.types import Pixels
 from retailkit.data.classes import merge_classes
 from retailkit.errors import Problem, RetailkitError
-from retailkit.imaging.images import Pixels
-from retailkit.store.paths import clean_name, name_key
 
 LabelFormat = str
 """The name of a label format: one of `formats.FORMAT_NAMES`."""

@@ -6,17 +6,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from retailkit._core.hashing import file_hash
+from retailkit._core.types import StrPath
+from retailkit.data.results import Result
 from retailkit.errors import Problem
-from retailkit.files import StrPath
+from retailkit.imaging.sheets import evenly_spaced, save_sheet
 from retailkit.labels.boxes import LabelFormat, LabelSet
 from retailkit.labels.drawing import SHEET_IMAGES, boxes_sheet
 from retailkit.labels.reading import read_labels
-from retailkit.report.sheet import evenly_spaced, save_sheet
-from retailkit.store.hashing import file_hash
 
 
 @dataclass(frozen=True)
-class LabelCheckResult:
+class LabelCheckResult(Result):
     """`classes` gives each class's number of boxes. `sheet` is None where none was asked for or no image is there."""
 
     images: int
@@ -24,8 +25,6 @@ class LabelCheckResult:
     classes: dict[str, int]
     formats: tuple[LabelFormat, ...]
     sheet: Path | None
-    problems: tuple[Problem, ...]
-    notes: tuple[str, ...] = ()
 
 
 def check_labels(labels: LabelSet | StrPath, *, sheet_folder: StrPath | None = None) -> LabelCheckResult:
@@ -52,7 +51,9 @@ def check_labels(labels: LabelSet | StrPath, *, sheet_folder: StrPath | None = N
             sheet = save_sheet(drawn, Path(sheet_folder), f"{labels.root.resolve().name}-labels")
     counts = Counter(box.label for image in labels.images for box in image.boxes)
     classes = {name: counts[name] for name in labels.classes}
-    return LabelCheckResult(len(found), counts.total(), classes, labels.formats, sheet, problems, labels.notes)
+    return LabelCheckResult(
+        len(found), counts.total(), classes, labels.formats, sheet, problems=problems, notes=labels.notes
+    )
 
 
 def _duplicate_images(labels: LabelSet) -> Iterator[Problem]:

@@ -8,13 +8,13 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from retailkit._core.files import read_text
+from retailkit._core.hashing import file_hash
+from retailkit._core.paths import name_key
 from retailkit.data.classes import CLASSES, without_ids
 from retailkit.data.manifest import LEDGER, read_lines
 from retailkit.errors import FileError, Problem
-from retailkit.files import read_text
 from retailkit.labels.formats.base import ENCODING_REMEDY
-from retailkit.store.hashing import file_hash
-from retailkit.store.paths import name_key
 
 YAML_SUFFIXES = (".yaml", ".yml")
 _USUAL = (CLASSES, "classes.names", "obj.names", "data.yaml", "data.yml", "dataset.yaml")

@@ -6,30 +6,29 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from retailkit._core.files import read_bytes
+from retailkit._core.paths import name_key
+from retailkit._core.types import Progress, StrPath
 from retailkit.data.classes import CLASSES, class_list, merge_classes, read_classes
 from retailkit.data.output import OutputFolder
-from retailkit.errors import FileError, Problem, first_few
-from retailkit.files import StrPath, read_bytes
+from retailkit.data.results import DatasetResult
+from retailkit.errors import FileError, first_few
 from retailkit.imaging.sharing import without_metadata
 from retailkit.labels.boxes import LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.data_yaml import write_data_yaml
 from retailkit.labels.formats import WRITTEN_FORMATS, label_format
 from retailkit.labels.layout import stem, without_layout
-from retailkit.labels.reading import as_labels, record_labels_job
-from retailkit.parallel.map import Progress
-from retailkit.store.paths import name_key
+from retailkit.labels.reading import LABEL_FILES, as_labels, reading_again, reading_words, record_labels_job
+from retailkit.project.stages import Stage
 
 
 @dataclass(frozen=True)
-class ConvertResult:
+class ConvertResult(DatasetResult):
     """`images` and `boxes` count the labels written. `notes` say what the format could not hold."""
 
-    folder: Path
     images: int
     boxes: int
     classes: tuple[str, ...]
-    notes: tuple[str, ...]
-    problems: tuple[Problem, ...]
 
 
 def convert_labels(
@@ -61,7 +60,7 @@ def convert_labels(
     labels = as_labels(labels)
     with OutputFolder(Path(out), "labels convert", labels.root, handed_on=True) as output:
         result = write_labels(labels, output, to, images, progress, for_training=True)
-    record_labels_job(labels, Path(out), "labels convert", {"to": to, "images": images})
+    record_labels_job(labels, Path(out), STAGE, {"to": to, "images": images})
     return result
 
 
@@ -116,7 +115,7 @@ def write_labels(
         except FileError as error:
             problems.append(error.problem(error.file))
     boxes = sum(len(image.boxes) for image in written.values())
-    return ConvertResult(output.root, len(written), boxes, classes, tuple(notes), tuple(problems))
+    return ConvertResult(output.root, len(written), boxes, classes, notes=tuple(notes), problems=tuple(problems))
 
 
 def output_names(images: Sequence[LabelledImage]) -> list[str]:
@@ -140,3 +139,14 @@ def _losses(images: Sequence[LabelledImage], to: LabelFormat) -> Iterator[str]:
             yield f"{to} cannot mark boxes as {mark}; {lost:,} were, and are kept unmarked"
     if "verified" not in marks and (lost := sum(image.verified for image in images)):
         yield f"{to} cannot mark images as verified; {lost:,} were"
+
+
+STAGE = Stage(
+    "labels convert",
+    reading_again(convert_labels),
+    "folder",
+    LABEL_FILES,
+    positional=("labels/folder",),
+    settings=("to",),
+    words=reading_words,
+)

@@ -7,30 +7,31 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from retailkit._core.files import read_bytes
+from retailkit._core.hashing import content_hash, file_hash
+from retailkit._core.parallel import map_batches
+from retailkit._core.paths import folder_name, relative_path
+from retailkit._core.types import Progress, StrPath
 from retailkit.data.layouts import manifest_fields
+from retailkit.data.results import DatasetResult
 from retailkit.data.writer import DatasetWriter, Staged, remove_all, require_separate, stage
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.files import StrPath, read_bytes
 from retailkit.imaging.images import decode_image, encode_image
+from retailkit.imaging.sheets import save_dataset_sheet
 from retailkit.labels.boxes import LabelledImage, LabelSet, pixel_box
 from retailkit.labels.convert import output_names
 from retailkit.labels.layout import stem
-from retailkit.labels.reading import as_labels, record_labels_job
-from retailkit.parallel.map import Progress, map_batches
+from retailkit.labels.reading import LABEL_FILES, as_labels, reading_again, reading_words, record_labels_job
 from retailkit.project.class_ids import number_classes
-from retailkit.report.sheet import save_dataset_sheet
-from retailkit.store.hashing import content_hash, file_hash
-from retailkit.store.paths import folder_name, relative_path
+from retailkit.project.stages import Stage
 
 
 @dataclass(frozen=True)
-class CropResult:
+class CropResult(DatasetResult):
     """The dataset in `folder` has this many `crops`. `sheet` is None where it has none."""
 
-    folder: Path
     crops: int
     sheet: Path | None
-    problems: tuple[Problem, ...]
 
 
 class _Task(NamedTuple):
@@ -85,8 +86,8 @@ def crop_labels(
         for batch in map_batches(crop, tasks, workers=workers, progress=progress):
             problems += [item for items in batch for item in items if isinstance(item, Problem)]
             problems += writer.commit([item for items in batch for item in items if isinstance(item, Staged)])
-    record_labels_job(labels, root, "labels crop", {"margin": margin})
-    return CropResult(root, len(writer.files()), save_dataset_sheet(root, writer.files()), tuple(problems))
+    record_labels_job(labels, root, STAGE, {"margin": margin})
+    return CropResult(root, len(writer.files()), save_dataset_sheet(root, writer.files()), problems=tuple(problems))
 
 
 def _crop(source: Path, root: Path, margin: float, task: _Task) -> list[Staged | Problem]:
@@ -105,3 +106,15 @@ def _crop(source: Path, root: Path, margin: float, task: _Task) -> list[Staged |
     except FileError as error:
         made.append(error.problem(task.image.file))
     return made
+
+
+STAGE = Stage(
+    "labels crop",
+    reading_again(crop_labels),
+    "dataset",
+    LABEL_FILES,
+    positional=("labels/folder",),
+    settings=("margin",),
+    has_class_ids=True,
+    words=reading_words,
+)

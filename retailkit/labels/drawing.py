@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.errors import FileError
-from retailkit.imaging.images import Pixels, read_image, shrink
-from retailkit.imaging.opencv import cv2
+from retailkit.imaging.images import read_image, shrink
+from retailkit.imaging.sheets import Tile, contact_sheet, write_text
 from retailkit.labels.boxes import Box, LabelledImage
-from retailkit.report.sheet import Tile, contact_sheet, write_text
 
 SHEET_IMAGES = 24
 _TILE_PX = 320

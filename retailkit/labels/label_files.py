@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from retailkit._core.files import read_bytes
 from retailkit.data.classes import CLASSES
 from retailkit.errors import FileError, Problem
-from retailkit.files import read_bytes
 from retailkit.labels.boxes import LabelFormat
 from retailkit.labels.class_lists import YAML_SUFFIXES, ClassLists, conflict, read_class_list, repeated_names
 from retailkit.labels.formats import FORMAT_NAMES, label_format, yolo

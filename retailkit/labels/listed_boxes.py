@@ -14,7 +14,8 @@ from retailkit.errors import FileError, Problem
 from retailkit.imaging.images import image_size
 from retailkit.labels.boxes import Box, LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.convert import ConvertResult, write_labels
-from retailkit.project.provenance import record_finished
+from retailkit.project.inputs import WHOLE
+from retailkit.project.stages import Stage
 
 _MIN_VISIBLE = 0.1
 _ESTIMATED = "gets no label file, since its box is only an estimate; put a label file beside its source photo"
@@ -47,5 +48,8 @@ def write_listed_boxes(folders: Sequence[Path], out: Path, to: LabelFormat) -> C
     classes = merge_classes(*(dataset.classes for dataset in datasets))
     with OutputFolder(out, "listed boxes", root, handed_on=True) as output:
         result = write_labels(LabelSet(root, tuple(images), classes), output, to, True, None, for_training=True)
-    record_finished("listed boxes", out, {"folders": list(folders), "to": to})
+    STAGE.record_finished(out, {"folders": list(folders), "to": to})
     return replace(result, problems=(*result.problems, *estimated))
+
+
+STAGE = Stage("listed boxes", write_listed_boxes, "folder", {"folders": WHOLE})

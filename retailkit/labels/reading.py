@@ -2,17 +2,18 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import reduce
+from functools import reduce, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from retailkit._core.paths import folder_name, stays_inside
+from retailkit._core.types import StrPath
 from retailkit.data.classes import case_twin_notes, merge_classes
 from retailkit.data.folders import scan
 from retailkit.data.unfinished import require_finished
 from retailkit.errors import FileError, Problem, first_few
-from retailkit.files import StrPath
 from retailkit.imaging.images import IMAGE_SUFFIXES, image_size
 from retailkit.labels.boxes import LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.fitting import disagreement, fit
@@ -20,8 +21,13 @@ from retailkit.labels.formats import FORMAT_NAMES, label_format
 from retailkit.labels.formats.base import Entry
 from retailkit.labels.label_files import LabelEntry, LabelFiles
 from retailkit.labels.layout import ImageIndex, base_name, place_of
-from retailkit.project.provenance import record_finished
-from retailkit.store.paths import folder_name, stays_inside
+from retailkit.project.inputs import FILES
+from retailkit.project.stages import Stage
+
+T = TypeVar("T")
+
+LABEL_FILES = {"labels/folder": FILES, "labels/classes": FILES}
+"""The inputs of a stage that takes `labels`."""
 
 
 def read_labels(
@@ -103,9 +109,9 @@ def as_labels(labels: LabelSet | StrPath) -> LabelSet:
     return labels
 
 
-def record_labels_job(labels: LabelSet, out: Path, stage: str, arguments: dict[str, Any]) -> None:
+def record_labels_job(labels: LabelSet, out: Path, stage: Stage, arguments: dict[str, Any]) -> None:
     """Labels that were not read from a folder as they are cannot be read again, so their job cannot be repeated."""
-    record_finished(stage, out, arguments | {"labels": labels.read_with} if labels.read_with else None)
+    stage.record_finished(out, arguments | {"labels": labels.read_with} if labels.read_with else None)
 
 
 def reading_words(out: Path, arguments: Mapping[str, Any]) -> list[str | Path]:
@@ -121,9 +127,15 @@ def reading_words(out: Path, arguments: Mapping[str, Any]) -> list[str | Path]:
     return words + ([] if arguments.get("images", True) else ["--no-images"])
 
 
-def read_again(renames: list[dict[str, str]], **options: Any) -> LabelSet:
-    """From a `LabelSet`'s `read_with`."""
-    return reduce(LabelSet.renamed, renames, read_labels(**options))
+def reading_again(job: Callable[..., T]) -> Callable[..., T]:
+    """A labels job that takes, as its record has them, the `read_with` of its `LabelSet`."""
+
+    @wraps(job)
+    def repeat(labels: dict[str, Any], **arguments: Any) -> T:
+        options = {key: value for key, value in labels.items() if key != "renames"}
+        return job(reduce(LabelSet.renamed, labels["renames"], read_labels(**options)), **arguments)
+
+    return repeat
 
 
 def _image(

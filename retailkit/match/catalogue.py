@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from retailkit._core.files import read_bytes
+from retailkit._core.hashing import content_hash
+from retailkit._core.opencv import cv2
+from retailkit._core.parallel import Workers, parallel_map
+from retailkit._core.types import Pixels, Progress
 from retailkit.data.dataset import Dataset
 from retailkit.errors import FileError, Problem
-from retailkit.files import read_bytes
 from retailkit.imaging.cut_out import convex_cut_out
-from retailkit.imaging.images import Pixels, decode_with_alpha, shrink
-from retailkit.imaging.opencv import cv2
+from retailkit.imaging.images import decode_with_alpha, shrink
 from retailkit.match.features import Features, find_features
-from retailkit.parallel.map import Progress, Workers, parallel_map
-from retailkit.store.hashing import content_hash
 
 SIDE_PX = 160
 """A packshot's longer side when it is compared."""

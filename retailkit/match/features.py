@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 
 DESCRIPTOR_SCALE = 512
 """Descriptors have this length, so that they fit in bytes."""

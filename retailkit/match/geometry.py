@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.match.features import DESCRIPTOR_SCALE, Features
 
 _PAIRS, _MIN_COSINE, _MIN_INLIERS = 100, 0.85, 4

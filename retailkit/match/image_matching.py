@@ -8,12 +8,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from retailkit._core.hashing import file_hash
+from retailkit._core.parallel import Workers, choose_workers
+from retailkit._core.paths import folder_name, relative_path, sibling_path
+from retailkit._core.types import Progress, StrPath
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, as_catalogue, open_images, open_reviewed, require_images
+from retailkit.data.dataset import Dataset, as_catalogue, open_input
+from retailkit.data.results import DatasetResult
 from retailkit.data.sample import Sample
 from retailkit.data.writer import DatasetWriter, copy_all, remove_all, require_same_source, require_separate
 from retailkit.errors import Problem, RetailkitError
-from retailkit.files import StrPath
+from retailkit.imaging.sheets import save_dataset_sheet
 from retailkit.labels.boxes import LabelFormat
 from retailkit.labels.formats import WRITTEN_FORMATS, label_format
 from retailkit.labels.listed_boxes import write_listed_boxes
@@ -22,13 +27,10 @@ from retailkit.match.propagation import propagate_along_tracks
 from retailkit.match.scoring import Match, SearchedImage, score_images
 from retailkit.match.search import search_all
 from retailkit.measure.groups import track_of
-from retailkit.parallel.map import Progress, Workers, choose_workers
 from retailkit.project.class_ids import number_classes
-from retailkit.project.details import ProductDetails, details_input
-from retailkit.project.provenance import new_record
-from retailkit.report.sheet import save_dataset_sheet
-from retailkit.store.hashing import file_hash
-from retailkit.store.paths import folder_name, relative_path, sibling_path
+from retailkit.project.details import ProductDetails
+from retailkit.project.inputs import LABELLED, details_input
+from retailkit.project.stages import Stage
 
 # What capture calls `box` and `confidence` is about the camera's frame.
 _RENAMED = {"box": "frame_box", "confidence": "frame_confidence"}
@@ -48,15 +50,13 @@ class MatchedImage:
 
 
 @dataclass(frozen=True)
-class MatchResult:
+class MatchResult(DatasetResult):
     """`unmatched` is the folder of images with no label. `unseen` are the products that were found in no image."""
 
-    folder: Path
     unmatched: Path
     sheet: Path | None
     images: tuple[MatchedImage, ...]
     unseen: tuple[str, ...]
-    problems: tuple[Problem, ...]
 
 
 def match_images(
@@ -110,14 +110,14 @@ def match_images(
     for given in catalogue, images:
         require_separate(Path(given), root)
         require_separate(Path(given), rest)
-    packshots, dataset = as_catalogue(open_images(catalogue)), require_images(open_reviewed(images, root, hashed=True))
+    packshots, dataset = as_catalogue(open_input(catalogue)), open_input(images, root)
     arguments: dict[str, Any] = {"catalogue": Path(catalogue), "images": Path(images), "classes": list(classes)}
     arguments["min_confidence"] = min_confidence
     arguments |= {"link": True} if link else {}
     reviewed_labels = sorted({sample.review.label for sample in dataset if sample.review.label})
     listed = merge_classes(packshots.classes, reviewed_labels)
     further = details_input(packshots.root, listed)
-    record = new_record("match", root, arguments, opened={"images": dataset}, further=further)
+    record = STAGE.record(root, arguments | {"images": dataset}, further=further)
     with ExitStack() as stack:
         writers = [stack.enter_context(DatasetWriter(folder, "match")) for folder in (root, rest)]
         for writer in writers:
@@ -146,8 +146,21 @@ def match_images(
     found_names = {image.label for image in matched}
     unseen = tuple(name for name in packshots.classes if name not in found_names)
     return MatchResult(
-        root, rest, save_dataset_sheet(root, writers[0].files()), tuple(matched), unseen, tuple(problems)
+        root, rest, save_dataset_sheet(root, writers[0].files()), tuple(matched), unseen, problems=tuple(problems)
     )
+
+
+STAGE = Stage(
+    "match",
+    match_images,
+    "dataset",
+    inputs={"catalogue": (*LABELLED, "names"), "images": ("images", "names", "fields", "reviewed labels")},
+    positional=("catalogue", "images"),
+    settings=("min_confidence",),
+    follows=("classes",),
+    has_class_ids=True,
+    beside=("unmatched",),
+)
 
 
 def find_matches(

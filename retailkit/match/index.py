@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.match.features import Features
 
 _NEIGHBOURS, _CHECKS, _WIDTH = 6, 32, 48

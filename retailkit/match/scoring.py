@@ -8,15 +8,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels, read_image, shrink
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.parallel import Workers, parallel_map
+from retailkit._core.types import Pixels, Progress
+from retailkit.imaging.images import read_image, shrink
 from retailkit.labels.boxes import pixel_box
 from retailkit.match.catalogue import Catalogue
 from retailkit.match.search import WORKING_PX, Candidate, SearchResult
 from retailkit.match.similarity import Template
 from retailkit.match.subject import is_subject
 from retailkit.match.templates import MAX_EXAMPLES, MIN_EXAMPLES, AveragedTemplate
-from retailkit.parallel.map import Progress, Workers, parallel_map
 
 # Each score at which a match is as likely wrong as right, and the step that multiplies the odds by e. They were chosen
 # on ten cartons, with each in turn taken out of the catalogue.

@@ -9,17 +9,18 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import TypeAdapter
 
+from retailkit._core.cache import Cache
+from retailkit._core.hashing import read_unchanged
+from retailkit._core.parallel import Workers, parallel_map
+from retailkit._core.types import Pixels, Progress
 from retailkit.data.dataset import Dataset
 from retailkit.errors import FileError, Problem
-from retailkit.imaging.images import Pixels, decode_image, shrink
+from retailkit.imaging.images import decode_image, shrink
 from retailkit.match.catalogue import SIDE_PX, Catalogue, Reference
 from retailkit.match.features import find_features
 from retailkit.match.geometry import place
 from retailkit.match.index import Index
 from retailkit.match.similarity import Template
-from retailkit.parallel.map import Progress, Workers, parallel_map
-from retailkit.store.cache import Cache
-from retailkit.store.hashing import read_unchanged
 
 WORKING_PX = 360
 _FIRST_SCALE, _SECOND_SCALE = (250, 450), (180, 300)  # the size at which features are found, and how many

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.match.geometry import is_plausible
 
 _WINDOW, _AROUND = (11, 11), (31, 31)

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 
 # A gap is the distance from the image's middle to a pack, over the square root of the pack's area.
 _NEAR_GAP = 0.15  # as when a pack is held a little to one side

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels
+from retailkit._core.types import Pixels
 from retailkit.match.similarity import Template
 
 MIN_EXAMPLES, MAX_EXAMPLES = 3, 9

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from retailkit._core.paths import class_folder, free_name, sibling_path
 from retailkit.data.dataset import Dataset
 from retailkit.data.manifest import MANIFEST, made_by, read_header, read_lines
 from retailkit.data.sample import Sample
@@ -12,7 +13,6 @@ from retailkit.data.writer import DatasetWriter, remove_all, stage_copy
 from retailkit.errors import Problem, count
 from retailkit.project.class_ids import number_classes
 from retailkit.project.details import ProductDetails
-from retailkit.store.paths import class_folder, free_name, sibling_path
 
 _STAGE = "match"
 _SUFFIX = "-unmatched"

@@ -12,10 +12,10 @@ from functools import cache
 
 import numpy as np
 
+from retailkit._core.files import shipped
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.imaging.conversion import ImageLike, as_rgb
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
-from retailkit.shipped import shipped
 
 REFERENCE_PX = 348
 """Blur is stated as if the image's longer side were this long."""

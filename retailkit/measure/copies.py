@@ -11,8 +11,8 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2, single_threaded
+from retailkit._core.opencv import cv2, single_threaded
+from retailkit._core.types import Pixels
 
 SQUARE_PX = 40
 _RADIUS = 0.37 * SQUARE_PX

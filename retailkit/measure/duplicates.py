@@ -11,8 +11,8 @@ from functools import cache
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2, single_threaded
+from retailkit._core.opencv import cv2, single_threaded
+from retailkit._core.types import Pixels
 
 SIDE = 28
 _REACH = 3  # thumbnail pixels that a filter spans each way: 11% of the side

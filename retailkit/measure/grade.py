@@ -7,17 +7,16 @@ from functools import partial
 
 import numpy as np
 
-from retailkit.data.dataset import dataset_notes, open_with_decisions, require_images
+from retailkit._core.parallel import Workers, choose_workers
+from retailkit._core.types import Pixels, Progress, StrPath
+from retailkit.data.dataset import dataset_notes, open_input
 from retailkit.data.decisions import THRESHOLDS, Decisions
-from retailkit.data.fingerprint import dataset_paths
+from retailkit.data.results import Result, cached_result
 from retailkit.data.sample import DIFFICULTIES, Decision, Difficulty, Sample
-from retailkit.errors import Problem, RetailkitError
-from retailkit.files import StrPath
-from retailkit.imaging.images import Pixels
+from retailkit.errors import RetailkitError
 from retailkit.measure.blur import REFERENCE_PX
 from retailkit.measure.measurements import Measurements, measure_images
-from retailkit.parallel.map import Progress, Workers, choose_workers
-from retailkit.store.results import cached_result
+from retailkit.project.inputs import dataset_paths
 
 _MIN_IN_GROUP, _MIN_AT_REST, _AT_REST_PX_S = 12, 6, 30
 _SPEED_WEIGHT = 0.35
@@ -44,14 +43,12 @@ class Grade:
 
 
 @dataclass(frozen=True)
-class GradeResult:
+class GradeResult(Result):
     """`counts` leave rejected images out."""
 
     images: tuple[Grade, ...]
     counts: dict[str, int]
     thresholds: tuple[float, float]
-    notes: tuple[str, ...]
-    problems: tuple[Problem, ...]
 
 
 def grade_dataset(
@@ -78,17 +75,18 @@ def grade_dataset(
         RetailkitError: The folder holds no images.
     """
     job = partial(_grade_dataset, folder, thirds, choose_workers(workers, scheduler, folder), progress)
-    return cached_result(job, GradeResult, thirds, dataset_paths(folder))
+    return cached_result(job, folder, GradeResult, thirds, dataset_paths(folder))
 
 
 def _grade_dataset(folder: StrPath, thirds: bool, workers: Workers, progress: Progress | None) -> GradeResult:
-    dataset, decisions = open_with_decisions(folder, packed=True)
-    measured = measure_images(require_images(dataset), workers=workers, progress=progress)
+    dataset = open_input(folder, reviewed=False)
+    decisions = dataset.decisions
+    measured = measure_images(dataset, workers=workers, progress=progress)
     grades = grade(measured, decisions, thirds)
     counted = Counter(item.difficulty for item in grades if not item.rejected)
     counts: dict[str, int] = {name: counted[name] for name in DIFFICULTIES}
     remarks = (*notes(grades), *dataset_notes(dataset))
-    return GradeResult(tuple(grades), counts, decisions.thresholds(), remarks, tuple(measured.problems))
+    return GradeResult(tuple(grades), counts, decisions.thresholds(), notes=remarks, problems=tuple(measured.problems))
 
 
 def grade(measured: Measurements, decisions: Decisions, thirds: bool = False) -> list[Grade]:

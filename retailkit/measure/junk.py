@@ -1,6 +1,6 @@
 """Images that plainly show no product."""
 
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
 from retailkit.measure.measurements import Measurements
 
 _LEAST_PX, _BLANK_LEVELS = 24, 2.0

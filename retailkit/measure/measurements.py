@@ -10,17 +10,19 @@ from pathlib import Path
 
 import numpy as np
 
+from retailkit._core.cache import Cache
+from retailkit._core.files import read_bytes
+from retailkit._core.hashing import content_hash, read_unchanged
+from retailkit._core.parallel import Workers, parallel_map
+from retailkit._core.types import Pixels, Progress
 from retailkit.data.dataset import Dataset
+from retailkit.data.decisions import pixel_hash
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem
-from retailkit.files import read_bytes
-from retailkit.imaging.images import Pixels, decode_image
+from retailkit.imaging.images import decode_image
 from retailkit.measure.blur import relative_blur
 from retailkit.measure.copies import SQUARE_PX, middle_square
 from retailkit.measure.duplicates import SIDE, thumbnail
-from retailkit.parallel.map import Progress, Workers, parallel_map
-from retailkit.store.cache import Cache
-from retailkit.store.hashing import content_hash, pixel_hash, read_unchanged
 
 _NUMBERS = struct.Struct("<32s32sif")  # the two hashes, the longer side and the blur; the two pictures follow
 _THUMBNAIL_BYTES, _SQUARE_BYTES = 3 * SIDE**2, 3 * SQUARE_PX**2

@@ -12,13 +12,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from retailkit._core.types import Pixels
 from retailkit.data.subsets import subset_named
 from retailkit.errors import FileError
-from retailkit.imaging.images import Pixels, read_image
+from retailkit.imaging.images import read_image
+from retailkit.imaging.sheets import evenly_spaced
 from retailkit.measure.duplicates import similarity, thumbnail
 from retailkit.measure.groups import INFERRED, ROBOFLOW_SUFFIX, take_of
 from retailkit.measure.measurements import Measurements
-from retailkit.report.sheet import evenly_spaced
 
 Thumbnails = Callable[[str], Pixels | None]
 """Gives a file's thumbnail, or None where it cannot be read."""

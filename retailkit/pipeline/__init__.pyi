@@ -1,11 +1,8 @@
-from .adaptation import AdaptationResult, run_adaptation
 from .build import BuildResult, BuildStep, build_project
-from .catalogue import CatalogueResult, train_from_catalogue
 from .check import CheckResult, check_dataset
-from .demo import DemoResult, run_demo
+from .exported import DemoResult, ProductPass, TeachResult, VideoResult, predict_video, run_demo, teach_detector
 from .status import StatusPart, StatusResult, project_status
-from .teaching.detector_teaching import TeachResult, teach_detector
-from .video.video_prediction import ProductPass, VideoResult, predict_video
+from .training import AdaptationResult, CatalogueResult, run_adaptation, train_from_catalogue
 
 __all__ = [
     "AdaptationResult",

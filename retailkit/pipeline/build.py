@@ -3,31 +3,32 @@
 import inspect
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
+from retailkit._core.messages import Listener, logger, messages_to
+from retailkit._core.paths import free_name
+from retailkit._core.provenance import UNFINISHED, Provenance
+from retailkit._core.types import Progress, StrPath
+from retailkit.data.results import Result
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.files import StrPath
-from retailkit.labels.reading import read_again
-from retailkit.parallel.map import Progress
-from retailkit.pipeline.outputs import (
+from retailkit.project.outputs import (
+    arguments_now,
     examine,
     find_outputs,
     is_made_from,
     is_run,
     listing_errors,
+    made_from,
     name_of,
-    waiting_sources,
 )
 from retailkit.project.project import Project
-from retailkit.project.provenance import arguments_now, note_place
 from retailkit.project.runs import RUN, is_classifier_run, read_run
-from retailkit.project.stages import STAGES, imported
-from retailkit.store.paths import free_name
-from retailkit.store.provenance import PROVENANCE, UNFINISHED, Provenance
+from retailkit.project.stages import note_place, stage_of
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,11 @@ class BuildStep:
 
 
 @dataclass(frozen=True)
-class BuildResult:
+class BuildResult(Result):
     """`steps` are in the order of the work, and empty where all is up to date. `notes` include the stages' warnings."""
 
     folder: Path
     steps: tuple[BuildStep, ...]
-    notes: tuple[str, ...]
-    problems: tuple[Problem, ...]
 
 
 def build_project(
@@ -61,7 +60,7 @@ def build_project(
     retrain: bool = False,
     allow_imports: Sequence[str] = (),
     workers: int | None = None,
-    say: Callable[[str], None] = lambda _: None,
+    say: Listener | None = None,
     progress: Progress | None = None,
 ) -> BuildResult:
     """Make each outdated output again, after those that it depends on, with the settings that it was made with.
@@ -81,6 +80,18 @@ def build_project(
     Raises:
         RetailkitError: The folder is in no project and holds no output.
     """
+    with messages_to(say):
+        return _build(folder, dry_run, retrain, allow_imports, workers, progress)
+
+
+def _build(
+    folder: StrPath,
+    dry_run: bool,
+    retrain: bool,
+    allow_imports: Sequence[str],
+    workers: int | None,
+    progress: Progress | None,
+) -> BuildResult:
     project = Project.find(folder) if Path(folder).is_dir() else None
     root, problems, notes = project.root if project else Path(folder), list[Problem](), list[str]()
     records, steps, waiting = find_outputs(root, problems, notes), list[BuildStep](), list[Provenance]()
@@ -103,12 +114,12 @@ def build_project(
                 steps.append(step("skipped" if obstacle else "would retrain" if trains else "would remake"))
                 notes += [f"{name} is left: {obstacle}"] if obstacle else []
                 continue
-            say(f"Making {name} again: {'; '.join(reasons)}")
-            if record.stage != "synth" and not record.file and not (record.folder / f"{PROVENANCE}.json").exists():
-                notes.append(f"{name}: it is from before 0.3, so settings that it did not store have their defaults")
+            logger.info(f"Making {name} again: {'; '.join(reasons)}")
             out = _next_run(record, records) if trains and reasons != [UNFINISHED] else record.output
             try:
-                result = _remake(record, out, allow_imports=allow_imports, workers=workers, say=say, progress=progress)
+                result = _remake(
+                    record, out, allow_imports=allow_imports, workers=workers, say=logger.info, progress=progress
+                )
             except RetailkitError as error:
                 steps.append(step("failed"))
                 problems.append(Problem(name, f"could not be made again: {error}"))
@@ -117,7 +128,7 @@ def build_project(
             steps.append(step("retrained" if trains else "remade", out))
             notes += [f"{name}: {note}" for kind in ("warnings", "notes") for note in getattr(result, kind, ())]
             problems += [Problem(name, str(problem)) for problem in getattr(result, "problems", ())]
-    return BuildResult(root, tuple(steps), tuple(notes), tuple(problems))
+    return BuildResult(root, tuple(steps), notes=tuple(notes), problems=tuple(problems))
 
 
 def _obstacle(
@@ -130,7 +141,7 @@ def _obstacle(
         return "its settings are not all known; repeat the command that made it"
     if is_run(record) and not retrain:
         return "runs are trained again only with `retrain`"
-    return "an output that it is made from is still outdated" if waiting_sources(record, waiting) else None
+    return "an output that it is made from is still outdated" if made_from(record, waiting) else None
 
 
 def _next_run(record: Provenance, records: Sequence[Provenance]) -> Path:
@@ -142,13 +153,11 @@ def _next_run(record: Provenance, records: Sequence[Provenance]) -> Path:
 
 def _remake(record: Provenance, out: Path, **extras: Any) -> Any:
     """`extras` are passed on to the stages that take them."""
-    function, arguments = imported(str(STAGES[record.stage].function)), arguments_now(record)
-    if "labels" in arguments:
-        arguments = arguments | {"labels": read_again(**arguments["labels"])}
-    extras["out"] = out.parent if record.stage == "evaluate" else out
-    extras["match"] = record.stage == "catalogue"
+    declared = stage_of(record).function
+    function: Any = resolve_name(f"retailkit.{declared}") if isinstance(declared, str) else declared
     accepted = inspect.signature(function).parameters
-    return function(**arguments, **{key: value for key, value in extras.items() if key in accepted})
+    extras = {key: value for key, value in {"out": out, **extras}.items() if key in accepted}
+    return function(**arguments_now(record), **extras)
 
 
 def _is_superseded(record: Provenance, records: Sequence[Provenance]) -> bool:

@@ -7,34 +7,34 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from retailkit._core.cache import clear_caches
+from retailkit._core.files import read_bytes
+from retailkit._core.fingerprint import HASHES
+from retailkit._core.paths import clean_name, name_key
+from retailkit._core.types import Progress, StrPath
 from retailkit.data.classes import CLASSES, read_classes
 from retailkit.data.dataset import Dataset
 from retailkit.data.folders import Folder, scan
 from retailkit.data.layouts import holds_subsets
 from retailkit.data.lists import CATEGORIES
 from retailkit.data.manifest import MANIFEST, made_by, read_lines
+from retailkit.data.results import RESULTS, Result, cached_result
 from retailkit.data.sample import Sample
 from retailkit.data.unfinished import require_finished
 from retailkit.data.writer import JOURNAL
 from retailkit.errors import FileError, Problem, first_few
-from retailkit.files import StrPath, read_bytes
 from retailkit.imaging.jpeg import lacks_end_marker
+from retailkit.imaging.sheets import save_sheet
 from retailkit.measure.measurements import Measurements, measure_images
-from retailkit.parallel.map import Progress
-from retailkit.pipeline.outputs import find_outputs, name_of, other_class_ids
+from retailkit.project.outputs import find_outputs, name_of, other_class_ids
 from retailkit.project.project import PROJECT_FILE, Project
-from retailkit.report.sheet import save_sheet
 from retailkit.split.audit import Leak, cut_take_notes, find_leaks, is_split, leaks_sheet, open_split
-from retailkit.store.cache import clear_caches
-from retailkit.store.fingerprint import HASHES
-from retailkit.store.paths import clean_name, name_key
-from retailkit.store.results import RESULTS, cached_result
 
 _PARTS = ("source", "target", "synth", "splits")
 
 
 @dataclass(frozen=True)
-class CheckResult:
+class CheckResult(Result):
     """Each leak is among the `problems` too. `audited` says whether there was a split; `sheet` shows its leaking
     pairs."""
 
@@ -43,8 +43,6 @@ class CheckResult:
     audited: bool
     leaks: tuple[Leak, ...]
     sheet: Path | None
-    problems: tuple[Problem, ...]
-    notes: tuple[str, ...] = ()
 
 
 def check_dataset(
@@ -73,7 +71,7 @@ def check_dataset(
     is_project = (Path(folder) / PROJECT_FILE).is_file()
     reads = [Path(folder) / name for name in (*_PARTS, PROJECT_FILE, "products.csv")] if is_project else [folder]
     reads.append(Path(folder).absolute().parent / CATEGORIES)
-    result = cached_result(job, CheckResult, None, reads, by_content=True)
+    result = cached_result(job, folder, CheckResult, None, reads, by_content=True)
     if result.problems:  # the damage may not show in a file's size or time
         clear_caches(RESULTS, HASHES)
     return replace(result, problems=(*result.problems, *_check_class_ids(Path(folder)))) if is_project else result
@@ -126,7 +124,7 @@ def _check(root: Path, sheet_folder: StrPath | None, workers: int | None, progre
     if leaks and sheet_folder is not None:
         sheet = save_sheet(leaks_sheet(root, leaks), Path(sheet_folder), f"{root.resolve().name}-leaks")
     problems += map(Leak.problem, leaks)
-    return CheckResult(images, len(classes), audited, tuple(leaks), sheet, tuple(problems), tuple(notes))
+    return CheckResult(images, len(classes), audited, tuple(leaks), sheet, problems=tuple(problems), notes=tuple(notes))
 
 
 def _end_marker_notes(root: Path, measured: Measurements, prefix: str) -> Iterator[str]:

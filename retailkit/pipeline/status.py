@@ -8,20 +8,20 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from retailkit._core.paths import name_key
+from retailkit._core.provenance import Provenance
+from retailkit._core.types import StrPath
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, dataset_notes, open_reviewed
+from retailkit.data.dataset import Dataset, dataset_notes, open_input
 from retailkit.data.manifest import MANIFEST
+from retailkit.data.results import Result
 from retailkit.errors import Problem, count, first_few
-from retailkit.files import StrPath
 from retailkit.measure.groups import take_of
-from retailkit.pipeline.outputs import examine, find_outputs, is_run, listing_errors, name_of
-from retailkit.project.defaults import require_project
-from retailkit.project.project import PROJECT_FILE, Project
+from retailkit.project.outputs import examine, find_outputs, is_run, listing_errors, name_of
+from retailkit.project.project import PROJECT_FILE, Project, require_project
 from retailkit.project.runs import CALIBRATION, RUN, is_classifier_run, read_run
-from retailkit.project.stages import STAGES
+from retailkit.project.stages import stage_of
 from retailkit.split.state import read_state
-from retailkit.store.paths import name_key
-from retailkit.store.provenance import Provenance
 from retailkit.video import recording
 
 _MIN_TAKES = 3
@@ -40,15 +40,13 @@ class StatusPart:
 
 
 @dataclass(frozen=True)
-class StatusResult:
+class StatusResult(Result):
     """`parts` are in the order of the work, and `next` is what the first of them needs. `notes` say what no command
     can mend, such as review decisions that no longer apply."""
 
     folder: Path
     parts: tuple[StatusPart, ...]
     next: str | None
-    problems: tuple[Problem, ...]
-    notes: tuple[str, ...] = ()
 
 
 def project_status(folder: StrPath = ".") -> StatusResult:
@@ -100,12 +98,12 @@ def project_status(folder: StrPath = ".") -> StatusResult:
     if latest is None:
         parts.append(StatusPart("runs/", "no classifier", next="retailkit adapt"))
     first = _BUILD if any(part.next == _BUILD for part in parts) else next((p.next for p in parts if p.next), None)
-    return StatusResult(root, tuple(parts), first, tuple(problems), tuple(notes))
+    return StatusResult(root, tuple(parts), first, problems=tuple(problems), notes=tuple(notes))
 
 
 def _part(record: Provenance) -> Path:
     """The folder under which an output is listed."""
-    return record.folder if STAGES[record.stage].output == "file" else record.output
+    return record.folder if stage_of(record).output == "file" else record.output
 
 
 def _remedy(root: Path, record: Provenance) -> str | None:
@@ -121,7 +119,7 @@ def _remedy(root: Path, record: Provenance) -> str | None:
 
 
 def _open(folder: Path) -> Dataset:
-    return open_reviewed(folder, packed=True) if folder.exists() else Dataset(folder, (), ())
+    return open_input(folder, required=False) if folder.exists() else Dataset(folder, (), ())
 
 
 def _has_labels(crops: Dataset) -> bool:

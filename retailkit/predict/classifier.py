@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from retailkit._core.files import read_bytes
+from retailkit._core.hashing import content_hash
+from retailkit._core.types import Pixels, Progress, StrPath
 from retailkit.data.dataset import Dataset
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.files import StrPath, read_bytes
 from retailkit.imaging.conversion import as_rgb
-from retailkit.imaging.images import Pixels, decode_image, read_image
-from retailkit.parallel.map import Progress
+from retailkit.imaging.images import decode_image, read_image
 from retailkit.predict.preprocessing import centre_view
-from retailkit.store.hashing import content_hash
 
 Array = NDArray[Any]
 UNKNOWN = -1

@@ -9,24 +9,24 @@ from pathlib import Path
 
 import numpy as np
 
+from retailkit._core.paths import name_key
+from retailkit._core.runtimes import open_session
+from retailkit._core.types import Pixels, Progress, StrPath
+from retailkit._core.writing import write_atomic
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes, open_reviewed, require_images
+from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes, open_input
+from retailkit.data.results import Result
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, missing_extra
-from retailkit.files import StrPath
-from retailkit.imaging.images import Pixels, shrink
+from retailkit.imaging.images import shrink
+from retailkit.imaging.sheets import evenly_spaced
 from retailkit.measure.groups import is_captured
-from retailkit.onnx_session import open_session
-from retailkit.parallel.map import Progress
 from retailkit.predict.classifier import ModelCard
 from retailkit.predict.discriminant import Examples
 from retailkit.predict.example_recipes import ANY_WAY_UP
 from retailkit.predict.onnx_model import INPUT, KEY, as_batch, card_text, open_model, require_replaceable
 from retailkit.predict.preprocessing import centre_view
 from retailkit.project.details import ProductDetails
-from retailkit.report.sheet import evenly_spaced
-from retailkit.store.atomic import write_atomic
-from retailkit.store.paths import name_key
 from retailkit.synth import Synthesiser
 from retailkit.synth.picture import Picture
 from retailkit.synth.scenes.packs import Packshots
@@ -36,7 +36,7 @@ _EXAMPLES = 36
 
 
 @dataclass(frozen=True)
-class EnrolResult:
+class EnrolResult(Result):
     """`classes` are those of the new `model`, in id order. `close` pairs enrolled products with those that they may be
     taken for."""
 
@@ -45,8 +45,6 @@ class EnrolResult:
     added: tuple[str, ...]
     replaced: tuple[str, ...]
     close: tuple[tuple[str, str], ...]
-    notes: tuple[str, ...]
-    problems: tuple[Problem, ...]
 
 
 def enrol_products(
@@ -81,7 +79,7 @@ def enrol_products(
         raise FileError(path, "is a DCC model, which would call new products unknown; train it again with them")
     if (discriminant := attached(graph := onnx.load(path))) is None:
         raise FileError(path, "has no discriminant, which runs have had since retailkit 0.3; train and export it again")
-    dataset = as_catalogue(require_images(open_reviewed(catalogue, hashed=True)))
+    dataset = as_catalogue(open_input(catalogue))
     classes, examples = merge_classes(card.classes, dataset.classes), Examples(discriminant.means.shape[1])
     ids, by_id = {name_key(name): number for number, name in enumerate(classes)}, defaultdict[int, list[Sample]](list)
     for sample in dataset:

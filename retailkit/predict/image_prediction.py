@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from retailkit.data.dataset import Dataset, open_unreviewed, require_images
+from retailkit._core.types import Progress, StrPath
+from retailkit.data.dataset import Dataset, open_input
 from retailkit.data.lists import LIST_SUFFIXES
 from retailkit.data.manifest import MANIFEST, read_lines
+from retailkit.data.results import Result
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.files import StrPath
-from retailkit.parallel.map import Progress
 from retailkit.predict.classifier import Classifier, Scores
 from retailkit.video.votes import Vote, pooled, voters
 
@@ -27,12 +27,11 @@ class PredictedImage:
 
 
 @dataclass(frozen=True)
-class PredictResult:
+class PredictResult(Result):
     """`calibrated` says whether the confidences of the `images` have been calibrated."""
 
     images: tuple[PredictedImage, ...]
     calibrated: bool
-    problems: tuple[Problem, ...]
 
 
 def predict_images(
@@ -62,7 +61,7 @@ def predict_images(
     if vote not in (None, "track", "cameras"):
         raise RetailkitError(f'the vote is over a "track" or across "cameras", not {vote!r}')
     single = path.is_file() and path.suffix.lower() not in LIST_SUFFIXES
-    dataset = Dataset(path.parent, (Sample(path.name),), ()) if single else require_images(open_unreviewed(path))
+    dataset = Dataset(path.parent, (Sample(path.name),), ()) if single else open_input(path, reviewed=False)
     dataset = _with_parents_manifest(dataset) if vote else dataset
     if vote and not voters(dataset.samples, "track"):
         raise FileError(path, "has no tracks to vote over; they come from the manifest that `retailkit capture` writes")
@@ -80,7 +79,7 @@ def predict_images(
         )
         for number, (sample, answer) in enumerate(zip(samples, answers, strict=True))
     )
-    return PredictResult(tuple(predicted), classifier.card.temperature is not None, tuple(problems))
+    return PredictResult(tuple(predicted), classifier.card.temperature is not None, problems=tuple(problems))
 
 
 def _with_parents_manifest(dataset: Dataset) -> Dataset:

@@ -8,12 +8,11 @@ from pathlib import Path
 import numpy as np
 from pydantic import TypeAdapter
 
+from retailkit._core.records import RecordFormat
+from retailkit._core.runtimes import open_session
+from retailkit._core.types import Pixels, StrPath
 from retailkit.errors import FileError
-from retailkit.files import StrPath
-from retailkit.imaging.images import Pixels
-from retailkit.onnx_session import open_session
 from retailkit.predict.classifier import Classifier, ModelCard, Scores
-from retailkit.store.records import RecordFormat
 
 KEY = "retailkit"
 _FORMAT = RecordFormat("classifier", "give the file that `retailkit export` wrote")

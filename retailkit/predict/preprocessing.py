@@ -1,7 +1,7 @@
 """How an image is shown to a trained model."""
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 
 
 def centre_view(image: Pixels, size_px: int, centre_crop: float) -> Pixels:

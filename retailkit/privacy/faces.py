@@ -10,17 +10,18 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from retailkit.data.dataset import Dataset, as_catalogue, open_reviewed
+from retailkit._core.cache import Cache
+from retailkit._core.parallel import parallel_map
+from retailkit._core.paths import name_key
+from retailkit._core.types import Progress
+from retailkit.data.dataset import Dataset, as_catalogue, open_input
 from retailkit.data.sample import Sample
 from retailkit.detect.faces import FaceDetector, YuNet
 from retailkit.errors import FileError, count, first_few
 from retailkit.imaging.images import read_image
+from retailkit.imaging.sheets import evenly_spaced
 from retailkit.labels.boxes import Box, Corners
-from retailkit.parallel.map import Progress, parallel_map
 from retailkit.privacy.printed import is_product_alone, unmatched_faces
-from retailkit.report.sheet import evenly_spaced
-from retailkit.store.cache import Cache
-from retailkit.store.paths import name_key
 
 _CACHE = "faces1"
 _MAX_COMPARED = 12  # pictures of its product with which an image is compared
@@ -73,7 +74,7 @@ def find_faces(
     with_faces = [picture for picture in pictures if found[picture.sample.hash]]
     if not with_faces:
         return Faces()
-    catalogues = [as_catalogue(open_reviewed(folder, hashed=True)) for folder in packshot_folders if folder.is_dir()]
+    catalogues = [as_catalogue(open_input(folder, required=False)) for folder in packshot_folders if folder.is_dir()]
     packshots = {each.sample.hash: each for catalogue in catalogues for each in _pictures_of(catalogue)}
     used = {each.sample.origin_hash if each.sample.is_synthetic else each.sample.hash for each in with_faces}
     used_packshots = [each for each in packshots.values() if each.sample.hash in used]

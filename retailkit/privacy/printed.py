@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.errors import FileError
 from retailkit.imaging.cut_out import convex_alpha
-from retailkit.imaging.images import Pixels, read_image, shrink
-from retailkit.imaging.opencv import cv2
+from retailkit.imaging.images import read_image, shrink
 from retailkit.labels.boxes import Corners, pixel_box
 from retailkit.match.features import Features, find_features
 from retailkit.match.geometry import place

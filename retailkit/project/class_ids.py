@@ -4,13 +4,12 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from retailkit._core.paths import is_writable, name_key
+from retailkit._core.records import RecordFormat
+from retailkit._core.writing import holding
 from retailkit.data.classes import CLASSES, merge_classes, read_classes
 from retailkit.errors import FileError
-from retailkit.project.defaults import project_around
-from retailkit.project.project import STATE, Project
-from retailkit.store.lock import holding
-from retailkit.store.paths import is_writable, name_key
-from retailkit.store.records import RecordFormat
+from retailkit.project.project import STATE, Project, project_around
 
 REMEMBERED = f"{STATE}/classes.json"
 _FORMAT = RecordFormat("classes", "delete it")

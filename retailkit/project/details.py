@@ -6,14 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from retailkit._core.paths import name_key
+from retailkit._core.types import StrPath
 from retailkit.data.sample import PRODUCT_FIELDS, PackedFields, Sample
 from retailkit.errors import FileError
-from retailkit.files import StrPath
-from retailkit.project.defaults import project_around, project_root_around
-from retailkit.project.products import PRODUCTS_FILE, Product
-from retailkit.store.fingerprint import digest
-from retailkit.store.paths import name_key
-from retailkit.store.provenance import Input
+from retailkit.project.products import Product
+from retailkit.project.project import project_around
 
 
 class ProductDetails:
@@ -52,14 +50,6 @@ class ProductDetails:
         else:
             fields = known | {**sample.fields}
         return replace(sample, fields=PackedFields(fields) if isinstance(sample.fields, PackedFields) else fields)
-
-
-def details_input(folder: Path, labels: Iterable[str]) -> list[Input]:
-    """What the project around a folder says of some products, for the record of an output that holds it."""
-    root, details = project_root_around(folder), ProductDetails(folder)
-    known = {label: details.of(label) for label in labels}
-    fingerprint = {f"product:{label}": digest(found.items()) if found else "" for label, found in known.items()}
-    return [Input(root / PRODUCTS_FILE, fingerprint)] if root and fingerprint else []
 
 
 def _details(holder: Sample | Product) -> dict[str, str]:

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from retailkit._core.paths import folder_name, name_key
+from retailkit._core.tables import as_text_cell
 from retailkit.errors import FileError
 from retailkit.project.tables.shopify import is_shopify, shopify_products
 from retailkit.project.tables.table import ProductRow, Table, read_table, rounding_fault
 from retailkit.project.tables.woocommerce import is_woocommerce, woocommerce_products
-from retailkit.store.paths import folder_name, name_key
-from retailkit.tables import as_text_cell
 
 PRODUCTS_FILE = "products.csv"
 HEADER = "name,barcode\n"

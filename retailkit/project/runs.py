@@ -1,11 +1,14 @@
-"""A run's folder, and its `run.json`. See docs/formats.md."""
+"""A classifier's run: its files (see docs/formats.md), and the stages that write them. This needs no torch."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from retailkit._core.files import read_bytes
+from retailkit._core.records import RecordFormat
 from retailkit.errors import FileError
-from retailkit.files import read_bytes
-from retailkit.store.records import RecordFormat
+from retailkit.project.inputs import FILES, LABELLED
+from retailkit.project.stages import Stage
 
 RUN = "run.json"
 MODEL = "model.safetensors"
@@ -42,3 +45,14 @@ def weights_file(folder: Path) -> Path | None:
 def is_classifier_run(folder: Path) -> bool:
     """A detector's run has a `run.json` too."""
     return (folder / RUN).is_file() and b'"retailkit-detector-run"' not in read_bytes(folder / RUN)[:80]
+
+
+_WEIGHTS = {f"run/{MODEL}": FILES, f"run/{CALIBRATION}": FILES}
+# What a classifier reads depends on its method and its mix, so its job lists the inputs itself.
+ADAPT = Stage("adapt", "pipeline.training:retrain", "run", follows=("seed", "hands", "classes"))
+CATALOGUE = replace(ADAPT, name="catalogue", function="pipeline.training:retrain_with_matching")
+CALIBRATE = Stage("calibrate", "adapt:calibrate_run", "file", {f"run/{MODEL}": FILES, "folder": LABELLED})
+EVALUATE = Stage(
+    "evaluate", "pipeline.training:evaluate_again", "file", {**_WEIGHTS, "folder": (*LABELLED, "names", "difficulties")}
+)
+EXPORT = Stage("export", "adapt:export_run", "file", _WEIGHTS)

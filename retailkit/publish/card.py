@@ -10,19 +10,20 @@ from pathlib import Path
 import yaml
 
 from retailkit import __version__
+from retailkit._core.paths import shown_name
+from retailkit._core.types import Pixels
 from retailkit.data.sample import DIFFICULTIES
 from retailkit.errors import FileError, count
-from retailkit.imaging.images import Pixels, read_image, shrink
+from retailkit.imaging.images import read_image, shrink
+from retailkit.imaging.sheets import TILE_PX, Tile, contact_sheet, evenly_spaced
 from retailkit.labels.drawing import SHEET_IMAGES, boxes_sheet
 from retailkit.measure.groups import is_captured
 from retailkit.publish.contents import Contents, Item
 from retailkit.publish.history import History
 from retailkit.publish.layouts import Layout
 from retailkit.publish.metadata import BY_A_MODEL, Metadata, labelled_by
-from retailkit.report.sheet import TILE_PX, Tile, contact_sheet, evenly_spaced
 from retailkit.split.audit import LOOKED_FOR
 from retailkit.split.state import read_state
-from retailkit.store.paths import shown_name
 
 CARD, SHEET, CHECKSUMS = "README.md", "samples-sheet.jpg", "SHA256SUMS"
 _LABELLED_BY = {

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from retailkit._core.paths import name_key, relative_path
+from retailkit._core.types import Progress
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes, open_reviewed, require_images
+from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes, open_input
 from retailkit.data.layouts import SPLIT_FILE, manifest_fields
 from retailkit.data.sample import Sample
 from retailkit.data.subsets import Subset
@@ -17,10 +19,8 @@ from retailkit.labels.boxes import LabelledImage
 from retailkit.labels.data_yaml import choose_subsets
 from retailkit.labels.reading import as_labels, read_labels
 from retailkit.measure.measurements import measure_images
-from retailkit.parallel.map import Progress
 from retailkit.privacy.faces import Faces, Picture, find_faces
 from retailkit.split.audit import cut_take_notes, find_leaks, is_split, open_split
-from retailkit.store.paths import name_key, relative_path
 
 
 class Item(NamedTuple):
@@ -58,7 +58,7 @@ class Contents:
 
     def include(self, folder: Path) -> None:
         """Add the images of a level, or of the clean photos, to the training set."""
-        dataset = as_catalogue(require_images(open_reviewed(folder, packed=True)))
+        dataset = as_catalogue(open_input(folder))
         self.classes = merge_classes(self.classes, dataset.classes)
         prefix, spelling = relative_path(dataset.root, self.root), {name_key(name): name for name in self.classes}
         for sample in dataset:
@@ -106,7 +106,7 @@ class Contents:
 
 def classified_contents(folder: Path) -> Contents:
     """A folder that is no split is one training set."""
-    dataset = require_images(open_reviewed(folder, packed=True))
+    dataset = open_input(folder)
     subsets = open_split(folder)[1] if folder.is_dir() else {}
     subsets = subsets or {sample.file: ["train"] for sample in dataset}
     items = [Item(sample, subset) for sample in dataset if sample.label for subset in subsets.get(sample.file, ())]

@@ -7,12 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from retailkit._core.provenance import PROVENANCE, Provenance
 from retailkit.errors import FileError
-from retailkit.pipeline.outputs import examine, find_outputs
+from retailkit.project.outputs import examine, find_outputs
 from retailkit.project.products import PRODUCTS_FILE
-from retailkit.project.provenance import paths_named
-from retailkit.project.stages import STAGES, imported
-from retailkit.store.provenance import PROVENANCE, Provenance
+from retailkit.project.stages import sources_named, stage_of
 
 _DEPTH = 3  # how far below an output's folder an input may lie, as `splits/test/hard/cola` does
 
@@ -34,9 +33,9 @@ class History:
         self._visited.add(folder)
         records = []
         with suppress(FileError):  # a damaged record leaves a gap in the card, and no more
-            files = (each / f"{PROVENANCE}.json" for each in (folder, *folder.parents[:_DEPTH]))
-            stored = next(filter(Path.is_file, files), None)
-            records = [Provenance.read(stored)] if stored else find_outputs(folder, [], [])
+            places = (each for each in (folder, *folder.parents[:_DEPTH]) if (each / f"{PROVENANCE}.json").is_file())
+            place = next(places, None)
+            records = [Provenance.read(place / f"{PROVENANCE}.json")] if place else find_outputs(folder, [], [])
         records = [record for record in records if record.arguments and not record.file]
         self._sources += [] if records else [folder]
         for record in records:
@@ -92,10 +91,10 @@ def _out(record: Provenance) -> Path:
 
 
 def _words(record: Provenance) -> list[object]:
-    stage, arguments = STAGES[record.stage], record.arguments or {}
+    stage, arguments = stage_of(record), record.arguments or {}
     if not stage.positional:
         return []
-    inputs = [path for key in stage.positional for path in paths_named(key, arguments)]
+    inputs = [path for key in stage.positional for path in sources_named(key, arguments)]
     words: list[object] = ["retailkit", *record.stage.split(), *inputs, "-o", _out(record), *_own_words(record)]
     for key in stage.settings:
         given = arguments.get(key)
@@ -105,6 +104,5 @@ def _words(record: Provenance) -> list[object]:
     return words
 
 
-def _own_words(record: Provenance) -> list[object]:
-    function = STAGES[record.stage].words
-    return imported(function)(record.folder, record.arguments) if function else []
+def _own_words(record: Provenance) -> list[str | Path]:
+    return stage_of(record).words(record.folder, record.arguments or {})

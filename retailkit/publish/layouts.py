@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from retailkit._core.paths import folder_name, shown_name
 from retailkit.data.classes import CLASSES, class_list
 from retailkit.data.subsets import Subset
 from retailkit.labels.data_yaml import DATA_YAML, data_yaml
 from retailkit.labels.formats import yolo
 from retailkit.publish.contents import Contents, Item
 from retailkit.publish.metadata import COLUMN_TYPES
-from retailkit.store.paths import folder_name, shown_name
 
 Files = Iterator[tuple[str, bytes]]
 

@@ -5,11 +5,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from retailkit._core.paths import shown_name, stays_inside
 from retailkit.data.manifest import made_by
 from retailkit.measure.groups import is_captured
 from retailkit.project.details import ProductDetails
 from retailkit.publish.contents import Contents, Item
-from retailkit.store.paths import shown_name, stays_inside
 
 _MISSING: dict[str, Any] = {
     **dict.fromkeys(("barcode", "category", "take", "camera", "difficulty", "origin", "level", "labelled_by"), ""),

@@ -9,44 +9,39 @@ from typing import Any, Literal
 
 import tomli_w
 
-from retailkit.data.dataset import open_images
-from retailkit.data.fingerprint import file_input
+from retailkit._core.fingerprint import digest
+from retailkit._core.hashing import read_unchanged
+from retailkit._core.paths import is_writable
+from retailkit._core.provenance import Provenance
+from retailkit._core.records import json_line
+from retailkit._core.types import Progress, StrPath
+from retailkit.data.dataset import open_input
 from retailkit.data.manifest import made_by
 from retailkit.data.output import OutputFolder
+from retailkit.data.results import DatasetResult
 from retailkit.data.writer import require_separate
 from retailkit.detect.faces import open_face_detector
 from retailkit.errors import FileError, Problem, RetailkitError, first_few
-from retailkit.files import StrPath
 from retailkit.imaging.images import ImageFormat
 from retailkit.imaging.sharing import shareable
-from retailkit.parallel.map import Progress
-from retailkit.project.defaults import project_around
-from retailkit.project.details import details_input
-from retailkit.project.project import PROJECT_FILE, Project
-from retailkit.project.provenance import licences_input, new_record
+from retailkit.imaging.sheets import sheet_file
+from retailkit.project.inputs import IMAGES, WHOLE, details_input, file_input, licences_input
+from retailkit.project.project import PROJECT_FILE, Project, project_around
+from retailkit.project.stages import Stage
 from retailkit.publish.card import CARD, CHECKSUMS, SHEET, dataset_card, samples_sheet
 from retailkit.publish.contents import Contents, Item, gather
 from retailkit.publish.history import History
 from retailkit.publish.layouts import LAYOUTS, Layout, UltralyticsDetection
 from retailkit.publish.metadata import Metadata
-from retailkit.report.sheet import sheet_file
-from retailkit.store.fingerprint import digest
-from retailkit.store.hashing import read_unchanged
-from retailkit.store.paths import is_writable
-from retailkit.store.provenance import Provenance
-from retailkit.store.records import json_line
 
 
 @dataclass(frozen=True)
-class PublishResult:
+class PublishResult(DatasetResult):
     """`counts` are the images of each subset, and `classes` the names in id order. A leak is among the `problems`."""
 
-    folder: Path
     counts: dict[str, int]
     classes: tuple[str, ...]
     card: Path
-    notes: tuple[str, ...]
-    problems: tuple[Problem, ...]
 
 
 def publish_dataset(
@@ -95,7 +90,7 @@ def publish_dataset(
     project = project_around(source)
     licences = dict(project.settings.licences) if project else {}
     detector = None if keep_faces else open_face_detector()
-    catalogues = [open_images(packshots).root] if packshots else _catalogues(project, history)
+    catalogues = [open_input(packshots).root] if packshots else _catalogues(project, history)
     arguments: dict[str, Any] = {"folder": source, "to": to, "include": included, "keep_faces": keep_faces}
     arguments |= {"packshots": Path(packshots)} if packshots else {}
     record = _record(root, arguments, contents)
@@ -129,8 +124,18 @@ def publish_dataset(
     counts = Counter[str](item.subset for item in contents.items)
     ordered: dict[str, int] = {subset: counts[subset] for subset in contents.subsets}
     return PublishResult(
-        root, ordered, contents.classes, root / CARD, tuple(notes), (*contents.problems, *files.problems)
+        root, ordered, contents.classes, root / CARD, notes=tuple(notes), problems=(*contents.problems, *files.problems)
     )
+
+
+STAGE = Stage(
+    "publish",
+    publish_dataset,
+    "published",
+    inputs={"folder": (*WHOLE, "difficulties"), "include": WHOLE, "packshots": IMAGES},
+    positional=("folder",),
+    settings=("to", "include", "keep_faces", "packshots"),
+)
 
 
 def _record(root: Path, arguments: dict[str, Any], contents: Contents) -> Provenance:
@@ -138,8 +143,8 @@ def _record(root: Path, arguments: dict[str, Any], contents: Contents) -> Proven
     source = arguments["folder"]
     further = [*details_input(source, contents.classes), *licences_input(source)]
     if contents.has_boxes:
-        return new_record("publish", root, arguments, unused=["folder"], further=[file_input(source), *further])
-    return new_record("publish", root, arguments, further=further)
+        return STAGE.record(root, arguments, unused=["folder"], further=[file_input(source), *further])
+    return STAGE.record(root, arguments, further=further)
 
 
 def _catalogues(project: Project | None, history: History) -> list[Path]:

@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from retailkit._core.types import StrPath
 from retailkit.clean.findings import Finding, load_findings
-from retailkit.data.dataset import Dataset, open_with_decisions, require_images
+from retailkit.data.dataset import Dataset, open_input, require_images
 from retailkit.data.decisions import Decisions
 from retailkit.data.lineage import move_logs_inside
 from retailkit.data.sample import DIFFICULTIES, NO_DECISION
-from retailkit.files import StrPath
 from retailkit.match.unmatched import match_folders
 from retailkit.measure.grade import Grade, grade, graded
 from retailkit.measure.groups import take_of, track_of
@@ -26,10 +26,14 @@ def open_for_review(folder: StrPath) -> tuple[Dataset, Decisions]:
     """The output of `match` comes with its unmatched crops."""
     if Path(folder).is_dir():
         move_logs_inside(Path(folder))
-    dataset, decisions = open_with_decisions(folder)
+    dataset = open_input(folder, reviewed=False, required=False)
+    decisions = dataset.decisions
     if (pair := match_folders(dataset.root)) and pair[0] == dataset.root.resolve():
         prefix = Path(os.path.relpath(pair[1], pair[0])).as_posix()
-        rest = [replace(sample, file=f"{prefix}/{sample.file}") for sample in open_with_decisions(pair[1])[0]]
+        rest = [
+            replace(sample, file=f"{prefix}/{sample.file}")
+            for sample in open_input(pair[1], reviewed=False, required=False)
+        ]
         dataset = replace(dataset, samples=(*dataset.samples, *rest))
     decisions.identify(dataset.samples)
     return require_images(dataset), decisions

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from retailkit._core.paths import clean_name, folder_name, name_key, shown_name
+from retailkit._core.types import StrPath
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset, as_catalogue
-from retailkit.files import StrPath
 from retailkit.match.unmatched import catalogue_of
 from retailkit.project.project import Project
-from retailkit.store.paths import clean_name, folder_name, name_key, shown_name
 
 _LONGEST_NAME = 60
 

@@ -9,19 +9,18 @@ from socketserver import TCPServer
 from typing import Any, Self
 from urllib.parse import unquote
 
+from retailkit._core.files import shipped
+from retailkit._core.fingerprint import digest
+from retailkit._core.paths import relative_path
+from retailkit._core.types import Progress, StrPath
+from retailkit._core.writing import holding
 from retailkit.data.dataset import dataset_notes
 from retailkit.errors import FileError, RetailkitError
-from retailkit.files import StrPath
 from retailkit.match.unmatched import match_folders, move_relabelled
 from retailkit.measure.measurements import measure_images
-from retailkit.parallel.map import Progress
 from retailkit.review.crops import open_for_review
 from retailkit.review.products import Products
 from retailkit.review.session import Conflict, Session
-from retailkit.shipped import shipped
-from retailkit.store.fingerprint import digest
-from retailkit.store.lock import holding
-from retailkit.store.paths import relative_path
 
 _FILES = {
     "/": ("review.html", "text/html"),

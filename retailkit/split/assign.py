@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from retailkit._core.hashing import content_hash
+from retailkit._core.paths import class_folder
 from retailkit.data.subsets import Subset
 from retailkit.measure.grade import Grade
 from retailkit.measure.groups import DisjointSets, group_keys, take_of
@@ -14,8 +16,6 @@ from retailkit.split.leaks import leaks_across
 from retailkit.split.quotas import Quota, Requested, class_quota
 from retailkit.split.state import AMBIGUOUS, GONE, JUNK, REJECTED, UNUSABLE, Entry, State
 from retailkit.split.subsets import assign_class, join_earlier_subset
-from retailkit.store.hashing import content_hash
-from retailkit.store.paths import class_folder
 
 _REFILLS = 3
 

@@ -7,19 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from retailkit.data.dataset import Dataset, open_unreviewed
-from retailkit.data.label_tables import read_label_table
-from retailkit.data.lists import LIST_SUFFIXES
+from retailkit._core.types import Pixels, Progress, StrPath
+from retailkit.data.dataset import Dataset, open_input
+from retailkit.data.lists import LIST_SUFFIXES, read_label_table
 from retailkit.data.sample import Sample
 from retailkit.data.subsets import Subset, subset_named, subsets_by_folder
 from retailkit.errors import FileError, Problem, count, first_few
-from retailkit.files import StrPath
-from retailkit.imaging.images import Pixels, read_image, shrink
+from retailkit.imaging.images import read_image, shrink
+from retailkit.imaging.sheets import TILE_PX, Tile, contact_sheet, evenly_spaced
 from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.measure.repeats import RepeatSearch
 from retailkit.measure.takes import with_named_takes
-from retailkit.parallel.map import Progress
-from retailkit.report.sheet import TILE_PX, Tile, contact_sheet, evenly_spaced
 from retailkit.split.leaks import leaks_across
 
 _PAIRS_SHOWN = 60
@@ -64,7 +62,7 @@ def audit_split(folder: StrPath, *, workers: int | None = None, progress: Progre
 
 def open_split(root: Path) -> tuple[Dataset, dict[str, list[Subset]]]:
     """The dataset, and the subsets of those of its files that have any. A list can put a file on several."""
-    dataset = open_unreviewed(root, packed=True)
+    dataset = open_input(root, reviewed=False, required=False)
     by_folder = subsets_by_folder((sample.file for sample in dataset), dataset.classes)
     subsets = {file: [subset] for file, subset in by_folder.items()}
     named = (path for path in sorted(root.glob("*")) if subset_named(path.stem))
@@ -74,7 +72,7 @@ def open_split(root: Path) -> tuple[Dataset, dict[str, list[Subset]]]:
         return dataset, subsets
     known, subsets = {sample.file: sample for sample in dataset}, defaultdict(list)
     for path in lists:
-        listed = open_unreviewed(path)
+        listed = Dataset.open(path, reviewed=False)
         for sample in listed:
             file = Path(os.path.relpath(listed.path(sample), root)).as_posix()
             known.setdefault(file, Sample(file, sample.label))

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from retailkit._core.files import read_bytes
 from retailkit.data.classes import CLASSES
 from retailkit.data.folders import scan
 from retailkit.data.output import OutputFolder
 from retailkit.data.writer import remove_all
 from retailkit.errors import FileError, Problem
-from retailkit.files import read_bytes
 from retailkit.labels.boxes import LabelledImage
 from retailkit.labels.formats import voc
 from retailkit.labels.layout import stem

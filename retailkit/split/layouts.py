@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from retailkit._core.files import read_bytes
+from retailkit._core.hashing import content_hash, file_hash
+from retailkit._core.paths import sibling_path
 from retailkit.data.manifest import MANIFEST
 from retailkit.data.sample import Sample
 from retailkit.data.writer import DatasetWriter, copy_all, remove_all, stage, stage_copy
 from retailkit.errors import FileError, Problem
-from retailkit.files import read_bytes
 from retailkit.imaging.images import ImageFormat
 from retailkit.imaging.sharing import shareable
 from retailkit.privacy.faces import Faces
-from retailkit.store.hashing import content_hash, file_hash
-from retailkit.store.paths import sibling_path
 
 _STAGE = "split"
 

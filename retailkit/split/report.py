@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
+from retailkit._core.paths import shown_name
 from retailkit.data.sample import DIFFICULTIES
+from retailkit.imaging.pages import embedded_image, render
+from retailkit.imaging.sheets import evenly_spaced
 from retailkit.measure.grade import Grade
-from retailkit.report.page import embedded_image, render
-from retailkit.report.sheet import evenly_spaced
 from retailkit.split.advice import Standing
 from retailkit.split.layouts import Placed
 from retailkit.split.state import State
-from retailkit.store.paths import shown_name
 
 REPORT = "report.html"
 _BIN_PX, _BINS, _SAMPLES, _LISTED = 2, 35, 16, 300

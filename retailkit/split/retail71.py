@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from retailkit._core.hashing import file_hash
+from retailkit._core.paths import class_folder, name_key
 from retailkit.data.classes import class_list
-from retailkit.data.dataset import Dataset, open_reviewed, require_images
+from retailkit.data.dataset import Dataset, open_input
 from retailkit.data.lists import CATEGORIES
 from retailkit.data.output import OutputFolder
 from retailkit.data.sample import DIFFICULTIES, Sample
@@ -16,8 +18,6 @@ from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.measure.repeats import RepeatSearch
 from retailkit.privacy.faces import Faces
 from retailkit.split.layouts import Placed, write_part
-from retailkit.store.hashing import file_hash
-from retailkit.store.paths import class_folder, name_key
 
 _LEVELS = ("O", "E", "M", "MP", "H")
 _LISTS = {"train": "train_image_list.txt", "validation": "valid_image_list.txt"}
@@ -40,7 +40,7 @@ def mix_words(out: Path, arguments: Mapping[str, Any]) -> list[str | Path]:
 
 def open_levels(mixes: Sequence[str], source: Path | None, synth: Path | None, out: Path) -> dict[str, Dataset]:
     """The dataset of each digit that the mixes use."""
-    levels = {}
+    levels: dict[str, Dataset] = {}
     for digit in sorted(set("".join(mixes))):
         level = _LEVELS[int(digit)]
         if level == "O" and source is None:
@@ -48,7 +48,7 @@ def open_levels(mixes: Sequence[str], source: Path | None, synth: Path | None, o
         if level != "O" and (synth is None or not (synth / level).is_dir()):
             remedy = f"run `retailkit synth --level {level}`, and give its output folder as `synth`"
             raise FileError((synth or Path("synth")) / level, f"is needed for a mix, and is not there; {remedy}")
-        levels[digit] = require_images(open_reviewed(synth / level if synth and level != "O" else source or "", out))
+        levels[digit] = open_input(synth / level if synth and level != "O" else source or "", out)
     return levels
 
 

@@ -6,29 +6,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from retailkit.data.dataset import (
-    Dataset,
-    apply_decisions,
-    dataset_notes,
-    open_with_decisions,
-    require_images,
-)
-from retailkit.data.fingerprint import WHOLE, dataset_input, dataset_paths
+from retailkit._core.paths import class_folder, sibling_path
+from retailkit._core.types import Progress, StrPath
+from retailkit.data.dataset import Dataset, dataset_notes, open_input
 from retailkit.data.output import OutputFolder
+from retailkit.data.results import DatasetResult, cached_result
 from retailkit.data.sample import Sample
 from retailkit.detect.faces import open_face_detector
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.files import StrPath
+from retailkit.imaging.pages import save_page
 from retailkit.match.unmatched import waiting_notes
 from retailkit.measure.grade import Grade, grade
 from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.measure.takes import with_named_takes
-from retailkit.parallel.map import Progress
 from retailkit.privacy.faces import Faces, Picture, find_faces
 from retailkit.project.class_ids import number_classes
-from retailkit.project.details import ProductDetails, details_input
-from retailkit.project.provenance import new_record, paths_read
-from retailkit.report.page import save_page
+from retailkit.project.details import ProductDetails
+from retailkit.project.inputs import WHOLE, dataset_input, dataset_paths, details_input
+from retailkit.project.stages import Stage
 from retailkit.split import retail71
 from retailkit.split.advice import product_warnings, split_problems, split_warnings, standings
 from retailkit.split.assign import Assignment, assign
@@ -38,22 +33,18 @@ from retailkit.split.quotas import PARTS, Requested
 from retailkit.split.report import REPORT, draw_report
 from retailkit.split.state import GONE, REJECTED, State, read_state, write_state
 from retailkit.split.strays import require_no_misplaced_images
-from retailkit.store.paths import class_folder, sibling_path
-from retailkit.store.results import cached_result
 
 
 @dataclass(frozen=True)
-class SplitResult:
+class SplitResult(DatasetResult):
     """`counts` and each row of `classes` are by part: "train", "val", "test/easy" and so on. `removed` lists the images
     that left the split in this run, with the reason. A count that was asked for and not met is among the `problems`."""
 
-    folder: Path
     counts: dict[str, int]
     classes: dict[str, dict[str, int]]
     removed: tuple[Problem, ...]
     warnings: tuple[str, ...]
     report: Path
-    problems: tuple[Problem, ...]
 
 
 def split_dataset(
@@ -122,27 +113,41 @@ def split_dataset(
     given |= {"products": list(products)} if products else {}
     given |= {"link": True} if link else {}
     given |= {"keep_faces": True} if keep_faces else {}
-    reads = paths_read("split", root, given)
+    reads = STAGE.paths_read(root, given)
     if layout == "retail71" or (root / "retail71").is_dir():
         given |= {"source": source and Path(source), "synth": synth and Path(synth)}
         reads += [path for photos in (source, synth) if photos for path in dataset_paths(photos)]
     job = partial(_split, root, given, workers, progress)
-    return cached_result(job, SplitResult, given, reads, [root], repeated=partial(replace, removed=()))
+    return cached_result(job, folder, SplitResult, given, reads, [root], repeated=partial(replace, removed=()))
+
+
+STAGE = Stage(
+    "split",
+    split_dataset,
+    "folder",
+    inputs={"folder": (*WHOLE, "difficulties", "thresholds")},
+    positional=("folder",),
+    settings=("train", "val", "test", "thirds", "protocol", "layout", "source", "synth", "keep_faces", "seed"),
+    follows=("products",),
+    has_class_ids=True,
+    words=retail71.mix_words,
+)
 
 
 def _split(root: Path, given: dict[str, Any], workers: int | None, progress: Progress | None) -> SplitResult:
     """`given` has the arguments of `split_dataset`."""
     folder, requested = given["folder"], Requested(given["train"], given["val"], given["test"])
-    dataset, decisions = open_with_decisions(folder, root, packed=True)
+    dataset = open_input(folder, root, reviewed=False)
+    decisions = dataset.decisions
     is_retail71 = "source" in given
-    with OutputFolder(root, "split", require_images(dataset).root, keep_outdated=True, handed_on=is_retail71) as output:
+    with OutputFolder(root, "split", dataset.root, keep_outdated=True, handed_on=is_retail71) as output:
         state = _open_state(root, given["protocol"], given["layout"], given["mixes"])
         levels = retail71.open_levels(state.mixes, given.get("source"), given.get("synth"), root)
         detector = open_face_detector() if state.layout == "retail71" and not given.get("keep_faces") else None
-        reviewed = apply_decisions(dataset, decisions)
+        reviewed = dataset.reviewed()
         further = [dataset_input(level.root, WHOLE, root) for level in levels.values()]
         further += details_input(dataset.root, reviewed.classes)
-        record = new_record("split", root, given, opened={"folder": reviewed}, further=further)
+        record = STAGE.record(root, given | {"folder": reviewed}, further=further)
         measured = with_named_takes(measure_images(dataset, workers=workers, progress=progress))
         grades = grade(measured, decisions, given["thirds"])
         if not any(item.label for item in grades):
@@ -202,7 +207,7 @@ def _split(root: Path, given: dict[str, Any], workers: int | None, progress: Pro
         replace(record, datasets=datasets_in(root)).finish(problems)
     removed = tuple(Problem(entry.file, entry.removed) for entry in before if entry.removed)
     counts = {part: len(parts[part]) for part in PARTS}
-    return SplitResult(root, counts, table, removed, tuple(warnings), report, tuple(problems))
+    return SplitResult(root, counts, table, removed, tuple(warnings), report, problems=tuple(problems))
 
 
 def _update_classes(state: State, root: Path, datasets: Sequence[Dataset]) -> list[str]:

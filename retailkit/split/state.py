@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from retailkit._core.records import RecordFormat, json_line
 from retailkit.data.layouts import SPLIT_FILE
 from retailkit.data.sample import DIFFICULTIES, Difficulty
 from retailkit.data.subsets import Subset
 from retailkit.errors import FileError
-from retailkit.store.records import RecordFormat, json_line
 
 _FORMAT = RecordFormat("split", "restore the file, which keeps the subsets apart")
 

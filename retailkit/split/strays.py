@@ -3,6 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
+from retailkit._core.fingerprint import file_hashes
 from retailkit.data.dataset import Dataset
 from retailkit.data.sample import Sample
 from retailkit.data.subsets import Subset
@@ -13,7 +14,6 @@ from retailkit.measure.repeats import RepeatSearch
 from retailkit.split.audit import open_split
 from retailkit.split.leaks import leaks_across
 from retailkit.split.state import Entry, State
-from retailkit.store.fingerprint import file_hashes
 
 
 def require_no_misplaced_images(root: Path, state: State, crops: Measurements, placed: dict[int, Entry]) -> None:

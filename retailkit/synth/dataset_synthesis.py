@@ -9,25 +9,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from retailkit._core.parallel import Workers, choose_workers, map_batches
+from retailkit._core.paths import relative_path, sibling_path
+from retailkit._core.types import Progress, StrPath
 from retailkit.data.classes import CLASSES
-from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes, open_reviewed, require_images
-from retailkit.data.limits import require_image_limit
+from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes, open_input
+from retailkit.data.folders import require_image_limit
+from retailkit.data.results import Result, cached_result
 from retailkit.data.sample import Sample
 from retailkit.data.writer import DatasetWriter, Staged, remove_all, require_same_source, require_separate
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.files import StrPath
 from retailkit.imaging.images import ImageFormat
+from retailkit.imaging.sheets import save_dataset_sheet
 from retailkit.labels.boxes import Corners
-from retailkit.parallel.map import Progress, Workers, choose_workers, map_batches
 from retailkit.project.class_ids import number_classes
 from retailkit.project.details import ProductDetails
-from retailkit.project.provenance import paths_read
-from retailkit.report.sheet import save_dataset_sheet
-from retailkit.store.paths import relative_path, sibling_path
-from retailkit.store.results import cached_result
+from retailkit.project.inputs import IMAGES, WHOLE, details_input, file_input
+from retailkit.project.stages import Stage
 from retailkit.synth.hands.bank import HandBank, as_bank
 from retailkit.synth.naming import output_file, output_stem
-from retailkit.synth.provenance import STAGE, level_record, recipe_in_file, recipe_table
+from retailkit.synth.provenance import recipe_in_file, recipe_table, recipe_words, with_recipe_from_file
 from retailkit.synth.recipe import LEVELS, Recipe, RecipeLike, load_recipe, recipe_file
 from retailkit.synth.scenes.backgrounds import as_backgrounds
 from retailkit.synth.scenes.packs import Packshots, whole_notes
@@ -39,7 +40,7 @@ Recipes = RecipeLike | Iterable[RecipeLike]
 
 
 @dataclass(frozen=True)
-class SynthResult:
+class SynthResult(Result):
     """`datasets` and `sheets` are by recipe name. `kept` images were up to date, and `removed` ones outdated."""
 
     datasets: dict[str, Path]
@@ -47,8 +48,6 @@ class SynthResult:
     written: int
     kept: int
     removed: int
-    problems: tuple[Problem, ...]
-    notes: tuple[str, ...] = ()
 
 
 def synthesise_dataset(
@@ -137,10 +136,10 @@ def synthesise_dataset(
     )
     if any(recipe.steps for recipe in chosen):  # the files of their code are known only once they are imported
         return job()
-    reads = paths_read(STAGE, Path(out), shared)
+    reads = STAGE.paths_read(Path(out), shared)
     writes = [*levels, *(sibling_path(folder, "sheet.jpg") for folder in levels)]
     call = levels, hands.hash if isinstance(hands, HandBank) else None
-    return cached_result(job, SynthResult, call, reads, writes, repeated=_all_kept)
+    return cached_result(job, source, SynthResult, call, reads, writes, repeated=_all_kept)
 
 
 def remake_level(
@@ -161,6 +160,20 @@ def remake_level(
     return synthesise_dataset(
         out=out.parent, recipes=recipes, workers=workers, progress=progress, allow_imports=allow_imports, **options
     )
+
+
+STAGE = Stage(
+    "synth",
+    remake_level,
+    "dataset",
+    inputs={"source": (*WHOLE, "label files"), "hands": IMAGES, "backgrounds": IMAGES},
+    positional=("source",),
+    settings=("copies", "seed", "format", "hands", "backgrounds", "masks"),
+    follows=("seed", "hands", "classes"),
+    has_class_ids=True,
+    arguments_now=with_recipe_from_file,
+    words=recipe_words,
+)
 
 
 def _save_sheet(writer: DatasetWriter) -> Path | None:
@@ -186,7 +199,8 @@ def _synthesise(
     """`levels` has each folder's arguments, which differ only in the recipe."""
     first, given = next(iter(levels.items()))
     copies, seed, format = given["copies"], given["seed"], given["format"]
-    dataset = photos = require_images(open_reviewed(given["source"], hashed=True))
+    photos = open_input(given["source"])
+    dataset: Dataset = photos
     require_image_limit(len(dataset) * copies, first, "would hold")
     bank, backgrounds = as_bank(hands), as_backgrounds(given["backgrounds"])
     has_scenes = any(recipe.scene.enabled for recipe in recipes)
@@ -201,12 +215,17 @@ def _synthesise(
     }
     worker = Worker(str(dataset.root.absolute()), makers, copies, seed, format, given["masks"])
     records = [
-        level_record(folder, arguments, photos, dataset.classes, maker.code_files)
-        for (folder, arguments), maker in zip(levels.items(), makers.values(), strict=True)
+        STAGE.record(
+            folder,
+            arguments | {"source": photos},
+            unused=[] if recipe.uses_hands else ["hands"],
+            further=[*details_input(photos.root, dataset.classes), *map(file_input, maker.code_files)],
+        )
+        for (folder, arguments), recipe, maker in zip(levels.items(), recipes, makers.values(), strict=True)
     ]
     written = kept = removed = 0
     with ExitStack() as stack:
-        writers = [stack.enter_context(DatasetWriter(folder, STAGE)) for folder in levels]
+        writers = [stack.enter_context(DatasetWriter(folder, STAGE.name)) for folder in levels]
         wanted = {output_file(stem, copy, format) for stem in stems for copy in range(copies)}
         for writer in writers:
             _require_same_photos(writer, dataset, wanted)
@@ -259,8 +278,8 @@ def _synthesise(
         written,
         kept,
         removed,
-        tuple(problems),
-        (*dataset_notes(dataset), *box_notes, *whole_notes(whole)),
+        problems=tuple(problems),
+        notes=(*dataset_notes(dataset), *box_notes, *whole_notes(whole)),
     )
 
 

@@ -10,17 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from retailkit.data.dataset import open_images
+from retailkit._core.hashing import content_hash, file_hash
+from retailkit._core.paths import free_name
+from retailkit._core.types import Pixels, StrPath
+from retailkit._core.writing import write_atomic
+from retailkit.data.dataset import open_input
 from retailkit.data.layouts import part_of_split
+from retailkit.data.results import Result
 from retailkit.errors import FileError, Problem
-from retailkit.files import StrPath
-from retailkit.imaging.images import Pixels, shrink
+from retailkit.imaging.images import shrink
+from retailkit.imaging.sheets import Tile, contact_sheet, evenly_spaced, save_sheet
 from retailkit.measure.blur import REFERENCE_PX, blur_direction_deg, relative_blur
 from retailkit.measure.noise import estimate_noise
-from retailkit.report.sheet import Tile, contact_sheet, evenly_spaced, save_sheet
-from retailkit.store.atomic import write_atomic
-from retailkit.store.hashing import content_hash, file_hash
-from retailkit.store.paths import free_name
 from retailkit.synth.hands.bank import HandBank
 from retailkit.synth.recipe import Recipe, load_recipe
 from retailkit.synth.steps.colour import measure_colour
@@ -34,14 +35,13 @@ _MARK = "# Written by `retailkit synth --fit`, which replaces it only while it i
 
 
 @dataclass(frozen=True)
-class FitResult:
+class FitResult(Result):
     """`recipe` is the file written, and `settings` what it says. `images` of the target were measured."""
 
     recipe: Path
     settings: dict[str, Any]
     sheet: Path
     images: int
-    problems: tuple[Problem, ...]
 
 
 def fit_recipe(
@@ -95,12 +95,12 @@ def fit_recipe(
         for image, kind in zip(pair, ("synthetic", "real"), strict=True)
     ]
     sheet = save_sheet(contact_sheet(tiles, 6, 200), Path(out), f"{NAME}-beside-real")
-    return FitResult(_save(settings, Path(out)), settings, sheet, len(theirs), tuple(problems))
+    return FitResult(_save(settings, Path(out)), settings, sheet, len(theirs), problems=tuple(problems))
 
 
 def _sample(folder: StrPath, count: int, problems: list[Problem]) -> list[Pixels]:
     """Chosen by content, so that names play no part."""
-    dataset, images = open_images(folder), []
+    dataset, images = open_input(folder), []
     for sample in sorted(dataset, key=lambda sample: sample.hash or file_hash(dataset.path(sample)) or ""):
         try:
             images.append(shrink(dataset.read(sample), _LARGEST_PX))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 
 _ALPHA_BITS = np.array([0, 0, 0, 255], np.uint8).view(np.uint32)[0]
 

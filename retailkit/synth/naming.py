@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.random.bit_generator import ISeedSequence
 
+from retailkit._core.paths import class_folder, name_key
 from retailkit.data.sample import Sample
 from retailkit.imaging.images import IMAGE_SUFFIXES
-from retailkit.store.paths import class_folder, name_key
 
 _NO_SUFFIX = ".img"
 _COPY = re.compile(r"~\d+$")

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels, on_white, shrink
-from retailkit.imaging.opencv import cv2
+from retailkit._core.hashing import content_hash
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
+from retailkit.imaging.images import on_white, shrink
 from retailkit.imaging.outline import has_plain_rim, product_alpha
 from retailkit.imaging.saliency import has_camera_shape, salient_region
 from retailkit.labels.boxes import Corners, pixel_box
-from retailkit.store.hashing import content_hash
 
 if TYPE_CHECKING:
     from retailkit.synth.hands.bank import HandBank

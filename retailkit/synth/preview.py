@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from retailkit.data.dataset import as_catalogue, open_images, open_reviewed
+from retailkit._core.files import read_bytes
+from retailkit._core.hashing import content_hash
+from retailkit._core.types import StrPath
+from retailkit.data.dataset import as_catalogue, open_input
 from retailkit.errors import FileError, Problem
-from retailkit.files import StrPath, read_bytes
 from retailkit.imaging.images import decode_packshot, shrink
-from retailkit.report.sheet import Tile, contact_sheet, evenly_spaced, save_sheet
-from retailkit.store.hashing import content_hash
+from retailkit.imaging.sheets import Tile, contact_sheet, evenly_spaced, save_sheet
 from retailkit.synth.dataset_synthesis import Recipes, resolve_recipes
 from retailkit.synth.hands.bank import HandBank, as_bank
 from retailkit.synth.naming import image_rng
@@ -51,10 +52,10 @@ def preview(
     Raises:
         RetailkitError: A recipe is wrong, or no photo can be read.
     """
-    chosen, dataset, bank = resolve_recipes(recipes, pad), open_images(source), as_bank(hands)
+    chosen, dataset, bank = resolve_recipes(recipes, pad), open_input(source), as_bank(hands)
     backdrops = as_backgrounds(backgrounds)
     has_scenes = bool(backgrounds) or any(recipe.scene.enabled for recipe in chosen)
-    catalogue = Packshots(as_catalogue(open_reviewed(source, hashed=True)) if has_scenes else None)
+    catalogue = Packshots(as_catalogue(open_input(source, required=False)) if has_scenes else None)
     synthesisers = [
         Synthesiser(recipe, bank, backdrops, catalogue=catalogue, allow_imports=allow_imports) for recipe in chosen
     ]

@@ -7,11 +7,11 @@ from typing import Any
 from pydantic import Field
 from pydantic_core import to_json
 
-from retailkit.files import StrPath
-from retailkit.shipped import shipped
-from retailkit.store.hashing import content_hash
-from retailkit.store.records import require_version
-from retailkit.store.settings import Settings, read_recipe, validate
+from retailkit._core.files import shipped
+from retailkit._core.hashing import content_hash
+from retailkit._core.records import require_version
+from retailkit._core.settings import Settings, read_recipe, validate
+from retailkit._core.types import StrPath
 from retailkit.synth.steps.blur import BlurSettings
 from retailkit.synth.steps.colour import ColourSettings
 from retailkit.synth.steps.compression import CompressionSettings

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from retailkit.data.dataset import open_with_decisions
+from retailkit._core.files import read_bytes
+from retailkit._core.hashing import content_hash
+from retailkit._core.paths import stays_inside
+from retailkit._core.types import Pixels, StrPath
+from retailkit.data.dataset import open_input
 from retailkit.data.manifest import MANIFEST, read_header
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError
-from retailkit.files import StrPath, read_bytes
 from retailkit.imaging.colour_profiles import rgb_profiles_ignored
-from retailkit.imaging.images import Pixels, decode_packshot, decode_with_alpha
-from retailkit.store.hashing import content_hash
-from retailkit.store.paths import stays_inside
+from retailkit.imaging.images import decode_packshot, decode_with_alpha
 from retailkit.synth.hands.bank import HandBank
 from retailkit.synth.picture import Picture
 from retailkit.synth.recipe import Recipe
@@ -72,7 +73,7 @@ def replay(
     shows_others = scene.get("clutter") or len(scene.get("products", ())) > 1
     with rgb_profiles_ignored("visible" not in sample.fields):  # a line from before 0.3
         image = (decode_with_alpha if is_earlier_scene(params) else decode_packshot)(data, path)
-        catalogue = Packshots(open_with_decisions(root)[0] if shows_others else None)
+        catalogue = Packshots(open_input(root, reviewed=False, required=False) if shows_others else None)
         synthesiser = Synthesiser(
             Recipe(name="replay"), hands, backgrounds, catalogue=catalogue, steps=steps, allow_imports=allow_imports
         )

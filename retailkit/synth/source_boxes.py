@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from retailkit._core.paths import name_key
 from retailkit.data.dataset import Dataset
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, first_few
 from retailkit.imaging.images import image_size
 from retailkit.labels.boxes import Corners, LabelledImage
 from retailkit.labels.reading import read_labels
-from retailkit.store.paths import name_key
 
 
 class SourceBoxes(NamedTuple):

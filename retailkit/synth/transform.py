@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from retailkit.data.dataset import as_catalogue, open_reviewed, require_images
+from retailkit._core.hashing import file_hash
+from retailkit._core.types import Pixels, StrPath
+from retailkit.data.dataset import as_catalogue, open_input
 from retailkit.errors import RetailkitError
-from retailkit.files import StrPath
 from retailkit.imaging.conversion import SameKind, as_rgb, as_rgb_or_rgba, converted_like
-from retailkit.imaging.images import Pixels
-from retailkit.store.hashing import file_hash
 from retailkit.synth.hands.bank import HandBank, as_bank
 from retailkit.synth.picture import WHOLE_PICTURE, Assets, Picture
 from retailkit.synth.recipe import Recipe, RecipeLike, load_recipe
@@ -55,9 +54,7 @@ class Synthesiser:
         self.recipe = with_steps(load_recipe(recipe) if backgrounds is None else load_recipe(recipe).in_scene(), steps)
         self.hands, self.backgrounds = as_bank(hands), as_backgrounds(backgrounds)
         if not isinstance(catalogue, Packshots):
-            catalogue = Packshots(
-                as_catalogue(require_images(open_reviewed(catalogue, hashed=True))) if catalogue else None
-            )
+            catalogue = Packshots(as_catalogue(open_input(catalogue)) if catalogue else None)
         self.assets = Assets(self.hands, self.backgrounds, catalogue)
         self._steps = [(step.key or name, step) for name, step in self.recipe if isinstance(step, BuiltInStep)][:-1]
         self._own_steps = [self._loader[named] for named in self.recipe.steps]

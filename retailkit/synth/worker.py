@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from retailkit._core.files import read_bytes
+from retailkit._core.fingerprint import digest
+from retailkit._core.hashing import content_hash, file_hash
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.data.sample import Sample
 from retailkit.data.writer import Staged, stage
 from retailkit.errors import FileError, Problem
-from retailkit.files import read_bytes
-from retailkit.imaging.images import ImageFormat, Pixels, decode_packshot, encode_image
-from retailkit.imaging.opencv import cv2
+from retailkit.imaging.images import ImageFormat, decode_packshot, encode_image
 from retailkit.labels.boxes import Corners, pixel_box
-from retailkit.store.fingerprint import digest
-from retailkit.store.hashing import content_hash, file_hash
 from retailkit.synth.hands.bank import HandBank
 from retailkit.synth.naming import image_rng, output_file
 from retailkit.synth.picture import Picture

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels
+from retailkit._core.types import Pixels
 from retailkit.video.flow import sampled
 
 _LEVELS = 6  # bins for each channel; few, since cameras differ in white balance and exposure

@@ -7,8 +7,8 @@ import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
+from retailkit._core.types import Pixels
 from retailkit.errors import FileError
-from retailkit.imaging.images import Pixels
 from retailkit.video.frames import Frame, whole_jpeg
 from retailkit.video.hdr import is_srgb, to_srgb
 from retailkit.video.sources import Source

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels, encode_image, jpeg_size
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
+from retailkit.imaging.images import encode_image, jpeg_size
 
 Window = tuple[int, int, int, int]
 

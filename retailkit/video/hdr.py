@@ -4,8 +4,8 @@ from functools import cache
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 
 # Transfer functions and primaries go by their numbers in ITU-T H.273, as video files state them.
 _PQ = 16

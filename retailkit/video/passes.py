@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels
+from retailkit._core.types import Pixels
 from retailkit.labels.boxes import Corners, containment, overlaps
 from retailkit.video.colours import likeness
 from retailkit.video.tracks import box_size, distance

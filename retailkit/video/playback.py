@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from retailkit._core.hashing import content_hash
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Progress
 from retailkit.data.folders import scan
 from retailkit.errors import FileError
 from retailkit.imaging.images import read_image
-from retailkit.imaging.opencv import cv2
-from retailkit.parallel.map import Progress
-from retailkit.store.hashing import content_hash
 from retailkit.video import recording
 from retailkit.video.frames import Frame
 from retailkit.video.sources import Source

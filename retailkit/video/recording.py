@@ -6,12 +6,12 @@ from typing import IO
 
 from pydantic import Field
 
+from retailkit._core.files import read_bytes
+from retailkit._core.records import RecordFormat
+from retailkit._core.settings import Settings, validate
+from retailkit._core.writing import write_atomic
 from retailkit.errors import FileError
-from retailkit.files import read_bytes
 from retailkit.project.project import CameraSettings
-from retailkit.store.atomic import write_atomic
-from retailkit.store.records import RecordFormat
-from retailkit.store.settings import Settings, validate
 from retailkit.video.frames import Frame
 
 _FORMAT = RecordFormat("recording", "copy it again")

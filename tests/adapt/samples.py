@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from retailkit.store.hashing import content_hash
+from retailkit._core.hashing import content_hash
 
 COLOURS = {"cola": (200, 40, 40), "milk": (40, 60, 200), "tea": (40, 180, 60), "soap": (220, 210, 40)}
 RECIPE = """

@@ -7,13 +7,13 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from retailkit._core.hashing import file_hash
+from retailkit._core.writing import locked
 from retailkit.adapt import open_run, train_classifier
 from retailkit.adapt.evaluation.evaluating import evaluate_run
 from retailkit.adapt.training.metrics_log import read_metrics
 from retailkit.data import read_image
 from retailkit.data.decisions import Decisions
-from retailkit.store.hashing import file_hash
-from retailkit.store.lock import locked
 from tests.adapt.samples import RECIPE, adapt, weights, write_domain
 from tests.review.samples import review
 from tests.samples import contents, write_hands

@@ -13,12 +13,12 @@ from threading import Event
 import numpy as np
 import pytest
 
+from retailkit._core.hashing import file_hash
 from retailkit.capture import Rig
 from retailkit.capture.reader import LiveReader
 from retailkit.data import Dataset, read_image
 from retailkit.data.manifest import read_lines
 from retailkit.labels.boxes import Box, overlaps
-from retailkit.store.hashing import file_hash
 from retailkit.video.recording import read_frames
 from retailkit.video.sources import find_sources
 from tests.capture.samples import h264, jpegs, shots

@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
+from retailkit._core.hashing import file_hash
 from retailkit.clean import clean_dataset
 from retailkit.clean.cleaning import _by_track
 from retailkit.clean.findings import Finding
@@ -10,7 +11,6 @@ from retailkit.data import Dataset, Sample, read_image
 from retailkit.data.decisions import Decisions
 from retailkit.demo.products import draw_front
 from retailkit.review import ReviewServer
-from retailkit.store.hashing import file_hash
 from tests.match.samples import NAMES, in_shop, packshot, save
 from tests.review.samples import send
 from tests.samples import contents

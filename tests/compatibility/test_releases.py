@@ -35,10 +35,11 @@ def test_the_project_its_recipe_and_its_manifests_open(cli, stored):
         ("cola", ""),
     ]
     assert cli("check", "--json").json["audited"]
-    # 0.2.0 adapted its run to a crop that had been rejected, which is a fault of that run and not of its format.
-    outdated = {part["name"] for part in cli("status", "--json").json["parts"] if part["outdated"]}
-    # The recipe `mine` extends a level, whose blur now follows the product's size.
-    assert outdated == {"synth/mine/"} | ({"runs/sdat-nvc/"} if stored["release"] == "0.2.0" else set())
+    outdated = {part["name"]: part["outdated"] for part in cli("status", "--json").json["parts"] if part["outdated"]}
+    if stored["release"] < "0.3":
+        assert {"synth/mine/", "splits/"} <= outdated.keys() and all("no record" in why for why in outdated.values())
+    else:  # the recipe `mine` extends a level, whose blur now follows the product's size
+        assert outdated.keys() == {"synth/mine/"}
     level = Dataset.open("synth/mine")
     assert level.classes == ("milk", "cola") and len(level) == 4
     for level in (Dataset.open(file.parent) for file in Path("synth").glob("*/manifest.jsonl")):

@@ -11,11 +11,11 @@ import time
 import pytest
 
 from retailkit import RetailkitError
+from retailkit._core import cluster
+from retailkit._core.cache import clear_caches
+from retailkit._core.cluster import Cluster
 from retailkit.data import parallel_map
 from retailkit.demo.products import draw_front
-from retailkit.parallel import cluster
-from retailkit.parallel.cluster import Cluster
-from retailkit.store.cache import clear_caches
 from retailkit.synth import synthesise_dataset
 from tests.match.samples import NAMES, in_shop, packshot, save
 from tests.samples import contents, wait_for

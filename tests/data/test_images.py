@@ -11,8 +11,8 @@ from PIL import Image, ImageCms
 from retailkit import RetailkitError
 from retailkit.data import read_image
 from retailkit.data.dataset import Dataset
+from retailkit.data.decisions import pixel_hash
 from retailkit.imaging.images import decode_image, encode_image, image_size
-from retailkit.store.hashing import pixel_hash
 from tests.samples import difference, heic, photo, red_and_blue_swapped
 
 RGB = photo()

@@ -10,6 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retailkit import RetailkitError
+from retailkit._core.paths import clean_name, name_key, stays_inside
+from retailkit._core.records import json_line
 from retailkit.data import Dataset, Project, Sample
 from retailkit.data.classes import read_classes
 from retailkit.data.decisions import Decisions
@@ -22,8 +24,6 @@ from retailkit.measure.takes import group_by_take
 from retailkit.project.products import Product, read_products
 from retailkit.split.retail71 import digits
 from retailkit.split.state import read_state
-from retailkit.store.paths import clean_name, name_key, stays_inside
-from retailkit.store.records import json_line
 from retailkit.synth import load_recipe
 from retailkit.video.recording import read_frames, read_info
 

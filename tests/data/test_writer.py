@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retailkit import RetailkitError
+from retailkit._core.paths import folder_name, stays_inside
 from retailkit.data import Dataset, DatasetWriter
 from retailkit.imaging.images import encode_image
-from retailkit.store.paths import folder_name, stays_inside
 from tests.samples import contents, photo
 
 ONE, TWO, THREE = (encode_image(photo(seed)) for seed in range(3))

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from PIL import Image
 
+from retailkit._core.cache import clear_caches
+from retailkit._core.files import shipped
 from retailkit.data import Dataset, Project
 from retailkit.data.decisions import Decisions
 from retailkit.demo.products import draw_front
-from retailkit.shipped import shipped
 from retailkit.split import split_dataset
-from retailkit.store.cache import clear_caches
 from retailkit.synth import synthesise_dataset
 from tests.adapt.samples import write_domain, write_shop
 from tests.capture.samples import take_video

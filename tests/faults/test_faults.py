@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from retailkit.store.lock import locked
+from retailkit._core.writing import locked
 from tests.faults.scenarios import BASE, Scenario, differences, outcome, run, write_inputs
 from tests.labels.samples import make, xml
 from tests.samples import contents

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.ultralytics_reference import ask
+from retailkit._core.paths import name_key
 from retailkit.data import Dataset, read_image
 from retailkit.labels import Box, LabelledImage, LabelSet, convert_labels, read_labels
 from retailkit.labels.formats import WRITTEN_FORMATS
-from retailkit.store.paths import name_key
 from tests.labels.samples import MILK, ROW, make, plain, xml
 from tests.samples import contents, difference
 

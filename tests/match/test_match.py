@@ -5,6 +5,7 @@ import cv2
 import numpy as np
 import pytest
 
+from retailkit._core.cache import clear_caches
 from retailkit.data import Dataset
 from retailkit.data.decisions import Decisions
 from retailkit.data.writer import DatasetWriter
@@ -19,7 +20,6 @@ from retailkit.match.scoring import Match
 from retailkit.measure.measurements import measure_images
 from retailkit.review.products import Products
 from retailkit.review.session import Session
-from retailkit.store.cache import clear_caches
 from tests.match.samples import NAMES, in_shop, packshot, save
 from tests.samples import contents, photo
 

@@ -2,8 +2,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+from retailkit._core.hashing import file_hash
 from retailkit.data.decisions import Decisions
-from retailkit.store.hashing import file_hash
 from tests.adapt.samples import RECIPE, write_domain
 from tests.samples import contents
 

@@ -13,12 +13,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from retailkit._core.hashing import file_hash
 from retailkit.data import Dataset, Project, read_image
 from retailkit.data.decisions import Decisions
 from retailkit.labels import convert_labels
 from retailkit.publish import publish_dataset
 from retailkit.split import split_dataset
-from retailkit.store.hashing import file_hash
 from retailkit.synth import synthesise_dataset
 from tests.labels.samples import ROW, make
 from tests.samples import contents, difference, photo, red_and_blue_swapped

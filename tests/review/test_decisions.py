@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 from PIL import Image, PngImagePlugin
 
+from retailkit._core.hashing import file_hash
 from retailkit.data import Dataset
 from retailkit.data.decisions import Decisions
 from retailkit.demo.products import draw_front
 from retailkit.measure import grade_dataset
 from retailkit.review import ReviewServer
-from retailkit.store.hashing import file_hash
 from tests.capture.samples import take_video
 from tests.match.samples import NAMES, in_shop, packshot, save
 from tests.review.samples import add_comment, decide, review, undo

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from retailkit._core.hashing import file_hash
 from retailkit.capture import restore_take, withdraw_take
 from retailkit.data import Dataset, DatasetWriter, read_image
 from retailkit.data.decisions import Decisions
 from retailkit.imaging.images import encode_image
 from retailkit.labels import read_labels
 from retailkit.split import audit_split, split_dataset
-from retailkit.store.hashing import file_hash
 from tests.labels.samples import MILK, ROW, make, plain, xml
 from tests.samples import contents, wait_for
 from tests.split.samples import add_take, crop, places

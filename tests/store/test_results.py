@@ -3,12 +3,12 @@ import shutil
 
 import pytest
 
+from retailkit._core.hashing import file_hash
+from retailkit.data import results
 from retailkit.data.decisions import Decisions
 from retailkit.measure import grade_dataset
 from retailkit.pipeline import check_dataset
 from retailkit.split import split_dataset
-from retailkit.store import results
-from retailkit.store.hashing import file_hash
 from retailkit.synth import synthesise_dataset
 from tests.samples import contents
 

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from retailkit import RetailkitError
+from retailkit._core.files import shipped
 from retailkit.data import Dataset
-from retailkit.shipped import shipped
 from retailkit.synth import HandBank, import_hands
 from retailkit.synth.hands import bank
 from retailkit.synth.hands.bank import crop_to_opaque

@@ -8,9 +8,8 @@ from PIL import Image
 
 from retailkit.data import Dataset, read_image
 from retailkit.labels.listed_boxes import write_listed_boxes
-from retailkit.pipeline.outputs import examine
+from retailkit.project.outputs import examine, read_record
 from retailkit.synth import preview, replay, synthesise, synthesise_dataset
-from retailkit.synth.provenance import read_level_record
 from tests.samples import photo
 from tests.synth.test_levels import GREEN, SHARP, green
 
@@ -72,7 +71,7 @@ def test_a_label_file_gives_the_product_and_a_corrected_one_outdates_the_level(t
     assert [sample.visible for sample in made] == pytest.approx(shown, abs=0.04)
     assert (made[0].box, made[0].fields["box_by"]) == (CORNER, "label")
     before = read_image(preview(source, tmp_path, SHARP_M)[0])
-    record = read_level_record(made.root)
+    record = read_record(made.root)
     assert not examine(record, [], tmp_path)[0]
 
     write_voc(source, cola=(10, 10, 60, 90))

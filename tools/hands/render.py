@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
 from tools.hands import surface
 from tools.hands.skeleton import Array, Skeleton, point, turn
 from tools.hands.skin import dress, ramp

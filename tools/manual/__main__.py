@@ -11,8 +11,9 @@ import numpy as np
 from PIL import Image
 from selenium.webdriver.support.wait import WebDriverWait
 
+from retailkit._core.types import Pixels
 from retailkit.data import Dataset, read_image
-from retailkit.imaging.images import Pixels, encode_image
+from retailkit.imaging.images import encode_image
 from retailkit.review import ReviewServer
 from tools.browser import open_browser
 from tools.manual.gallery import ROWS, gallery_row

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from retailkit._core.types import Pixels
 from retailkit.data import Dataset
-from retailkit.imaging.images import Pixels
-from retailkit.report.sheet import Tile, contact_sheet
+from retailkit.imaging.sheets import Tile, contact_sheet
 from retailkit.synth import Synthesiser
 
 _HAND = {"count": 1, "size_rate": 0.8, "min_visible": 0.5}

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from retailkit._core.types import Pixels
 from retailkit.adapt.device import DeviceContext
 from retailkit.adapt.models.network import as_input
 from retailkit.errors import RetailkitError
-from retailkit.imaging.images import Pixels
 
 LazyImage = Callable[[], Pixels]
 """An image that is made only by the process that needs it."""

@@ -9,9 +9,9 @@ from functools import cache
 
 import numpy as np
 
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.adapt.data.domain import Item
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import pixel_box
 from retailkit.synth import Synthesiser
 from retailkit.synth.scenes.backgrounds import photo_window

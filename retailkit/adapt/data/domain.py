@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from retailkit._core.hashing import content_hash
+from retailkit._core.types import Pixels
 from retailkit.adapt.data.loading import LoadedImage
-from retailkit.imaging.images import Pixels
-from retailkit.store.hashing import content_hash
 from retailkit.synth import Synthesiser
 from retailkit.synth.picture import Picture
 from retailkit.synth.transform import make_padded

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from retailkit._core.paths import name_key
+from retailkit._core.types import StrPath
 from retailkit.adapt.data.domain import Domain, Item
 from retailkit.adapt.data.levels import is_recipe_file, load_level, mix_names, read_level
 from retailkit.adapt.data.loading import ImageLoader, LoadedImage
@@ -13,9 +15,7 @@ from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes
 from retailkit.data.manifest import MANIFEST
 from retailkit.errors import FileError, Problem, first_few
-from retailkit.files import StrPath
 from retailkit.project.class_ids import in_project_order
-from retailkit.store.paths import name_key
 from retailkit.synth import Recipe, Synthesiser
 from retailkit.synth.hands.bank import as_bank
 from retailkit.synth.scenes.packs import Packshots, whole_notes

@@ -9,10 +9,10 @@ from retailkit.adapt.data.loading import LoadedImage
 from retailkit.data.dataset import Dataset
 from retailkit.data.manifest import made_by
 from retailkit.errors import FileError, RetailkitError
+from retailkit.project.outputs import arguments_now, read_record, why_outdated
 from retailkit.project.products import PRODUCTS_FILE
-from retailkit.project.provenance import arguments_now, why_outdated
 from retailkit.synth import Recipe, load_recipe
-from retailkit.synth.provenance import read_level_record, recipe_table
+from retailkit.synth.provenance import level_recipe, recipe_table
 from retailkit.synth.recipe import SHIPPED
 
 _SPELLINGS = {name.upper(): name for name in ("O", "EP", "HP", *SHIPPED)}
@@ -30,13 +30,13 @@ def is_recipe_file(name: str) -> bool:
 def levels_made(synth: Path, source: Path) -> list[str]:
     """The names of the levels in a folder that were made from this source, and that show one product an image."""
     folders = [folder for folder in sorted(synth.glob("*")) if made_by(folder) == ("synth", source.resolve())]
-    return [folder.name for folder in folders if _recorded_recipe(folder).scene.products[1] == 1]
+    return [folder.name for folder in folders if level_recipe(folder).scene.products[1] == 1]
 
 
 def load_level(name: str, mix: str, synth: Path | None) -> Recipe:
     """A shipped recipe, a recipe's file, or the recipe of the level of that name in `synth`."""
     if synth and name.upper() not in _SPELLINGS and made_by(synth / name)[0] == "synth":
-        return _recorded_recipe(synth / name)
+        return level_recipe(synth / name)
     try:
         return load_recipe(name)
     except FileError:
@@ -45,14 +45,12 @@ def load_level(name: str, mix: str, synth: Path | None) -> Recipe:
         raise RetailkitError(f"in the mix {mix!r}, {error}, or O for the photos as they are") from None
 
 
-def _recorded_recipe(folder: Path) -> Recipe:
-    return Recipe(name=folder.name, **arguments_now(read_level_record(folder))["recipe"])
-
-
 def read_level(folder: Path, own_recipe: Recipe | None, photos: Sequence[LoadedImage]) -> tuple[Dataset, list[str]]:
     """A level's images of these photos, under their labels, and any reasons why it cannot serve. `own_recipe` is the
     user's file, where the mix names one."""
-    record, level = read_level_record(folder), Dataset.open(folder)
+    record, level = read_record(folder), Dataset.open(folder)
+    if record is None or record.arguments is None:
+        return level, ["its settings are not all known"]
     wanted = dict(arguments_now(record))
     if own_recipe:
         wanted["recipe"] = recipe_table(own_recipe.in_scene() if wanted["backgrounds"] else own_recipe)

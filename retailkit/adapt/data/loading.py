@@ -4,14 +4,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from retailkit._core.files import read_bytes
+from retailkit._core.hashing import content_hash, read_unchanged
+from retailkit._core.parallel import parallel_map
+from retailkit._core.types import Pixels, Progress
 from retailkit.data.dataset import Dataset
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem
-from retailkit.files import read_bytes
-from retailkit.imaging.images import Pixels, decode_image, shrink
+from retailkit.imaging.images import decode_image, shrink
 from retailkit.labels.boxes import Corners
-from retailkit.parallel.map import Progress, parallel_map
-from retailkit.store.hashing import content_hash, read_unchanged
 
 _LONGEST_ASPECT = 3
 

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.adapt.recipe import ImageSettings
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
 
 _PAPER_PX = 224
 _PAPER_GRID = 7

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.adapt.models.network import Network, as_input
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
 
 
 @torch.no_grad()

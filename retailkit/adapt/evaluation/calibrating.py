@@ -5,20 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
+from retailkit._core.paths import relative_path
+from retailkit._core.types import Pixels, Progress, StrPath
 from retailkit.adapt.data.seen import Seen, count_seen
 from retailkit.adapt.evaluation.scoring import score_labelled
 from retailkit.adapt.models.calibration import RunCalibration, fit_temperature
 from retailkit.adapt.training.trained import TrainedRun
 from retailkit.data.layouts import part_of_split
-from retailkit.errors import FileError, Problem
-from retailkit.files import StrPath
-from retailkit.imaging.images import Pixels
-from retailkit.parallel.map import Progress
+from retailkit.data.results import Result
+from retailkit.errors import FileError
 from retailkit.predict.classifier import UNKNOWN, Classifier, Scores
 from retailkit.predict.discriminant import softmax
-from retailkit.project.provenance import record_finished
-from retailkit.project.runs import CALIBRATION
-from retailkit.store.paths import relative_path
+from retailkit.project.runs import CALIBRATE, CALIBRATION
 
 _KNOWN = 0.99  # the fraction of the rightly classified images that the thresholds let pass
 _THRESHOLDS = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -34,14 +32,13 @@ class Threshold:
 
 
 @dataclass(frozen=True)
-class Calibration:
+class Calibration(Result):
     """The `temperature` that divides the logits, fitted on this many `images`, of which the run had `seen` some."""
 
     temperature: float
     images: int
     thresholds: tuple[Threshold, ...]
     seen: Seen
-    problems: tuple[Problem, ...]
 
 
 def calibrate_run(
@@ -92,8 +89,8 @@ def calibrate_run(
         right = float((choices == scored.truth)[answered].mean()) if answered.any() else None
         thresholds.append(Threshold(least, float(answered.mean()), right))
     calibration.write(trained.folder, from_training, folder=relative_path(folder, trained.folder), images=len(known))
-    record_finished("calibrate", trained.folder / CALIBRATION, {"run": Path(run), "folder": folder})
-    return Calibration(temperature, len(known), tuple(thresholds), seen, scored.problems)
+    CALIBRATE.record_finished(trained.folder / CALIBRATION, {"run": Path(run), "folder": folder})
+    return Calibration(temperature, len(known), tuple(thresholds), seen, problems=scored.problems)
 
 
 def _uncalibrated(trained: TrainedRun) -> Classifier:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from retailkit._core.types import Progress, StrPath
 from retailkit.adapt.data.seen import count_seen
 from retailkit.adapt.evaluation.metrics import Rate, open_set, rate
 from retailkit.adapt.evaluation.report import write_report
@@ -16,11 +17,9 @@ from retailkit.adapt.training.trained import TrainedRun
 from retailkit.data.layouts import part_of_split
 from retailkit.data.sample import DIFFICULTIES, Sample
 from retailkit.errors import first_few
-from retailkit.files import StrPath
 from retailkit.measure.groups import take_of
-from retailkit.parallel.map import Progress
 from retailkit.predict.classifier import UNKNOWN, Array
-from retailkit.project.provenance import record_finished
+from retailkit.project.runs import EVALUATE
 
 _CONFUSIONS = 20
 
@@ -112,7 +111,7 @@ def evaluate_run(
         return evaluation
     page = write_report(evaluation, trained, scored, choices, Path(out or trained.folder))
     arguments = {"run": Path(run), "folder": folder, "min_confidence": min_confidence}
-    record_finished("evaluate", page, arguments)
+    EVALUATE.record_finished(page, arguments)
     return replace(evaluation, report=page)
 
 

@@ -15,17 +15,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from retailkit._core.types import Pixels, StrPath
+from retailkit._core.writing import write_pending
 from retailkit.adapt.training.trained import TrainedRun
 from retailkit.data.dataset import Dataset
+from retailkit.data.results import Result
 from retailkit.errors import FileError, RetailkitError, missing_extra
-from retailkit.files import StrPath
-from retailkit.imaging.images import Pixels
+from retailkit.imaging.sheets import evenly_spaced
 from retailkit.predict.classifier import Classifier, Scores
 from retailkit.predict.onnx_model import INPUT, KEY, card_text, open_model, require_replaceable
-from retailkit.project.details import details_input
-from retailkit.project.provenance import record_finished
-from retailkit.report.sheet import evenly_spaced
-from retailkit.store.atomic import write_pending
+from retailkit.project.inputs import details_input
+from retailkit.project.runs import EXPORT
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -34,7 +34,7 @@ TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
-class ExportResult:
+class ExportResult(Result):
     """`difference` is the largest between torch and onnxruntime, in any probability, over `checked` images."""
 
     model: Path
@@ -80,7 +80,7 @@ def export_run(run: StrPath, out: StrPath, *, int8: bool = False) -> ExportResul
         with _pending(path, _quantised(network), trained) as temporary:
             difference = _difference(trained.classifier(), open_model(temporary), views)
             os.replace(temporary, path)
-    record_finished("export", path, {"run": Path(run), "int8": int8}, details_input(Path(run), trained.card.classes))
+    EXPORT.record_finished(path, {"run": Path(run), "int8": int8}, details_input(Path(run), trained.card.classes))
     calibrated = trained.card.temperature is not None
     return ExportResult(path, trained.card.classes, calibrated, trained.finished, len(views), difference)
 

@@ -10,7 +10,7 @@ from retailkit.adapt.methods.clustering import l2_normalise
 from retailkit.adapt.training.trained import TrainedRun
 from retailkit.data.dataset import Dataset
 from retailkit.errors import RetailkitError
-from retailkit.report.sheet import evenly_spaced
+from retailkit.imaging.sheets import evenly_spaced
 
 _SCORED, _OTHERS = 600, 300
 

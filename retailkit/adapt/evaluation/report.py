@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from retailkit._core.fingerprint import digest
+from retailkit._core.paths import folder_name, relative_path
 from retailkit.adapt.data.views import shuffle_patches
 from retailkit.adapt.evaluation.attention import attention_overlay, attention_rollout
 from retailkit.adapt.evaluation.feature_map import feature_map
@@ -13,11 +15,9 @@ from retailkit.adapt.evaluation.results import Evaluation
 from retailkit.adapt.evaluation.scoring import Scored
 from retailkit.adapt.training.metrics_log import read_metrics
 from retailkit.adapt.training.trained import TrainedRun
+from retailkit.imaging.pages import embedded_image, embedded_pixels, render, save_page
+from retailkit.imaging.sheets import evenly_spaced
 from retailkit.predict.classifier import UNKNOWN, Array
-from retailkit.report.page import embedded_image, embedded_pixels, render, save_page
-from retailkit.report.sheet import evenly_spaced
-from retailkit.store.fingerprint import digest
-from retailkit.store.paths import folder_name, relative_path
 
 _CURVES = {
     "cross_entropy": "Cross-entropy on labelled images",

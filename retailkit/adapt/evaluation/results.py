@@ -5,7 +5,7 @@ from pathlib import Path
 
 from retailkit.adapt.data.seen import Seen
 from retailkit.adapt.evaluation.metrics import OpenSet, Rate
-from retailkit.errors import Problem
+from retailkit.data.results import Result
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Confusion:
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(Result):
     """Fractions are from 0 to 1. `average` is the mean over the difficulties, or the overall accuracy where there are
     none. `answered` is the fraction of images that get a label. `open_set` is None unless some products are
     unknown to the run."""
@@ -57,5 +57,3 @@ class Evaluation:
     open_set: OpenSet | None
     seen: Seen
     report: Path | None
-    notes: tuple[str, ...]
-    problems: tuple[Problem, ...]

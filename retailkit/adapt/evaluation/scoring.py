@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
+from retailkit._core.paths import name_key
+from retailkit._core.types import Progress
 from retailkit.adapt.data.views import shuffle_patches
-from retailkit.data.dataset import Dataset, open_images
+from retailkit.data.dataset import Dataset, open_input
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, first_few
-from retailkit.parallel.map import Progress
 from retailkit.predict.classifier import UNKNOWN, Array, Classifier, Scores
-from retailkit.store.paths import name_key
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Scored:
 
 
 def score_labelled(classifier: Classifier, folder: Path, *, progress: Progress | None) -> Scored:
-    dataset = open_images(folder)
+    dataset = open_input(folder)
     ids = {name_key(name): number for number, name in enumerate(classifier.card.classes)}
     labelled = tuple(sample for sample in dataset if sample.label is not None)
     if not labelled:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from retailkit._core.settings import Settings
 from retailkit.adapt.data.batches import Batch, Plan
 from retailkit.adapt.methods.clustering import (
     Array,
@@ -23,7 +24,6 @@ from retailkit.adapt.methods.inference import outputs_of
 from retailkit.adapt.methods.losses import cdd_loss, prototype_loss, update_prototypes
 from retailkit.adapt.methods.method import Method, Outcome, Setup
 from retailkit.adapt.recipe import fraction_field, integer_field, positive_field, switch_field, weight_field
-from retailkit.store.settings import Settings
 
 
 class DccSettings(Settings):

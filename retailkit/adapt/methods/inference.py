@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from retailkit._core.types import Pixels, Progress
 from retailkit.adapt.data.batches import Plan, load_batches
 from retailkit.adapt.data.domain import Item
 from retailkit.adapt.methods.method import Setup
-from retailkit.imaging.images import Pixels
-from retailkit.parallel.map import Progress
 from retailkit.predict.classifier import Array
 from retailkit.predict.preprocessing import centre_view
 

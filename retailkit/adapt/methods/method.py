@@ -8,14 +8,14 @@ from typing import ClassVar, NamedTuple, TypeVar
 import numpy as np
 from torch import Tensor, nn
 
+from retailkit._core.settings import Settings
+from retailkit._core.types import Pixels
 from retailkit.adapt.data.batches import Batch, LazyImage, Plan
 from retailkit.adapt.data.decoys import render_decoy
 from retailkit.adapt.data.domain import Domain, Item
 from retailkit.adapt.data.views import random_crop
 from retailkit.adapt.models.network import Network
 from retailkit.adapt.recipe import Phase, TrainingRecipe
-from retailkit.imaging.images import Pixels
-from retailkit.store.settings import Settings
 
 S = TypeVar("S", bound=Settings)
 

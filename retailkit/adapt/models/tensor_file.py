@@ -9,9 +9,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from retailkit._core.records import require_version
+from retailkit._core.writing import write_atomic
 from retailkit.errors import FileError
-from retailkit.store.atomic import write_atomic
-from retailkit.store.records import require_version
 
 VERSION = 1
 

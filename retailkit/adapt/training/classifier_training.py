@@ -12,6 +12,10 @@ from typing import Any
 import torch
 
 from retailkit import __version__
+from retailkit._core.opencv import single_threaded
+from retailkit._core.paths import relative_path
+from retailkit._core.types import Progress, StrPath
+from retailkit._core.writing import locked
 from retailkit.adapt.data.inputs import Inputs, Synthesis, read_inputs
 from retailkit.adapt.data.levels import levels_made
 from retailkit.adapt.data.loading import ImageLoader
@@ -30,21 +34,17 @@ from retailkit.adapt.training.resuming import claim_run, describe_run, free_run
 from retailkit.adapt.training.schedule import explaining_memory, grown, scheduled
 from retailkit.adapt.training.trained import read_weights
 from retailkit.adapt.training.trainer import Trainer, TrainingFailed
-from retailkit.data.dataset import Dataset, as_catalogue, open_images, require_images
+from retailkit.data.dataset import Dataset, as_catalogue, open_input
 from retailkit.data.layouts import part_of_split
-from retailkit.errors import FileError, Problem, RetailkitError, first_few
-from retailkit.files import StrPath
-from retailkit.imaging.opencv import single_threaded
+from retailkit.data.results import Result
+from retailkit.errors import FileError, RetailkitError, first_few
 from retailkit.match import MatchResult
-from retailkit.parallel.map import Progress
 from retailkit.project.details import ProductDetails
 from retailkit.project.runs import CHECKPOINT, RUN, read_run, run_format
-from retailkit.store.lock import locked
-from retailkit.store.paths import relative_path
 
 
 @dataclass(frozen=True)
-class TrainResult:
+class TrainResult(Result):
     """`trained` is False where the run was finished already. `data_share` is the part of `seconds` spent waiting for
     images and views. `added` are the products that the run which it started from lacked. `matched` is
     the result of matching, where the recipe begins with that."""
@@ -56,8 +56,6 @@ class TrainResult:
     trained: bool
     seconds: float
     data_share: float
-    notes: tuple[str, ...]
-    problems: tuple[Problem, ...]
     added: tuple[str, ...]
     matched: MatchResult | None = None
 
@@ -127,7 +125,7 @@ def train_classifier(
     sources = [source] if isinstance(source, str | os.PathLike | Dataset) else list(source)
     if not sources or seed < 0:
         raise RetailkitError("expected at least one source, and a seed from 0")
-    datasets = [require_images(each) if isinstance(each, Dataset) else open_images(each) for each in sources]
+    datasets = [open_input(each) for each in sources]
     where, earlier = choose_device(device), Path(start_from) if start_from else None
     given = {key: value for key, value in {"method": method, "mix": mix}.items() if value is not None}
     levels = levels_made(Path(synth), datasets[0].root) if synth else None
@@ -157,7 +155,7 @@ def train_classifier(
         inputs = read_inputs(
             datasets,
             _matches(matched.folder, sources[0]) if matched else None,
-            open_images(target) if target and kind.uses_target else None,
+            open_input(target) if target and kind.uses_target else None,
             Synthesis(
                 chosen.mix or "O", chosen.scenes, Path(synth) if synth else None, hands, backgrounds, allow_imports
             ),

@@ -6,17 +6,18 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
+from retailkit._core.files import read_bytes
+from retailkit._core.types import StrPath
 from retailkit.adapt.data.levels import mix_names
 from retailkit.adapt.models.pretrained import patch_px
 from retailkit.adapt.recipe import TrainingRecipe
 from retailkit.adapt.recipe_files import load_training_recipe, shipped_recipes
 from retailkit.data.dataset import Dataset
 from retailkit.errors import FileError
-from retailkit.files import StrPath, read_bytes
 from retailkit.imaging.images import decode_packshot
 from retailkit.imaging.outline import has_plain_rim
+from retailkit.imaging.sheets import evenly_spaced
 from retailkit.project.runs import read_run
-from retailkit.report.sheet import evenly_spaced
 from retailkit.synth.recipe import LEVELS
 
 _HIGHEST_VIT_RATE = 5e-4  # above it, AdamW undoes a ViT's pretraining

@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from retailkit._core.types import Progress
 from retailkit.adapt.data.domain import UNLABELLED, Item
 from retailkit.adapt.methods.inference import outputs_of
 from retailkit.adapt.methods.method import Setup
 from retailkit.adapt.models.calibration import RunCalibration, fit_temperature
 from retailkit.adapt.training.self_training import self_trained
 from retailkit.adapt.training.unlisted import find_unlisted
-from retailkit.parallel.map import Progress
+from retailkit.imaging.sheets import evenly_spaced
 from retailkit.predict.classifier import Array
 from retailkit.predict.discriminant import Discriminant, leads
 from retailkit.predict.example_recipes import ANY_WAY_UP
-from retailkit.report.sheet import evenly_spaced
 from retailkit.synth import Synthesiser
 
 _HELD_OUT_EVERY = 4  # one example in so many is left out of the discriminant that is calibrated

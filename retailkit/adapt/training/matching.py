@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from retailkit._core.paths import free_name, sibling_path
+from retailkit._core.types import Progress
 from retailkit.data.manifest import MANIFEST, read_header
 from retailkit.errors import Problem, first_few
 from retailkit.match import MatchResult, match_images
-from retailkit.parallel.map import Progress
-from retailkit.store.paths import free_name, sibling_path
 
 
 def matches_folder(catalogue: Path, target: Path, run: Path | None, runs: Path) -> Path:

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+from retailkit._core.records import json_line
+from retailkit._core.writing import append
 from retailkit.project.runs import METRICS, TENSORBOARD, run_format
-from retailkit.store.atomic import append
-from retailkit.store.records import json_line
 
 
 def read_metrics(run: Path) -> list[dict[str, Any]]:

@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from retailkit._core.provenance import Provenance
 from retailkit.adapt.data.inputs import Inputs
 from retailkit.adapt.data.levels import is_recipe_file, mix_names
 from retailkit.adapt.methods import METHODS
 from retailkit.adapt.recipe import TrainingRecipe
-from retailkit.data.fingerprint import LABELLED, dataset_input, file_input
-from retailkit.project.provenance import new_record
-from retailkit.project.runs import weights_file
-from retailkit.store.provenance import Provenance
+from retailkit.project.inputs import LABELLED, dataset_input, file_input
+from retailkit.project.runs import ADAPT, CATALOGUE, weights_file
 
 
 def run_record(
@@ -36,8 +35,8 @@ def run_record(
     read += [dataset_input(folder, ["images"], run) for folder in others if folder and folder not in labelled]
     read += [file_input(file) for file in files if isinstance(file, Path)]
     if len(folders) < len(sources):
-        return new_record("adapt", run, None, further=read)
+        return ADAPT.record(run, None, further=read)
     arguments = arguments | {"source": folders, "mix": mix}
     arguments["settings"] = {**arguments["settings"], "network.weights": weights}
     unused = [] if inputs.uses_hands else ["hands"]
-    return new_record("catalogue" if recipe.match else "adapt", run, arguments, unused=unused, further=read)
+    return (CATALOGUE if recipe.match else ADAPT).record(run, arguments, unused=unused, further=read)

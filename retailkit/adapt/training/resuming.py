@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from retailkit._core.hashing import file_hash
+from retailkit._core.paths import free_name
+from retailkit._core.provenance import changed_settings
 from retailkit.adapt.data.inputs import Inputs
 from retailkit.adapt.recipe import TrainingRecipe
 from retailkit.adapt.recipe_files import recipe_of_run
 from retailkit.errors import FileError
 from retailkit.project.runs import MODEL, RUN, read_run, weights_file
-from retailkit.store.hashing import file_hash
-from retailkit.store.paths import free_name
-from retailkit.store.provenance import changed_settings
 
 _MAY_CHANGE = ("name", "match", "products", "checkpoint_s", "cache_mb", "network.weights")
 """Settings that may change when a run resumes. A file of weights may move: its hash is what counts."""

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from retailkit._core.types import Pixels, StrPath
 from retailkit.adapt.data.views import square_px
 from retailkit.adapt.device import DeviceContext
 from retailkit.adapt.methods import METHODS
@@ -18,8 +19,6 @@ from retailkit.adapt.models.tensor_file import read_tensors
 from retailkit.adapt.recipe import TrainingRecipe, with_schedule
 from retailkit.adapt.recipe_files import recipe_of_run
 from retailkit.errors import FileError
-from retailkit.files import StrPath
-from retailkit.imaging.images import Pixels
 from retailkit.predict.classifier import Array, Classifier, ModelCard, Scores
 from retailkit.predict.discriminant import Discriminant
 from retailkit.project.details import ProductDetails

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from retailkit._core.types import Progress
 from retailkit.adapt.data.batches import Batch, load_batches
 from retailkit.adapt.methods import METHODS
 from retailkit.adapt.methods.method import Method, Setup
@@ -19,7 +20,6 @@ from retailkit.adapt.training.fitting import fit_head
 from retailkit.adapt.training.metrics_log import MetricsLog
 from retailkit.adapt.training.optimiser import build_optimiser, set_learning_rate
 from retailkit.errors import RetailkitError, first_few
-from retailkit.parallel.map import Progress
 from retailkit.predict.discriminant import Discriminant
 from retailkit.project.runs import CHECKPOINT, MODEL
 

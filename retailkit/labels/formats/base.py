@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from retailkit.files import decode_text
+from retailkit._core.files import decode_text
+from retailkit._core.paths import name_key
 from retailkit.labels.boxes import Box, Corners, LabelledImage
 from retailkit.labels.formats.json_text import load_json
 from retailkit.labels.formats.xml_text import XmlDocument
-from retailkit.store.paths import name_key
 
 ENCODING_REMEDY = "name its `encoding`, such as cp949 (Korean Windows) or cp1252 (Western)"
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from retailkit._core.opencv import cv2
 from retailkit.errors import FileError
-from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import Box, LabelledImage
 from retailkit.labels.formats.base import Entry, Format, LabelFile, class_name, is_yes, number, stated_size
 from retailkit.labels.formats.json_text import line_of, member, tidy

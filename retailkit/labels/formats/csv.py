@@ -1,11 +1,11 @@
 """A table with a row for each box, whose corners are in pixels: with a header, or as SKU-110K and RetinaNet have it."""
 
+from retailkit._core.files import decode_text
+from retailkit._core.tables import Row, csv_rows, find_column
 from retailkit.errors import FileError
-from retailkit.files import decode_text
 from retailkit.imaging.images import IMAGE_SUFFIXES
 from retailkit.labels.boxes import PRODUCT, Box
 from retailkit.labels.formats.base import ENCODING_REMEDY, Entry, Format, LabelFile, class_name, number, stated_size
-from retailkit.tables import Row, csv_rows, find_column
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _LINES_SEARCHED = 20

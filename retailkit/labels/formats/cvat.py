@@ -3,10 +3,10 @@
 import re
 from xml.etree.ElementTree import Element
 
+from retailkit._core.paths import name_key
 from retailkit.errors import FileError
 from retailkit.labels.boxes import Box, Corners
 from retailkit.labels.formats.base import Entry, Format, LabelFile, class_name, number, stated_size
-from retailkit.store.paths import name_key
 
 _WITH_AREA = ("box", "polygon", "ellipse", "mask")
 

@@ -3,8 +3,8 @@
 import re
 from xml.etree import ElementTree
 
+from retailkit._core.files import decode_text
 from retailkit.errors import FileError
-from retailkit.files import decode_text
 
 _DECLARED = re.compile(rb"""\s*<\?xml[^>]*encoding=["']([\w-]+)""")
 

@@ -7,7 +7,7 @@ track id.
 import re
 from collections.abc import Mapping, Sequence
 
-from retailkit.files import decode_text
+from retailkit._core.files import decode_text
 from retailkit.labels.boxes import Box, LabelledImage
 from retailkit.labels.formats.base import Entry, Format, LabelFile, number
 

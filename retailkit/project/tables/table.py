@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from retailkit._core.files import read_text
+from retailkit._core.paths import clean_name
+from retailkit._core.tables import DELIMITERS, Row, column_key, csv_rows, find_column, from_text_cell, xlsx_rows
 from retailkit.errors import FileError
-from retailkit.files import read_text
-from retailkit.store.paths import clean_name
-from retailkit.tables import DELIMITERS, Row, column_key, csv_rows, find_column, from_text_cell, xlsx_rows
 
 _HEADINGS = {
     "name": (("name", "product", "productname"), ("title", "producttitle")),

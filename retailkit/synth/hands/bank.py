@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from retailkit._core.files import read_bytes, shipped
+from retailkit._core.hashing import content_hash, read_unchanged
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels, StrPath
 from retailkit.data.dataset import Dataset
 from retailkit.errors import FileError
-from retailkit.files import StrPath, read_bytes
-from retailkit.imaging.images import Pixels, decode_with_alpha, shrink
-from retailkit.imaging.opencv import cv2
-from retailkit.shipped import shipped
-from retailkit.store.hashing import content_hash, read_unchanged
+from retailkit.imaging.images import decode_with_alpha, shrink
 from retailkit.synth.hands.forearms import ArmSprite, with_forearm
 
 OPAQUE_ABOVE = 128

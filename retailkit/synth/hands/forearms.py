@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 
 _ARM_LENGTH, _WIDENING = 0.5, 0.25
 

@@ -6,15 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
+from retailkit._core.hashing import content_hash
+from retailkit._core.opencv import cv2
+from retailkit._core.parallel import parallel_map
+from retailkit._core.paths import relative_path
+from retailkit._core.types import Pixels, Progress, StrPath
+from retailkit.data.results import DatasetResult
 from retailkit.data.writer import DatasetWriter, remove_all, require_same_source, require_separate
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.files import StrPath
-from retailkit.imaging.images import Pixels, encode_image, shrink
-from retailkit.imaging.opencv import cv2
-from retailkit.parallel.map import Progress, parallel_map
-from retailkit.report.sheet import Tile, contact_sheet, save_sheet_beside
-from retailkit.store.hashing import content_hash
-from retailkit.store.paths import relative_path
+from retailkit.imaging.images import encode_image, shrink
+from retailkit.imaging.sheets import Tile, contact_sheet, save_sheet_beside
 from retailkit.synth.hands.sources import HandFile, cut_out, find_hands
 
 DEFAULT_COUNT = 392
@@ -25,14 +26,12 @@ _TILE_PX, _MAX_TILES = 96, 1024
 
 
 @dataclass(frozen=True)
-class HandImport:
+class HandImport(DatasetResult):
     """`found` hands could be cut out, and `kept` of them are in `folder`."""
 
-    folder: Path
     sheet: Path
     found: int
     kept: int
-    problems: tuple[Problem, ...]
 
 
 def import_hands(
@@ -93,7 +92,7 @@ def import_hands(
                 tiles.append(Tile(shrink(pixels, _TILE_PX), name[:8]))
         problems += remove_all(writer, sorted(set(writer.files()) - names))
     sheet = save_sheet_beside(contact_sheet(tiles, max(10, round(len(tiles) ** 0.5)), _TILE_PX), folder)
-    return HandImport(folder, sheet, len(usable), len(names), tuple(problems))
+    return HandImport(folder, sheet, len(usable), len(names), problems=tuple(problems))
 
 
 def farthest_point_sample(descriptors: Pixels, count: int) -> list[int]:

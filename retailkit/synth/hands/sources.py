@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from retailkit._core.files import read_bytes
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.data.folders import scan
 from retailkit.errors import FileError
-from retailkit.files import read_bytes
-from retailkit.imaging.images import Pixels, decode_with_alpha, shrink
-from retailkit.imaging.opencv import cv2
+from retailkit.imaging.images import decode_with_alpha, shrink
 from retailkit.synth.hands.bank import crop_to_opaque, with_full_range_alpha
 from retailkit.synth.hands.keying import has_spill, key_green, remove_spill
 

@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from retailkit.data.dataset import open_images
+from retailkit._core.files import read_bytes
+from retailkit._core.hashing import content_hash
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels, StrPath
+from retailkit.data.dataset import open_input
 from retailkit.data.manifest import made_by
 from retailkit.errors import FileError, first_few
-from retailkit.files import StrPath, read_bytes
-from retailkit.imaging.images import Pixels, decode_image, shrink
-from retailkit.imaging.opencv import cv2
-from retailkit.store.hashing import content_hash
+from retailkit.imaging.images import decode_image, shrink
 
 _KEPT_PX, _KEPT = 1024, 48
 
@@ -25,7 +26,7 @@ class Backgrounds:
         self.folder = Path(folder)
         self._paths: dict[str, Path] = {}
         self._kept: dict[str, Pixels] = {}
-        problems, dataset = [], open_images(folder)
+        problems, dataset = [], open_input(folder)
         is_captured, empty = made_by(self.folder)[0] == "capture frames", set()
         if is_captured:
             dataset = dataset.filter(lambda sample: sample.fields.get("frame") == 0)

@@ -6,10 +6,11 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.errors import FileError, RetailkitError
 from retailkit.imaging.cut_out import convex_cut_out
-from retailkit.imaging.images import Pixels, shrink
-from retailkit.imaging.opencv import cv2
+from retailkit.imaging.images import shrink
 from retailkit.synth.hands.bank import HandBank
 from retailkit.synth.layers import alpha_over
 from retailkit.synth.picture import Instance, Picture

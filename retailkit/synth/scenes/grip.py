@@ -6,8 +6,8 @@ from typing import TypedDict
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.synth.draws import random_int, uniform
 from retailkit.synth.hands.bank import HandBank
 from retailkit.synth.hands.pasting import draw_glove, dressed

@@ -7,13 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from retailkit._core.fingerprint import digest
+from retailkit._core.hashing import content_hash, read_unchanged
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.data.dataset import Dataset
 from retailkit.errors import FileError, count, first_few
-from retailkit.imaging.images import Pixels, decode_packshot, shrink
-from retailkit.imaging.opencv import cv2
+from retailkit.imaging.images import decode_packshot, shrink
 from retailkit.imaging.outline import product_alpha
-from retailkit.store.fingerprint import digest
-from retailkit.store.hashing import content_hash, read_unchanged
 from retailkit.synth.draws import random_int
 
 _MAX_PX, _CACHE_BYTES = 512, 256 * 2**20

@@ -5,8 +5,8 @@ from typing import TypedDict
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.synth.layers import alpha_over, scaled_colour
 from retailkit.synth.scenes.packs import Pack
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.synth.layers import alpha_over, scaled_colour
 from retailkit.synth.scenes.packs import Pack
 

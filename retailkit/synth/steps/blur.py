@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, NotRequired, Self, TypedDict
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.synth.draws import random_int, uniform
 from retailkit.synth.layers import cover_rgb
 from retailkit.synth.picture import Picture

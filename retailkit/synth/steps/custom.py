@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field
 
+from retailkit._core.opencv import cv2
+from retailkit._core.settings import Settings
 from retailkit.errors import RetailkitError
-from retailkit.imaging.opencv import cv2
 from retailkit.labels.boxes import pixel_box
-from retailkit.store.settings import Settings
 from retailkit.synth.draws import random_int
 from retailkit.synth.picture import Picture, instance_of
 from retailkit.synth.steps.step import Step

@@ -12,8 +12,8 @@ from typing import Annotated, Any, TypedDict
 import numpy as np
 from pydantic import Field
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.synth.draws import random_int, uniform
 from retailkit.synth.picture import Picture
 from retailkit.synth.steps.step import RANGE, BuiltInStep, ranged

@@ -3,8 +3,8 @@
 import numpy as np
 from pydantic import Field
 
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.synth.picture import Picture
 from retailkit.synth.steps.step import BuiltInStep, switch
 

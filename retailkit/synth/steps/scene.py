@@ -6,9 +6,9 @@ from typing import Annotated, NotRequired, TypedDict
 import numpy as np
 from pydantic import Field
 
+from retailkit._core.opencv import cv2
+from retailkit._core.types import Pixels
 from retailkit.errors import RetailkitError
-from retailkit.imaging.images import Pixels
-from retailkit.imaging.opencv import cv2
 from retailkit.synth.draws import random_int, uniform
 from retailkit.synth.layers import alpha_over, cover_rgb
 from retailkit.synth.picture import Instance, Picture, instance_of

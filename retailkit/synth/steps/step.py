@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Protocol
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from retailkit.store.settings import Settings
+from retailkit._core.settings import Settings
 from retailkit.synth.picture import Picture
 
 

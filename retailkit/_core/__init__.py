@@ -1,0 +1,1 @@
+"""What every stage builds on: safe writes, stored records, fingerprints, caches and parallel work."""

@@ -1,0 +1,35 @@
+"""What networks run on: onnxruntime with its telemetry off, and what the processor offers to torch."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from retailkit.errors import FileError, missing_extra
+
+
+def open_session(path: Path, job: str) -> Any:
+    """`job` is named where the extra is missing."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    try:
+        import onnxruntime
+    except ImportError:
+        raise missing_extra("onnx", job) from None
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    # Spinning threads would take the cores from the camera readers.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) < (os.cpu_count() or 1):
+        options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    providers = [name for name in onnxruntime.get_available_providers() if name.startswith(("CUDA", "CPU"))]
+    try:
+        return onnxruntime.InferenceSession(str(path), options, providers=providers)
+    except Exception as error:  # onnxruntime's errors share no base class
+        raise FileError(path, f"is not a usable ONNX model ({error}); export or copy it again") from error
+
+
+def cpu_has_bfloat16() -> bool:
+    """In hardware, where it about halves the time of a network. Elsewhere torch emulates it slowly."""
+    import torch
+
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())

@@ -1,1 +1,0 @@
-"""Runs work in local processes or on a Dask cluster. Internal."""

@@ -1,0 +1,126 @@
+"""Fingerprints of what a job reads. It records only the aspects that bear on its output."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from retailkit._core.fingerprint import digest, file_fingerprint, file_hashes
+from retailkit._core.hashing import file_hash
+from retailkit._core.provenance import Input, name_from
+from retailkit._core.types import StrPath
+from retailkit.data.classes import CLASSES
+from retailkit.data.dataset import DatasetLike, StageInput, open_input, path_of
+from retailkit.data.folders import scan
+from retailkit.data.lineage import logs_to_read
+from retailkit.data.lists import CATEGORIES
+from retailkit.data.sample import PackedFields
+from retailkit.project.details import ProductDetails
+from retailkit.project.products import PRODUCTS_FILE
+from retailkit.project.project import PROJECT_FILE, project_around, project_root_around
+
+Aspects = tuple[str, ...]
+
+IMAGES: Aspects = ("images",)
+LABELLED: Aspects = (*IMAGES, "labels")
+WHOLE: Aspects = (*LABELLED, "names", "fields")
+FILES: Aspects = ("files",)
+"""In place of a dataset's aspects: the bytes of a file, or of every file in a folder."""
+
+
+class _Aspect(NamedTuple):
+    """`change` is what to say when the digest of its `values` differs."""
+
+    change: str
+    values: Callable[[StageInput], Iterable[object]]
+
+
+def _label_file_hashes(dataset: StageInput) -> Iterable[object]:
+    """Of the files that are named after one of its images, as a label file is."""
+    root = dataset.root
+    stems = {Path(sample.file).stem for sample in dataset}
+    folders = scan(root).walk() if root.is_dir() else ()
+    files = [inner.prefix(root) + name for inner in folders for name in inner.others if Path(name).stem in stems]
+    return file_hashes(root, files)
+
+
+_ASPECTS = {
+    "images": _Aspect(
+        "images were added, removed, changed or rejected", lambda dataset: [sorted(s.hash or "" for s in dataset)]
+    ),
+    "labels": _Aspect(
+        "labels or classes changed",
+        lambda dataset: [file_hash(dataset.root / CLASSES), sorted(f"{s.hash} {s.label}" for s in dataset)],
+    ),
+    "names": _Aspect("files were renamed or moved", lambda dataset: (f"{s.hash} {s.file}" for s in dataset)),
+    "fields": _Aspect("the manifest changed", lambda dataset: (PackedFields.of(s.fields).json for s in dataset)),
+    "label files": _Aspect("label files were added, changed or removed", _label_file_hashes),
+    "reviewed labels": _Aspect(
+        "labels were reviewed", lambda dataset: ((s.hash, s.review.label) for s in dataset if s.review.label)
+    ),
+    "difficulties": _Aspect(
+        "difficulties were reviewed",
+        lambda dataset: ((s.hash, s.review.difficulty) for s in dataset if s.review.difficulty),
+    ),
+    "thresholds": _Aspect("the blur thresholds were recalibrated", lambda dataset: dataset.decisions.thresholds()),
+}
+
+
+def dataset_input(source: DatasetLike, aspects: Iterable[str], output: Path) -> Input:
+    """A dataset as the job that writes `output` sees it. For a selection, this is all that it was selected from."""
+    if not isinstance(source, StageInput) or source.is_selection:
+        source = open_input(path_of(source), output, required=False)
+    return Input(path_of(source), {aspect: digest(_ASPECTS[aspect].values(source)) for aspect in aspects})
+
+
+def file_input(path: StrPath) -> Input:
+    """One file, or all the files in a folder that is no dataset."""
+    root = Path(path)
+    if not root.is_dir():
+        return Input(root, file_fingerprint(root))
+    files = [inner.prefix(root) + name for inner in scan(root).walk() for name in (*inner.images, *inner.others)]
+    return Input(root, {"files": digest([files, file_hashes(root, files)])})
+
+
+def details_input(folder: Path, labels: Iterable[str]) -> list[Input]:
+    """What the project around a folder says of some products, for the record of an output that holds it."""
+    root = project_root_around(folder)
+    details = ProductDetails(folder)
+    known = {label: details.of(label) for label in labels}
+    fingerprint = {f"product:{label}": digest(found.items()) if found else "" for label, found in known.items()}
+    return [Input(root / PRODUCTS_FILE, fingerprint)] if root and fingerprint else []
+
+
+def licences_input(folder: Path) -> list[Input]:
+    """The licences that the project around a folder states, for the record of an output that shows them."""
+    project = project_around(folder)
+    return [Input(project.root / PROJECT_FILE, {"licences": digest(project.settings.licences)})] if project else []
+
+
+def change_in(recorded: Input, output: Path) -> str | None:
+    """How an input of `output` has changed. One that is gone has not: its output may be all that is left of it."""
+    path, then = recorded
+    if not path.exists():
+        return None
+    if path.name == PRODUCTS_FILE:
+        now = details_input(path.parent, (aspect.removeprefix("product:") for aspect in then))
+    elif "licences" in then:
+        now = licences_input(path.parent)
+    else:
+        now = [file_input(path) if then.keys() & {"contents", "files"} else dataset_input(path, then, output)]
+    changed = [aspect for item in now for aspect, old in then.items() if item.fingerprint.get(aspect, old) != old]
+    return _describe_change(changed[0], name_from(path, output)) if changed else None
+
+
+def _describe_change(aspect: str, name: str) -> str:
+    if aspect in _ASPECTS:
+        return f"in {name}, {_ASPECTS[aspect].change}"
+    if aspect.startswith("product:"):
+        return f"in {name}, the barcode or category of {aspect.removeprefix('product:')} changed"
+    return f"in {name}, files were added, removed or changed" if aspect == "files" else f"{name} changed"
+
+
+def dataset_paths(folder: StrPath, *outputs: Path) -> list[StrPath]:
+    """The files and folders on which opening a dataset depends, beginning with its own."""
+    subfolders = (Path(parent, name) for parent, names, _ in os.walk(folder) for name in names)
+    return [folder, Path(folder).absolute().parent / CATEGORIES, *logs_to_read([Path(folder), *outputs], subfolders)]

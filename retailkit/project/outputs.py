@@ -1,0 +1,209 @@
+"""Finds what was made in a folder, and says why any of it is outdated. `status`, `build` and resuming all ask here."""
+
+import filecmp
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+from retailkit._core.fingerprint import file_hashes
+from retailkit._core.paths import relative_path, sibling_path
+from retailkit._core.provenance import PROVENANCE, UNFINISHED, Provenance, changed_arguments
+from retailkit.data.classes import CLASSES, read_classes
+from retailkit.data.folders import scan
+from retailkit.data.manifest import LEDGER, MANIFEST, made_by, read_lines
+from retailkit.errors import FileError, Problem, first_few
+from retailkit.imaging.images import can_be_decoded
+from retailkit.project.class_ids import disagreement, project_class_ids
+from retailkit.project.inputs import change_in
+from retailkit.project.project import PROJECT_FILE, project_arguments, project_around
+from retailkit.project.runs import RUN, is_classifier_run
+from retailkit.project.stages import STAGES, knows_places, stage_of, was_made_here
+
+_NO_RECORD = "it has no record of what it was made from, as outputs from before 0.3 have none"
+
+
+def read_record(folder: Path) -> Provenance | None:
+    """The record of the output in a folder, if it is one. Where that has none, only its stage is known."""
+    if (folder / f"{PROVENANCE}.json").is_file():
+        return _read(folder / f"{PROVENANCE}.json")
+    stage = "adapt" if is_classifier_run(folder) else made_by(folder)[0]
+    is_part = stage == "match" and folder.name.endswith("-unmatched")
+    is_part |= stage == "split" and not (folder / LEDGER).is_file()
+    if is_part or stage not in ("synth", "match", "split", "adapt"):
+        return None
+    return Provenance(folder, stage, None, [], finished=True)
+
+
+def arguments_now(record: Provenance) -> dict[str, Any]:
+    """A job's recorded arguments, with today's values for those that follow the project or a recipe's file."""
+    if record.arguments is None:
+        return {}
+    arguments = record.arguments
+    project = project_around(record.folder) if record.follows else None
+    if project:
+        now = project_arguments(project, project.root / "source") | {"products": list(project.classes())}
+        arguments = arguments | {key: now[key] for key in record.follows}
+    return stage_of(record).arguments_now(record.folder, arguments)
+
+
+def why_outdated(record: Provenance, arguments: Mapping[str, Any] | None = None) -> list[str]:
+    """The reasons why an output is not what its job would make now, or with these `arguments`. It may have none."""
+    if not (record.folder / record.name).is_file() and not record.file:
+        return [_NO_RECORD]
+    reasons = [] if record.finished else [UNFINISHED]
+    for key, (old, new) in changed_arguments(record, arguments or arguments_now(record)).items():
+        are_numbers = isinstance(old, int | float) and isinstance(new, int | float)
+        reasons.append(f"the setting {key} changed" + (f" from {old} to {new}" if are_numbers else ""))
+    reasons += filter(None, (change_in(item, record.folder) for item in record.inputs))
+    return list(dict.fromkeys(reasons))
+
+
+def examine(record: Provenance, waiting: Sequence[Provenance], root: Path) -> tuple[list[str], list[str]]:
+    """The reasons why an output is outdated, and notes on what no build can mend. `waiting` are outdated outputs."""
+    reasons = why_outdated(record)
+    gone = [item.path for item in record.inputs if not item.path.exists() and any(item.fingerprint.values())]
+    notes = [f"it was made from {relative_path(path, root)}, which is gone" for path in gone]
+    lost: list[str] = []
+    foreign: list[str] = []
+    for folder in _datasets(record):
+        _compare_with_manifest(folder, f"{relative_path(folder, root)}/", lost, foreign)
+    if lost:
+        reasons.append(f"its own files are missing or damaged: {first_few(lost)}")
+    if foreign:
+        notes.append(f"these files were added or edited by hand, and are left alone: {first_few(foreign)}")
+    reasons += filter(None, [other_class_ids(record)])
+    # Whether a run's own part of an outdated dataset will change is known only once that is made again.
+    if not reasons and not is_run(record):
+        reasons = [f"it is made from {name_of(each, root)}, which is outdated" for each in made_from(record, waiting)]
+    return reasons, notes
+
+
+def other_class_ids(record: Provenance) -> str | None:
+    """How an output's class ids differ from those of its project, unless its job was told its own."""
+    has_own = (record.arguments or {}).get("classes") and "classes" not in record.follows
+    project = project_around(record.folder) if stage_of(record).has_class_ids and not has_own else None
+    if project is None:
+        return None
+    ids = project_class_ids(project)
+    lists = [read_classes(folder / CLASSES) for folder in record.datasets if (folder / CLASSES).is_file()]
+    differences = filter(None, (disagreement(classes, ids) for classes in lists))
+    return next((f"its class ids are not the project's: {difference}" for difference in differences), None)
+
+
+def find_outputs(root: Path, problems: list[Problem], notes: list[str]) -> list[Provenance]:
+    """The records of the outputs in a folder, each after those that it was made from. Users' copies are left out."""
+    found = {record.output.resolve(): record for record in _records_below(root, problems)}
+    copies = [record for record in found.values() if _is_copy(record, found.values())]
+    cause = "was copied or renamed, so it is left as it is; to keep it up to date, repeat its command with it as output"
+    notes += [f"{name_of(record, root)} {cause}" for record in copies]
+    copied = {record.output for record in copies}
+    records = {path: record for path, record in found.items() if copied.isdisjoint((record.folder, record.output))}
+    sources = {
+        path: [other for other in records if is_made_from(record, records[other])] for path, record in records.items()
+    }
+    try:
+        return [records[path] for path in TopologicalSorter(sources).static_order()]
+    except CycleError as error:
+        raise FileError(error.args[1][0], "is made from an output that is made from it; remove one of them") from None
+
+
+def is_run(record: Provenance) -> bool:
+    return stage_of(record).output == "run"
+
+
+def is_made_from(record: Provenance, other: Provenance) -> bool:
+    """Whether an output reads what another writes, or a part of it."""
+    read = [item.path.resolve() for item in record.inputs]
+    written = [path.resolve() for path in (other.output, *_datasets(other))]
+    return record is not other and any(path.is_relative_to(each) for path in read for each in written)
+
+
+def made_from(record: Provenance, waiting: Sequence[Provenance]) -> list[Provenance]:
+    """Those of the outdated outputs that must be made again before this one."""
+    return [other for other in waiting if not is_run(other) and is_made_from(record, other)]
+
+
+def name_of(record: Provenance, root: Path) -> str:
+    name = os.path.relpath(record.output, root).replace(os.sep, "/")
+    return name if stage_of(record).output == "file" else f"{name}/"
+
+
+@contextmanager
+def listing_errors(root: Path, problems: list[Problem]) -> Iterator[None]:
+    """Turn an error in one part of a project into a problem, so that the other parts are still dealt with."""
+    try:
+        yield
+    except FileError as error:
+        problem = error.problem(os.path.relpath(error.file, root))
+        if problem not in problems:
+            problems.append(problem)
+
+
+def _records_below(root: Path, problems: list[Problem]) -> Iterator[Provenance]:
+    visited = {*root.resolve().parents}
+    for top, folders, files in os.walk(root, followlinks=True):
+        folder = Path(top)
+        if folder.resolve() in visited:
+            folders.clear()
+            continue
+        visited.add(folder.resolve())
+        with listing_errors(root, problems):
+            of_files = [_read(folder / name) for name in sorted(files) if name.startswith(f"{PROVENANCE}-")]
+            for record in filter(None, [read_record(folder), *of_files]):
+                if (record.folder / RUN if is_run(record) else record.output).exists():
+                    yield record
+        is_leaf = MANIFEST in files or LEDGER in files or (folder != root and PROJECT_FILE in files)
+        folders[:] = [] if is_leaf else sorted(name for name in folders if not name.startswith("."))
+
+
+def _read(path: Path) -> Provenance:
+    record = Provenance.read(path)
+    if record.stage not in STAGES:
+        raise FileError(path, f"is of the stage {record.stage!r}, which this retailkit lacks; upgrade retailkit")
+    if record.kept_in and not record.output.exists():  # it may have moved together with the project
+        path = record.folder / relative_path(record.output, Path(record.kept_in))
+        moved = replace(record, file=path.resolve().as_posix())
+        return record if (record.folder / moved.name).is_file() else moved  # a later record has taken its place
+    return record
+
+
+def _is_copy(record: Provenance, others: Iterable[Provenance]) -> bool:
+    """Whether an output is one that the user has put by, or belongs to the project of which this one is a copy."""
+    if record.kept_in:
+        return Path(record.kept_in) != record.folder.resolve() and (Path(record.kept_in) / record.name).is_file()
+    if record.file or was_made_here(record):
+        return False
+    if record.in_project and not is_run(record) and knows_places(record.folder):
+        return True
+    # No project says where this one was made. Of several that one job would make, the shortest name is the original.
+    own = {key: value for key, value in (record.arguments or {}).items() if key not in stage_of(record).follows}
+    twins = [
+        other
+        for other in others
+        if own and other.stage == record.stage and all((other.arguments or {}).get(key) == own[key] for key in own)
+    ]
+    if is_run(record):
+        twins = [other for other in twins if filecmp.cmp(other.folder / RUN, record.folder / RUN, shallow=False)]
+    original = min(twins, key=lambda twin: (not was_made_here(twin), len(str(twin.folder))), default=record)
+    return original is not record
+
+
+def _datasets(record: Provenance) -> list[Path]:
+    return [*record.datasets, *(sibling_path(record.folder, name) for name in stage_of(record).beside)]
+
+
+def _compare_with_manifest(folder: Path, prefix: str, lost: list[str], foreign: list[str]) -> None:
+    if not (folder / MANIFEST).is_file():
+        lost.append(prefix + MANIFEST)
+        return
+    listed = {sample.file: sample.hash for sample, _ in read_lines(folder / MANIFEST)}
+    files = list(scan(folder).files())
+    lost += [prefix + file for file in sorted(listed.keys() - set(files))]
+    for file, found in zip(files, file_hashes(folder, files), strict=True):
+        if listed.get(file) != found:
+            is_damaged = file in listed and not can_be_decoded(folder / file)
+            (lost if is_damaged else foreign).append(prefix + file)

@@ -1,1 +1,0 @@
-"""Pictures and pages for people, made from plain values. Internal."""

@@ -1,1 +1,0 @@
-"""What every stage keeps on disk: safe writes, locks, records, caches, fingerprints and provenance. Internal."""
