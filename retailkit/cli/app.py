@@ -1,44 +1,53 @@
 """Gathers the commands."""
 
 import itertools
-import keyword
 import os
-from pkgutil import resolve_name
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from retailkit import __version__
+from retailkit.cli import capture, classifiers, cleaning, detector, evaluation, labels, projects, splitting, synthesis
 from retailkit.cli.options import DebugOption, group
 from retailkit.cli.terminal import DEBUG_VARIABLE
 
-# In the order of `--help`. Each has a module of its name, with an underscore after a Python keyword.
-_STAGES = {
-    "Projects": ("demo", "init", "import", "status", "build"),
-    "Capture": ("cameras", "capture", "detector"),
-    "Labels and cleaning": ("labels", "match", "clean", "review"),
-    "Synthesis": ("synth", "hands"),
-    "Splitting and publishing": ("grade", "split", "check", "publish"),
-    "Classifiers": ("adapt", "evaluate", "calibrate", "export", "enrol", "predict"),
+# The sections of `--help`, each with its commands and groups of commands.
+_SECTIONS: dict[str, list[Any]] = {
+    "Projects": [projects.demo, projects.init, projects.import_, projects.status, projects.build],
+    "Capture": [capture.cameras, capture.capture, detector.app],
+    "Labels and cleaning": [labels.app, cleaning.match, cleaning.clean, cleaning.review],
+    "Synthesis": [synthesis.synth, synthesis.hands_app],
+    "Splitting and publishing": [splitting.grade, splitting.split, splitting.check, splitting.publish],
+    "Classifiers": [
+        classifiers.adapt,
+        evaluation.evaluate,
+        evaluation.calibrate,
+        classifiers.export,
+        classifiers.enrol,
+        classifiers.predict,
+    ],
 }
-_WITH_SUBCOMMANDS = "hands", "labels", "detector"
 
 
-class _GroupedByStage(TyperGroup):
+class _GroupedBySection(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        for stage, names in _STAGES.items():
-            with formatter.section(stage):
+        for title, commands in _SECTIONS.items():
+            names = [_name_of(command) for command in commands]
+            with formatter.section(title):
                 formatter.write_dl([(f"{name:9}", self.commands[name].get_short_help_str(200)) for name in names])
 
 
-app = group("Build product-recognition datasets. Start with `retailkit demo`.", cls=_GroupedByStage)
-for name in itertools.chain(*_STAGES.values()):
-    if name in _WITH_SUBCOMMANDS:
-        app.add_typer(resolve_name(f"retailkit.cli.{name}:app"), name=name)
+def _name_of(command: Any) -> str:
+    return str(command.info.name if isinstance(command, typer.Typer) else command.__name__.removesuffix("_"))
+
+
+app = group("retailkit", "Build product-recognition datasets. Start with `retailkit demo`.", cls=_GroupedBySection)
+for command in itertools.chain(*_SECTIONS.values()):
+    if isinstance(command, typer.Typer):
+        app.add_typer(command)
     else:
-        module = f"{name}_" if keyword.iskeyword(name) else name
-        app.command(name)(resolve_name(f"retailkit.cli.{module}:{module}"))
+        app.command(_name_of(command))(command)
 
 
 def _print_version(wanted: bool) -> None:

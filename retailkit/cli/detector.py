@@ -1,3 +1,5 @@
+"""The `detector` commands."""
+
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -20,7 +22,7 @@ from retailkit.cli.options import SeedOption, argument, group, option, out_optio
 from retailkit.cli.terminal import Command, as_command, say, table
 from retailkit.errors import RetailkitError, count, first_few
 
-app = group("Teach, train, score and use a product detector.")
+app = group("detector", "Teach, train, score and use a product detector.")
 
 ModelArgument = Annotated[Path, argument("MODEL", "An .onnx or .pt file, or a training's folder.")]
 ConfidenceOption = Annotated[

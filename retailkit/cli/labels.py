@@ -1,3 +1,5 @@
+"""The `labels` commands, and the options of every command that reads label files."""
+
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
     from retailkit.labels import LabelSet
 
 
-app = group("Check, convert and crop label files, such as labelImg's.")
+app = group("labels", "Check, convert and crop label files, such as labelImg's.")
 
 
 FormatName = StrEnum("FormatName", WRITTEN_FORMATS)  # type: ignore[misc]

@@ -39,9 +39,10 @@ ConfidenceOption = Annotated[
 ]
 
 
-def group(help: str, **options: Any) -> typer.Typer:
+def group(name: str, help: str, **options: Any) -> typer.Typer:
     # Plain help: importing rich to draw it would double the time to answer.
     return typer.Typer(
+        name=name,
         help=help,
         no_args_is_help=True,
         add_completion=False,

@@ -1,3 +1,5 @@
+"""The commands that score and calibrate a classifier, and their tables."""
+
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -131,3 +133,26 @@ def _compared(runs: Sequence["Evaluation"]) -> Iterator[str]:
         f"In %, on {count(runs[0].overall.images, 'image')}. Seen: with labels "
         "/ without / from a take that it had seen."
     )
+
+
+@as_command
+def calibrate(
+    command: Command,
+    run: Annotated[Path, argument("RUN", "A training run's folder.")],
+    folder: Annotated[Path | None, argument("[DIR]", "Labelled camera images. [default: splits/val]")] = None,
+    device: DeviceOption = None,
+) -> None:
+    """Calibrate a run's confidences on labelled images."""
+
+    folder = project_path(folder, "splits/val", "a folder of labelled images")
+
+    from retailkit.adapt import calibrate_run
+
+    result = calibrate_run(run, folder, device=device, progress=command.progress)
+    rows = [
+        [f"{row.min_confidence:g}", f"{row.answered:.1%}", "" if row.right is None else f"{row.right:.1%}"]
+        for row in result.thresholds
+    ]
+    lines = [table(["--min-confidence", "answered", "right"], rows), seen_line(result.seen, result.images)]
+    done = f"Calibrated {run} with a temperature of {result.temperature:.2f}. Export it again to carry that over."
+    command.finish(result, [*lines, done], result.problems)

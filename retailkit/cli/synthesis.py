@@ -1,3 +1,5 @@
+"""The commands that synthesise training images."""
+
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -12,6 +14,7 @@ from retailkit.cli.options import (
     SeedOption,
     WorkersOption,
     argument,
+    group,
     option,
     out_option,
 )
@@ -122,3 +125,26 @@ def _fit(command: Command, source: Path, target: Path, out: Path, level: list[st
         f"Use it with `retailkit synth --recipe {result.recipe}` or `retailkit adapt --mix O+{result.recipe}`.",
     ]
     command.finish(result, lines, result.problems)
+
+
+hands_app = group("hands", "Prepare your own hands for synthesis.")
+
+
+@hands_app.command("import")
+@as_command
+def import_(
+    command: Command,
+    folder: Annotated[Path, argument("DIR", "A folder of hand photos. Its subfolders are searched too.")],
+    out: Annotated[Path, out_option("OUT", "The folder to give to `synth --hands`.")],
+    most: Annotated[int, option("N", "How many hands to keep.", "--count", min=1)] = 392,
+    workers: WorkersOption = None,
+) -> None:
+    """Cut hands out of photos, and keep a varied set.
+
+    Reads an Ego2Hands tree, RGBA cut-outs, photos with masks (a_mask.png or masks/a.png) and green-screen photos.
+    """
+    from retailkit.synth import import_hands
+
+    result = import_hands(folder, out, count=most, workers=workers, progress=command.progress)
+    summary = [f"Kept {result.kept:,} of {count(result.found, 'hand')} in {out}; see {result.sheet}"]
+    command.finish(result, summary, result.problems)
