@@ -109,7 +109,7 @@ def synth(
     made = [f"  {result.datasets[name]}  (see {sheet})" for name, sheet in result.sheets.items()]
     problems = list(result.problems)
     if labels := labels or (sibling_path(out, "labels") if masks else None):
-        from retailkit.labels.listed_boxes import write_listed_boxes
+        from retailkit.labels.convert import write_listed_boxes
 
         problems += write_listed_boxes(list(result.datasets.values()), labels, "coco" if masks else to.value).problems
         made.append(f"  {labels}  (the boxes)")

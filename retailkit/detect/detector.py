@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import Protocol
 
 from retailkit._core.types import Pixels, StrPath
-from retailkit.detect.onnx_network import OnnxNetwork
 from retailkit.detect.open_vocabulary import DEFAULT_MODEL, OpenDetector
-from retailkit.detect.torch_network import TorchNetwork
-from retailkit.detect.yolo import YoloDetector
+from retailkit.detect.yolo import OnnxNetwork, TorchNetwork, YoloDetector
 from retailkit.errors import FileError, RetailkitError
 from retailkit.labels.boxes import Box
 

@@ -14,9 +14,16 @@ from retailkit._core.types import Progress, StrPath
 from retailkit.data.output import OutputFolder
 from retailkit.data.results import Result
 from retailkit.detect.evaluate import evaluate_detector
-from retailkit.detect.fitting import MODEL_FILES, PRETRAINED_RATE, SCRATCH_RATE, Schedule, fit_detector, usable_frames
 from retailkit.detect.isolation import require_modern, require_ultralytics
-from retailkit.detect.pretrained import fetch_pretrained
+from retailkit.detect.training_run import (
+    MODEL_FILES,
+    PRETRAINED_RATE,
+    SCRATCH_RATE,
+    Schedule,
+    fetch_pretrained,
+    fit_detector,
+    usable_frames,
+)
 from retailkit.errors import FileError, RetailkitError, count
 from retailkit.labels.boxes import PRODUCT, LabelSet
 from retailkit.labels.data_yaml import choose_subsets

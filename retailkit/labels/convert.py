@@ -1,6 +1,7 @@
 """Writes labels in another format, each beside a copy of its image, as labelImg wants them."""
 
 import itertools
+import os
 import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,15 +11,20 @@ from retailkit._core.files import read_bytes
 from retailkit._core.paths import name_key
 from retailkit._core.types import Progress, StrPath
 from retailkit.data.classes import CLASSES, class_list, merge_classes, read_classes
+from retailkit.data.dataset import Dataset
 from retailkit.data.output import OutputFolder
 from retailkit.data.results import DatasetResult
-from retailkit.errors import FileError, first_few
+from retailkit.data.sample import Sample
+from retailkit.data.writer import require_separate
+from retailkit.errors import FileError, Problem, first_few
+from retailkit.imaging.images import image_size
 from retailkit.imaging.sharing import without_metadata
-from retailkit.labels.boxes import LabelFormat, LabelledImage, LabelSet
+from retailkit.labels.boxes import Box, LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.data_yaml import write_data_yaml
 from retailkit.labels.formats import WRITTEN_FORMATS, label_format
 from retailkit.labels.layout import stem, without_layout
 from retailkit.labels.reading import LABEL_FILES, as_labels, reading_again, reading_words, record_labels_job
+from retailkit.project.inputs import WHOLE
 from retailkit.project.stages import Stage
 
 
@@ -150,3 +156,41 @@ STAGE = Stage(
     settings=("to",),
     words=reading_words,
 )
+
+
+_MIN_VISIBLE = 0.1
+_ESTIMATED = "gets no label file, since its box is only an estimate; put a label file beside its source photo"
+
+
+def _boxes(sample: Sample) -> Iterator[Box]:
+    """A scene's further products get a box unless they are nearly hidden."""
+    for number, product in enumerate(sample.fields.get("products") or [{"label": sample.label, "box": sample.box}]):
+        if number == 0 or product["visible"] >= _MIN_VISIBLE:
+            polygons = tuple(map(tuple, product.get("polygons", ())))
+            yield Box(product["label"] if number else str(sample.label), tuple(product["box"]), polygons=polygons)
+
+
+def write_listed_boxes(folders: Sequence[Path], out: Path, to: LabelFormat) -> ConvertResult:
+    """For synthetic images and matches, whose `box` lies in the image itself. An image whose box is missing, or
+    only an estimate, is left out."""
+    datasets = [Dataset.open(folder.absolute()) for folder in folders]
+    root = Path(os.path.commonpath([dataset.root for dataset in datasets]))
+    images, estimated = [], []
+    for dataset in datasets:
+        require_separate(dataset.root, out)
+        if out.resolve().is_relative_to(dataset.root.resolve()):
+            raise FileError(out, f"would be taken for a product of {dataset.root}; choose a folder beside it")
+        for sample in dataset:
+            if sample.fields.get("box_by") == "saliency":
+                estimated.append(Problem(str(dataset.path(sample)), _ESTIMATED))
+            elif sample.label and sample.box:
+                file = dataset.path(sample).relative_to(root).as_posix()
+                images.append(LabelledImage(file, image_size(root / file), tuple(_boxes(sample)), label_file=file))
+    classes = merge_classes(*(dataset.classes for dataset in datasets))
+    with OutputFolder(out, "listed boxes", root, handed_on=True) as output:
+        result = write_labels(LabelSet(root, tuple(images), classes), output, to, True, None, for_training=True)
+    LISTED_BOXES.record_finished(out, {"folders": list(folders), "to": to})
+    return replace(result, problems=(*result.problems, *estimated))
+
+
+LISTED_BOXES = Stage("listed boxes", write_listed_boxes, "folder", {"folders": WHOLE})

@@ -16,7 +16,7 @@ from retailkit.data.unfinished import require_finished
 from retailkit.errors import FileError, Problem, first_few
 from retailkit.imaging.images import IMAGE_SUFFIXES, image_size
 from retailkit.labels.boxes import LabelFormat, LabelledImage, LabelSet
-from retailkit.labels.fitting import disagreement, fit
+from retailkit.labels.consistency import disagreement, fit
 from retailkit.labels.formats import FORMAT_NAMES, label_format
 from retailkit.labels.formats.base import Entry
 from retailkit.labels.label_files import LabelEntry, LabelFiles

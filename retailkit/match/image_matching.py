@@ -20,8 +20,8 @@ from retailkit.data.writer import DatasetWriter, copy_all, remove_all, require_s
 from retailkit.errors import Problem, RetailkitError
 from retailkit.imaging.sheets import save_dataset_sheet
 from retailkit.labels.boxes import LabelFormat
+from retailkit.labels.convert import write_listed_boxes
 from retailkit.labels.formats import WRITTEN_FORMATS, label_format
-from retailkit.labels.listed_boxes import write_listed_boxes
 from retailkit.match.catalogue import Catalogue
 from retailkit.match.propagation import propagate_along_tracks
 from retailkit.match.scoring import Match, SearchedImage, score_images

@@ -1,7 +1,7 @@
 """The calls that the manual shows under `retailkit.pipeline`, and whose code lies with that of their own stage."""
 
 from retailkit.demo.walkthrough import DemoResult, run_demo
-from retailkit.detect.teaching.detector_teaching import TeachResult, teach_detector
+from retailkit.detect.teach import TeachResult, teach_detector
 from retailkit.predict.video_prediction import ProductPass, VideoResult, predict_video
 
 __all__ = ["DemoResult", "ProductPass", "TeachResult", "VideoResult", "predict_video", "run_demo", "teach_detector"]

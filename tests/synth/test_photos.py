@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from retailkit.data import Dataset, read_image
-from retailkit.labels.listed_boxes import write_listed_boxes
+from retailkit.labels.convert import write_listed_boxes
 from retailkit.project.outputs import examine, read_record
 from retailkit.synth import preview, replay, synthesise, synthesise_dataset
 from tests.samples import photo

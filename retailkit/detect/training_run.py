@@ -1,10 +1,13 @@
 """Fits a YOLOv5 to labelled frames, through ultralytics, in a work folder from which it resumes."""
 
 import json
+import os
 import shutil
+import urllib.request
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +15,9 @@ from retailkit._core.files import read_bytes
 from retailkit._core.hashing import content_hash, file_hash
 from retailkit._core.parallel import parallel_map
 from retailkit._core.types import Progress
+from retailkit._core.writing import write_atomic
 from retailkit.detect.isolation import UltralyticsProcess
-from retailkit.errors import FileError, Problem
+from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.imaging.images import decode_image, encode_image, shrink
 from retailkit.labels.boxes import LabelledImage, LabelSet
 from retailkit.labels.formats import yolo
@@ -116,3 +120,26 @@ def _copy_frame(
     (folder / "images" / f"{name}.jpg").write_bytes(encode_image(shrink(pixels, 2 * size_px)))
     (folder / "labels" / f"{name}.txt").write_bytes(yolo.write([image], ids))
     return None
+
+
+MIRROR_VARIABLE = "RETAILKIT_YOLO_WEIGHTS"
+_RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.3.0"
+
+
+def fetch_pretrained(model: str, folder: Path) -> Path:
+    """The anchor-free weights of a model such as "yolov5m", trained on COCO, downloaded once into `folder`."""
+    path = folder / f"{model}u.pt"
+    if not path.exists():
+        address = f"{os.environ.get(MIRROR_VARIABLE, _RELEASE).rstrip('/')}/{path.name}"
+        try:
+            with urllib.request.urlopen(address, timeout=20) as response:
+                data = response.read()
+            if not data.startswith(b"PK"):
+                raise ValueError("the answer is not a checkpoint")
+        except (OSError, HTTPException, ValueError) as error:
+            raise RetailkitError(
+                f"the pretrained {path.name} could not be downloaded ({error}); fetch it elsewhere and give it as "
+                "`model`, or use `scratch` to start from random weights"
+            ) from error
+        write_atomic(path, data)
+    return path
