@@ -21,7 +21,7 @@ from retailkit.data.dataset import Dataset, as_catalogue, open_input
 from retailkit.match.catalogue import Catalogue
 from retailkit.match.search import search_all
 from retailkit.synth import Synthesiser
-from retailkit.synth.hands.pasting import arm_layer
+from retailkit.synth.hand_pasting import arm_layer
 
 PLACED_SCORE = 0.2  # a packshot that fits less well than this may be misplaced
 VIEW_WH = (24, 48)  # the size at which products are compared

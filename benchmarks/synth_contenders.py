@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks import plain_synthesis as plain
 from retailkit.synth import Synthesiser
-from retailkit.synth.hands.bank import crop_to_opaque
+from retailkit.synth.hand_bank import crop_to_opaque
 from retailkit.synth.picture import Picture
 
 RNG = np.random.default_rng(0)

@@ -11,7 +11,7 @@ from retailkit._core.opencv import cv2
 from retailkit._core.types import Pixels
 from retailkit.detect.faces import FaceDetector
 from retailkit.detect.key_frames import SIDE_PX, View, find_key_frames
-from retailkit.imaging.faces import obscured
+from retailkit.imaging.sharing import obscured
 from retailkit.video.frames import DamagedFrame, Frame, Window
 
 _FACE_KEYS = 2  # a face is followed this many key frames each way, in case the detector misses it in one

@@ -13,8 +13,7 @@ from retailkit.data.lineage import lineage, logs_to_read, logs_to_write, origin_
 from retailkit.data.review_log import Entry, ReviewLogs
 from retailkit.data.sample import NO_DECISION, Decision, Sample
 from retailkit.errors import FileError, Problem
-from retailkit.imaging.colour_profiles import rgb_profiles_ignored
-from retailkit.imaging.images import decode_with_alpha
+from retailkit.imaging.images import decode_with_alpha, rgb_profiles_ignored
 
 THRESHOLDS = (6.0, 22.0)
 """Where medium and hard begin, at the reference size: in the gaps between up to 4 px, 8 to 18, and 26 or more."""

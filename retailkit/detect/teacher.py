@@ -20,8 +20,8 @@ from retailkit.detect.faces import FaceDetector
 from retailkit.detect.open_vocabulary import OpenDetector, detect_in_turn
 from retailkit.detect.passes import Place, handled_passes
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.imaging.faces import obscured
 from retailkit.imaging.images import encode_image, read_image
+from retailkit.imaging.sharing import obscured
 from retailkit.imaging.sheets import evenly_spaced
 from retailkit.labels.boxes import Box, LabelledImage
 from retailkit.labels.formats import voc

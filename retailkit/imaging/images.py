@@ -2,10 +2,14 @@
 
 import io
 import warnings
-from contextlib import suppress
-from typing import Literal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+import simplejpeg
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from retailkit._core.files import read_bytes
@@ -13,7 +17,6 @@ from retailkit._core.opencv import cv2
 from retailkit._core.types import Pixels, StrPath
 from retailkit.errors import FileError
 from retailkit.imaging import jpeg
-from retailkit.imaging.colour_profiles import in_srgb
 
 ImageFormat = Literal["jpg", "png"]
 
@@ -27,6 +30,8 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".heic", ".heif", ".hif", *UNDEVELOPED_SUFFIXES),
 )
+_LOST_PIXELS = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
+"""libjpeg only warns of these, and fills the rest of the image with grey."""
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
 
 
@@ -48,7 +53,7 @@ def read_image(path: StrPath) -> Pixels:
 def decode_image(data: bytes, name: StrPath) -> Pixels:
     width, height, channels = jpeg.jpeg_frame(data)
     _require_size(width, height, name)
-    if channels in (1, 3) and (pixels := jpeg.decode_jpeg(data, name)) is not None:
+    if channels in (1, 3) and (pixels := _decode_jpeg(data, name)) is not None:
         return pixels
     return on_white(decode_with_alpha(data, name))
 
@@ -141,6 +146,30 @@ def _require_size(width: int, height: int, name: StrPath) -> None:
         raise FileError(name, f"{width}×{height} is past the limit of {MAX_PIXELS:,} pixels; scale it down")
 
 
+def _decode_jpeg(data: bytes, name: StrPath) -> Pixels | None:
+    """Upright sRGB; or None where libjpeg has a complaint that a more lenient decoder may get over."""
+    try:
+        whole = data if data.endswith(jpeg.END) else data + jpeg.END
+        pixels = simplejpeg.decode_jpeg(whole, fastdct=False, fastupsample=False, strict=True)
+    except ValueError as error:
+        if any(sign in str(error).lower() for sign in _LOST_PIXELS):
+            raise FileError(name, f"is cut off or damaged ({error}); copy it again or remove it") from error
+        return None
+    orientation, profile = jpeg.orientation_and_profile(data)
+    if orientation == 1 and not changes_colours(profile):
+        return pixels
+    image = Image.fromarray(pixels)
+    image.getexif()[ExifTags.Base.Orientation] = orientation
+    ImageOps.exif_transpose(image, in_place=True)
+    return np.array(in_srgb(image, profile))
+
+
+def needs_its_metadata(data: bytes) -> bool:
+    """Whether the stored pixels are not yet upright sRGB."""
+    orientation, profile = jpeg.orientation_and_profile(data)
+    return orientation != 1 or changes_colours(profile)
+
+
 def _decode_with_pillow(data: bytes, name: StrPath) -> Image.Image:
     if not data:
         raise FileError(name, "is empty; copy it again or remove it")
@@ -186,3 +215,46 @@ def eight_bit(image: Image.Image, name: StrPath) -> Image.Image:
     if image.mode == "CMYK":  # print artwork: without its profile, the plain formula oversaturates it
         return in_srgb(image, profile).convert("RGB")
     return in_srgb(image.convert("RGBA" if image.has_transparency_data else "RGB"), profile)
+
+
+if TYPE_CHECKING:
+    from PIL.ImageCms import ImageCmsTransform
+
+_RGB_PROFILES_APPLY = ContextVar("rgb_profiles_apply", default=True)
+
+
+@contextmanager
+def rgb_profiles_ignored(ignored: bool = True) -> Iterator[None]:
+    """Decode as releases before 0.3 did, whose pixel hashes and synthetic images must still be reproduced."""
+    token = _RGB_PROFILES_APPLY.set(not ignored)
+    try:
+        yield
+    finally:
+        _RGB_PROFILES_APPLY.reset(token)
+
+
+def changes_colours(profile: bytes | None, mode: str = "RGB") -> bool:
+    return bool(profile and (mode == "CMYK" or _RGB_PROFILES_APPLY.get()) and _transform(profile, mode))
+
+
+def in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    """An RGB, RGBA or CMYK image in sRGB. A profile that is damaged or of another colour model is ignored."""
+    transform = _transform(profile, image.mode) if changes_colours(profile, image.mode) else None
+    return transform.apply(image) if transform else image
+
+
+@lru_cache(16)
+def _transform(profile: bytes, mode: str) -> "ImageCmsTransform | None":
+    from PIL import ImageCms
+
+    with suppress(OSError, ImageCms.PyCMSError):
+        source, srgb = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
+        transform = ImageCms.buildTransform(source, srgb, mode, "RGB" if mode == "CMYK" else mode)
+        return transform if mode == "CMYK" or _is_noticeable(transform, mode) else None
+    return None
+
+
+def _is_noticeable(transform: "ImageCmsTransform", mode: str) -> bool:
+    """Most profiles are sRGB under some name, and applying one would only cost time."""
+    colours = Image.fromarray((51 * np.indices((6, 6, 6)).reshape(3, 1, -1).T).astype(np.uint8)).convert(mode)
+    return bool(np.abs(np.asarray(transform.apply(colours), int) - np.asarray(colours)).max() > 2)

@@ -1,26 +1,16 @@
-"""The fast path for JPEG, which nearly every image is. Pillow's header reader alone costs a tenth of a decode."""
+"""Reads and strips a JPEG's header. Pillow's header reader alone would cost a tenth of a decode."""
 
 import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
-import numpy as np
-import simplejpeg
-from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
-
-from retailkit._core.types import StrPath
-from retailkit.errors import FileError
-from retailkit.imaging.colour_profiles import changes_colours, in_srgb
+from PIL import ExifTags, Image
 
 START, END = b"\xff\xd8", b"\xff\xd9"
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _APP1, _APP2 = 0xE1, 0xE2
 _EXIF, _PROFILE = b"Exif\0\0", b"ICC_PROFILE\0"
-_LOST_PIXELS = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
-"""libjpeg only warns of these, and fills the rest of the image with grey."""
 
 
 def jpeg_frame(data: bytes) -> tuple[int, int, int]:
@@ -30,24 +20,6 @@ def jpeg_frame(data: bytes) -> tuple[int, int, int]:
             height, width, channels = struct.unpack_from(">HHB", data, start + 1)
             return width, height, channels
     return 0, 0, 0
-
-
-def decode_jpeg(data: bytes, name: StrPath) -> NDArray[Any] | None:
-    """Upright sRGB; or None where libjpeg has a complaint that a more lenient decoder may get over."""
-    try:
-        whole = data if data.endswith(END) else data + END
-        pixels = simplejpeg.decode_jpeg(whole, fastdct=False, fastupsample=False, strict=True)
-    except ValueError as error:
-        if any(sign in str(error).lower() for sign in _LOST_PIXELS):
-            raise FileError(name, f"is cut off or damaged ({error}); copy it again or remove it") from error
-        return None
-    orientation, profile = _orientation_and_profile(data)
-    if orientation == 1 and not changes_colours(profile):
-        return pixels
-    image = Image.fromarray(pixels)
-    image.getexif()[ExifTags.Base.Orientation] = orientation
-    ImageOps.exif_transpose(image, in_place=True)
-    return np.array(in_srgb(image, profile))
 
 
 def lacks_end_marker(data: bytes) -> bool:
@@ -65,13 +37,7 @@ def without_metadata(data: bytes) -> bytes:
     return b"".join([*kept, data[end:].partition(END)[0], END])
 
 
-def needs_its_metadata(data: bytes) -> bool:
-    """Whether the stored pixels are not yet upright sRGB."""
-    orientation, profile = _orientation_and_profile(data)
-    return orientation != 1 or changes_colours(profile)
-
-
-def _orientation_and_profile(data: bytes) -> tuple[int, bytes]:
+def orientation_and_profile(data: bytes) -> tuple[int, bytes]:
     orientation, pieces = None, []
     for marker, start, end in _segments(data):
         if marker == _APP1 and orientation is None and data.startswith(_EXIF, start):

@@ -1,10 +1,9 @@
-"""Finds a product's outline in a packshot, concave parts included."""
+"""Finds the product in an image: by its outline in a packshot, or roughly in a photo with any background."""
 
 import numpy as np
 
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Pixels
-from retailkit.imaging.cut_out import convex_alpha
 
 _RIM_POINTS = 24
 _BACKGROUND_LEVELS = 5
@@ -73,3 +72,80 @@ def _is_one_smooth_shape(outline: Pixels, hull: Pixels, distance: Pixels) -> boo
         for m in (outline, hull)
     ]
     return lengths[0] < 1.1 * lengths[1] and not is_rectangle
+
+
+_SIDE_PX = 40  # enough to tell a pack from the shelf, in a fraction of a millisecond
+_RADIUS = 0.3  # of the photo's side: nearer to the middle than this, a pixel is more likely product than not
+_PRIOR_SLOPE = 7.0  # the log odds that are lost over a distance of one side
+_SMOOTHING_PX = 1.25  # neighbours share their evidence
+_ROUNDS = 2  # more change little
+_RARE_COLOUR = 0.001  # of the pixels: a colour as rare as this is little evidence
+_BINS = 8 * 16 * 16  # of lightness and the two axes of colour
+_CAMERA_SHAPES = (1, 5 / 4, 4 / 3, 3 / 2, 16 / 9)  # the longer side over the shorter
+_SHAPE_TOLERANCE = 0.015  # for rounding, once a photo has been made small
+
+_offsets = (np.arange(_SIDE_PX, dtype=np.float32) + 0.5) / _SIDE_PX - 0.5
+_PRIOR = _PRIOR_SLOPE * (_RADIUS - np.hypot(_offsets, _offsets[:, None]))
+
+
+def has_camera_shape(image: Pixels) -> bool:
+    """Whether an image has the aspect ratio of a whole photo. A crop has that of its product."""
+    ratio = max(image.shape[:2]) / min(image.shape[:2])
+    return any(abs(ratio / shape - 1) < _SHAPE_TOLERANCE for shape in _CAMERA_SHAPES)
+
+
+def salient_region(image: Pixels) -> Pixels:
+    """A small `uint8` mask that spans an RGB photo: the convex region whose colours are those of the photo's middle
+    and not of its rim. Colour histograms of the two are estimated in turn with the region, from a centre prior."""
+    lab = cv2.cvtColor(cv2.resize(image, (_SIDE_PX, _SIDE_PX)), cv2.COLOR_RGB2LAB).astype(np.intp)
+    hues = ((lab[..., 1:] - 60) // 8).clip(0, 15)
+    colours = (lab[..., 0] // 32 * 256 + hues[..., 0] * 16 + hues[..., 1]).ravel()
+    counts, log_odds = np.bincount(colours, minlength=_BINS), _PRIOR
+    for _ in range(_ROUNDS):
+        inside = np.bincount(colours, (1 + np.tanh(log_odds.ravel())) / 2, _BINS)
+        outside = counts - inside
+        ratios = (inside / inside.sum() + _RARE_COLOUR) / (outside / outside.sum() + _RARE_COLOUR)
+        evidence = np.log(ratios.astype(np.float32))[colours].reshape(_PRIOR.shape)
+        log_odds = cv2.GaussianBlur(evidence, (0, 0), _SMOOTHING_PX) + _PRIOR
+    likely = (log_odds >= min(0, log_odds.max())).view(np.uint8)
+    contours, _ = cv2.findContours(likely, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    return cv2.fillConvexPoly(np.zeros_like(likely), cv2.convexHull(max(contours, key=cv2.contourArea)), 255)
+
+
+_PLAIN_RIM = 0.6
+
+
+def convex_cut_out(image: Pixels) -> Pixels | None:
+    """An RGB or RGBA packshot as RGBA, cropped to the product. None where it has no plain background.
+
+    Without alpha, the product is the convex hull of what differs from the background, since a white pack on white
+    shows only through its print and edges. So a bottle's neck keeps some background, and a soft shadow is dropped.
+    """
+    alpha = image[..., 3] if image.shape[2] == 4 and image[..., 3].min() < 128 else convex_alpha(image[..., :3])
+    if alpha is None or not (alpha > 128).any():
+        return None
+    left, top, width, height = cv2.boundingRect((alpha > 128).view(np.uint8))
+    return np.ascontiguousarray(np.dstack([image[..., :3], alpha])[top : top + height, left : left + width])
+
+
+def convex_alpha(image: Pixels) -> Pixels | None:
+    rim = np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]]).astype(np.float32)
+    colour = np.median(rim, 0)
+    spread = np.abs(rim - colour).max(1)
+    if np.mean(spread < 14) < _PLAIN_RIM:
+        return None
+    distance = np.abs(cv2.GaussianBlur(image, (3, 3), 0) - colour).max(2)
+    faint = 10 + 2 * np.median(spread)
+    # A shadow or a reflection is faint and smooth. A pale pack is faint too, but has edges.
+    edges = cv2.morphologyEx(distance, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    product = (distance > 90) | ((distance > faint) & (cv2.dilate(edges, np.ones((3, 3), np.uint8)) > 22))
+    gap = max(3, max(image.shape[:2]) // 25)
+    _, parts, stats, _ = cv2.connectedComponentsWithStats(
+        cv2.dilate(product.view(np.uint8), np.ones((gap, gap), np.uint8))
+    )
+    if len(stats) < 2:
+        return None
+    large = 1 + np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] >= stats[1:, cv2.CC_STAT_AREA].max() / 8)
+    hull = cv2.convexHull(cv2.findNonZero((product & np.isin(parts, large)).view(np.uint8)))
+    alpha = cv2.fillConvexPoly(np.zeros(image.shape[:2], np.uint8), hull, 255)
+    return cv2.GaussianBlur(cv2.erode(alpha, np.ones((3, 3), np.uint8)), (3, 3), 0)

@@ -14,8 +14,8 @@ from retailkit._core.parallel import Workers, parallel_map
 from retailkit._core.types import Pixels, Progress
 from retailkit.data.dataset import Dataset
 from retailkit.errors import FileError, Problem
-from retailkit.imaging.cut_out import convex_cut_out
 from retailkit.imaging.images import decode_with_alpha, shrink
+from retailkit.imaging.outline import convex_cut_out
 from retailkit.match.features import Features, find_features
 
 SIDE_PX = 160

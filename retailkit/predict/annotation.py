@@ -9,8 +9,8 @@ from retailkit._core.writing import pending_file
 from retailkit.capture.look_ahead import LookAhead
 from retailkit.detect.faces import FaceDetector, YuNet
 from retailkit.errors import FileError
-from retailkit.imaging.faces import obscured
 from retailkit.imaging.images import shrink
+from retailkit.imaging.sharing import obscured
 from retailkit.labels.boxes import Box
 from retailkit.labels.drawing import draw_boxes
 from retailkit.video.frames import DamagedFrame

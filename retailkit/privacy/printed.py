@@ -10,8 +10,8 @@ import numpy as np
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Pixels
 from retailkit.errors import FileError
-from retailkit.imaging.cut_out import convex_alpha
 from retailkit.imaging.images import read_image, shrink
+from retailkit.imaging.outline import convex_alpha
 from retailkit.labels.boxes import Corners, pixel_box
 from retailkit.match.features import Features, find_features
 from retailkit.match.geometry import place

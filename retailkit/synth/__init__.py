@@ -2,8 +2,8 @@
 
 from retailkit.synth.dataset_synthesis import SynthResult, synthesise_dataset
 from retailkit.synth.fit import FitResult, fit_recipe
-from retailkit.synth.hands.bank import HandBank
-from retailkit.synth.hands.importing import HandImport, import_hands
+from retailkit.synth.hand_bank import HandBank
+from retailkit.synth.hand_import import HandImport, import_hands
 from retailkit.synth.picture import Picture
 from retailkit.synth.preview import preview
 from retailkit.synth.recipe import Recipe, load_recipe

@@ -26,15 +26,23 @@ from retailkit.project.class_ids import number_classes
 from retailkit.project.details import ProductDetails
 from retailkit.project.inputs import IMAGES, WHOLE, details_input, file_input
 from retailkit.project.stages import Stage
-from retailkit.synth.hands.bank import HandBank, as_bank
-from retailkit.synth.naming import output_file, output_stem
-from retailkit.synth.provenance import recipe_in_file, recipe_table, recipe_words, with_recipe_from_file
-from retailkit.synth.recipe import LEVELS, Recipe, RecipeLike, load_recipe, recipe_file
+from retailkit.synth.hand_bank import HandBank, as_bank
+from retailkit.synth.recipe import (
+    LEVELS,
+    Recipe,
+    RecipeLike,
+    load_recipe,
+    recipe_file,
+    recipe_in_file,
+    recipe_table,
+    recipe_words,
+    with_recipe_from_file,
+)
 from retailkit.synth.scenes.backgrounds import as_backgrounds
 from retailkit.synth.scenes.packs import Packshots, whole_notes
 from retailkit.synth.source_boxes import read_source_boxes
 from retailkit.synth.transform import Synthesiser, with_steps
-from retailkit.synth.worker import Task, Worker
+from retailkit.synth.worker import Task, Worker, output_file, output_stem
 
 Recipes = RecipeLike | Iterable[RecipeLike]
 

@@ -11,12 +11,11 @@ from retailkit._core.hashing import content_hash
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Pixels
 from retailkit.imaging.images import on_white, shrink
-from retailkit.imaging.outline import has_plain_rim, product_alpha
-from retailkit.imaging.saliency import has_camera_shape, salient_region
+from retailkit.imaging.outline import has_camera_shape, has_plain_rim, product_alpha, salient_region
 from retailkit.labels.boxes import Corners, pixel_box
 
 if TYPE_CHECKING:
-    from retailkit.synth.hands.bank import HandBank
+    from retailkit.synth.hand_bank import HandBank
     from retailkit.synth.scenes.backgrounds import Backgrounds
     from retailkit.synth.scenes.packs import Packshots
 

@@ -11,14 +11,14 @@ from retailkit.errors import FileError, Problem
 from retailkit.imaging.images import decode_packshot, shrink
 from retailkit.imaging.sheets import Tile, contact_sheet, evenly_spaced, save_sheet
 from retailkit.synth.dataset_synthesis import Recipes, resolve_recipes
-from retailkit.synth.hands.bank import HandBank, as_bank
-from retailkit.synth.naming import image_rng
+from retailkit.synth.hand_bank import HandBank, as_bank
 from retailkit.synth.picture import Picture
 from retailkit.synth.recipe import LEVELS, draw_identity
 from retailkit.synth.scenes.backgrounds import as_backgrounds
 from retailkit.synth.scenes.packs import Packshots
 from retailkit.synth.source_boxes import read_source_boxes
 from retailkit.synth.transform import Synthesiser, make_padded
+from retailkit.synth.worker import image_rng
 
 _ROWS, _TILE_PX = 6, 200
 

@@ -11,9 +11,8 @@ from retailkit.data.dataset import open_input
 from retailkit.data.manifest import MANIFEST, read_header
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError
-from retailkit.imaging.colour_profiles import rgb_profiles_ignored
-from retailkit.imaging.images import decode_packshot, decode_with_alpha
-from retailkit.synth.hands.bank import HandBank
+from retailkit.imaging.images import decode_packshot, decode_with_alpha, rgb_profiles_ignored
+from retailkit.synth.hand_bank import HandBank
 from retailkit.synth.picture import Picture
 from retailkit.synth.recipe import Recipe
 from retailkit.synth.scenes.earlier import is_earlier_scene

@@ -12,7 +12,7 @@ from retailkit._core.types import Pixels, StrPath
 from retailkit.data.dataset import as_catalogue, open_input
 from retailkit.errors import RetailkitError
 from retailkit.imaging.conversion import SameKind, as_rgb, as_rgb_or_rgba, converted_like
-from retailkit.synth.hands.bank import HandBank, as_bank
+from retailkit.synth.hand_bank import HandBank, as_bank
 from retailkit.synth.picture import WHOLE_PICTURE, Assets, Picture
 from retailkit.synth.recipe import Recipe, RecipeLike, load_recipe
 from retailkit.synth.scenes.backgrounds import Backgrounds, as_backgrounds

@@ -10,8 +10,8 @@ from retailkit.data import Dataset
 from retailkit.data.decisions import Decisions
 from retailkit.data.writer import DatasetWriter
 from retailkit.demo.products import draw_front
-from retailkit.imaging.cut_out import convex_cut_out
 from retailkit.imaging.images import encode_image
+from retailkit.imaging.outline import convex_cut_out
 from retailkit.labels import read_labels
 from retailkit.labels.boxes import overlaps
 from retailkit.match import match_images

@@ -9,9 +9,9 @@ from retailkit import RetailkitError
 from retailkit._core.files import shipped
 from retailkit.data import Dataset
 from retailkit.synth import HandBank, import_hands
-from retailkit.synth.hands import bank
-from retailkit.synth.hands.bank import crop_to_opaque
-from retailkit.synth.hands.sources import find_hands
+from retailkit.synth import hand_bank as bank
+from retailkit.synth.hand_bank import crop_to_opaque
+from retailkit.synth.hand_cutting import find_hands
 from tests.labels.samples import make
 from tests.samples import contents, difference, photo
 

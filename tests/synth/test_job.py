@@ -9,8 +9,8 @@ from retailkit import RetailkitError
 from retailkit.data import Dataset, DatasetWriter, Sample, read_image
 from retailkit.imaging.images import encode_image
 from retailkit.synth import preview, replay, synthesise_dataset, worker
-from retailkit.synth.naming import output_file, output_stem
 from retailkit.synth.steps.padding import pad
+from retailkit.synth.worker import output_file, output_stem
 from tests.samples import contents, photo
 
 

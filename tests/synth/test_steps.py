@@ -8,8 +8,8 @@ from PIL import Image
 
 from benchmarks import plain_synthesis as plain
 from retailkit.synth import HandBank, Synthesiser
-from retailkit.synth.hands.bank import as_bank, crop_to_opaque
-from retailkit.synth.hands.pasting import paste_hands
+from retailkit.synth.hand_bank import as_bank, crop_to_opaque
+from retailkit.synth.hand_pasting import paste_hands
 from retailkit.synth.steps.blur import blur_by_shifts, motion_blur, path_kernel
 from retailkit.synth.steps.hands import hand_scale
 from retailkit.synth.steps.noise import add_noise
@@ -49,7 +49,7 @@ def test_a_hands_box_lies_in_the_canvas_or_covers_it(level):
 @pytest.mark.parametrize(("layered", "mean", "most"), [(False, 0.3, 2), (True, 1, 8)])
 def test_pasting_agrees_with_float_blending(shared, monkeypatch, size, layered, mean, most):
     if not layered:
-        monkeypatch.setattr("retailkit.synth.hands.pasting._LAYER_FROM", math.inf)
+        monkeypatch.setattr("retailkit.synth.hand_pasting._LAYER_FROM", math.inf)
     bank, image = HandBank(shared / "hands/rgba"), photo(0, *size)
     for seed in range(6):
         hands = [
@@ -67,7 +67,7 @@ def test_pasting_agrees_with_float_blending(shared, monkeypatch, size, layered, 
 
 
 def test_pasting_agrees_everywhere_on_a_hand_with_no_hidden_colour(tmp_path, monkeypatch):
-    monkeypatch.setattr("retailkit.synth.hands.pasting._LAYER_FROM", math.inf)
+    monkeypatch.setattr("retailkit.synth.hand_pasting._LAYER_FROM", math.inf)
     hand = np.full((90, 140, 4), (200, 120, 80, 0), np.uint8)
     hand[..., 3] = np.linspace(255, 130, 140)
     hand[30:60, 20:70, 3] = 0

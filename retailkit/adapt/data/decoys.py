@@ -14,8 +14,7 @@ from retailkit._core.types import Pixels
 from retailkit.adapt.data.domain import Item
 from retailkit.labels.boxes import pixel_box
 from retailkit.synth import Synthesiser
-from retailkit.synth.scenes.backgrounds import photo_window
-from retailkit.synth.scenes.shelves import generated_background
+from retailkit.synth.scenes.backgrounds import generated_background, photo_window
 
 _EMPTY = 0.1  # the probability of a scene with no product
 _PATCHED = 0.65  # the probability that a band of the pack shows another's print

@@ -17,7 +17,7 @@ from retailkit.data.manifest import MANIFEST
 from retailkit.errors import FileError, Problem, first_few
 from retailkit.project.class_ids import in_project_order
 from retailkit.synth import Recipe, Synthesiser
-from retailkit.synth.hands.bank import as_bank
+from retailkit.synth.hand_bank import as_bank
 from retailkit.synth.scenes.packs import Packshots, whole_notes
 from retailkit.synth.source_boxes import read_source_boxes
 

@@ -12,8 +12,7 @@ from retailkit.errors import FileError, RetailkitError
 from retailkit.project.outputs import arguments_now, read_record, why_outdated
 from retailkit.project.products import PRODUCTS_FILE
 from retailkit.synth import Recipe, load_recipe
-from retailkit.synth.provenance import level_recipe, recipe_table
-from retailkit.synth.recipe import SHIPPED
+from retailkit.synth.recipe import SHIPPED, level_recipe, recipe_table
 
 _SPELLINGS = {name.upper(): name for name in ("O", "EP", "HP", *SHIPPED)}
 

@@ -9,9 +9,9 @@ import numpy as np
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Pixels
 from retailkit.errors import FileError, RetailkitError
-from retailkit.imaging.cut_out import convex_cut_out
 from retailkit.imaging.images import shrink
-from retailkit.synth.hands.bank import HandBank
+from retailkit.imaging.outline import convex_cut_out
+from retailkit.synth.hand_bank import HandBank
 from retailkit.synth.layers import alpha_over
 from retailkit.synth.picture import Instance, Picture
 from retailkit.synth.scenes.backgrounds import Backgrounds, photo_window

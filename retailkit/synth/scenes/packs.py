@@ -15,7 +15,7 @@ from retailkit.data.dataset import Dataset
 from retailkit.errors import FileError, count, first_few
 from retailkit.imaging.images import decode_packshot, shrink
 from retailkit.imaging.outline import product_alpha
-from retailkit.synth.draws import random_int
+from retailkit.synth.steps.step import random_int
 
 _MAX_PX, _CACHE_BYTES = 512, 256 * 2**20
 Shape = Literal["box", "bottle", "loose"]

@@ -8,10 +8,9 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Pixels
-from retailkit.synth.draws import random_int, uniform
 from retailkit.synth.layers import cover_rgb
 from retailkit.synth.picture import Picture
-from retailkit.synth.steps.step import RANGE, Angle, AngleRange, BuiltInStep, ranged
+from retailkit.synth.steps.step import RANGE, Angle, AngleRange, BuiltInStep, random_int, ranged, uniform
 
 
 class BlurParams(TypedDict):

@@ -4,9 +4,8 @@ import numpy as np
 
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Pixels
-from retailkit.synth.draws import uniform
 from retailkit.synth.picture import Picture
-from retailkit.synth.steps.step import BuiltInStep, FactorRange, factor_range
+from retailkit.synth.steps.step import BuiltInStep, FactorRange, factor_range, uniform
 
 
 class ColourSettings(BuiltInStep):

@@ -6,9 +6,8 @@ import numpy as np
 from pydantic import Field
 
 from retailkit.imaging.images import decode_image, encode_image
-from retailkit.synth.draws import random_int
 from retailkit.synth.picture import Picture
-from retailkit.synth.steps.step import RANGE, BuiltInStep, ranged
+from retailkit.synth.steps.step import RANGE, BuiltInStep, random_int, ranged
 
 _Quality = Annotated[int, Field(strict=True, ge=5, le=100)]
 

@@ -19,9 +19,8 @@ from retailkit._core.opencv import cv2
 from retailkit._core.settings import Settings
 from retailkit.errors import RetailkitError
 from retailkit.labels.boxes import pixel_box
-from retailkit.synth.draws import random_int
 from retailkit.synth.picture import Picture, instance_of
-from retailkit.synth.steps.step import Step
+from retailkit.synth.steps.step import Step, random_int
 
 _ALBUMENTATIONS = "albumentations"
 

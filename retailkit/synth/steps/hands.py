@@ -10,12 +10,11 @@ from pydantic import Field, model_validator
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Pixels
 from retailkit.labels.boxes import pixel_box
-from retailkit.synth.draws import random_int, uniform
-from retailkit.synth.hands.bank import HandBank
-from retailkit.synth.hands.pasting import HandParams, arm_layer, arm_placement, draw_glove, paste_hands
+from retailkit.synth.hand_bank import HandBank
+from retailkit.synth.hand_pasting import HandParams, arm_layer, arm_placement, draw_glove, paste_hands
 from retailkit.synth.layers import cover_rgb
 from retailkit.synth.picture import Picture
-from retailkit.synth.steps.step import RANGE, AngleRange, BuiltInStep, probability, ranged
+from retailkit.synth.steps.step import RANGE, AngleRange, BuiltInStep, probability, random_int, ranged, uniform
 
 MARGIN = 0.1
 _SHARP_HAND_PX, _BLURRED_HAND_PX = 384, 128

@@ -14,9 +14,8 @@ from pydantic import Field
 
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Pixels
-from retailkit.synth.draws import random_int, uniform
 from retailkit.synth.picture import Picture
-from retailkit.synth.steps.step import RANGE, BuiltInStep, ranged
+from retailkit.synth.steps.step import RANGE, BuiltInStep, random_int, ranged, uniform
 
 # Stored images are replayed from these numbers: changing one changes the noise of every seed.
 _TABLE = 2**20

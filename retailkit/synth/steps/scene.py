@@ -9,15 +9,22 @@ from pydantic import Field
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Pixels
 from retailkit.errors import RetailkitError
-from retailkit.synth.draws import random_int, uniform
 from retailkit.synth.layers import alpha_over, cover_rgb
 from retailkit.synth.picture import Instance, Picture, instance_of
-from retailkit.synth.scenes.backgrounds import photo_window
-from retailkit.synth.scenes.grip import Grip, draw_grip, gripped
+from retailkit.synth.scenes.backgrounds import generated_background, photo_window, pile, shelf_rows
 from retailkit.synth.scenes.packs import Pack
-from retailkit.synth.scenes.pose import Pose, posed
-from retailkit.synth.scenes.shelves import generated_background, pile, shelf_rows
-from retailkit.synth.steps.step import RANGE, AngleRange, BuiltInStep, FactorRange, probability, ranged, switch
+from retailkit.synth.scenes.pose import Grip, Pose, draw_grip, gripped, posed
+from retailkit.synth.steps.step import (
+    RANGE,
+    AngleRange,
+    BuiltInStep,
+    FactorRange,
+    probability,
+    random_int,
+    ranged,
+    switch,
+    uniform,
+)
 
 _Span = Annotated[float, Field(strict=True, ge=0.05, le=1.5)]
 _Products = Annotated[int, Field(strict=True, ge=1, le=8)]

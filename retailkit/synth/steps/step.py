@@ -68,3 +68,15 @@ Angle = Annotated[float, Field(strict=True, ge=-360, le=360)]
 Factor = Annotated[float, Field(strict=True, ge=0.1, le=4)]
 AngleRange = Annotated[tuple[Angle, Angle], *RANGE]
 FactorRange = Annotated[tuple[Factor, Factor], *RANGE]
+
+
+def uniform(rng: np.random.Generator, span: tuple[float, float]) -> float:
+    """Rounded, so that the manifest holds exactly the value that was used, and briefly."""
+    low, high = span
+    return low if low == high else round(low + (high - low) * rng.random(), 4)
+
+
+def random_int(rng: np.random.Generator, span: tuple[float, float]) -> int:
+    """Both ends are included."""
+    low, high = span
+    return int(low) + int((high - low + 1) * rng.random())

@@ -8,10 +8,9 @@ import numpy as np
 
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Pixels
-from retailkit.synth.draws import random_int
-from retailkit.synth.hands.bank import HandBank
-from retailkit.synth.hands.forearms import ArmSprite, gloved
+from retailkit.synth.hand_bank import ArmSprite, HandBank, gloved
 from retailkit.synth.layers import alpha_over, cover_opaque
+from retailkit.synth.steps.step import random_int
 
 _STRIP_PIXELS = 2**18
 _LAYER_FROM = 1.4

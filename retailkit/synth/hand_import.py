@@ -16,7 +16,7 @@ from retailkit.data.writer import DatasetWriter, remove_all, require_same_source
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.imaging.images import encode_image, shrink
 from retailkit.imaging.sheets import Tile, contact_sheet, save_sheet_beside
-from retailkit.synth.hands.sources import HandFile, cut_out, find_hands
+from retailkit.synth.hand_cutting import HandFile, cut_out, find_hands
 
 DEFAULT_COUNT = 392
 _STORED_PX = 384

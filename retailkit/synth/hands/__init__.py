@@ -1,1 +1,0 @@
-"""Hands: their bank, importing them, and pasting them with a forearm."""
