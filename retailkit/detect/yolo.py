@@ -13,7 +13,6 @@ from retailkit._core.paths import name_key
 from retailkit._core.runtimes import open_session
 from retailkit._core.types import Pixels
 from retailkit.detect.isolation import UltralyticsProcess
-from retailkit.detect.yolo import Head, Shape
 from retailkit.errors import FileError, RetailkitError
 from retailkit.imaging.conversion import ImageLike, as_rgb
 from retailkit.labels.boxes import PRODUCT, Box
