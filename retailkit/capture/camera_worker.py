@@ -10,12 +10,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from retailkit.capture.cropper import Cropped, Cropper
-from retailkit.capture.reader import LiveReader
+from retailkit.capture.live import LiveReader
 from retailkit.labels.boxes import Box
 from retailkit.video.frames import DamagedFrame, Frame
-from retailkit.video.playback import play
 from retailkit.video.recording import Recorder, Spool
-from retailkit.video.sources import Source
+from retailkit.video.sources import Source, play
 
 _QUEUE_JPEGS, _QUEUE_DECODED, _QUEUE_RESULTS = 45, 8, 64
 _POLL_S = 0.05  # how soon a waiting thread notices that its take has ended

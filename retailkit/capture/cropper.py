@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Pixels
-from retailkit.capture.cropping import Cropping
-from retailkit.capture.finders import PlannedFinder, RunningFinder
-from retailkit.capture.look_ahead import LookAhead
-from retailkit.capture.quality import QualityCheck
 from retailkit.capture.thinning import Thinning
+from retailkit.detect.choosing import Cropping
+from retailkit.detect.finders import PlannedFinder, QualityCheck, RunningFinder
+from retailkit.detect.key_frames import LookAhead
 from retailkit.detect.motion import SIDE_PX
 from retailkit.detect.open_vocabulary import OpenDetector
 from retailkit.detect.passes import Pass, all_passes, handled_passes, matching_passes

@@ -10,13 +10,11 @@ from pathlib import Path
 
 from retailkit._core.opencv import cv2
 from retailkit._core.types import StrPath
-from retailkit.capture.reader import LiveReader
-from retailkit.capture.stream import Stream
+from retailkit.capture.live import LiveReader, Stream
 from retailkit.errors import RetailkitError
 from retailkit.imaging.sheets import save_sheet
 from retailkit.video.frames import DamagedFrame, Frame
-from retailkit.video.playback import play
-from retailkit.video.sources import Camera, Source, find_sources
+from retailkit.video.sources import Camera, Source, find_sources, play
 
 _RAW_BYTES_PER_PIXEL = {"YUYV": 2, "YUY2": 2, "UYVY": 2, "NV12": 1.5, "YU12": 1.5, "YV12": 1.5, "BGR3": 3, "RGB3": 3}
 _MOST_DEVICES = 10

@@ -18,21 +18,18 @@ from retailkit._core.types import StrPath
 from retailkit.capture import takes as take_files
 from retailkit.capture.camera_worker import CameraWorker
 from retailkit.capture.cropper import Cropper
-from retailkit.capture.cropping import Cropping, open_cropping
-from retailkit.capture.earlier_crops import EarlierCrops
-from retailkit.capture.reader import LiveReader
-from retailkit.capture.take import Plan, Take, TakeResult
+from retailkit.capture.live import LiveReader
+from retailkit.capture.take import EarlierCrops, Plan, Take, TakeResult
 from retailkit.capture.takes import product_label
 from retailkit.data.writer import DatasetWriter, require_separate
-from retailkit.detect.choosing import default_detector
+from retailkit.detect.choosing import Cropping, default_detector, open_cropping
 from retailkit.detect.detector import Detector
 from retailkit.detect.open_vocabulary import OpenDetector
 from retailkit.errors import Problem, RetailkitError, UnavailableError
 from retailkit.imaging.sheets import save_dataset_sheet
 from retailkit.project.details import ProductDetails
 from retailkit.video import recording
-from retailkit.video.playback import fingerprint
-from retailkit.video.sources import Camera, Source, find_sources
+from retailkit.video.sources import Camera, Source, find_sources, fingerprint
 
 Recorders = Mapping[str, recording.Recorder | recording.Spool]
 

@@ -11,13 +11,13 @@ import numpy as np
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Pixels, Progress, StrPath
 from retailkit._core.writing import write_new
-from retailkit.capture.cropping import face_detector
-from retailkit.capture.finders import place_as_box
-from retailkit.capture.look_ahead import LookAhead
 from retailkit.capture.takes import product_label
 from retailkit.capture.thinning import KeptLooks, look_of
 from retailkit.data.results import Result
+from retailkit.detect.choosing import face_detector
 from retailkit.detect.detector import Detector, as_detector
+from retailkit.detect.finders import place_as_box
+from retailkit.detect.key_frames import LookAhead
 from retailkit.detect.open_vocabulary import OpenDetector
 from retailkit.detect.passes import Place, central_passes
 from retailkit.errors import FileError, Problem, RetailkitError
@@ -25,8 +25,7 @@ from retailkit.imaging.images import encode_image, shrink
 from retailkit.imaging.sheets import save_dataset_sheet
 from retailkit.labels.boxes import pixel_box
 from retailkit.video.frames import Window
-from retailkit.video.playback import fingerprint, play, replay
-from retailkit.video.sources import Camera, Source, find_sources
+from retailkit.video.sources import Camera, Source, find_sources, fingerprint, play, replay
 
 _MEASURED_PX = 384
 _SHARP_FRACTION, _NEAR_FRAMES = 0.75, 45

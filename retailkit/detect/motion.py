@@ -7,8 +7,7 @@ import numpy as np
 
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Pixels
-from retailkit.detect.arms import without_arm
-from retailkit.detect.foreground import SQUARE, differs, foreground, largest, relit
+from retailkit.detect.foreground import SQUARE, differs, foreground, largest, relit, without_arm
 from retailkit.imaging.conversion import ImageLike, as_rgb
 from retailkit.imaging.images import shrink
 from retailkit.labels.boxes import PRODUCT, Box, Corners

@@ -10,7 +10,7 @@ import numpy as np
 from retailkit._core.types import Pixels
 from retailkit.detect.key_frames import REACH, KeyFrame
 from retailkit.labels.boxes import containment, overlaps
-from retailkit.video.colours import likeness
+from retailkit.video.flow import likeness
 
 _NEUTRAL_RANK = 0.012  # a box of this rank neither adds to a chain's worth nor takes from it
 _START_COST, _GAP_COST, _DRIFT_COST, _LEAST_IOU = 1.5, 0.4, 2.0, 0.15

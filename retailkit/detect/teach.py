@@ -16,10 +16,10 @@ from retailkit._core.hashing import file_hash
 from retailkit._core.paths import sibling_path
 from retailkit._core.types import Progress, StrPath
 from retailkit._core.writing import write_atomic
-from retailkit.capture.cropping import face_detector
 from retailkit.data.dataset import Dataset, as_catalogue, open_input
 from retailkit.data.output import OutputFolder
 from retailkit.data.results import Result
+from retailkit.detect.choosing import face_detector
 from retailkit.detect.detector import Detector, as_detector, open_detector
 from retailkit.detect.evaluate import Agreement, agreement, evaluate_detector
 from retailkit.detect.isolation import has_gpu

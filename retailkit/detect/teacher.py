@@ -10,13 +10,13 @@ import numpy as np
 from retailkit._core.fingerprint import digest
 from retailkit._core.paths import folder_name
 from retailkit._core.types import Pixels, Progress
-from retailkit.capture.finders import place_as_box
-from retailkit.capture.look_ahead import LookAhead
 from retailkit.data.dataset import open_input
 from retailkit.data.folders import scan
 from retailkit.data.layouts import manifest_fields
 from retailkit.data.output import OutputFolder
 from retailkit.detect.faces import FaceDetector
+from retailkit.detect.finders import place_as_box
+from retailkit.detect.key_frames import LookAhead
 from retailkit.detect.open_vocabulary import OpenDetector, detect_in_turn
 from retailkit.detect.passes import Place, handled_passes
 from retailkit.errors import FileError, Problem, RetailkitError
@@ -27,8 +27,7 @@ from retailkit.labels.boxes import Box, LabelledImage
 from retailkit.labels.formats import voc
 from retailkit.measure.takes import group_by_take, thumbnails_in
 from retailkit.video import recording
-from retailkit.video.playback import fingerprint, play, replay
-from retailkit.video.sources import VIDEO_SUFFIXES, Source, find_sources
+from retailkit.video.sources import VIDEO_SUFFIXES, Source, find_sources, fingerprint, play, replay
 
 _EVERY_S = 0.06
 _FRAMES_PER_CAMERA, _EMPTY_FRACTION = 250, 0.1

@@ -6,16 +6,15 @@ from pathlib import Path
 
 from retailkit._core.opencv import cv2
 from retailkit._core.writing import pending_file
-from retailkit.capture.look_ahead import LookAhead
 from retailkit.detect.faces import FaceDetector, YuNet
+from retailkit.detect.key_frames import LookAhead
 from retailkit.errors import FileError
 from retailkit.imaging.images import shrink
 from retailkit.imaging.sharing import obscured
 from retailkit.labels.boxes import Box
 from retailkit.labels.drawing import draw_boxes
 from retailkit.video.frames import DamagedFrame
-from retailkit.video.playback import replay
-from retailkit.video.sources import Source
+from retailkit.video.sources import Source, replay
 
 _SIDE_PX = 1280
 

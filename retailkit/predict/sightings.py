@@ -8,15 +8,14 @@ import numpy as np
 
 from retailkit._core.types import Pixels, Progress
 from retailkit.capture.cropper import Cropper
-from retailkit.capture.cropping import Cropping
+from retailkit.detect.choosing import Cropping
 from retailkit.errors import Problem
 from retailkit.labels.boxes import Corners, pixel_box
 from retailkit.predict.classifier import Prediction, Scores
-from retailkit.video.colours import colour_histograms
+from retailkit.video.flow import colour_histograms
 from retailkit.video.frames import DamagedFrame, Window
 from retailkit.video.passes import Answer, Spot, find_passes, usual_label
-from retailkit.video.playback import play, replay
-from retailkit.video.sources import Source
+from retailkit.video.sources import Source, play, replay
 from retailkit.video.votes import TrackSpan
 
 _EVERY_S = 0.095  # ten times a second, less what frames' times are rounded by

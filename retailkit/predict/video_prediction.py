@@ -7,9 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from retailkit._core.types import Pixels, Progress, StrPath
-from retailkit.capture.cropping import open_cropping
 from retailkit.data.results import Result
-from retailkit.detect.choosing import default_detector
+from retailkit.detect.choosing import default_detector, open_cropping
 from retailkit.detect.detector import Detector
 from retailkit.detect.faces import open_face_detector
 from retailkit.errors import FileError, Problem, RetailkitError

@@ -42,3 +42,20 @@ def similarity(first: Pixels, second: Pixels) -> Pixels:
     first, second = first.astype(np.float32), second.astype(np.float32)
     contrast = np.abs(first - first.mean(axis=1, keepdims=True)).mean(axis=(1, 2))
     return np.exp(-np.abs(first - second).mean(axis=(1, 2)) / (2 * contrast + 20))
+
+
+_LEVELS = 6  # bins for each channel; few, since cameras differ in white balance and exposure
+
+
+def colour_histograms(image: Pixels, corners: Pixels) -> Pixels:
+    """A row that sums to 1 for the middle of each box in an RGB image. A colour is shared among its nearest bins."""
+    scaled = sampled(image, corners, points_per_side=16) * ((_LEVELS - 1) / 255)
+    shares = (1 - np.abs(scaled[..., None] - np.arange(_LEVELS))).clip(0)
+    red, green, blue = shares.transpose(2, 0, 1, 3)
+    counts = np.einsum("npr,npg,npb->nrgb", red, green, blue)
+    return counts.reshape(len(corners), _LEVELS**3) / scaled.shape[1]
+
+
+def likeness(first: Pixels, second: Pixels) -> Pixels:
+    """For each row of `first`, its intersection with the most similar row of `second`, from 0 to 1."""
+    return np.minimum(first[:, None], second).sum(axis=2).max(axis=1, initial=0)

@@ -14,7 +14,7 @@ import numpy as np
 
 from retailkit._core.types import Pixels
 from retailkit.labels.boxes import Corners, containment, overlaps
-from retailkit.video.colours import likeness
+from retailkit.video.flow import likeness
 from retailkit.video.tracks import box_size, distance
 
 _HIDDEN_S = 2.0  # a product may be hidden inside the picture for this long

@@ -15,7 +15,7 @@ import pytest
 
 from retailkit._core.hashing import file_hash
 from retailkit.capture import Rig
-from retailkit.capture.reader import LiveReader
+from retailkit.capture.live import LiveReader
 from retailkit.data import Dataset, read_image
 from retailkit.data.manifest import read_lines
 from retailkit.labels.boxes import Box, overlaps
@@ -236,7 +236,7 @@ def test_cameras_reports_what_is_delivered(camera, cli, tmp_path):
 
 
 def test_an_h264_camera_on_a_still_shelf_is_not_frozen(camera, tmp_path, monkeypatch):
-    monkeypatch.setattr("retailkit.capture.reader._FROZEN_S", 0)
+    monkeypatch.setattr("retailkit.capture.live._FROZEN_S", 0)
     data, server = h264(tmp_path / "still.ts", [shots()[0].image] * 900).read_bytes(), camera()
     server.frames, server.mode = [data[at : at + 376] for at in range(0, len(data), 376)], "stream"
     server.fps = 90

@@ -8,8 +8,7 @@ import pytest
 
 from retailkit import RetailkitError
 from retailkit.data import Dataset
-from retailkit.video.playback import play
-from retailkit.video.sources import find_sources
+from retailkit.video.sources import find_sources, play
 from tests.capture.samples import h264, video
 from tests.samples import difference, photo
 
