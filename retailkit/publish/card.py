@@ -20,8 +20,7 @@ from retailkit.labels.drawing import SHEET_IMAGES, boxes_sheet
 from retailkit.measure.groups import is_captured
 from retailkit.publish.contents import Contents, Item
 from retailkit.publish.history import History
-from retailkit.publish.layouts import Layout
-from retailkit.publish.metadata import BY_A_MODEL, Metadata, labelled_by
+from retailkit.publish.layouts import BY_A_MODEL, Layout, Metadata, labelled_by
 from retailkit.split.audit import LOOKED_FOR
 from retailkit.split.state import read_state
 

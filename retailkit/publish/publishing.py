@@ -31,8 +31,7 @@ from retailkit.project.stages import Stage
 from retailkit.publish.card import CARD, CHECKSUMS, SHEET, dataset_card, samples_sheet
 from retailkit.publish.contents import Contents, Item, gather
 from retailkit.publish.history import History
-from retailkit.publish.layouts import LAYOUTS, Layout, UltralyticsDetection
-from retailkit.publish.metadata import Metadata
+from retailkit.publish.layouts import LAYOUTS, Layout, Metadata, UltralyticsDetection
 
 
 @dataclass(frozen=True)

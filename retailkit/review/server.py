@@ -18,8 +18,7 @@ from retailkit.data.dataset import dataset_notes
 from retailkit.errors import FileError, RetailkitError
 from retailkit.match.unmatched import match_folders, move_relabelled
 from retailkit.measure.measurements import measure_images
-from retailkit.review.crops import open_for_review
-from retailkit.review.products import Products
+from retailkit.review.crops import Products, open_for_review
 from retailkit.review.session import Conflict, Session
 
 _FILES = {

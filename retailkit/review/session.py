@@ -13,8 +13,7 @@ from retailkit.data.sample import DIFFICULTIES
 from retailkit.imaging.images import encode_image, read_image, shrink
 from retailkit.measure.grade import recalibrated
 from retailkit.measure.measurements import Measurements
-from retailkit.review.crops import Crops
-from retailkit.review.products import Products, label_for
+from retailkit.review.crops import Crops, Products, label_for
 
 Request = dict[str, Any]
 _PAGE = 60

@@ -12,9 +12,8 @@ from retailkit.measure.groups import DisjointSets, group_keys, take_of
 from retailkit.measure.junk import plain_junk
 from retailkit.measure.measurements import Measurements
 from retailkit.measure.repeats import RepeatSearch
-from retailkit.split.leaks import leaks_across
-from retailkit.split.quotas import Quota, Requested, class_quota
-from retailkit.split.state import AMBIGUOUS, GONE, JUNK, REJECTED, UNUSABLE, Entry, State
+from retailkit.split.audit import leaks_across
+from retailkit.split.state import AMBIGUOUS, GONE, JUNK, REJECTED, UNUSABLE, Entry, Quota, Requested, State, class_quota
 from retailkit.split.subsets import assign_class, join_earlier_subset
 
 _REFILLS = 3

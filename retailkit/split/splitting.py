@@ -25,14 +25,11 @@ from retailkit.project.details import ProductDetails
 from retailkit.project.inputs import WHOLE, dataset_input, dataset_paths, details_input
 from retailkit.project.stages import Stage
 from retailkit.split import retail71
-from retailkit.split.advice import product_warnings, split_problems, split_warnings, standings
 from retailkit.split.assign import Assignment, assign
-from retailkit.split.label_files import carry_label_files
-from retailkit.split.layouts import Placed, datasets_in, named, write_part
-from retailkit.split.quotas import PARTS, Requested
-from retailkit.split.report import REPORT, draw_report
-from retailkit.split.state import GONE, REJECTED, State, read_state, write_state
-from retailkit.split.strays import require_no_misplaced_images
+from retailkit.split.audit import require_no_misplaced_images
+from retailkit.split.layouts import Placed, carry_label_files, datasets_in, named, write_part
+from retailkit.split.report import REPORT, draw_report, product_warnings, split_problems, split_warnings, standings
+from retailkit.split.state import GONE, PARTS, REJECTED, Requested, State, read_state, write_state
 
 
 @dataclass(frozen=True)

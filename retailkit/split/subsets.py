@@ -9,8 +9,7 @@ import numpy as np
 
 from retailkit.data.sample import DIFFICULTIES
 from retailkit.data.subsets import Subset
-from retailkit.split.quotas import Quota
-from retailkit.split.state import SUBSETS, Entry
+from retailkit.split.state import SUBSETS, Entry, Quota
 
 GAP = "in the gap of a take that was cut by time"
 _BLOCKS, _MIN_TO_CUT = 12, 12

@@ -18,7 +18,7 @@ from retailkit.match import match_images
 from retailkit.match.propagation import propagate_along_tracks
 from retailkit.match.scoring import Match
 from retailkit.measure.measurements import measure_images
-from retailkit.review.products import Products
+from retailkit.review.crops import Products
 from retailkit.review.session import Session
 from tests.match.samples import NAMES, in_shop, packshot, save
 from tests.samples import contents, photo
