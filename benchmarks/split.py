@@ -19,7 +19,8 @@ from benchmarks.harness import DATA, RETAILKIT, Table, run
 from retailkit.data import Dataset, DatasetWriter, parallel_map, read_image
 from retailkit.data.writer import stage
 from retailkit.imaging.images import encode_image
-from retailkit.measure.duplicates import DuplicateSearch, thumbnail
+from retailkit.measure.duplicates import DuplicateSearch
+from retailkit.measure.measurements import thumbnail
 from retailkit.review import ReviewServer
 from tools.browser import open_browser
 

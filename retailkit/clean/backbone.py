@@ -10,9 +10,9 @@ from retailkit.adapt.device import DeviceContext
 from retailkit.adapt.models.backbone import Backbone
 from retailkit.adapt.models.network import as_input
 from retailkit.adapt.models.pretrained import create_model
-from retailkit.predict.preprocessing import centre_view
+from retailkit.predict.classifier import centre_view
 
-_SIDE_PX, _CENTRE_CROP, _MIDDLE = 168, 0.9, 0.25
+_BACKBONE_PX, _CENTRE_CROP, _MIDDLE = 168, 0.9, 0.25
 
 
 class BackboneEmbedder:
@@ -20,10 +20,10 @@ class BackboneEmbedder:
 
     def __init__(self, name: str) -> None:
         self.name, self._context = name, DeviceContext(None, "fastest", alone=True)
-        self._backbone = Backbone(create_model(name, "pretrained", _SIDE_PX), _SIDE_PX).to(self._context.device)
+        self._backbone = Backbone(create_model(name, "pretrained", _BACKBONE_PX), _BACKBONE_PX).to(self._context.device)
 
     def __call__(self, images: Sequence[Pixels]) -> Pixels:
-        views = torch.from_numpy(np.array([centre_view(image, _SIDE_PX, _CENTRE_CROP) for image in images]))
+        views = torch.from_numpy(np.array([centre_view(image, _BACKBONE_PX, _CENTRE_CROP) for image in images]))
         model = self._backbone.model
         with torch.inference_mode(), self._context.autocast():
             found = model.forward_features(self._backbone.early(as_input(views, self._context.device)))

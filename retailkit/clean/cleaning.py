@@ -11,22 +11,19 @@ import numpy as np
 
 from retailkit._core.paths import name_key, shown_name
 from retailkit._core.types import Pixels, Progress, StrPath
-from retailkit.clean.duplicates import find_originals
+from retailkit.clean.appearance import UNLABELLED, assign_folds, class_scores, strangeness
 from retailkit.clean.features import backbone_features, colour_features
 from retailkit.clean.findings import Finding, save_findings
-from retailkit.clean.label_scores import UNLABELLED, assign_folds, class_scores
-from retailkit.clean.outliers import strangeness
 from retailkit.data.dataset import as_catalogue, open_input
 from retailkit.data.results import Result
 from retailkit.data.sample import Sample
 from retailkit.errors import RetailkitError, missing_extra
-from retailkit.match.catalogue import Catalogue
 from retailkit.match.image_matching import find_matches
 from retailkit.match.scoring import Match
-from retailkit.measure.groups import take_of, track_of
-from retailkit.measure.junk import plain_junk
-from retailkit.measure.measurements import Measurements, measure_images
-from retailkit.measure.takes import with_named_takes
+from retailkit.match.search import Catalogue
+from retailkit.measure.duplicates import find_originals
+from retailkit.measure.measurements import Measurements, measure_images, plain_junk
+from retailkit.measure.takes import take_of, track_of, with_named_takes
 
 _BACKBONE = "facebook/dinov2-small"
 _COLOUR_WEIGHT = 1.0

@@ -40,3 +40,103 @@ def find_features(image: Pixels, stretch: tuple[float, float], most: int, mask: 
     frames = side * np.sqrt(across * down) * np.exp(1j * np.angle(np.cos(angle) / across + 1j * np.sin(angle) / down))
     roots = np.sqrt(descriptors / np.maximum(descriptors.sum(1, keepdims=True), 1)) * DESCRIPTOR_SCALE
     return Features(places.astype(np.complex64), frames.astype(np.complex64), roots.clip(0, 255).astype(np.uint8))
+
+
+_PAIRS, _MIN_COSINE, _MIN_INLIERS = 100, 0.85, 4
+
+
+class Placement(NamedTuple):
+    """`homography` leads from the reference to the image. `inliers` counts the separate places that agree with it."""
+
+    homography: Pixels
+    inliers: int
+
+
+def place(reference: Features, image: Features, side_px: float) -> Placement | None:
+    """The best placement of a reference whose longer side is `side_px`, if there is any."""
+    if min(len(reference.places), len(image.places)) < _MIN_INLIERS:
+        return None
+    cosines = image.descriptors.astype(np.float32) @ reference.descriptors.T.astype(np.float32)
+    nearest = cosines.argmax(1)
+    similarity = cosines[np.arange(len(nearest)), nearest] / DESCRIPTOR_SCALE**2
+    chosen = np.argsort(-similarity, kind="stable")[: min(_PAIRS, np.count_nonzero(similarity > _MIN_COSINE))]
+    if len(chosen) < _MIN_INLIERS:
+        return None
+    here, there = reference.places[nearest[chosen]], image.places[chosen]
+    rotations = image.frames[chosen] / reference.frames[nearest[chosen]]
+    # Each pair proposes a rotation and a scale. Others agree if theirs are similar, and lie where it expects them.
+    apart, change = here - here[:, None], rotations / rotations[:, None]
+    miss = np.abs((there - there[:, None]) / rotations[:, None] - apart)
+    agree = (miss < 0.02 * side_px + 0.35 * np.abs(apart)) & (np.abs(change - 1.05) < 0.6)
+    best = None
+    for _ in range(2):  # a shelf may show the product more than once
+        group = agree[agree.sum(1).argmax()].copy()
+        if group.sum() < max(_MIN_INLIERS, best.inliers + 1 if best else 0):
+            break
+        tolerance = 0.018 * side_px * float(np.median(np.abs(rotations[group])))
+        found = _fit_affine(here[group], there[group], tolerance, side_px)
+        if found and (best is None or found.inliers > best.inliers):
+            best = found
+        agree[group] = agree[:, group] = False
+    return best
+
+
+def as_xy(places: Pixels) -> Pixels:
+    return np.stack([places.real, places.imag], 1).astype(np.float32)
+
+
+def is_plausible(homography: Pixels, size_wh: tuple[float, float]) -> bool:
+    """Whether a camera could see a flat pack so: not mirrored, and neither squeezed nor tapered beyond reason."""
+    corners = np.array([[0, 0, 1], [size_wh[0], 0, 1], [*size_wh, 1], [0, size_wh[1], 1]]) @ homography.T
+    depths = corners[:, 2] / homography[2, 2]
+    if not np.isfinite(corners).all() or depths.min() < 0.35 * depths.max():
+        return False
+    a, b, c, d = corners[:, :2] / corners[:, 2:]
+    linear = np.stack([(b - a + c - d) / size_wh[0], (d - a + c - b) / size_wh[1]], 1)
+    most, least = np.linalg.svd(linear, compute_uv=False)
+    return bool(np.linalg.det(linear) > 0 and least > most / 3.5)
+
+
+def _fit_affine(here: Pixels, there: Pixels, tolerance_px: float, side_px: float) -> Placement | None:
+    for estimate in cv2.estimateAffine2D, cv2.estimateAffinePartial2D:
+        affine, kept = estimate(as_xy(here), as_xy(there), ransacReprojThreshold=tolerance_px, maxIters=150)
+        if affine is not None and is_plausible(homography := np.vstack([affine, [0, 0, 1]]), (side_px, side_px)):
+            inliers = len(np.unique(np.round(here[kept[:, 0] > 0] / (0.015 * side_px))))
+            return Placement(homography, inliers) if inliers >= _MIN_INLIERS - 1 else None
+    return None
+
+
+_NEIGHBOURS, _CHECKS, _WIDTH = 6, 32, 48
+_KD_TREES: dict[str, bool | int | float | str] = {"algorithm": 1, "trees": 3}
+_SAMPLE = 20_000
+
+
+class Index:
+    """Randomised k-d trees over the descriptors' first principal components."""
+
+    def __init__(self, references: Sequence[Features]) -> None:
+        every = Features.joined(references)
+        self._count, self._frames = len(references), every.frames
+        self._owners = np.repeat(np.arange(len(references)), [len(features.places) for features in references])
+        sample = every.descriptors[:: len(every.descriptors) // _SAMPLE + 1].astype(np.float32)
+        self._axes = np.linalg.eigh(np.cov(sample.T))[1][:, -_WIDTH:].astype(np.float32)
+        self._points = np.concatenate([self._project(features) for features in references])
+        cv2.setRNGSeed(0)
+        self._trees = cv2.flann.Index(self._points, _KD_TREES)
+
+    def shortlist(self, features: Features, count: int) -> list[int]:
+        """The likeliest references, best first. A feature votes for its neighbours by how much nearer they are than
+        the last one, and votes add up only where they agree on the pack's rotation."""
+        if self._count <= count or not len(features.places):
+            return list(range(min(self._count, count)))
+        found, squared = self._trees.knnSearch(self._project(features), _NEIGHBOURS, params={"checks": _CHECKS})
+        near = np.asarray(found, np.intp)
+        owners, weights = self._owners[near], np.sqrt(squared[:, -1:]) - np.sqrt(squared)
+        for column in range(1, _NEIGHBOURS):  # one vote for each reference
+            weights[:, column] *= (owners[:, :column] != owners[:, column, None]).all(1)
+        rotations = (np.angle(features.frames[:, None] / self._frames[near]) * 6 / np.pi // 1).astype(int) % 12
+        votes = np.bincount((owners * 12 + rotations).ravel(), weights.ravel(), self._count * 12).reshape(-1, 12)
+        return np.argsort(-(votes + np.roll(votes, 1, 1)).max(1), kind="stable")[:count].tolist()
+
+    def _project(self, features: Features) -> Pixels:
+        return features.descriptors.astype(np.float32) @ self._axes

@@ -13,7 +13,7 @@ from retailkit._core.parallel import Workers, choose_workers
 from retailkit._core.paths import folder_name, relative_path, sibling_path
 from retailkit._core.types import Progress, StrPath
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, as_catalogue, open_input
+from retailkit.data.dataset import Dataset, DatasetLike, as_catalogue, open_input, path_of
 from retailkit.data.results import DatasetResult
 from retailkit.data.sample import Sample
 from retailkit.data.writer import DatasetWriter, copy_all, remove_all, require_same_source, require_separate
@@ -22,11 +22,9 @@ from retailkit.imaging.sheets import save_dataset_sheet
 from retailkit.labels.boxes import LabelFormat
 from retailkit.labels.convert import write_listed_boxes
 from retailkit.labels.formats import WRITTEN_FORMATS, label_format
-from retailkit.match.catalogue import Catalogue
-from retailkit.match.propagation import propagate_along_tracks
-from retailkit.match.scoring import Match, SearchedImage, score_images
-from retailkit.match.search import search_all
-from retailkit.measure.groups import track_of
+from retailkit.match.scoring import Match, SearchedImage, propagate_along_tracks, score_images
+from retailkit.match.search import Catalogue, search_all
+from retailkit.measure.takes import track_of
 from retailkit.project.class_ids import number_classes
 from retailkit.project.details import ProductDetails
 from retailkit.project.inputs import LABELLED, details_input
@@ -60,8 +58,8 @@ class MatchResult(DatasetResult):
 
 
 def match_images(
-    catalogue: StrPath,
-    images: StrPath,
+    catalogue: DatasetLike,
+    images: DatasetLike,
     out: StrPath,
     *,
     min_confidence: float = 0.5,
@@ -105,19 +103,20 @@ def match_images(
         raise RetailkitError(f"the minimum confidence is a number above 0, up to 1, not {min_confidence}")
     label_format(to, WRITTEN_FORMATS)
     classes = [classes] if isinstance(classes, str) else classes
-    pool = choose_workers(workers, scheduler, catalogue, images)
+    pool = choose_workers(workers, scheduler, path_of(catalogue), path_of(images))
     root, rest = Path(out), sibling_path(Path(out), "unmatched")
     for given in catalogue, images:
-        require_separate(Path(given), root)
-        require_separate(Path(given), rest)
-    packshots, dataset = as_catalogue(open_input(catalogue)), open_input(images, root)
-    arguments: dict[str, Any] = {"catalogue": Path(catalogue), "images": Path(images), "classes": list(classes)}
+        require_separate(path_of(given), root)
+        require_separate(path_of(given), rest)
+    given_packshots = open_input(catalogue)
+    packshots, dataset = as_catalogue(given_packshots), open_input(images, root)
+    arguments: dict[str, Any] = {"catalogue": given_packshots, "images": dataset, "classes": list(classes)}
     arguments["min_confidence"] = min_confidence
     arguments |= {"link": True} if link else {}
     reviewed_labels = sorted({sample.review.label for sample in dataset if sample.review.label})
     listed = merge_classes(packshots.classes, reviewed_labels)
     further = details_input(packshots.root, listed)
-    record = STAGE.record(root, arguments | {"images": dataset}, further=further)
+    record = STAGE.record(root, arguments, further=further)
     with ExitStack() as stack:
         writers = [stack.enter_context(DatasetWriter(folder, "match")) for folder in (root, rest)]
         for writer in writers:
@@ -144,7 +143,8 @@ def match_images(
     if labels is not None:
         problems += write_listed_boxes([root], Path(labels), to).problems
     found_names = {image.label for image in matched}
-    unseen = tuple(name for name in packshots.classes if name not in found_names)
+    sought = {sample.label for sample in packshots} if given_packshots.is_selection else set(packshots.classes)
+    unseen = tuple(name for name in packshots.classes if name in sought - found_names)
     return MatchResult(
         root, rest, save_dataset_sheet(root, writers[0].files()), tuple(matched), unseen, problems=tuple(problems)
     )

@@ -1,12 +1,130 @@
-"""Confident matches as further references: how a pack looks to the cameras, which may not be as in its packshot."""
+"""Lays an image over a packshot, and compares them pixel by pixel: print and colour."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from retailkit._core.opencv import cv2
 from retailkit._core.types import Pixels
-from retailkit.match.similarity import Template
+from retailkit.match.features import is_plausible
+
+_WINDOW, _AROUND = (11, 11), (31, 31)
+_SKIN_HUE, _SKIN_COSINE = np.complex64(np.exp(-0.62j)), 0.91
+_AGREES = 0.3  # print and hue that agree this well are the pack's own
+_LEAST_PRINT_PX = 150  # less print than this cannot show that a pack is hidden
+
+
+class Similarity(NamedTuple):
+    """Maps from 0 to 1, in the template's frame: where the `print_` agrees, where the `hue` does, what looks like
+    `skin`, and what of the pack is `seen` inside the image."""
+
+    print_: Pixels
+    hue: Pixels
+    skin: Pixels
+    seen: Pixels
+
+
+class Template:
+    """A cut-out pack (RGBA), with what every comparison needs of it. `printed` weighs each pixel by its print."""
+
+    def __init__(self, cut_out: Pixels) -> None:
+        self.cut_out, self.size_wh = cut_out, (cut_out.shape[1], cut_out.shape[0])
+        image, solid = np.ascontiguousarray(cut_out[..., :3]), (cut_out[..., 3] > 200).view(np.uint8)
+        self.inside = cv2.erode(solid, np.ones((5, 5), np.uint8), borderType=cv2.BORDER_CONSTANT, borderValue=(0,)) > 0
+        self.detail, self.contrast = _detail(image)
+        self.printed = np.clip(self.contrast / 12, 0, 1) * self.inside
+        self.chroma = _chroma(image)
+
+    @cached_property
+    def _corners(self) -> tuple[Pixels, Pixels | None]:
+        even = _evened(self.detail, self.contrast)
+        return even, cv2.goodFeaturesToTrack(even, 70, 0.02, 7, mask=self.inside.view(np.uint8))
+
+    def refined(self, image: Pixels, homography: Pixels) -> Pixels:
+        """Features cluster on a logo. Following corners all over the pack finds its perspective."""
+        even, corners = self._corners
+        stop = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.1
+        for _ in range(2):
+            if corners is None:
+                break
+            laid = _evened(*_detail(_warp(image, homography, self.size_wh)))
+            moved, found, error = cv2.calcOpticalFlowPyrLK(
+                even, laid, corners, corners.copy(), winSize=(13, 13), maxLevel=1, criteria=stop
+            )
+            if (good := (found[:, 0] > 0) & (error[:, 0] < 26)).sum() < 8:
+                break
+            change, kept = cv2.findHomography(corners[good], moved[good], cv2.RANSAC, 1.5, maxIters=60)
+            if change is None or kept.sum() < 7 or not is_plausible(homography @ change, self.size_wh):
+                break
+            homography = homography @ change
+        return homography
+
+    def laid_over(self, image: Pixels, homography: Pixels) -> Pixels:
+        """The image in this template's frame, as RGBA that is clear where the image ends."""
+        shown = _warp(np.full(image.shape[:2], 255, np.uint8), homography, self.size_wh, cv2.BORDER_CONSTANT)
+        return np.dstack([_warp(image, homography, self.size_wh), shown])
+
+    def compare(self, laid: Pixels) -> Similarity:
+        image, seen = np.ascontiguousarray(laid[..., :3]), self.inside & (laid[..., 3] > 250)
+        detail, contrast = _detail(image)
+        print_ = np.clip(cv2.blur(detail * self.detail, _WINDOW) / ((contrast + 0.5) * (self.contrast + 0.5)), 0, 1)
+        chroma, strength = _chroma(image), np.abs(self.chroma)
+        # The light's colour is read from the grey parts whose print agrees.
+        grey = seen * print_**2 * np.exp(-10 * strength) + np.float32(1e-9)
+        chroma -= ((chroma - self.chroma) * grey).sum() / grey.sum()
+        # A camera dulls or deepens a colour, and keeps its hue.
+        depth = np.clip((chroma * self.chroma.conj()).real / (strength**2 + 1e-6), 0.4, 1.5)
+        own = np.abs(chroma)
+        miss = np.abs(chroma - depth * self.chroma) / (0.1 + 0.22 * np.maximum(own, strength))
+        skin = ((chroma / _SKIN_HUE).real > _SKIN_COSINE * own) & (own > 0.15) & (own < 0.8) & (contrast < 9)
+        return Similarity(print_, np.exp(-(miss**2) / 2), skin, seen)
+
+    def score(self, similarity: Similarity) -> tuple[float, float]:
+        """The fraction of the pack's print that is there in the right colours, and the fraction of the pack around that
+        print that has the right hue.
+        """
+        print_, hue, skin, seen = similarity
+        printed = self.printed * seen
+        around = cv2.blur(printed * (print_ > 0.6), _AROUND) / (cv2.blur(printed, _AROUND) + 1e-3) * (seen & ~skin)
+        return float((print_ * hue * printed).sum() / (self.printed.sum() + 1)), float(
+            (around * hue).sum() / (around.sum() + 1)
+        )
+
+    def shown_at_middle(self, similarity: Similarity, homography: Pixels, size_wh: tuple[int, int]) -> float:
+        """Of this pack's print in the middle third of an image, the fraction that is there or under a hand."""
+        width, height = size_wh
+        middle = np.zeros((height, width), np.uint8)
+        middle[height // 3 : 2 * height // 3, width // 3 : 2 * width // 3] = 1
+        printed = self.printed * similarity.seen * _warp(middle, homography, self.size_wh)
+        is_there = (similarity.print_ * similarity.hue > _AGREES) | similarity.skin
+        return float(printed[is_there].sum() / printed.sum()) if printed.sum() > _LEAST_PRINT_PX else 1.0
+
+
+def _warp(image: Pixels, homography: Pixels, size_wh: tuple[int, int], border: int = cv2.BORDER_REPLICATE) -> Pixels:
+    return cv2.warpPerspective(
+        image, homography, size_wh, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, borderMode=border
+    )
+
+
+def _detail(image: Pixels) -> tuple[Pixels, Pixels]:
+    """Brightness less its surroundings, and the local strength of that."""
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    detail = cv2.GaussianBlur(grey, (5, 5), 0.9) - cv2.blur(grey, (9, 9))
+    return detail, np.sqrt(np.maximum(cv2.blur(detail * detail, _WINDOW), 0))
+
+
+def _evened(detail: Pixels, contrast: Pixels) -> Pixels:
+    return np.clip(128 + 48 * detail / (contrast + 3), 0, 255).astype(np.uint8)
+
+
+def _chroma(image: Pixels) -> Pixels:
+    """Colour as a complex number: the logarithms of red over green, and of blue over both. Light only adds to it."""
+    red, green, blue = cv2.split(cv2.log(cv2.GaussianBlur(image, (7, 7), 1.4).astype(np.float32) + 30))
+    return (red - green) + np.complex64(1j) * (blue - (red + green) / 2)
+
 
 MIN_EXAMPLES, MAX_EXAMPLES = 3, 9
 _CLASH_WEIGHT = 1.5

@@ -13,10 +13,10 @@ import numpy as np
 
 from retailkit._core.opencv import cv2, single_threaded
 from retailkit._core.types import Pixels
+from retailkit.measure.measurements import SQUARE_PX
 
-SQUARE_PX = 40
 _RADIUS = 0.37 * SQUARE_PX
-_RINGS, _ORDERS, _ANGLES = 6, 8, 72
+_RINGS, _ORDERS, _TURNS = 6, 8, 72
 _VARIANTS = (
     *((zoom, 0j) for zoom in (1, 0.9, 0.8, 1.11, 1.25)),
     *((zoom, 0.045 * SQUARE_PX * way) for zoom in (0.9, 1.11) for way in (1 + 1j, 1 - 1j, -1 + 1j, -1 - 1j)),
@@ -26,28 +26,7 @@ _NEIGHBOURS, _TRIED, _CHECKS, _TREES, _KD_TREE = 8, 3, 96, 2, 1
 _NEAR, _PROMISING = 0.5, 0.7
 _UNEXPLAINED, _UNEXPLAINED_STRICTLY = 0.16, 0.1
 _TREE_IMAGES, _CHUNK = 80_000, 1024
-_BORDER_LEVELS, _GREY_LEVELS = 6, 2
-
-
-def middle_square(image: Pixels) -> Pixels:
-    while min(image.shape[:2]) >= 8 * SQUARE_PX:
-        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
-    top, bottom = _inside_bars(image[:, :: max(image.shape[1] // 12, 1), 1])
-    left, right = _inside_bars(image[top : bottom : max((bottom - top) // 12, 1), :, 1].T)
-    side = min(bottom - top, right - left)
-    top, left = (top + bottom - side) // 2, (left + right - side) // 2
-    larger = cv2.resize(image[top : top + side, left : left + side], (4 * SQUARE_PX,) * 2)
-    return cv2.resize(larger, (SQUARE_PX,) * 2, interpolation=cv2.INTER_AREA)
-
-
-def _inside_bars(rows: Pixels) -> tuple[int, int]:
-    """The first row, and the one past the last, that are not part of a plain bar at either end."""
-    low, high = int(rows[0].min()), int(rows[0].max())
-    if min(high - low, int(np.ptp(rows[-1]))) > _BORDER_LEVELS:
-        return 0, len(rows)
-    ends = [np.abs(part.astype(np.int16) - part[0, 0]).max(axis=1) > 3 * _BORDER_LEVELS for part in (rows, rows[::-1])]
-    first, last = int(ends[0].argmax()), len(rows) - int(ends[1].argmax())
-    return (first, last) if last - first >= len(rows) / 5 else (0, len(rows))
+_GREY_LEVELS = 2
 
 
 class CopySearch:
@@ -87,7 +66,7 @@ class CopySearch:
 
     def _promising(self, proposed: Pixels) -> list[list[int]]:
         """Those rows of (query, other, variant) whose harmonics agree in phase, each with its best rotation. The
-        rotations from `_ANGLES` on are mirrored."""
+        rotations from `_TURNS` on are mirrored."""
         own = _harmonics(self._greys(proposed[:, 0].tolist()), slice(1))[:, 0]
         theirs, greys = np.empty_like(own), self._greys(proposed[:, 1].tolist())
         for variant in np.unique(proposed[:, 2]):
@@ -110,9 +89,9 @@ class CopySearch:
 
     def _compare(self, query: int, other: int, variant: int, rotation: int) -> float:
         """The fraction of the detail that differs between two squares at their best alignment."""
-        mirrored, step = divmod(rotation, _ANGLES)
+        mirrored, step = divmod(rotation, _TURNS)
         (zoom, offset), middle = _VARIANTS[variant], (SQUARE_PX - 1) / 2 * (1 + 1j)
-        across = zoom * np.exp(2j * np.pi * step / _ANGLES)
+        across = zoom * np.exp(2j * np.pi * step / _TURNS)
         down = across * (-1j if mirrored else 1j)
         origin = middle + offset - middle.real * (across + down)
         guess = np.array([[part.real, part.imag] for part in (across, down, origin)], np.float32).T.copy()
@@ -146,13 +125,13 @@ def _grey(square: Pixels) -> Pixels:
 
 def _harmonics(greys: Pixels, variants: slice) -> Pixels:
     """By image, variant, ring and angular order."""
-    basis = _basis()[variants]
+    basis = _harmonic_basis()[variants]
     values = greys @ basis.reshape(-1, SQUARE_PX**2).T
     return values.view(np.complex64).reshape(len(greys), len(basis), _RINGS, _ORDERS)
 
 
 @cache
-def _basis() -> Pixels:
+def _harmonic_basis() -> Pixels:
     """For each variant, the real and imaginary part of each harmonic. Higher orders count for more, since a photo has
     little of them."""
     y, x = np.mgrid[:SQUARE_PX, :SQUARE_PX] - (SQUARE_PX - 1) / 2
@@ -169,7 +148,7 @@ def _basis() -> Pixels:
 
 @cache
 def _rotations() -> Pixels:
-    return np.exp(-2j * np.pi * np.outer(np.arange(_ORDERS), np.arange(_ANGLES)) / _ANGLES)
+    return np.exp(-2j * np.pi * np.outer(np.arange(_ORDERS), np.arange(_TURNS)) / _TURNS)
 
 
 @cache

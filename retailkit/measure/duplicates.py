@@ -5,6 +5,7 @@ some filter of a few pixels, which is any mix of shift and blur, turns one thumb
 """
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
@@ -13,8 +14,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from retailkit._core.opencv import cv2, single_threaded
 from retailkit._core.types import Pixels
+from retailkit.measure.copies import CopySearch
+from retailkit.measure.measurements import SIDE, Measurements, similarity
+from retailkit.measure.takes import DisjointSets, is_captured, take_of
 
-SIDE = 28
 _REACH = 3  # thumbnail pixels that a filter spans each way: 11% of the side
 _SHIFTS = (-1.0, 0.0, 1.0)  # each thumbnail is in the tree at these shifts, each way
 _NEIGHBOURS, _TRIED, _CHECKS, _TREES = 32, 5, 128, 2
@@ -23,13 +26,6 @@ _ALIKE = 0.93
 _UNEXPLAINED, _UNEXPLAINED_STRICTLY = 0.022, 0.008
 _KD_TREE = 1
 _TREE_IMAGES, _CHUNK, _REMEMBERED = 150_000, 1024, 600_000  # these bound the memory
-
-
-def thumbnail(image: Pixels) -> Pixels:
-    while min(image.shape[:2]) >= 6 * SIDE:
-        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
-    small = cv2.GaussianBlur(cv2.resize(image, (3 * SIDE, 3 * SIDE)), (0, 0), 1.2)
-    return cv2.resize(small, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
 
 
 def same_view(first: Pixels, second: Pixels, strictly: bool = False) -> bool:
@@ -42,12 +38,6 @@ def same_view(first: Pixels, second: Pixels, strictly: bool = False) -> bool:
         return left < limit
     # A camera blurs light, not pixel values.
     return unexplained(np.square(sharper / np.float32(16)), np.square(softer / np.float32(16))) < limit
-
-
-def similarity(first: Pixels, second: Pixels) -> float:
-    """The best correlation of their softened colours at any small shift: a quick way to rule most pairs out."""
-    a, b = (cv2.GaussianBlur(small, (0, 0), 1.5) for small in (first, second))
-    return float(cv2.matchTemplate(a[1:-1, 1:-1], b[_REACH:-_REACH, _REACH:-_REACH], cv2.TM_CCOEFF_NORMED).max())
 
 
 def unexplained(original: Pixels, copy: Pixels) -> float:
@@ -141,3 +131,56 @@ def _basis(shifts: tuple[float, ...]) -> Pixels:
                     wave = window * (wave - (wave * window).sum() / window.sum()) * (0.6 if u * v == 0 else 1)
                     columns.append((wave[..., None] * colour).ravel())
     return np.array(columns, np.float32).T
+
+
+class RepeatSearch:
+    """Images are given by their index in the measurements."""
+
+    def __init__(self, measured: Measurements) -> None:
+        def labels_differ(first: int, second: int) -> bool:
+            return len({samples[first].label, samples[second].label} - {None}) > 1
+
+        self._samples = samples = measured.samples
+        self._views = DuplicateSearch(measured.thumbnail, labels_differ)
+        self._copies = CopySearch(measured.square, labels_differ)
+
+    def pairs(
+        self, queries: Sequence[int], among: Sequence[int], skip: Callable[[int, int], bool]
+    ) -> Iterator[tuple[int, int, str]]:
+        """(query, other, how), less the pairs to `skip`. Two captured crops are never copies of each other, although a
+        product may be held alike in both."""
+        yield from ((*pair, "the same view as") for pair in self._views.pairs(queries, among, skip))
+        captured = {index for index in (*queries, *among) if is_captured(self._samples[index])}
+        for own, others in (
+            ([query for query in queries if query not in captured], among),
+            ([query for query in queries if query in captured], [other for other in among if other not in captured]),
+        ):
+            yield from ((*pair, "an edited copy of") for pair in self._copies.pairs(own, others, skip))
+
+
+def find_originals(measured: Measurements) -> dict[int, int]:
+    """For each duplicate, the image to keep: the largest, then the one with the shortest name.
+
+    Frames of one take are alike by design, as are synthetic images and their source, and a fixed camera repeats views
+    from take to take. Among those, only identical files count.
+    """
+    samples, joined, first = measured.samples, DisjointSets(len(measured.samples)), dict[object, int]()
+    for index, sample in enumerate(samples):
+        joined.join(index, first.setdefault(measured.pixel_hashes.get(sample.hash or "", sample.hash), index))
+
+    def are_related(one: int, other: int) -> bool:
+        take = take_of(samples[one])
+        return joined.of(one) == joined.of(other) or (take is not None and take == take_of(samples[other]))
+
+    photos = [index for index, sample in enumerate(samples) if not sample.fields.get("params")]
+    loose = [index for index in photos if not is_captured(samples[index])]
+    for query, other, _ in RepeatSearch(measured).pairs(loose, photos, are_related):
+        joined.join(query, other)
+    groups = defaultdict(list)
+    for index in range(len(samples)):
+        groups[joined.of(index)].append(index)
+    originals: dict[int, int] = {}
+    for members in groups.values():
+        kept = min(members, key=lambda index: (-measured.sides_px[index], len(samples[index].file.rpartition("/")[2])))
+        originals |= {index: kept for index in members if index != kept}
+    return originals

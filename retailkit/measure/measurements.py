@@ -13,6 +13,7 @@ import numpy as np
 from retailkit._core.cache import Cache
 from retailkit._core.files import read_bytes
 from retailkit._core.hashing import content_hash, read_unchanged
+from retailkit._core.opencv import cv2
 from retailkit._core.parallel import Workers, parallel_map
 from retailkit._core.types import Pixels, Progress
 from retailkit.data.dataset import Dataset
@@ -21,9 +22,10 @@ from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem
 from retailkit.imaging.images import decode_image
 from retailkit.measure.blur import relative_blur
-from retailkit.measure.copies import SQUARE_PX, middle_square
-from retailkit.measure.duplicates import SIDE, thumbnail
 
+SIDE = 28
+SQUARE_PX = 40
+_BORDER_LEVELS = 6
 _NUMBERS = struct.Struct("<32s32sif")  # the two hashes, the longer side and the blur; the two pictures follow
 _THUMBNAIL_BYTES, _SQUARE_BYTES = 3 * SIDE**2, 3 * SQUARE_PX**2
 
@@ -137,3 +139,47 @@ def _measure(root: Path, with_blur: bool, task: tuple[str, str | None]) -> bytes
     pixels = pixel_hash(data) if with_blur and data.startswith(b"\xff\xd8") else found
     numbers = _NUMBERS.pack(found.encode(), pixels.encode(), max(image.shape[:2]), np.nan if blur is None else blur)
     return numbers + thumbnail(image).tobytes() + middle_square(image).tobytes()
+
+
+_LEAST_PX, _BLANK_LEVELS = 24, 2.0
+
+
+def plain_junk(measured: Measurements, index: int) -> str | None:
+    """Why an image is junk, where its size or its lack of contrast is enough to tell."""
+    if (side_px := measured.sides_px[index]) < _LEAST_PX:
+        return f"it is only {side_px} px long"
+    return "it is blank" if cv2.meanStdDev(measured.thumbnail(index))[1].max() < _BLANK_LEVELS else None
+
+
+def thumbnail(image: Pixels) -> Pixels:
+    while min(image.shape[:2]) >= 6 * SIDE:
+        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
+    small = cv2.GaussianBlur(cv2.resize(image, (3 * SIDE, 3 * SIDE)), (0, 0), 1.2)
+    return cv2.resize(small, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+
+
+def similarity(first: Pixels, second: Pixels) -> float:
+    """The best correlation of their softened colours at any small shift: a quick way to rule most pairs out."""
+    a, b = (cv2.GaussianBlur(small, (0, 0), 1.5) for small in (first, second))
+    return float(cv2.matchTemplate(a[1:-1, 1:-1], b[3:-3, 3:-3], cv2.TM_CCOEFF_NORMED).max())
+
+
+def middle_square(image: Pixels) -> Pixels:
+    while min(image.shape[:2]) >= 8 * SQUARE_PX:
+        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
+    top, bottom = _inside_bars(image[:, :: max(image.shape[1] // 12, 1), 1])
+    left, right = _inside_bars(image[top : bottom : max((bottom - top) // 12, 1), :, 1].T)
+    side = min(bottom - top, right - left)
+    top, left = (top + bottom - side) // 2, (left + right - side) // 2
+    larger = cv2.resize(image[top : top + side, left : left + side], (4 * SQUARE_PX,) * 2)
+    return cv2.resize(larger, (SQUARE_PX,) * 2, interpolation=cv2.INTER_AREA)
+
+
+def _inside_bars(rows: Pixels) -> tuple[int, int]:
+    """The first row, and the one past the last, that are not part of a plain bar at either end."""
+    low, high = int(rows[0].min()), int(rows[0].max())
+    if min(high - low, int(np.ptp(rows[-1]))) > _BORDER_LEVELS:
+        return 0, len(rows)
+    ends = [np.abs(part.astype(np.int16) - part[0, 0]).max(axis=1) > 3 * _BORDER_LEVELS for part in (rows, rows[::-1])]
+    first, last = int(ends[0].argmax()), len(rows) - int(ends[1].argmax())
+    return (first, last) if last - first >= len(rows) / 5 else (0, len(rows))

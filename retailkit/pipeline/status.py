@@ -16,7 +16,7 @@ from retailkit.data.dataset import Dataset, dataset_notes, open_input
 from retailkit.data.manifest import MANIFEST
 from retailkit.data.results import Result
 from retailkit.errors import Problem, count, first_few
-from retailkit.measure.groups import take_of
+from retailkit.measure.takes import take_of
 from retailkit.project.outputs import examine, find_outputs, is_run, listing_errors, name_of
 from retailkit.project.project import PROJECT_FILE, Project, require_project
 from retailkit.project.runs import CALIBRATION, RUN, is_classifier_run, read_run

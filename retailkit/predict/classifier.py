@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from retailkit._core.files import read_bytes
 from retailkit._core.hashing import content_hash
+from retailkit._core.opencv import cv2
 from retailkit._core.types import Pixels, Progress, StrPath
 from retailkit.data.dataset import Dataset
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.imaging.conversion import as_rgb
 from retailkit.imaging.images import decode_image, read_image
-from retailkit.predict.preprocessing import centre_view
 
 Array = NDArray[Any]
 UNKNOWN = -1
@@ -152,3 +152,11 @@ class Classifier:
                 progress(min(start + BATCH, len(dataset)), len(dataset))
         if not found:
             raise FileError(dataset.root, f"holds no image that can be read; for example, {problems[-1]}")
+
+
+def centre_view(image: Pixels, size_px: int, centre_crop: float) -> Pixels:
+    """The image squeezed to a square of `size_px / centre_crop`, and the middle `size_px` of that."""
+    side = round(size_px / centre_crop)
+    how = cv2.INTER_AREA if max(image.shape[:2]) > side else cv2.INTER_LINEAR
+    start = (side - size_px) // 2
+    return cv2.resize(image, (side, side), interpolation=how)[start : start + size_px, start : start + size_px]

@@ -20,12 +20,10 @@ from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, missing_extra
 from retailkit.imaging.images import shrink
 from retailkit.imaging.sheets import evenly_spaced
-from retailkit.measure.groups import is_captured
-from retailkit.predict.classifier import ModelCard
+from retailkit.measure.takes import is_captured
+from retailkit.predict.classifier import ModelCard, centre_view
 from retailkit.predict.discriminant import Examples
-from retailkit.predict.example_recipes import ANY_WAY_UP
 from retailkit.predict.onnx_model import INPUT, KEY, as_batch, card_text, open_model, require_replaceable
-from retailkit.predict.preprocessing import centre_view
 from retailkit.project.details import ProductDetails
 from retailkit.synth import Synthesiser
 from retailkit.synth.picture import Picture
@@ -153,3 +151,18 @@ def _with_classes(card: ModelCard, classes: tuple[str, ...], details: ProductDet
 
     barcodes, categories = column("barcode", card.barcodes), column("category", card.categories)
     return replace(card, classes=classes, finds_unknown=True, barcodes=barcodes, categories=categories)
+
+
+ANY_WAY_UP = {
+    "extends": "scene",
+    "scene": {
+        "turn_deg": [-180, 180],
+        "yaw_deg": [-30, 30],
+        "pitch_deg": [-15, 30],
+        "grip": 0.4,
+        "piles": 0.9,
+        "crates": 0.7,
+    },
+    "blur": {"length": [0, [0.01, 0.04]]},
+}
+"""Goods that lie on a counter or in a crate, beside those that the recipe `scene` shows upright in a hand."""

@@ -17,7 +17,7 @@ from retailkit.errors import FileError, count
 from retailkit.imaging.images import read_image, shrink
 from retailkit.imaging.sheets import TILE_PX, Tile, contact_sheet, evenly_spaced
 from retailkit.labels.drawing import SHEET_IMAGES, boxes_sheet
-from retailkit.measure.groups import is_captured
+from retailkit.measure.takes import is_captured
 from retailkit.publish.contents import Contents, Item
 from retailkit.publish.history import History
 from retailkit.publish.layouts import BY_A_MODEL, Layout, Metadata, labelled_by

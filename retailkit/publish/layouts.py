@@ -12,7 +12,7 @@ from retailkit.data.manifest import made_by
 from retailkit.data.subsets import Subset
 from retailkit.labels.data_yaml import DATA_YAML, data_yaml
 from retailkit.labels.formats import yolo
-from retailkit.measure.groups import is_captured
+from retailkit.measure.takes import is_captured
 from retailkit.project.details import ProductDetails
 from retailkit.publish.contents import Contents, Item
 

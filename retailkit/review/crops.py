@@ -18,8 +18,8 @@ from retailkit.data.lineage import move_logs_inside
 from retailkit.data.sample import DIFFICULTIES, NO_DECISION
 from retailkit.match.unmatched import catalogue_of, match_folders
 from retailkit.measure.grade import Grade, grade, graded
-from retailkit.measure.groups import take_of, track_of
 from retailkit.measure.measurements import Measurements
+from retailkit.measure.takes import take_of, track_of
 from retailkit.project.project import Project
 
 _CONFIDENT = 0.95

@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from retailkit._core.hashing import content_hash
 from retailkit._core.paths import class_folder
 from retailkit.data.subsets import Subset
+from retailkit.measure.duplicates import RepeatSearch
 from retailkit.measure.grade import Grade
-from retailkit.measure.groups import DisjointSets, group_keys, take_of
-from retailkit.measure.junk import plain_junk
-from retailkit.measure.measurements import Measurements
-from retailkit.measure.repeats import RepeatSearch
+from retailkit.measure.measurements import Measurements, plain_junk
+from retailkit.measure.takes import DisjointSets, group_keys, take_of
 from retailkit.split.audit import leaks_across
 from retailkit.split.state import AMBIGUOUS, GONE, JUNK, REJECTED, UNUSABLE, Entry, Quota, Requested, State, class_quota
 from retailkit.split.subsets import assign_class, join_earlier_subset

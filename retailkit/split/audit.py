@@ -17,10 +17,9 @@ from retailkit.data.writer import JOURNAL, DatasetWriter
 from retailkit.errors import FileError, Problem, count, first_few
 from retailkit.imaging.images import read_image, shrink
 from retailkit.imaging.sheets import TILE_PX, Tile, contact_sheet, evenly_spaced
-from retailkit.measure.groups import group_keys
+from retailkit.measure.duplicates import RepeatSearch
 from retailkit.measure.measurements import Measurements, measure_images
-from retailkit.measure.repeats import RepeatSearch
-from retailkit.measure.takes import with_named_takes
+from retailkit.measure.takes import group_keys, with_named_takes
 from retailkit.split.state import SUBSETS, Entry, State
 
 _PAIRS_SHOWN = 60

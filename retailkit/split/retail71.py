@@ -13,9 +13,9 @@ from retailkit.data.lists import CATEGORIES
 from retailkit.data.output import OutputFolder
 from retailkit.data.sample import DIFFICULTIES, Sample
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.measure.groups import group_keys
+from retailkit.measure.duplicates import RepeatSearch
 from retailkit.measure.measurements import Measurements, measure_images
-from retailkit.measure.repeats import RepeatSearch
+from retailkit.measure.takes import group_keys
 from retailkit.privacy.faces import Faces
 from retailkit.split.layouts import Placed, write_part
 

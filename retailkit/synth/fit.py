@@ -20,8 +20,7 @@ from retailkit.data.results import Result
 from retailkit.errors import FileError, Problem
 from retailkit.imaging.images import shrink
 from retailkit.imaging.sheets import Tile, contact_sheet, evenly_spaced, save_sheet
-from retailkit.measure.blur import REFERENCE_PX, blur_direction_deg, relative_blur
-from retailkit.measure.noise import estimate_noise
+from retailkit.measure.blur import REFERENCE_PX, blur_direction_deg, estimate_noise, relative_blur
 from retailkit.synth.hand_bank import HandBank
 from retailkit.synth.recipe import Recipe, load_recipe
 from retailkit.synth.steps.colour import measure_colour

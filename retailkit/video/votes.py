@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retailkit.data.sample import Sample
-from retailkit.measure.groups import track_of
+from retailkit.measure.takes import track_of
 
 Vote = Literal["track", "cameras"]
 

@@ -20,7 +20,7 @@ from retailkit.adapt.recipe_files import load_training_recipe, shipped_recipes
 from retailkit.adapt.training.defaults import Situation, choose_recipe
 from retailkit.data import Dataset
 from retailkit.demo.products import draw_front
-from retailkit.predict.preprocessing import centre_view
+from retailkit.predict.classifier import centre_view
 from tests.adapt.samples import adapt, write_domain
 from tests.match.samples import packshot, save
 

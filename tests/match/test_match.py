@@ -15,8 +15,7 @@ from retailkit.imaging.outline import convex_cut_out
 from retailkit.labels import read_labels
 from retailkit.labels.boxes import overlaps
 from retailkit.match import match_images
-from retailkit.match.propagation import propagate_along_tracks
-from retailkit.match.scoring import Match
+from retailkit.match.scoring import Match, propagate_along_tracks
 from retailkit.measure.measurements import measure_images
 from retailkit.review.crops import Products
 from retailkit.review.session import Session
@@ -198,3 +197,11 @@ def test_a_pack_behind_the_held_one_is_not_the_answer(tmp_path):
     save(image, tmp_path / "images/behind.png")
     alone, behind = match_images(tmp_path / "catalogue", tmp_path / "images", tmp_path / "out", workers=1).images
     assert (alone.label, behind.label) == (NAMES[1], None)
+
+
+def test_only_the_selected_images_are_matched_against_only_the_selected_packshots(tmp_path, boxes):
+    catalogue = Dataset.open(tmp_path / "catalogue").filter(lambda sample: sample.file != f"{NAMES[0]}.png")
+    result = match_images(catalogue, Dataset.open(tmp_path / "photos")[:3], tmp_path / "out")
+    assert [sample.file for sample in result.dataset] == sorted([f"{NAMES[1]}/1.jpg", f"{NAMES[2]}/2.jpg"])
+    assert [sample.file for sample in Dataset.open(result.unmatched)] == ["0.jpg"]
+    assert result.unseen == tuple(sorted(NAMES[3:5]))

@@ -1,4 +1,4 @@
-from retailkit.measure.duplicates import thumbnail
+from retailkit.measure.measurements import thumbnail
 from retailkit.measure.takes import group_by_take
 from tests.split.samples import crop
 

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from retailkit.demo.products import draw_front, photograph
-from retailkit.measure.noise import estimate_noise
+from retailkit.measure.blur import estimate_noise
 from retailkit.synth import Recipe, Synthesiser, fit_recipe, load_recipe
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from retailkit.data.sample import Sample
-from retailkit.measure.groups import group_keys
+from retailkit.measure.takes import group_keys
 from retailkit.project.runs import SEEN, read_seen, run_format
 
 

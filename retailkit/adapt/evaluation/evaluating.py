@@ -17,7 +17,7 @@ from retailkit.adapt.training.trained import TrainedRun
 from retailkit.data.layouts import part_of_split
 from retailkit.data.sample import DIFFICULTIES, Sample
 from retailkit.errors import first_few
-from retailkit.measure.groups import take_of
+from retailkit.measure.takes import take_of
 from retailkit.predict.classifier import UNKNOWN, Array
 from retailkit.project.runs import EVALUATE
 

@@ -11,8 +11,7 @@ from retailkit._core.types import Pixels, Progress
 from retailkit.adapt.data.batches import Plan, load_batches
 from retailkit.adapt.data.domain import Item
 from retailkit.adapt.methods.method import Setup
-from retailkit.predict.classifier import Array
-from retailkit.predict.preprocessing import centre_view
+from retailkit.predict.classifier import Array, centre_view
 
 _BATCH = 32
 

@@ -20,7 +20,7 @@ from retailkit.adapt.training.unlisted import find_unlisted
 from retailkit.imaging.sheets import evenly_spaced
 from retailkit.predict.classifier import Array
 from retailkit.predict.discriminant import Discriminant, leads
-from retailkit.predict.example_recipes import ANY_WAY_UP
+from retailkit.predict.enrol import ANY_WAY_UP
 from retailkit.synth import Synthesiser
 
 _HELD_OUT_EVERY = 4  # one example in so many is left out of the discriminant that is calibrated
