@@ -15,15 +15,18 @@ from retailkit._core.types import StrPath
 
 T = TypeVar("T")
 
-_MAX_FILES, _MAX_BYTES = 500, 8 * 2**30
-_READ_BATCH, _WRITE_BATCH, _WRITE_EVERY_S = 500, 10_000, 2
+_MAX_FILES = 500
+_MAX_BYTES = 8 * 2**30
+_READ_BATCH = 500  # keys in one query, well within SQLite's limit on parameters
+_WRITE_BATCH = 10_000  # values in one transaction
+_WRITE_EVERY_S = 2  # the most work that a kill loses
 
 
 class Cache:
     """Values of one `kind`, such as file hashes, for one folder. Raise the kind's number when its values change."""
 
     def __init__(self, kind: str, folder: StrPath) -> None:
-        self._path = _cache_folder() / f"{kind}-{content_hash(os.fsencode(os.path.realpath(folder)))}.sqlite"
+        self._path = user_folder("caches") / f"{kind}-{content_hash(os.fsencode(os.path.realpath(folder)))}.sqlite"
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         query = f"SELECT key, value FROM cache WHERE key IN ({','.join('?' * len(keys))})"
@@ -54,7 +57,8 @@ class Cache:
         """
         missing = []
         for start in range(0, len(keys), _READ_BATCH):
-            found = self.get(batch := keys[start : start + _READ_BATCH])
+            batch = keys[start : start + _READ_BATCH]
+            found = self.get(batch)
             yield from ((index, found[key]) for index, key in enumerate(batch, start) if key in found)
             missing += [index for index, key in enumerate(batch, start) if key not in found]
         unsaved, saved_at = [], time.monotonic()
@@ -66,6 +70,18 @@ class Cache:
                 self.put(unsaved, keep=3 * len(keys) + 1000)
                 unsaved, saved_at = [], time.monotonic()
             yield index, value
+
+    def texts(self, keys: Sequence[bytes], compute: Callable[[int], str | None]) -> list[str | None]:
+        """As `map`, in order, for short texts that are computed one at a time."""
+
+        def encoded(missing: list[int]) -> Iterator[bytes | None]:
+            return (text.encode() if text else None for text in map(compute, missing))
+
+        texts: list[str | None] = [None] * len(keys)
+        for index, value in self.map(keys, encoded):
+            if value:
+                texts[index] = value.decode()
+        return texts
 
     @contextmanager
     def _forgiving(self) -> Iterator[None]:
@@ -79,7 +95,7 @@ class Cache:
 
 
 def clear_caches(*kinds: str) -> None:
-    for path in (path for kind in kinds for path in _cache_folder().glob(f"{kind}-*")):
+    for path in (path for kind in kinds for path in user_folder("caches").glob(f"{kind}-*")):
         with suppress(OSError):
             path.unlink()
 
@@ -89,13 +105,9 @@ def user_folder(name: str) -> Path:
     return Path(os.environ.get("RETAILKIT_CACHE") or platformdirs.user_cache_path("retailkit")) / name
 
 
-def _cache_folder() -> Path:
-    return user_folder("caches")
-
-
 def _evict_oldest() -> None:
     total = 0
-    for number, path in enumerate(sorted(_cache_folder().glob("*.sqlite"), key=os.path.getmtime, reverse=True)):
+    for number, path in enumerate(sorted(user_folder("caches").glob("*.sqlite"), key=os.path.getmtime, reverse=True)):
         total += path.stat().st_size
         if number >= _MAX_FILES or total > _MAX_BYTES:
             path.unlink()

@@ -7,6 +7,7 @@ import time
 import uuid
 import warnings
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -16,7 +17,8 @@ from retailkit import __version__
 from retailkit._core.opencv import cv2
 from retailkit.errors import FileError, RetailkitError, hide_passwords, missing_extra
 
-_CONNECT_S, _NO_WORKER_S = 10, 60
+_CONNECT_S = 10
+_NO_WORKER_S = 60  # long enough for a lost worker to be started again
 _on_worker = threading.local()
 
 
@@ -55,8 +57,6 @@ class ClusterPool:
         return self._client.submit(_run, self._token, self._parcel, pickle.dumps(batch), pure=False)
 
     def result(self, future: Any) -> Any:
-        from concurrent.futures import CancelledError
-
         from distributed import KilledWorker
 
         staffed_at = time.monotonic()
@@ -65,8 +65,10 @@ class ClusterPool:
                 try:
                     return future.result(timeout=2)
                 except TimeoutError:
-                    if threads := sum(self._client.nthreads().values()):
-                        self.width, staffed_at = threads, time.monotonic()
+                    threads = sum(self._client.nthreads().values())
+                    if threads:
+                        self.width = threads
+                        staffed_at = time.monotonic()
         except KilledWorker as error:
             raise FileError(self._name, "one batch killed several workers; give them more memory") from error
         except (CancelledError, ConnectionError) as error:

@@ -22,7 +22,7 @@ Fingerprint = dict[str, str]
 
 HASHES = "hashes1"
 _SETTLED_NS = 2 * 10**9  # a file may change twice within one tick of its disk's clock, so a newer one is not cached
-_BATCH = 500
+_BATCH = 500  # files for one task of a worker
 
 
 def digest(values: Iterable[object]) -> str:
@@ -43,17 +43,11 @@ def file_status(path: str, with_change_time: bool = True) -> tuple[int, ...] | N
 
 def file_hashes(root: Path, files: Sequence[str]) -> list[str | None]:
     """The content hash of each file, or None where it cannot be read. Only files whose status changed are read."""
-    settled, folder = time.time_ns() - _SETTLED_NS, os.fspath(root)
+    settled_ns = time.time_ns() - _SETTLED_NS
+    folder = os.fspath(root)
     statuses = ((file, file_status(f"{folder}/{file}")) for file in files)
-    keys = [b"%a %a" % (file, status) if status and status[2] < settled else b"" for file, status in statuses]
-
-    def read(indices: list[int]) -> Iterator[bytes | None]:
-        return (found.encode() if (found := file_hash(f"{folder}/{files[i]}")) else None for i in indices)
-
-    hashes: list[str | None] = [None] * len(files)
-    for index, value in Cache(HASHES, root).map(keys, read):
-        hashes[index] = value.decode() if value else None
-    return hashes
+    keys = [b"%a %a" % (file, status) if status and status[2] < settled_ns else b"" for file, status in statuses]
+    return Cache(HASHES, root).texts(keys, lambda index: file_hash(f"{folder}/{files[index]}"))
 
 
 def file_fingerprint(path: Path) -> Fingerprint:
@@ -82,13 +76,13 @@ def _files_below(paths: Iterable[str], visited: set[str]) -> Iterator[str]:
     """Files and broken links, but no pipe, which would block; and for each folder, a name that no file has."""
     for path in paths:
         if not os.path.isdir(path):
-            yield from [path] if os.path.isfile(path) or not os.path.exists(path) else []
-        elif (real := os.path.realpath(path)) not in visited:
-            visited.add(real)
+            if os.path.isfile(path) or not os.path.exists(path):
+                yield path
+        elif os.path.realpath(path) not in visited:
+            visited.add(os.path.realpath(path))
             yield f"{path}//?"
             with suppress(OSError), os.scandir(path) as listing:
                 entries = [entry for entry in listing if entry.name != LOCK]
                 yield from sorted(entry.path for entry in entries if entry.is_file())
-                yield from _files_below(
-                    sorted(e.path for e in entries if not e.is_file() and e.name[0] != "."), visited
-                )
+                others = [entry.path for entry in entries if not entry.is_file() and not entry.name.startswith(".")]
+                yield from _files_below(sorted(others), visited)

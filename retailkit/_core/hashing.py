@@ -1,6 +1,7 @@
 """Content hashes."""
 
 import os
+from functools import partial
 
 import xxhash
 
@@ -20,7 +21,7 @@ def file_hash(path: StrPath) -> str | None:
     try:
         descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))  # `open` would double a small file's time
         try:
-            while piece := os.read(descriptor, 2**16):
+            for piece in iter(partial(os.read, descriptor, 2**16), b""):
                 digest.update(piece)
         finally:
             os.close(descriptor)

@@ -43,7 +43,8 @@ def hidden(path: str, folder: Path) -> str:
 
 def revealed(path: str) -> str:
     """The path for an alias that is known here. Anything else is returned as it is."""
-    if alias := _ALIAS.fullmatch(path):
+    alias = _ALIAS.fullmatch(path)
+    if alias:
         with suppress(OSError):
             return os.fsdecode((user_folder("paths") / alias[1]).read_bytes())
     return path

@@ -117,7 +117,8 @@ def _shortest_path(path: Path, folder: Path) -> str:
     """Through a link where that is nearer, as for a project whose `target` lies on another disk and stays there."""
     spellings = [relative_path(path, folder)]
     with suppress(ValueError):  # on another Windows drive
-        if (folder / (linked := os.path.relpath(path, folder.resolve()))).resolve() == path.resolve():
+        linked = os.path.relpath(path, folder.resolve())
+        if (folder / linked).resolve() == path.resolve():
             spellings.append(Path(linked).as_posix())
     return min(spellings, key=lambda spelling: spelling.count("../"))
 

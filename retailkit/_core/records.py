@@ -39,8 +39,9 @@ class RecordFormat(NamedTuple):
 
     def read(self, path: Path, *required_keys: str) -> dict[str, Any]:
         record = self.parse(read_bytes(path), path)
-        if missing := [key for key in required_keys if key not in record]:
-            raise FileError(path, f"lacks {missing[0]!r}; {self.remedy}")
+        for key in required_keys:
+            if key not in record:
+                raise FileError(path, f"lacks {key!r}; {self.remedy}")
         return record
 
     def encode(self, values: Mapping[str, Any]) -> bytes:

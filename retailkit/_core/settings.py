@@ -51,7 +51,8 @@ def read_recipe(path: Path, version: int, extending: Sequence[Path], unknown: st
     if all(value == {} for value in table.values()):  # a `version` alone asks for the defaults
         raise FileError(path, "is an empty recipe; add its settings, or name another recipe with `extends`")
     table = _without_version(table, path, version)
-    if not isinstance(parent := table.pop("extends", None), str | None):
+    parent = table.pop("extends", None)
+    if not isinstance(parent, str | None):
         raise FileError(path, f"extends cannot be {parent!r}; allowed: a recipe or a file, in quotes")
     return table, parent
 

@@ -15,6 +15,7 @@ from retailkit._core.hashing import content_hash
 from retailkit._core.types import StrPath
 from retailkit.errors import FileError, RetailkitError
 
+LOCK = ".retailkit.lock"
 TEMPORARY_PREFIX = ".retailkit-"
 TEMPORARY_SUFFIX = ".tmp"
 
@@ -61,7 +62,9 @@ def pending_file(path: Path) -> Iterator[str]:
 
 
 def _cleared_tag(path: Path) -> str:
-    remove_temporaries(path.parent, tag := f"{content_hash(os.fsencode(path.name))[:8]}-")
+    """The mark of one file's temporaries, of which any that a killed run left are removed."""
+    tag = f"{content_hash(os.fsencode(path.name))[:8]}-"
+    remove_temporaries(path.parent, tag)
     return tag
 
 
@@ -96,9 +99,6 @@ def append(path: StrPath, data: bytes, *, sync: bool = False) -> None:
     except OSError as error:
         error.filename = os.fspath(path)
         raise
-
-
-LOCK = ".retailkit.lock"
 
 
 @contextmanager

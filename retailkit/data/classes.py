@@ -31,21 +31,24 @@ def read_classes(path: Path) -> tuple[str, ...]:
 
 def read_class_ids(path: Path) -> dict[int, str]:
     """The names in order, by their ids: from 0, unless the list numbers its lines."""
-    typed = not any(path.with_name(ours).exists() for ours in (MANIFEST, LEDGER)) and path.name == CLASSES
+    is_typed = path.name == CLASSES and not any(path.with_name(ours).exists() for ours in (MANIFEST, LEDGER))
     lines = {number: clean_name(line) for number, line in enumerate(read_text(path).split("\n"), 1) if clean_name(line)}
-    numbered = without_ids(list(lines.values()), path) if typed else {}
+    numbered = without_ids(list(lines.values()), path) if is_typed else {}
+    names = numbered or dict(enumerate(lines.values()))
     first_lines: dict[str, int] = {}
-    for place, (number, name) in enumerate(zip(lines, (numbered or lines).values(), strict=True)):
-        if (first := first_lines.setdefault(name_key(name), number)) != number:
+    for place, (number, name) in enumerate(zip(lines, names.values(), strict=True)):
+        first = first_lines.setdefault(name_key(name), number)
+        if first != number:
             raise FileError(path, f"{name!r} is already on line {first}; list each class once", number)
-        if typed and (cause := _table_row(name, place, path.parent)):
+        cause = _table_row(name, place, path.parent) if is_typed else None
+        if cause:
             raise FileError(path, f"{name!r} {cause}; keep only the names, one a line", number)
-    return numbered or dict(enumerate(lines.values()))
+    return names
 
 
 def without_ids(lines: Sequence[str], path: Path) -> dict[int, str]:
     """The names by id, where the lines are numbered as in `0 milk`, from 0 or 1; else nothing. `7 up` is a name."""
-    matches = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
+    matches = list(filter(None, map(_NUMBERED.fullmatch, lines)))
     if not matches or len(matches) < len(lines) or any(os.path.isdir(path.parent / line) for line in lines):
         return {}
     ids = [int(match[1]) for match in matches]
@@ -57,7 +60,7 @@ def without_ids(lines: Sequence[str], path: Path) -> dict[int, str]:
 
 
 def case_twin_notes(names: Iterable[str]) -> list[str]:
-    spellings = defaultdict[str, list[str]](list)
+    spellings: dict[str, list[str]] = defaultdict(list)
     for name in names:
         spellings[name_key(name).casefold()].append(name)
     twins = [" and ".join(alike) for alike in spellings.values() if len(alike) > 1]

@@ -1,7 +1,7 @@
 """What a person decided about images in review. A decision follows the image's pixels."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -10,7 +10,7 @@ from typing import Any
 from retailkit._core.cache import Cache
 from retailkit._core.hashing import content_hash, read_unchanged
 from retailkit.data.lineage import lineage, logs_to_read, logs_to_write, origin_of_log
-from retailkit.data.review_log import Entry, ReviewLogs
+from retailkit.data.review_log import LogEntry, ReviewLogs
 from retailkit.data.sample import NO_DECISION, Decision, Sample
 from retailkit.errors import FileError, Problem
 from retailkit.imaging.images import decode_with_alpha, rgb_profiles_ignored
@@ -69,15 +69,12 @@ class Decisions:
 
     def identify(self, samples: Sequence[Sample]) -> None:
         """Find which image each of the folder's samples holds. They must have their present content hashes."""
-
-        def compute(indices: list[int]) -> Iterator[bytes | None]:
-            return (found.encode() if (found := self._pixel_hash(samples[index])) else None for index in indices)
-
         keys = [(sample.hash or "").encode() for sample in samples]
-        for index, found in Cache("pixels1", self._folder).map(keys, compute):
-            if found and found != keys[index]:
-                self._pixel_hashes[samples[index].hash] = found.decode()
-        holders = defaultdict[str | None, list[Sample]](list)
+        pixel_hashes = Cache("pixels1", self._folder).texts(keys, lambda index: self._pixel_hash(samples[index]))
+        for sample, pixels in zip(samples, pixel_hashes, strict=True):
+            if pixels and pixels != sample.hash:
+                self._pixel_hashes[sample.hash] = pixels
+        holders: dict[str | None, list[Sample]] = defaultdict(list)
         for sample in samples:
             holders[self._image(sample.hash)].append(sample)
         self._copies = {image: copies for image, copies in holders.items() if len(copies) > 1}
@@ -154,12 +151,12 @@ class Decisions:
         return has_changed
 
     def _index_all(self) -> None:
-        self._by_image: dict[str | None, list[Entry]] = {}
+        self._by_image: dict[str | None, list[LogEntry]] = {}
         self._rejected_files: dict[str | None, set[str]] = {}
         for entry in self._logs.entries:
             self._index(entry)
 
-    def _index(self, entry: Entry) -> None:
+    def _index(self, entry: LogEntry) -> None:
         self._rejected_files.clear()
         for key in _image_keys(entry.values):
             self._by_image.setdefault(key, []).append(entry)
@@ -196,10 +193,11 @@ def _first_name(sample: Sample) -> str:
 
 def _is_rejected(decided: Sequence[dict[str, Any]]) -> bool:
     """Whether an image itself is rejected: by itself, or through every one of its copies."""
-    is_rejected, names = False, set[str]()
+    is_rejected = False
+    names: set[str] = set()
     for values in decided:
         if "rejected" in values and "copy" in values:
-            (names.add if values["rejected"] else names.discard)(values["copy"])
+            names = names | {values["copy"]} if values["rejected"] else names - {values["copy"]}
             is_rejected = len(names) >= values.get("copies", 1)
         elif "rejected" in values:
             is_rejected = values["rejected"]

@@ -11,6 +11,8 @@ from retailkit.errors import FileError, RetailkitError
 from retailkit.imaging.images import IMAGE_SUFFIXES, UNDEVELOPED_SUFFIXES, looks_like_image
 from retailkit.imaging.sheets import is_sheet
 
+MAX_IMAGES = 2_000_000  # jobs keep about 2 kB an image in memory
+_VARIABLE = "RETAILKIT_MAX_IMAGES"
 _LITTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini"})
 _NEVER_PHOTOS = (".txt", ".xml", ".json", ".jsonl", ".csv", ".bak", ".orig", ".tmp", ".part", ".mjpeg", ".mjpg", "~")
 
@@ -82,15 +84,12 @@ def _scan(path: Path, above: tuple[Path, ...], found: list[int]) -> Folder:
 
 def _set_aside_raw_twins(folder: Folder) -> None:
     """A camera that saves RAW+JPEG writes each photo twice, and the one that can be read is enough."""
-    if raw := {name for name in folder.images if name.lower().endswith(UNDEVELOPED_SUFFIXES)}:
+    raw = {name for name in folder.images if name.lower().endswith(UNDEVELOPED_SUFFIXES)}
+    if raw:
         developed = {os.path.splitext(name)[0] for name in folder.images if name not in raw}
         twins = {name for name in raw if os.path.splitext(name)[0] in developed}
-        folder.images[:] = (name for name in folder.images if name not in twins)
+        folder.images[:] = [name for name in folder.images if name not in twins]
         folder.others.extend(sorted(twins))
-
-
-MAX_IMAGES = 2_000_000
-_VARIABLE = "RETAILKIT_MAX_IMAGES"
 
 
 def require_image_limit(images: int, folder: StrPath, verb: str = "holds") -> None:

@@ -37,7 +37,7 @@ _NOT_PRODUCTS = (
 _SAY_WHICH = f"a {CLASSES} in a folder makes its subfolders the products"
 
 
-class Contents(NamedTuple):
+class Listing(NamedTuple):
     """`root` is where the samples' paths start. `classes` are those that are listed, and `notes` say what had to be
     interpreted."""
 
@@ -47,11 +47,11 @@ class Contents(NamedTuple):
     notes: list[str]
 
 
-def read_samples(root: Path, packed: bool) -> Contents:
+def read_samples(root: Path, packed: bool) -> Listing:
     """The samples are in order of their files."""
-    found = Contents(root, [], [], [])
+    found = Listing(root, [], [], [])
     if root.is_file() and root.suffix.lower() in LIST_SUFFIXES:
-        found = Contents(*read_image_list(root, found.notes), found.notes)
+        found = Listing(*read_image_list(root, found.notes), found.notes)
     else:
         found.samples.extend(_samples(scan(root), "", found, packed))
     found.samples.sort(key=lambda sample: sample.file)
@@ -91,9 +91,10 @@ def _label_table(folder: Folder, parent: Folder | None) -> Path | None:
     return beside if parent and beside.name in parent.others and read_label_table(beside, []) else None
 
 
-def _samples(folder: Folder, prefix: str, found: Contents, packed: bool, table: Path | None = None) -> Iterator[Sample]:
+def _samples(folder: Folder, prefix: str, found: Listing, packed: bool, table: Path | None = None) -> Iterator[Sample]:
     """`table` labels the folder's images."""
-    if table := table or _label_table(folder, None):
+    table = table or _label_table(folder, None)
+    if table:
         _, listed, classes = read_image_list(table, found.notes, folder.path)
         labels = {sample.file: sample.label for sample in listed}
         found.classes.extend(classes)
@@ -103,13 +104,13 @@ def _samples(folder: Folder, prefix: str, found: Contents, packed: bool, table: 
         found.classes.extend(read_classes(folder.path / CLASSES))
     categories = read_categories(folder.path.absolute().parent, [child.path.name for child in folder.folders])
     found.classes.extend(categories.values())
-    lines = (line for line, _ in read_lines(folder.path / MANIFEST)) if MANIFEST in folder.others else ()
-    known = {
-        (file := prefix + s.file): Sample(file, s.label, s.hash, PackedFields(s.fields) if packed else s.fields)
-        for s in lines
-    }
-
-    graded = {"difficulty": difficulty} if folder.folders and (difficulty := retail71_difficulty(folder.path)) else {}
+    known = {}
+    for listed_sample, _ in read_lines(folder.path / MANIFEST) if MANIFEST in folder.others else ():
+        file = prefix + listed_sample.file
+        fields = PackedFields(listed_sample.fields) if packed else listed_sample.fields
+        known[file] = Sample(file, listed_sample.label, listed_sample.hash, fields)
+    difficulty = retail71_difficulty(folder.path) if folder.folders else None
+    graded = {"difficulty": difficulty} if difficulty else {}
 
     def sample(file: str, label: str | None) -> Sample:
         return known.get(prefix + file) or Sample(prefix + file, label, None, dict(graded))

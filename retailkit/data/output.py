@@ -33,7 +33,9 @@ class OutputFolder(DatasetWriter):
         super().__init__(root, stage)
         path = relative_path(source, root)
         self.about |= {"source": hidden(path, root), HANDED_ON: True} if handed_on else {"source": path}
-        self.keep_outdated, self._source, self._written = keep_outdated, source.resolve(), set[str]()
+        self.keep_outdated = keep_outdated
+        self._source = source.resolve()
+        self._written: set[str] = set()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         with ExitStack() as stack:
@@ -44,8 +46,9 @@ class OutputFolder(DatasetWriter):
     def write(self, file: str, data: bytes) -> None:
         """Raises `FileError` where the name is taken by a file that retailkit did not write, or that was edited."""
         self._written.add(file)
-        if file_hash(f"{self.root}/{file}") != (found := content_hash(data)):
-            line = json_line({"file": file, "hash": found})
+        digest = content_hash(data)
+        if file_hash(f"{self.root}/{file}") != digest:
+            line = json_line({"file": file, "hash": digest})
             for problem in self.commit([Staged(write_temporary(self.root, data), file, line)]):
                 raise FileError(problem.file, problem.cause)
 

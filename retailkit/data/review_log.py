@@ -18,7 +18,7 @@ _FORMAT = RecordFormat("review", "move it away", version=2)
 _TICK_S = 0.001  # the resolution of a decision's time
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     """A decision's line. Its `key` is the same in each of the `logs` that hold it."""
 
     time: float
@@ -32,7 +32,7 @@ class ReviewLogs:
 
     def __init__(self, logs: Sequence[Path]) -> None:
         self._logs = list(logs)
-        self.entries: list[Entry] = []
+        self.entries: list[LogEntry] = []
         self._latest = 0.0
         self._load()
 
@@ -51,11 +51,11 @@ class ReviewLogs:
             self._logs = sorted({*self._logs, *logs})
             yield
 
-    def add(self, step: Sequence[dict[str, Any]], logs: Sequence[Path]) -> list[Entry]:
+    def add(self, step: Sequence[dict[str, Any]], logs: Sequence[Path]) -> list[LogEntry]:
         """Raises ValueError for what is no decision. The step is on the disk when this returns."""
         now = self._latest = round(max(time.time(), self._latest + _TICK_S), 3)
         stamped = [_checked(values) | {"time": now} for values in step]
-        added = [Entry(now, _key(values), values, list(logs)) for values in stamped]
+        added = [LogEntry(now, _key(values), values, list(logs)) for values in stamped]
         with self._writing():
             for log in logs:
                 self._append(log, stamped)
@@ -63,7 +63,7 @@ class ReviewLogs:
         self.entries += added
         return added
 
-    def undo(self) -> list[Entry]:
+    def undo(self) -> list[LogEntry]:
         """Take back the last decisions that stand and were made together, which gave them one time."""
         if not self.entries:
             return []
@@ -99,10 +99,11 @@ class ReviewLogs:
         self._statuses = self._statuses_now()
         self._intact: set[Path] = set()  # those known to end with a whole line
         self._standing: dict[Path, list[object]] = {}
-        found: dict[object, Entry] = {}
+        found: dict[object, LogEntry] = {}
         undone: set[object] = set()
         for log in self._logs:
-            standing, latest = self._standing.setdefault(log, []), 0.0
+            standing = self._standing.setdefault(log, [])
+            latest = 0.0
             for number, values in enumerate(_read(log)):
                 if "undo" in values:
                     undone.update(standing[-1:])
@@ -111,8 +112,9 @@ class ReviewLogs:
                 is_timed = isinstance(values.get("time"), int | float)  # it is not before 0.3
                 latest = max(latest, values["time"]) if is_timed else latest
                 key = _key(values) if is_timed else (log, number)
-                holders = found.setdefault(key, Entry(latest, key, values, [])).logs
-                holders += [] if log in holders else [log]
+                entry = found.setdefault(key, LogEntry(latest, key, values, []))
+                if log not in entry.logs:
+                    entry.logs.append(log)
                 standing.append(key)
         self._latest = max((entry.time for entry in found.values()), default=0.0)
         self.entries = sorted((e for e in found.values() if e.key not in undone), key=lambda entry: entry.time)

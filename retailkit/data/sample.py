@@ -52,7 +52,8 @@ class Sample:
     @property
     def take(self) -> str | None:
         """The take in which it was captured."""
-        return None if (take := self.fields.get("take")) is None else str(take)
+        take = self.fields.get("take")
+        return None if take is None else str(take)
 
     @property
     def camera(self) -> str | None:
@@ -71,7 +72,8 @@ class Sample:
     @property
     def box(self) -> tuple[float, float, float, float] | None:
         """The product's (left, top, right, bottom): in the camera's frame for a crop, else in this image."""
-        return tuple(box) if len(box := self._typed("box", list, tuple) or ()) == 4 else None
+        box = self._typed("box", list, tuple)
+        return tuple(box) if box and len(box) == 4 else None
 
     @property
     def visible(self) -> float | None:
@@ -144,7 +146,8 @@ class Sample:
         return cls(file, label and sys.intern(label), digest, fields)
 
     def _typed(self, key: str, *kinds: type) -> Any:
-        return value if isinstance(value := self.fields.get(key), kinds) else None
+        value = self.fields.get(key)
+        return value if isinstance(value, kinds) else None
 
 
 class PackedFields(Mapping[str, Any]):

@@ -33,6 +33,7 @@ def subsets_by_folder(files: Iterable[str], products: Collection[str]) -> dict[s
     subsets: dict[str, Subset] = {}
     for file in files:
         named = (subset_named(folder, exactly=folder in named_products) for folder in file.split("/")[:-1])
-        if subset := next(filter(None, named), None):
+        subset = next(filter(None, named), None)
+        if subset:
             subsets[file] = subset
     return subsets

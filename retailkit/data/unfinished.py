@@ -18,7 +18,8 @@ def require_finished(root: Path, files: Iterable[str]) -> None:
     below = sorted({root / folder for leaf in leaves for folder in (leaf, *leaf.parents)})
     splits = [folder for folder in root.resolve().parents if (folder / SPLIT_FILE).is_file()]
     for folder in *splits, *below:
-        if stage := _unfinished_stage(folder):
+        stage = _unfinished_stage(folder)
+        if stage:
             cause = f"is unfinished: its `{stage}` is still running, was interrupted, or could not write a file"
             raise FileError(folder, f"{cause}; repeat that command to finish it")
 

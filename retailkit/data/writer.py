@@ -28,6 +28,7 @@ from retailkit.errors import FileError, Problem
 from retailkit.imaging.images import can_be_decoded
 
 JOURNAL = ".retailkit.journal"
+_COPY_BATCH = 500  # images for each write to the journal and the manifest
 
 
 class Staged(NamedTuple):
@@ -170,8 +171,8 @@ class DatasetWriter:
             path.unlink()
         self._lines.pop(file, None)
         with suppress(OSError):  # ImageFolder refuses an empty class folder
-            while (path := path.parent) != self.root:
-                path.rmdir()
+            for folder in Path(file).parents[:-1]:
+                (self.root / folder).rmdir()
                 self._folders.clear()
         return True
 
@@ -230,7 +231,8 @@ class DatasetWriter:
         self.about = header
 
     def _load_classes(self) -> None:
-        if (path := self.root / CLASSES).exists():
+        path = self.root / CLASSES
+        if path.exists():
             if not (self.root / MANIFEST).exists():
                 raise FileError(path, "was not written by retailkit; move it away or choose another folder")
             self.classes = read_classes(path)
@@ -258,5 +260,5 @@ def copy_all(writer: DatasetWriter, images: Iterable[tuple[Sample, Path]], *, li
             if path.is_file() and path.stat().st_nlink > 1:
                 os.replace(_temporary_copy(writer.root, path, link=False), path)
     waiting = iter(images)
-    while batch := list(itertools.islice(waiting, 500)):
+    for batch in iter(lambda: list(itertools.islice(waiting, _COPY_BATCH)), []):
         yield from writer.commit([stage_copy(writer.root, *image, link=link) for image in batch])

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -17,12 +16,10 @@ from retailkit._core.types import Progress, StrPath
 from retailkit.data.results import Result
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.project.outputs import (
+    Outputs,
     arguments_now,
-    examine,
-    find_outputs,
     is_made_from,
     is_run,
-    listing_errors,
     made_from,
     name_of,
 )
@@ -80,55 +77,52 @@ def build_project(
     Raises:
         RetailkitError: The folder is in no project and holds no output.
     """
-    with messages_to(say):
-        return _build(folder, dry_run, retrain, allow_imports, workers, progress)
-
-
-def _build(
-    folder: StrPath,
-    dry_run: bool,
-    retrain: bool,
-    allow_imports: Sequence[str],
-    workers: int | None,
-    progress: Progress | None,
-) -> BuildResult:
     project = Project.find(folder) if Path(folder).is_dir() else None
-    root, problems, notes = project.root if project else Path(folder), list[Problem](), list[str]()
-    records, steps, waiting = find_outputs(root, problems, notes), list[BuildStep](), list[Provenance]()
-    if not (project or records or problems):
-        raise FileError(root.resolve(), "is in no project, and holds nothing that retailkit made; check the path")
-    for record in records:
+    outputs = Outputs(project.root if project else Path(folder))
+    if not (project or outputs.records or outputs.problems):
+        cause = "is in no project, and holds nothing that retailkit made; check the path"
+        raise FileError(outputs.root.resolve(), cause)
+    for record in outputs.records:
         if record.in_project and not (dry_run or record.file):  # the project may have come without its hidden folder
             note_place(record.folder)
-    for record in records:
-        with listing_errors(root, problems):
-            reasons, remarks = examine(record, waiting, root)
-            name, trains = name_of(record, root), is_run(record)
-            notes += [f"{name}: {remark}" for remark in remarks]
-            if not reasons:
-                continue
-            obstacle = _obstacle(record, records, [] if dry_run else waiting, retrain)
-            step = partial(BuildStep, name, "; ".join(reasons))
-            waiting.append(record)
-            if obstacle or dry_run:
-                steps.append(step("skipped" if obstacle else "would retrain" if trains else "would remake"))
-                notes += [f"{name} is left: {obstacle}"] if obstacle else []
-                continue
-            logger.info(f"Making {name} again: {'; '.join(reasons)}")
-            out = _next_run(record, records) if trains and reasons != [UNFINISHED] else record.output
-            try:
-                result = _remake(
-                    record, out, allow_imports=allow_imports, workers=workers, say=logger.info, progress=progress
-                )
-            except RetailkitError as error:
-                steps.append(step("failed"))
-                problems.append(Problem(name, f"could not be made again: {error}"))
-                continue
-            waiting.pop()
-            steps.append(step("retrained" if trains else "remade", out))
-            notes += [f"{name}: {note}" for kind in ("warnings", "notes") for note in getattr(result, kind, ())]
-            problems += [Problem(name, str(problem)) for problem in getattr(result, "problems", ())]
-    return BuildResult(root, tuple(steps), notes=tuple(notes), problems=tuple(problems))
+    extras = {"allow_imports": allow_imports, "workers": workers, "progress": progress}
+    steps = []
+    with messages_to(say):
+        for record, reasons in outputs.outdated():
+            with outputs.listing_errors():
+                name = name_of(record, outputs.root)
+                obstacle = _obstacle(record, outputs.records, [] if dry_run else outputs.waiting, retrain)
+                action, out = "skipped", None
+                if obstacle:
+                    outputs.notes.append(f"{name} is left: {obstacle}")
+                elif dry_run:
+                    action = "would retrain" if is_run(record) else "would remake"
+                else:
+                    logger.info(f"Making {name} again: {'; '.join(reasons)}")
+                    action, out = _remake(record, reasons, outputs, extras)
+                steps.append(BuildStep(name, "; ".join(reasons), action, out))
+    return BuildResult(outputs.root, tuple(steps), notes=tuple(outputs.notes), problems=tuple(outputs.problems))
+
+
+def _remake(
+    record: Provenance, reasons: list[str], outputs: Outputs, extras: dict[str, Any]
+) -> tuple[str, Path | None]:
+    """The action, and what was written. `extras` are passed on to the stages that take them."""
+    name = name_of(record, outputs.root)
+    out = _next_run(record, outputs.records) if is_run(record) and reasons != [UNFINISHED] else record.output
+    try:
+        declared = stage_of(record).function
+        function: Any = resolve_name(f"retailkit.{declared}") if isinstance(declared, str) else declared
+        accepted = inspect.signature(function).parameters
+        options = {key: value for key, value in (extras | {"out": out}).items() if key in accepted}
+        result = function(**arguments_now(record), **options)
+    except RetailkitError as error:
+        outputs.problems.append(Problem(name, f"could not be made again: {error}"))
+        return "failed", None
+    outputs.waiting.remove(record)
+    outputs.notes += [f"{name}: {note}" for note in (*getattr(result, "warnings", ()), *result.notes)]
+    outputs.problems += [Problem(name, str(problem)) for problem in result.problems]
+    return "retrained" if is_run(record) else "remade", out
 
 
 def _obstacle(
@@ -151,19 +145,11 @@ def _next_run(record: Provenance, records: Sequence[Provenance]) -> Path:
     return free_name(first.parent, first.name if is_repeat else record.folder.name, "", lambda _: False)
 
 
-def _remake(record: Provenance, out: Path, **extras: Any) -> Any:
-    """`extras` are passed on to the stages that take them."""
-    declared = stage_of(record).function
-    function: Any = resolve_name(f"retailkit.{declared}") if isinstance(declared, str) else declared
-    accepted = inspect.signature(function).parameters
-    extras = {key: value for key, value in {"out": out, **extras}.items() if key in accepted}
-    return function(**arguments_now(record), **extras)
-
-
 def _is_superseded(record: Provenance, records: Sequence[Provenance]) -> bool:
     """Whether a run diverged, or a later one has repeated it or started from it."""
     if is_classifier_run(record.folder) and read_run(record.folder)["state"] == "stopped":
         return True
-    begun, arguments = os.path.getmtime(record.folder / RUN), arguments_now(record)
+    begun = os.path.getmtime(record.folder / RUN)
+    arguments = arguments_now(record)
     later = (other for other in records if is_run(other) and os.path.getmtime(other.folder / RUN) > begun)
     return any(is_made_from(other, record) or (arguments and arguments_now(other) == arguments) for other in later)

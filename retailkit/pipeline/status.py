@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -15,18 +15,22 @@ from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset, dataset_notes, open_input
 from retailkit.data.manifest import MANIFEST
 from retailkit.data.results import Result
-from retailkit.errors import Problem, count, first_few
+from retailkit.errors import count, first_few
 from retailkit.measure.takes import take_of
-from retailkit.project.outputs import examine, find_outputs, is_run, listing_errors, name_of
+from retailkit.project.outputs import Outputs, is_run, name_of
 from retailkit.project.project import PROJECT_FILE, Project, require_project
 from retailkit.project.runs import CALIBRATION, RUN, is_classifier_run, read_run
 from retailkit.project.stages import stage_of
 from retailkit.split.state import read_state
 from retailkit.video import recording
 
-_MIN_TAKES = 3
+_MIN_TAKES = 3  # one for each subset of a split
 _BETTER_DETECTORS = "crops by motion; remove the detector setting, since the default does far better"
-_BUILD, _RETRAIN = "retailkit build", "retailkit build --retrain"
+_BUILD = "retailkit build"
+_RETRAIN = "retailkit build --retrain"
+
+_Description = tuple[str, str | None]
+"""What a part holds, and the command that it needs unless it is outdated."""
 
 
 @dataclass(frozen=True)
@@ -61,44 +65,57 @@ def project_status(folder: StrPath = ".") -> StatusResult:
     Raises:
         RetailkitError: The folder is in no project.
     """
-    project, problems, notes = require_project(folder), list[Problem](), list[str]()
-    root, waiting, outdated = project.root, list[Provenance](), dict[Path, list[str]]()
-    records = find_outputs(root, problems, notes)
-    for record in records:
-        with listing_errors(root, problems):
-            reasons, remarks = examine(record, waiting, root)
-            notes += [f"{name_of(record, root)}: {remark}" for remark in remarks]
-            waiting += [record] if reasons else []
-            prefix = "" if _part(record) == record.output else f"{record.file}: "
-            outdated.setdefault(_part(record), []).extend(prefix + reason for reason in reasons)
-
+    project = require_project(folder)
+    root = project.root
+    outputs = Outputs(root)
+    reasons_by_part: dict[Path, list[str]] = defaultdict(list)
+    for record, reasons in outputs.outdated():
+        prefix = "" if _part(record) == record.output else f"{record.file}: "
+        reasons_by_part[_part(record)] += [prefix + reason for reason in reasons]
     runs = [path.parent for path in sorted(root.glob(f"runs/*/{RUN}"), key=os.path.getmtime)]
-    latest = next(filter(is_classifier_run, reversed(runs)), None)
-    readers: dict[Path, Callable[[], tuple[str, str | None]]] = {root / "source": partial(_source, project, notes)}
-    others = [record for record in records if _part(record) not in (root / "splits", *runs)]
-    made = {_part(record): partial(_output, record) for record in reversed(others)}
-    readers |= {record.folder: made[record.folder] for record in others if record.stage == "synth"}
-    readers |= {root / "target": partial(_target, project, notes)}
-    readers |= {_part(r): made[_part(r)] for r in others if _part(r) not in readers and r.stage != "publish"}
-    readers |= {root / "splits": partial(_splits, root)} | {run: partial(_run, root, run) for run in runs}
-    readers |= {record.output: made[record.output] for record in others if record.stage == "publish"}
+    classifiers = list(filter(is_classifier_run, runs))
+
     parts = []
-    with listing_errors(root, problems):
-        listed = f"{count(len(project.products()), 'product')} in products.csv"
-        advice = f"; {_BETTER_DETECTORS}" if project.settings.detector == "motion" else ""
-        parts.append(StatusPart(PROJECT_FILE, f"{count(len(project.settings.cameras), 'camera')}; {listed}{advice}"))
-    for path, read in readers.items():
-        with listing_errors(root, problems):
-            holds, command = read()
-            stale = [record for record in waiting if _part(record) == path]
-            command = _remedy(root, stale[0]) if stale and stale[0].finished else command or (_BUILD if stale else None)
-            asks = path == latest or path not in runs or not is_classifier_run(path)  # of classifiers, only the latest
+    with outputs.listing_errors():
+        parts.append(StatusPart(PROJECT_FILE, _settings(project)))
+    for path, describe in _parts_in_order(project, outputs, runs).items():
+        with outputs.listing_errors():
+            holds, command = describe()
+            stale = [record for record in outputs.waiting if _part(record) == path]
+            if stale:
+                command = _remedy(root, stale[0]) if stale[0].finished else command or _BUILD
+            if path in classifiers[:-1]:  # only the latest asks for anything
+                command = None
             name = f"{Path(os.path.relpath(path, root)).as_posix()}/"
-            parts.append(StatusPart(name, holds, "; ".join(outdated.get(path, ())) or None, command if asks else None))
-    if latest is None:
+            parts.append(StatusPart(name, holds, "; ".join(reasons_by_part[path]) or None, command))
+    if not classifiers:
         parts.append(StatusPart("runs/", "no classifier", next="retailkit adapt"))
-    first = _BUILD if any(part.next == _BUILD for part in parts) else next((p.next for p in parts if p.next), None)
-    return StatusResult(root, tuple(parts), first, problems=tuple(problems), notes=tuple(notes))
+    commands = [part.next for part in parts if part.next]
+    first = _BUILD if _BUILD in commands else next(iter(commands), None)
+    return StatusResult(root, tuple(parts), first, problems=tuple(outputs.problems), notes=tuple(outputs.notes))
+
+
+def _parts_in_order(project: Project, outputs: Outputs, runs: list[Path]) -> dict[Path, Callable[[], _Description]]:
+    """The folders in the order of the work, each with the function that describes it."""
+    root = project.root
+    others = [record for record in outputs.records if _part(record) not in (root / "splits", *runs)]
+    parts: dict[Path, Callable[[], _Description]] = {root / "source": partial(_source, project, outputs.notes)}
+    parts |= {record.output: partial(_output, record) for record in others if record.stage == "synth"}
+    parts[root / "target"] = partial(_target, project, outputs.notes)
+    for record in others:
+        if record.stage != "publish":
+            parts.setdefault(_part(record), partial(_output, record))
+    parts[root / "splits"] = partial(_splits, root)
+    parts |= {run: partial(_run, root, run) for run in runs}
+    return parts | {record.output: partial(_output, record) for record in others if record.stage == "publish"}
+
+
+def _settings(project: Project) -> str:
+    facts = [
+        count(len(project.settings.cameras), "camera"),
+        f"{count(len(project.products()), 'product')} in products.csv",
+    ]
+    return "; ".join([*facts, _BETTER_DETECTORS] if project.settings.detector == "motion" else facts)
 
 
 def _part(record: Provenance) -> Path:
@@ -106,12 +123,13 @@ def _part(record: Provenance) -> Path:
     return record.folder if stage_of(record).output == "file" else record.output
 
 
-def _remedy(root: Path, record: Provenance) -> str | None:
-    if record.arguments is None or not is_run(record):
-        return _BUILD if record.arguments else f"repeat the command that made {name_of(record, root)}"
-    if record.stage == "adapt" and [path.resolve() for path in record.arguments["source"]] == [
-        (root / "source").resolve()
-    ]:
+def _remedy(root: Path, record: Provenance) -> str:
+    if record.arguments is None:
+        return f"repeat the command that made {name_of(record, root)}"
+    if not is_run(record):
+        return _BUILD
+    sources = [path.resolve() for path in record.arguments["source"]] if record.stage == "adapt" else []
+    if sources == [(root / "source").resolve()]:
         known = {"", *map(name_key, read_run(record.folder)["classes"])}
         if any(name_key(sample.label or "") not in known for sample in _open(root / "source")):
             return f"retailkit adapt --start-from {shlex.quote(name_of(record, root).rstrip('/'))}"
@@ -133,8 +151,7 @@ def _amount(dataset: Dataset, noun: str) -> str:
     return f"{count(len(dataset), noun)} of {count(len({s.label for s in dataset} - {None}), 'product')}{rejected}"
 
 
-def _source(project: Project, notes: list[str]) -> tuple[str, str | None]:
-    """What a part holds, and the command that it needs if it is not outdated; likewise below."""
+def _source(project: Project, notes: list[str]) -> _Description:
     photos = _open(project.root / "source")
     notes += [f"source/: {note}" for note in dataset_notes(photos)]
     if not photos.samples:
@@ -144,16 +161,19 @@ def _source(project: Project, notes: list[str]) -> tuple[str, str | None]:
     return _amount(photos, "photo") + (f"; none of {first_few(lacking)}" if lacking else ""), None
 
 
-def _output(record: Provenance) -> tuple[str, str | None]:
+def _output(record: Provenance) -> _Description:
     is_dataset = (_part(record) / MANIFEST).is_file()
     return _amount(_open(record.folder), "image") if is_dataset else f"made by `{record.stage}`", None
 
 
-def _target(project: Project, notes: list[str]) -> tuple[str, str | None]:
-    root, crops, takes = project.root, _open(project.root / "target"), dict[str, set[str]]()
+def _target(project: Project, notes: list[str]) -> _Description:
+    root = project.root
+    crops = _open(root / "target")
     notes += [f"target/: {note}" for note in dataset_notes(crops)]
-    if waiting := recording.uncropped(root / "target-recordings"):
+    waiting = recording.uncropped(root / "target-recordings")
+    if waiting:
         return f"{count(len(waiting), 'take')} recorded but not yet cropped", "retailkit capture --finish"
+    takes: dict[str, set[str]] = {}
     for sample in crops:  # with no takes known, each image counts as one
         takes.setdefault(name_key(sample.label or ""), set()).add(take_of(sample) or sample.file)
     if crops.samples and not _has_labels(crops):  # unlabelled crops cannot be split, but can be learnt from
@@ -170,14 +190,15 @@ def _target(project: Project, notes: list[str]) -> tuple[str, str | None]:
     return holds, command + ("" if project.settings.cameras else " --camera SRC")
 
 
-def _splits(root: Path) -> tuple[str, str | None]:
-    if (state := read_state(root / "splits")) is None:
+def _splits(root: Path) -> _Description:
+    state = read_state(root / "splits")
+    if state is None:
         return "no split", "retailkit split" if _has_labels(_open(root / "target")) else None
     sizes = Counter[str | None](entry.subset for entry in state.entries if entry.placed)
     return ", ".join(f"{sizes[subset]:,} {subset}" for subset in ("train", "val", "test")), None
 
 
-def _run(root: Path, run: Path) -> tuple[str, str | None]:
+def _run(root: Path, run: Path) -> _Description:
     name = run.relative_to(root).as_posix()
     if not is_classifier_run(run):
         if (run / "metrics.json").is_file():

@@ -21,8 +21,9 @@ class ProductDetails:
         self._from_manifests: dict[str, dict[str, str]] = {}
         self._from_project: dict[str, dict[str, str]] = {}
         for sample in samples:
-            if sample.label and (found := _details(sample)):
-                self._from_manifests.setdefault(name_key(sample.label), found)
+            details = _details(sample)
+            if sample.label and details:
+                self._from_manifests.setdefault(name_key(sample.label), details)
         with suppress(FileError):  # the job itself does not need the project's files
             project = project_around(Path(folder))
             self._from_project = {name_key(p.label): _details(p) for p in project.products()} if project else {}

@@ -14,6 +14,7 @@ from retailkit._core.paths import relative_path, sibling_path
 from retailkit._core.provenance import PROVENANCE, UNFINISHED, Provenance, changed_arguments
 from retailkit.data.classes import CLASSES, read_classes
 from retailkit.data.folders import scan
+from retailkit.data.layouts import SPLIT_FILE
 from retailkit.data.manifest import LEDGER, MANIFEST, made_by, read_lines
 from retailkit.errors import FileError, Problem, first_few
 from retailkit.imaging.images import can_be_decoded
@@ -23,19 +24,76 @@ from retailkit.project.project import PROJECT_FILE, project_arguments, project_a
 from retailkit.project.runs import RUN, is_classifier_run
 from retailkit.project.stages import STAGES, knows_places, stage_of, was_made_here
 
-_NO_RECORD = "it has no record of what it was made from, as outputs from before 0.3 have none"
+_COPIED = "was copied or renamed, so it is left as it is; to keep it up to date, repeat its command with it as output"
+_NO_RECORD = "it has no record of what it was made from"
+
+
+class Outputs:
+    """What was made in a folder. An error in one part of it becomes a problem, so that the others are still dealt with.
+
+    Attributes:
+        records: Each comes after those that it was made from. Users' copies of outputs are left out.
+        waiting: Those that `outdated` has found so far, and that have not been made again.
+        notes: What no build can mend.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.waiting: list[Provenance] = []
+        self.problems: list[Problem] = []
+        found = list({record.output.resolve(): record for record in self._find_records()}.values())
+        copies = [record for record in found if _is_copy(record, found)]
+        self.notes = [f"{name_of(record, root)} {_COPIED}" for record in copies]
+        copied = {record.output for record in copies}
+        self.records = _in_order([record for record in found if copied.isdisjoint((record.folder, record.output))])
+
+    def outdated(self) -> Iterator[tuple[Provenance, list[str]]]:
+        """Each outdated output, with the reasons. It is examined only once the caller has dealt with those before."""
+        for record in self.records:
+            reasons: list[str] = []
+            with self.listing_errors():
+                reasons, notes = examine(record, self.waiting, self.root)
+                self.notes += [f"{name_of(record, self.root)}: {note}" for note in notes]
+            if reasons:
+                self.waiting.append(record)
+                yield record, reasons
+
+    @contextmanager
+    def listing_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except FileError as error:
+            problem = error.problem(os.path.relpath(error.file, self.root))
+            if problem not in self.problems:
+                self.problems.append(problem)
+
+    def _find_records(self) -> Iterator[Provenance]:
+        visited = {*self.root.resolve().parents}
+        for top, folders, files in os.walk(self.root, followlinks=True):
+            folder = Path(top)
+            if folder.resolve() in visited:
+                folders.clear()
+                continue
+            visited.add(folder.resolve())
+            with self.listing_errors():
+                of_files = [_read(folder / name) for name in sorted(files) if name.startswith(f"{PROVENANCE}-")]
+                for record in filter(None, [read_record(folder), *of_files]):
+                    if (record.folder / RUN if is_run(record) else record.output).exists():
+                        yield record
+            is_leaf = MANIFEST in files or LEDGER in files or (folder != self.root and PROJECT_FILE in files)
+            folders[:] = [] if is_leaf else sorted(name for name in folders if not name.startswith("."))
 
 
 def read_record(folder: Path) -> Provenance | None:
-    """The record of the output in a folder, if it is one. Where that has none, only its stage is known."""
+    """The record of the output in a folder, if it is one. Of an output from before 0.3, only the stage is known."""
     if (folder / f"{PROVENANCE}.json").is_file():
         return _read(folder / f"{PROVENANCE}.json")
     stage = "adapt" if is_classifier_run(folder) else made_by(folder)[0]
-    is_part = stage == "match" and folder.name.endswith("-unmatched")
-    is_part |= stage == "split" and not (folder / LEDGER).is_file()
-    if is_part or stage not in ("synth", "match", "split", "adapt"):
-        return None
-    return Provenance(folder, stage, None, [], finished=True)
+    is_match = stage == "match" and sibling_path(folder, "unmatched").is_dir()
+    is_split = stage == "split" and (folder / SPLIT_FILE).is_file()
+    if stage in ("synth", "adapt") or is_match or is_split:
+        return Provenance(folder, str(stage), None, [], finished=True)
+    return None
 
 
 def arguments_now(record: Provenance) -> dict[str, Any]:
@@ -94,23 +152,6 @@ def other_class_ids(record: Provenance) -> str | None:
     return next((f"its class ids are not the project's: {difference}" for difference in differences), None)
 
 
-def find_outputs(root: Path, problems: list[Problem], notes: list[str]) -> list[Provenance]:
-    """The records of the outputs in a folder, each after those that it was made from. Users' copies are left out."""
-    found = {record.output.resolve(): record for record in _records_below(root, problems)}
-    copies = [record for record in found.values() if _is_copy(record, found.values())]
-    cause = "was copied or renamed, so it is left as it is; to keep it up to date, repeat its command with it as output"
-    notes += [f"{name_of(record, root)} {cause}" for record in copies]
-    copied = {record.output for record in copies}
-    records = {path: record for path, record in found.items() if copied.isdisjoint((record.folder, record.output))}
-    sources = {
-        path: [other for other in records if is_made_from(record, records[other])] for path, record in records.items()
-    }
-    try:
-        return [records[path] for path in TopologicalSorter(sources).static_order()]
-    except CycleError as error:
-        raise FileError(error.args[1][0], "is made from an output that is made from it; remove one of them") from None
-
-
 def is_run(record: Provenance) -> bool:
     return stage_of(record).output == "run"
 
@@ -132,32 +173,13 @@ def name_of(record: Provenance, root: Path) -> str:
     return name if stage_of(record).output == "file" else f"{name}/"
 
 
-@contextmanager
-def listing_errors(root: Path, problems: list[Problem]) -> Iterator[None]:
-    """Turn an error in one part of a project into a problem, so that the other parts are still dealt with."""
+def _in_order(records: Sequence[Provenance]) -> list[Provenance]:
+    by_path = {record.output: record for record in records}
+    sources = {record.output: [each.output for each in records if is_made_from(record, each)] for record in records}
     try:
-        yield
-    except FileError as error:
-        problem = error.problem(os.path.relpath(error.file, root))
-        if problem not in problems:
-            problems.append(problem)
-
-
-def _records_below(root: Path, problems: list[Problem]) -> Iterator[Provenance]:
-    visited = {*root.resolve().parents}
-    for top, folders, files in os.walk(root, followlinks=True):
-        folder = Path(top)
-        if folder.resolve() in visited:
-            folders.clear()
-            continue
-        visited.add(folder.resolve())
-        with listing_errors(root, problems):
-            of_files = [_read(folder / name) for name in sorted(files) if name.startswith(f"{PROVENANCE}-")]
-            for record in filter(None, [read_record(folder), *of_files]):
-                if (record.folder / RUN if is_run(record) else record.output).exists():
-                    yield record
-        is_leaf = MANIFEST in files or LEDGER in files or (folder != root and PROJECT_FILE in files)
-        folders[:] = [] if is_leaf else sorted(name for name in folders if not name.startswith("."))
+        return [by_path[path] for path in TopologicalSorter(sources).static_order()]
+    except CycleError as error:
+        raise FileError(error.args[1][0], "is made from an output that is made from it; remove one of them") from None
 
 
 def _read(path: Path) -> Provenance:

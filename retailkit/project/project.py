@@ -1,4 +1,4 @@
-"""A project: a folder with `retailkit.toml`, inside which commands need no paths."""
+"""A project: a folder with `retailkit.toml`, from which jobs take their paths and settings."""
 
 import os
 from collections.abc import Iterable
@@ -139,9 +139,8 @@ class Project:
         """The cameras, with the paths of videos and folders starting at the project."""
 
         def placed(source: str | int) -> str | int:
-            return (
-                source if isinstance(source, int) or source.isdecimal() or "://" in source else str(self.path(source))
-            )
+            is_no_path = isinstance(source, int) or source.isdecimal() or "://" in source
+            return source if is_no_path else str(self.path(str(source)))
 
         return tuple(camera.model_copy(update={"source": placed(camera.source)}) for camera in self.settings.cameras)
 
@@ -170,11 +169,13 @@ def project_root_around(path: Path) -> Path | None:
 
 
 def project_around(path: Path) -> Project | None:
-    return Project.open(root) if (root := project_root_around(path)) else None
+    root = project_root_around(path)
+    return Project.open(root) if root else None
 
 
 def require_project(folder: StrPath) -> Project:
-    if not Path(folder).is_dir() or (project := Project.find(folder)) is None:
+    project = Project.find(folder) if Path(folder).is_dir() else None
+    if project is None:
         raise FileError(Path(folder).resolve(), "is in no project; start one with `retailkit init`")
     return project
 
