@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import logging
 import re
 import shutil
 import subprocess
@@ -63,12 +64,13 @@ def python(*arguments, cwd):
     return done.stdout + done.stderr
 
 
-def extend(folder, file, code, registry_line, with_ours):
-    """Copy the package into a folder, with one more file and one more entry in the `__init__` beside it."""
+def extend(folder, file, code, registry_line, with_ours, registry="__init__.py"):
+    """Copy the package into a folder, with one more file, and one more entry in the registry beside or below it."""
     for name in "retailkit", "recipes", "assets":
         shutil.copytree(ROOT / name, folder / name)
     (folder / file).write_text(code)
-    registry = (folder / file).with_name("__init__.py")
+    registry = (folder / file).parent / registry
+    assert registry_line in registry.read_text()
     registry.write_text(registry.read_text().replace(registry_line, with_ours))
 
 
@@ -82,7 +84,7 @@ def test_subpackages_are_imported_on_first_use(tmp_path):
 
 def test_every_name_on_the_library_page_can_be_imported_and_every_public_one_is_there():
     page, shown, package = (ROOT / "docs/library.md").read_text(), set(), None
-    for named, call in re.findall(r"^\| (?:`(\w+)` )?\| (`.*?) \|", page, re.MULTILINE):
+    for named, call in re.findall(r"^\| (?:`(\w+)` )?\| (\**`.*?) \|", page, re.MULTILINE):
         package = named or package
         shown |= {f"retailkit.{package}.{name}" for name in re.findall(r"`(\w+)[(.]", call)}
     public = {name for name, _ in public_objects()}
@@ -141,3 +143,38 @@ def test_a_method_with_its_settings_is_one_file_and_one_line(tmp_path):
     write_shop(tmp_path)
     said = python("-m", "retailkit", *adapt("--method", "ls", "--set", "smoothing.amount=0.3"), cwd=tmp_path)
     assert "ls: 6 steps" in said and '"amount": 0.3' in (tmp_path / "run/run.json").read_text()
+
+
+def test_a_stage_is_one_file_and_one_line(source, tmp_path):
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text(), re.DOTALL)
+    registry = "STAGES = {", 'STAGES = {"shrink": "shrinking:STAGE",', "project/stages.py"
+    extend(tmp_path, "retailkit/shrinking.py", code, *registry)
+    retailkit.Project.create(tmp_path / "shop")
+    shutil.copytree(source, tmp_path / "shop/source", dirs_exist_ok=True)
+    script = """
+import os, retailkit as rk
+from retailkit.shrinking import shrink_dataset
+assert len(shrink_dataset("shop/source", "shop/small", side_px=40).dataset) == 6
+os.remove("shop/source/cola/0.jpg")
+print(*(f"{part.name}: {part.outdated}" for part in rk.project_status("shop").parts if part.outdated))
+print(*(step.action for step in rk.build_project("shop").steps))
+"""
+    said = python("-c", script, cwd=tmp_path).splitlines()
+    assert said == ["small/: in source, images were added, removed, changed or rejected", "remade"]
+    small = retailkit.Dataset.open(tmp_path / "shop/small")
+    assert [max(small.read(sample).shape) for sample in small] == [40] * 5
+
+
+def test_the_names_in_bold_are_those_at_the_top_level():
+    bold = set(re.findall(r"\*\*`(\w+)", (ROOT / "docs/library.md").read_text()))
+    found = {name for name in dir(retailkit) if name[0] != "_" and not inspect.ismodule(getattr(retailkit, name))}
+    assert found == bold | {"Problem", "RetailkitError"}
+
+
+def test_messages_go_to_the_logger_and_to_say(source, tmp_path, caplog):
+    retailkit.synthesise_dataset(source, tmp_path / "synth", "E")
+    (source / "cola/0.jpg").unlink()
+    said = []
+    retailkit.build_project(tmp_path / "synth", say=said.append)
+    assert said[0].startswith("Making E/ again") and caplog.messages == said
+    assert logging.getLogger("retailkit").handlers == [] and logging.getLogger("retailkit").level == logging.NOTSET

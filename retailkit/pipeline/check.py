@@ -26,7 +26,7 @@ from retailkit.errors import FileError, Problem, first_few
 from retailkit.imaging.jpeg import lacks_end_marker
 from retailkit.imaging.sheets import save_sheet
 from retailkit.measure.measurements import Measurements, measure_images
-from retailkit.project.outputs import find_outputs, name_of, other_class_ids
+from retailkit.project.outputs import Outputs, name_of, other_class_ids
 from retailkit.project.project import PROJECT_FILE, Project
 from retailkit.split.audit import Leak, cut_take_notes, find_leaks, is_split, leaks_sheet, open_split
 
@@ -78,7 +78,7 @@ def check_dataset(
 
 
 def _check_class_ids(root: Path) -> Iterator[Problem]:
-    for record in find_outputs(root, [], []):
+    for record in Outputs(root).records:
         with suppress(FileError):  # a damaged class list is among the other problems
             if cause := other_class_ids(record):
                 yield Problem(name_of(record, root), f"{cause}; run `retailkit build`")

@@ -9,7 +9,7 @@ from typing import Any
 
 from retailkit._core.provenance import PROVENANCE, Provenance
 from retailkit.errors import FileError
-from retailkit.project.outputs import examine, find_outputs
+from retailkit.project.outputs import Outputs, examine
 from retailkit.project.products import PRODUCTS_FILE
 from retailkit.project.stages import sources_named, stage_of
 
@@ -35,7 +35,7 @@ class History:
         with suppress(FileError):  # a damaged record leaves a gap in the card, and no more
             places = (each for each in (folder, *folder.parents[:_DEPTH]) if (each / f"{PROVENANCE}.json").is_file())
             place = next(places, None)
-            records = [Provenance.read(place / f"{PROVENANCE}.json")] if place else find_outputs(folder, [], [])
+            records = [Provenance.read(place / f"{PROVENANCE}.json")] if place else Outputs(folder).records
         records = [record for record in records if record.arguments and not record.file]
         self._sources += [] if records else [folder]
         for record in records:

@@ -1,7 +1,9 @@
+import pickle
+
 import pytest
 
 from retailkit import RetailkitError
-from retailkit.data import Dataset
+from retailkit.data import Dataset, read_image
 from retailkit.imaging.images import encode_image
 from tests.samples import photo
 from tests.split.samples import add_take
@@ -97,3 +99,19 @@ def test_a_notebook_gets_a_few_thumbnails_with_names_as_text(tmp_path):
     lay(tmp_path, *(f"<b>cola/{number}.jpg" for number in range(40)))
     page = Dataset.open(tmp_path)._repr_html_()
     assert page.count("data:image/jpeg") == 24 and "&lt;b&gt;cola" in page and "<b>" not in page
+
+
+def test_a_difficulty_that_is_not_stored_is_graded_when_asked_for(tmp_path):
+    crops = Dataset.open(add_take(tmp_path / "t", "cola", "a"))
+    assert {record["difficulty"] for record in crops.records()} == {None}
+    easy = crops.filter(difficulty="easy")
+    assert len(easy) == 4 and all(sample.file.endswith("-easy.jpg") for sample in easy)
+    assert pickle.loads(pickle.dumps(crops[0])).difficulty == crops[0].difficulty
+
+
+def test_with_no_viewer_a_dataset_is_shown_in_a_sheet_that_a_warning_names(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("PIL.ImageShow._viewers", [])
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    Dataset.open(add_take(tmp_path / "t", "cola", "a"))[:3].show()
+    [sheet] = tmp_path.glob("retailkit-*/*.jpg")
+    assert str(sheet) in caplog.text and read_image(sheet).shape[1] // 160 == 3

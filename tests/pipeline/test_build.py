@@ -43,12 +43,6 @@ def new_photo():
     Image.fromarray(photo(9)).save("source/cola/new.jpg")
 
 
-def forget_records():
-    """As if an earlier release had made the project."""
-    for record in Path().rglob(".retailkit-provenance*"):
-        record.unlink()
-
-
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
@@ -81,12 +75,9 @@ def test_each_change_has_its_reason_and_a_build_equals_a_fresh_one(cli, source, 
     assert contents(Path("synth/mine")) == contents(Path("fresh/mine"))
 
 
-@pytest.mark.parametrize("recorded", [True, False])
-def test_a_build_keeps_the_settings_that_were_given(cli, source, outdated, recorded):
+def test_a_build_keeps_the_settings_that_were_given(cli, source, outdated):
     options = "--level", "M", "--pad", "--hands", write_hands(Path("h"), range(2)), "--seed", 7, "--format", "png"
     cli("synth", *options, "--copies", 2)
-    if not recorded:
-        forget_records()
     edit("retailkit.toml", "seed = 0", "seed = 1")
     assert outdated() == {}
     new_photo()
@@ -99,8 +90,7 @@ def test_a_build_keeps_the_settings_that_were_given(cli, source, outdated, recor
     assert built == fresh and len(Dataset.open("synth/MP")) == 14
 
 
-@pytest.mark.parametrize("recorded", [True, False])
-def test_a_chain_of_outputs_is_made_again_in_order(cli, outdated, recorded):
+def test_a_chain_of_outputs_is_made_again_in_order(cli, outdated):
     for number, name in enumerate(NAMES[:2]):
         save(packshot(draw_front(number)), Path(f"source/{name}/front.png"))
         for seed in range(5):
@@ -108,8 +98,6 @@ def test_a_chain_of_outputs_is_made_again_in_order(cli, outdated, recorded):
     cli("match", "source", "target", "-o", "z-matched")
     cli("split", "z-matched")
     cli("synth", "splits/train", "-o", "a", "--level", "E")
-    if not recorded:
-        forget_records()
     assert outdated() == {}
     review("splits/train", name := Path(Dataset.open("splits/train")[0].file).name, rejected=True)
     assert outdated().keys() == {"z-matched/", "splits/", "a/E/"}
@@ -259,15 +247,17 @@ def test_a_photo_that_is_rejected_in_the_retail71_layout_leaves_it(cli, source, 
     assert "repeat the command that made it" in cli("build").stderr and list(outdated()) == ["splits/"]
 
 
-def test_a_run_from_an_earlier_release_stays_outdated_once_its_rejected_crop_has_left_the_split(cli, outdated):
-    write_domain(Path("source"))
-    write_domain(Path("target"), count=10, seed=1)
-    Path("tiny.toml").write_text(RECIPE)
-    cli("split", "--protocol", "paper")
-    cli("adapt", "--recipe", "tiny.toml")
-    forget_records()
-    review("splits/train", Dataset.open("splits/train")[0].file, rejected=True)
-    cli("build")
-    assert list(outdated()) == ["runs/sdat-nvc/"]
-    cli("build", "--retrain")
-    assert Path("runs/sdat-nvc-2/model.safetensors").exists()
+def test_an_output_with_no_record_is_named_and_left_until_its_command_is_repeated(cli, source, outdated):
+    add_take(Path("target"), "cola", "a")
+    commands = ("synth", "--level", "E"), ("split",)
+    for command in commands:
+        cli(*command)
+    for record in Path().rglob(".retailkit-provenance*"):  # as a release before 0.3 left them
+        record.unlink()
+    assert outdated() == dict.fromkeys(["synth/E/", "splits/"], "it has no record of what it was made from")
+    before = contents(Path("synth")), contents(Path("splits"))
+    assert [step["action"] for step in cli("build", "--json").json["steps"]] == ["skipped", "skipped"]
+    assert (contents(Path("synth")), contents(Path("splits"))) == before
+    for command in commands:
+        cli(*command)
+    assert outdated() == {}

@@ -72,12 +72,12 @@ def test_a_changed_barcode_reaches_every_output(cli, shop, row, barcode):
     assert {s.barcode for folder in ("synth", "splits") for s in Dataset.open(folder).filter(label="cola")} == {barcode}
 
 
-@pytest.mark.parametrize("recorded", [True, False])
-def test_copies_are_left_alone_and_the_whole_project_can_be_copied(cli, shop, recorded):
-    if not recorded:  # as an earlier release left it
+@pytest.mark.parametrize("knows_places", [True, False])
+def test_copies_are_left_alone_and_the_whole_project_can_be_copied(cli, shop, knows_places):
+    if not knows_places:  # as 0.3.0 left it
         shutil.rmtree(".retailkit")
         for record in Path().rglob(".retailkit-provenance*"):
-            record.unlink()
+            record.write_text(json.dumps(json.loads(record.read_text()) | {"in_project": False}))
     for folder in "splits", "synth":
         shutil.copytree(folder, f"{folder}-v1")
     make(Path("source"), {"cola/new.jpg": None, "cola/newer.jpg": None})
