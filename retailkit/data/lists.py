@@ -20,6 +20,9 @@ from retailkit.imaging.images import IMAGE_SUFFIXES
 
 LIST_SUFFIXES = (".txt", ".list", ".lst", ".csv", ".tsv")
 CATEGORIES = "category.txt"
+ROBOFLOW_TABLE = "_classes.csv"
+_LABEL_HEADINGS = ("class", "label", "classname", "classid", "labelid", "product", "productid", "category")
+_BOX_HEADINGS = ("xmin", "x1", "bboxx", "x")
 _LINE = re.compile(rf'"?(.+?(?:{"|".join(map(re.escape, IMAGE_SUFFIXES))}))"?(?:([\s,;]+)(.*))?', re.IGNORECASE)
 
 
@@ -52,9 +55,11 @@ def read_image_list(path: Path, notes: list[str], root: Path | None = None) -> t
     listed, classes = read_label_table(path, notes) or (_read_lines(path, notes), [])
     rows: dict[str, tuple[int, str | None]] = {}
     for number, written, label in listed:
-        label = label and re.sub(r"^(\d+)\.0$", r"\1", label) if not classes else label  # as pandas writes an id
-        if (first := rows.setdefault(written.replace("\\", "/"), (number, label)))[1] != label:
-            raise FileError(path, f"the image has another label on line {first[0]}; keep one", number)
+        if label and not classes:
+            label = re.sub(r"^(\d+)\.0$", r"\1", label)  # as pandas writes an id
+        first_line, first_label = rows.setdefault(written.replace("\\", "/"), (number, label))
+        if first_label != label:
+            raise FileError(path, f"the image has another label on line {first_line}; keep one", number)
     if not rows:
         raise FileError(path, "lists no images")
     require_image_limit(len(rows), path, "lists")
@@ -72,24 +77,26 @@ def read_image_list(path: Path, notes: list[str], root: Path | None = None) -> t
 
 def _read_lines(path: Path, notes: list[str]) -> list[ListedImage]:
     """The label is the column after the path. Any further one, such as a coarser class or a subset, is ignored."""
-    images, widths = list[ListedImage](), dict[int, int]()
+    images: list[ListedImage] = []
+    first_lines: dict[int, int] = {}  # for each number of columns
     for number, line in enumerate(map(str.strip, read_text(path).split("\n")), 1):
         if not line or line.startswith("#"):
             continue
-        if not (match := _LINE.fullmatch(line)):
+        match = _LINE.fullmatch(line)
+        if not match:
             # Empty cells; or, before any image, a title or a header, which holds nothing like a path.
             if not line.strip(',;" \t') or not (images or re.search(r"[/\\]|\.\w", line)):
                 continue
             raise FileError(path, "expected an image's path, and then its label", number)
-        if columns := _columns(match[1], match[2] or "", match[3] or ""):
-            widths.setdefault(len(columns), number)
+        columns = _columns(*match.groups(default=""))
+        if columns:
+            first_lines.setdefault(len(columns), number)
         images.append(ListedImage(number, match[1], clean_name(columns[0]) if columns else None))
-    if len(widths) > 1:
+    if len(first_lines) > 1:
         cause = 'has more columns than other lines; put "quotes" round a label that holds the separator'
-        raise FileError(path, cause, widths[max(widths)])
-    notes += [f"the labels of {path} are in the column after the path; the others are ignored"] * (
-        max(widths, default=1) > 1
-    )
+        raise FileError(path, cause, first_lines[max(first_lines)])
+    if max(first_lines, default=1) > 1:
+        notes.append(f"the labels of {path} are in the column after the path; the others are ignored")
     return images
 
 
@@ -97,7 +104,8 @@ def _columns(file: str, separator: str, rest: str) -> list[str]:
     """Where spaces separate, a name may hold them too: only numbers and a final subset are taken for columns."""
     if rest and rest in re.split(r"[/\\]", file):  # the name of the image's folder, whatever it holds
         return [rest]
-    if delimiter := next((each for each in ",;\t" if each in separator), None):
+    delimiter = next((each for each in ",;\t" if each in separator), None)
+    if delimiter:
         return [cell for cell in next(csv.reader([rest], delimiter=delimiter, skipinitialspace=True)) if cell.strip()]
     words = rest.split()
     if re.fullmatch(r"\d+(\s+[-\d.]+)+", rest) or (len(words) == 2 and words[1] in SUBSET_WORDS):
@@ -125,19 +133,14 @@ def _names(path: Path, labels: dict[str, str | None]) -> dict[str, str]:
             by_id = {str(index): name for index, name in read_class_ids(names).items()}
             if used <= set(by_id.values()) and not used <= by_id.keys():  # names that are numbers, such as barcodes
                 return {name: name for name in by_id.values()}
-            if beyond := [label for label in used if str(int(label)) not in by_id]:
-                raise FileError(
-                    path, f"the label {min(beyond)} is beyond {names.name}, whose ids count from {next(iter(by_id), 0)}"
-                )
+            beyond = [label for label in used if str(int(label)) not in by_id]
+            if beyond:
+                ids = f"whose ids count from {next(iter(by_id), 0)}"
+                raise FileError(path, f"the label {min(beyond)} is beyond {names.name}, {ids}")
             return by_id | {label: by_id[str(int(label))] for label in used}
     pairs = {(label, f"/{file}".split("/")[-2]) for file, label in labels.items() if label is not None}
     distinct = len(pairs) == len(used) == len({folder for _, folder in pairs if folder})
     return {label: dict(pairs)[label] if distinct else label for label in sorted(sorted(used), key=int)}
-
-
-ROBOFLOW_TABLE = "_classes.csv"
-_LABEL_HEADINGS = ("class", "label", "classname", "classid", "labelid", "product", "productid", "category")
-_BOX_HEADINGS = ("xmin", "x1", "bboxx", "x")
 
 
 def read_label_table(path: Path, notes: list[str]) -> tuple[list[ListedImage], list[str]] | None:
@@ -147,13 +150,13 @@ def read_label_table(path: Path, notes: list[str]) -> tuple[list[ListedImage], l
     header = first = None
     with suppress(FileError):  # a list of lines need not be valid CSV
         header, first = next(rows, None), next(rows, None)
-    if not header or not first or _image_column(header) is not None or (image := _image_column(first)) is None:
+    image = _image_column(first) if first else None
+    if not header or not first or image is None or _image_column(header) is not None:
         return None
     if path.name == ROBOFLOW_TABLE:
         return _one_hot(path, header, [first, *rows], notes)
-    if (label := find_column(header.cells, _LABEL_HEADINGS)) is None:
-        return None
-    if find_column(header.cells, _BOX_HEADINGS) is not None:
+    label = find_column(header.cells, _LABEL_HEADINGS)
+    if label is None or find_column(header.cells, _BOX_HEADINGS) is not None:
         return None
     return [ListedImage(row.line, row.cell(image), clean_name(row.cell(label)) or None) for row in (first, *rows)], []
 

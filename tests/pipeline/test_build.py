@@ -39,6 +39,12 @@ def edit(file, old, new):
     Path(file).write_text(Path(file).read_text().replace(old, new))
 
 
+def forget_records():
+    """As a release before 0.3 left a project."""
+    for record in Path().rglob(".retailkit-provenance*"):
+        record.unlink()
+
+
 def new_photo():
     Image.fromarray(photo(9)).save("source/cola/new.jpg")
 
@@ -252,8 +258,7 @@ def test_an_output_with_no_record_is_named_and_left_until_its_command_is_repeate
     commands = ("synth", "--level", "E"), ("split",)
     for command in commands:
         cli(*command)
-    for record in Path().rglob(".retailkit-provenance*"):  # as a release before 0.3 left them
-        record.unlink()
+    forget_records()
     assert outdated() == dict.fromkeys(["synth/E/", "splits/"], "it has no record of what it was made from")
     before = contents(Path("synth")), contents(Path("splits"))
     assert [step["action"] for step in cli("build", "--json").json["steps"]] == ["skipped", "skipped"]
