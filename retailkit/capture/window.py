@@ -11,7 +11,7 @@ from retailkit._core.opencv import cv2
 from retailkit._core.types import Pixels
 from retailkit.capture.take import Take
 from retailkit.imaging.sheets import write_text
-from retailkit.labels.drawing import draw_boxes
+from retailkit.labels.boxes import draw_boxes
 from retailkit.video.frames import DamagedFrame
 
 _TITLE, _TILE_PX = "retailkit capture", 480

@@ -12,9 +12,8 @@ from retailkit.detect.detector import Detector, as_detector
 from retailkit.detect.open_vocabulary import detect_in_turn
 from retailkit.errors import FileError
 from retailkit.imaging.sheets import save_sheet_beside
-from retailkit.labels.boxes import LabelFormat, LabelledImage, LabelSet
+from retailkit.labels.boxes import SHEET_IMAGES, LabelFormat, LabelledImage, LabelSet, boxes_sheet
 from retailkit.labels.convert import output_names, write_labels
-from retailkit.labels.drawing import SHEET_IMAGES, boxes_sheet
 from retailkit.labels.formats import WRITTEN_FORMATS, label_format
 
 ORDER = "least-certain-first.list"
@@ -79,7 +78,7 @@ def prelabel(
             if progress:
                 progress(done, len(dataset))
         classes = merge_classes(detector.classes, (box.label for image in images for box in image.boxes))
-        problems += write_labels(LabelSet(dataset.root, tuple(images), classes), output, to, True, None).problems
+        problems += write_labels(LabelSet(dataset.root, tuple(images), classes), output, to)[2]
         listed = [
             Prelabelled(name, len(image.boxes), min((box.confidence or 0 for box in image.boxes), default=0))
             for name, image in zip(output_names(images), images, strict=True)

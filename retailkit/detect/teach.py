@@ -38,8 +38,7 @@ from retailkit.detect.training_run import (
 from retailkit.errors import FileError, Problem, RetailkitError, count
 from retailkit.imaging.images import decode_packshot, encode_image
 from retailkit.imaging.sheets import evenly_spaced, save_sheet_beside
-from retailkit.labels.boxes import PRODUCT, Box, LabelledImage, LabelSet
-from retailkit.labels.drawing import SHEET_IMAGES, boxes_sheet
+from retailkit.labels.boxes import PRODUCT, SHEET_IMAGES, Box, LabelledImage, LabelSet, boxes_sheet
 from retailkit.labels.reading import read_labels
 from retailkit.measure.validation import FrameSplit, choose_validation
 from retailkit.project.inputs import file_input

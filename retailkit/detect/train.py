@@ -26,7 +26,7 @@ from retailkit.detect.training_run import (
 )
 from retailkit.errors import FileError, RetailkitError, count
 from retailkit.labels.boxes import PRODUCT, LabelSet
-from retailkit.labels.data_yaml import choose_subsets
+from retailkit.labels.convert import choose_subsets
 from retailkit.labels.reading import LABEL_FILES, as_labels, reading_again, record_labels_job
 from retailkit.measure.validation import FrameSplit
 from retailkit.project.stages import Stage

@@ -1,7 +1,9 @@
-"""Boxes, and the images that carry them."""
+"""Boxes and the images that carry them: their types, their geometry, and their drawing."""
 
+import colorsys
 import difflib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,10 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from retailkit._core.opencv import cv2
 from retailkit._core.paths import clean_name, name_key
-from retailkit._core.types import Pixels
+from retailkit._core.types import Array, Image, Scores
 from retailkit.data.classes import merge_classes
-from retailkit.errors import Problem, RetailkitError
+from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.imaging.images import read_image, shrink
+from retailkit.imaging.sheets import Tile, contact_sheet, write_text
 
 LabelFormat = str
 """The name of a label format: one of `formats.FORMAT_NAMES`."""
@@ -20,6 +25,8 @@ Corners = tuple[float, float, float, float]
 
 PRODUCT = "product"
 """The name of the one class of a detector that only finds products."""
+SHEET_IMAGES = 24  # four rows of six
+_TILE_PX = 320  # large enough to read a box's label
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,19 +121,44 @@ def placed(box: Box, scale_xy: Sequence[float], offset_xy: Sequence[float] = (0,
     return replace(box, corners=(x0, y0, x1, y1))
 
 
-def overlaps(first: ArrayLike, second: ArrayLike) -> Pixels:
+def overlaps(first: ArrayLike, second: ArrayLike) -> Scores:
     """Intersection over union of two lists of corners, of shape (len(first), len(second))."""
     shared, areas, other_areas = _areas(first, second)
     return shared / np.maximum(areas + other_areas - shared, 1e-9)
 
 
-def containment(first: ArrayLike, second: ArrayLike) -> Pixels:
+def containment(first: ArrayLike, second: ArrayLike) -> Scores:
     """As `overlaps`, but over the area of the smaller box of each pair."""
     shared, areas, other_areas = _areas(first, second)
     return shared / np.maximum(np.minimum(areas, other_areas), 1e-9)
 
 
-def _areas(first: ArrayLike, second: ArrayLike) -> tuple[Pixels, Pixels, Pixels]:
+def _areas(first: ArrayLike, second: ArrayLike) -> tuple[Array, Array, Array]:
     a, b = np.array(first, float).reshape(-1, 1, 4), np.array(second, float).reshape(1, -1, 4)
     shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(axis=2)
     return shared, (a[..., 2:] - a[..., :2]).prod(axis=2), (b[..., 2:] - b[..., :2]).prod(axis=2)
+
+
+def draw_boxes(image: Image, boxes: Sequence[Box], classes: Sequence[str], side_px: int, width_px: int = 0) -> Image:
+    """A copy, at most `side_px` long, with one colour for each class. `width_px` is that of the frame in which the
+    boxes were found, where the image is already a smaller copy."""
+    drawn = shrink(image, side_px).copy()
+    scale = drawn.shape[1] / (width_px or image.shape[1])
+    for box in boxes:
+        left, top, right, bottom = (round(value * scale) for value in box.corners)
+        hue = 0.3 + 0.382 * (classes.index(box.label) if box.label in classes else 0)
+        colour = [round(255 * part) for part in colorsys.hsv_to_rgb(hue % 1, 0.7, 1)]
+        text = box.label[:24] + ("" if box.confidence is None else f" {box.confidence:.2f}")
+        cv2.rectangle(drawn, (left, top), (right - 1, bottom - 1), colour, 2)
+        cv2.rectangle(drawn, (left, top), (left + 7 * len(text) + 4, top + 13), colour, -1)
+        write_text(drawn, text, (left + 2, top + 11), (0, 0, 0))
+    return drawn
+
+
+def boxes_sheet(root: Path, images: Sequence[LabelledImage], classes: Sequence[str]) -> Image | None:
+    """None where no image can be read."""
+    tiles = []
+    for image in images:
+        with suppress(FileError):
+            tiles.append(Tile(draw_boxes(read_image(root / image.file), image.boxes, classes, _TILE_PX), image.file))
+    return contact_sheet(tiles, 6, _TILE_PX) if tiles else None

@@ -3,29 +3,39 @@
 import itertools
 import os
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+
+import yaml
 
 from retailkit._core.files import read_bytes
 from retailkit._core.paths import name_key
 from retailkit._core.types import Progress, StrPath
 from retailkit.data.classes import CLASSES, class_list, merge_classes, read_classes
 from retailkit.data.dataset import Dataset
+from retailkit.data.layouts import manifest_fields
 from retailkit.data.output import OutputFolder
 from retailkit.data.results import DatasetResult
 from retailkit.data.sample import Sample
+from retailkit.data.subsets import Subset, subsets_by_folder
 from retailkit.data.writer import require_separate
 from retailkit.errors import FileError, Problem, first_few
 from retailkit.imaging.images import image_size
 from retailkit.imaging.sharing import without_metadata
 from retailkit.labels.boxes import Box, LabelFormat, LabelledImage, LabelSet
-from retailkit.labels.data_yaml import write_data_yaml
 from retailkit.labels.formats import WRITTEN_FORMATS, label_format
-from retailkit.labels.layout import stem, without_layout
-from retailkit.labels.reading import LABEL_FILES, as_labels, reading_again, reading_words, record_labels_job
+from retailkit.labels.label_files import stem, without_layout
+from retailkit.labels.reading import LABEL_FILES, LabelsLike, as_labels, reading_again, reading_words, record_labels_job
+from retailkit.measure.takes import group_by_take, thumbnails_in
+from retailkit.measure.validation import choose_validation
 from retailkit.project.inputs import WHOLE
 from retailkit.project.stages import Stage
+
+DATA_YAML = "data.yaml"
+MIN_VISIBLE = 0.1  # of a product in a scene; one that shows less gets no box
+_VAL_SHARE = 0.2  # of the frames with boxes, where no folder is named for validation
+_ESTIMATED = "gets no label file, since its box is only an estimate; put a label file beside its source photo"
 
 
 @dataclass(frozen=True)
@@ -38,14 +48,14 @@ class ConvertResult(DatasetResult):
 
 
 def convert_labels(
-    labels: LabelSet | StrPath, out: StrPath, to: LabelFormat, *, images: bool = True, progress: Progress | None = None
+    labels: LabelsLike, out: StrPath, to: LabelFormat, *, images: bool = True, progress: Progress | None = None
 ) -> ConvertResult:
     """Write labels in another format. Files in `out` that were corrected stay, and so do the class ids that they use.
 
     An image whose labels are not sound is copied without any. YOLO comes with a `data.yaml` for ultralytics.
 
     Args:
-        labels: A folder of labelled images, or what `read_labels` made of one.
+        labels: A folder or dataset of labelled images, or what `read_labels` made of one.
         out: The folder to write.
         to: The label format: "voc", "yolo", "createml" or "coco".
         images: Whether to copy the images too. The copies have no EXIF data, such as the place of a photo.
@@ -64,47 +74,58 @@ def convert_labels(
     """
     label_format(to, WRITTEN_FORMATS)
     labels = as_labels(labels)
-    with OutputFolder(Path(out), "labels convert", labels.root, handed_on=True) as output:
-        result = write_labels(labels, output, to, images, progress, for_training=True)
+    with OutputFolder(Path(out), STAGE.name, labels.root, handed_on=True) as output:
+        result = _write_dataset(labels, output, to, images, progress)
     record_labels_job(labels, Path(out), STAGE, {"to": to, "images": images})
     return result
 
 
-def write_labels(
-    labels: LabelSet,
-    output: OutputFolder,
-    to: LabelFormat,
-    copy_images: bool,
-    progress: Progress | None,
-    *,
-    for_training: bool = False,
+def _write_dataset(
+    labels: LabelSet, output: OutputFolder, to: LabelFormat, copy_images: bool = True, progress: Progress | None = None
 ) -> ConvertResult:
-    format, problems, written = label_format(to, WRITTEN_FORMATS), list(labels.problems), dict[str, LabelledImage]()
+    """The labels, and for YOLO what ultralytics needs to train on them."""
+    classes, written, problems = write_labels(labels, output, to, copy_images, progress)
+    notes = list(_losses(list(written.values()), to))
+    unsound = [image.file for image in labels.images if image.label_file and not image.sound]
+    if unsound:
+        notes.append(f"images whose labels have problems get no labels until those are corrected: {first_few(unsound)}")
+    subsets = choose_subsets(labels, written, notes) if to == "yolo" else {}
+    try:
+        # The images are listed, since ultralytics would take one with no labels for background.
+        for subset, files in subsets.items():
+            lines = "".join(f"./{written[file].file}\n" for file in sorted(files))
+            output.write(f"{subset}.list", lines.encode(errors="surrogateescape"))
+        if subsets:
+            output.write(DATA_YAML, data_yaml({subset: f"{subset}.list" for subset in subsets}, classes, notes))
+    except FileError as error:
+        problems.append(error.problem(error.file))
+    boxes = sum(len(image.boxes) for image in written.values())
+    return ConvertResult(output.root, len(written), boxes, classes, notes=tuple(notes), problems=tuple(problems))
+
+
+def write_labels(
+    labels: LabelSet, output: OutputFolder, to: LabelFormat, copy_images: bool = True, progress: Progress | None = None
+) -> tuple[tuple[str, ...], dict[str, LabelledImage], list[Problem]]:
+    """Returns the output's classes, each image that got labels there by its file in `labels`, and the problems."""
+    format = label_format(to, WRITTEN_FORMATS)
     assert format.write
-    names, classes = output_names(labels.images), labels.classes
-    # YOLO files that stay, such as corrected ones, hold ids from the earlier class list, which must then stay too.
-    corrected = [file for file in output.foreign_files(".txt") if posixpath.basename(file) != CLASSES]
-    if (corrected or output.keep_outdated) and (output.root / CLASSES).is_file():
-        classes = merge_classes(read_classes(output.root / CLASSES), classes)
-    by_key = {name_key(name): index for index, name in enumerate(classes)}
-    ids = {name: by_key[name_key(name)] for name in (*classes, *labels.classes)}
-    folders = {posixpath.dirname(name) for name in (*corrected, *(names if to == "yolo" else ()))}
-    # First, and fatal: ids written beside somebody else's list would mean other classes.
-    for folder in sorted({"", *folders}) if corrected or not format.single_file else ():
-        output.write(posixpath.join(folder, CLASSES), class_list(classes))
+    names = output_names(labels.images)
+    classes = _write_class_lists(labels.classes, output, to, names)
+    ids_by_key = {name_key(name): index for index, name in enumerate(classes)}
+    ids = {name: ids_by_key[name_key(name)] for name in (*classes, *labels.classes)}
+    written, problems = {}, list(labels.problems)
     for done, (source, name) in enumerate(zip(labels.images, names, strict=True), 1):
-        image, base = replace(source, file=name), posixpath.join(posixpath.dirname(name), stem(name))
         try:
-            if copy_images and image.found:
+            if copy_images and source.found:
                 data, name = without_metadata(read_bytes(f"{labels.root}/{source.file}"), name)
                 output.write(name, data)
-                image = replace(image, file=name)
-            if image.label_file is None or not image.sound:
+            if source.label_file is None or not source.sound:
                 continue
-            if image.size_wh is None and (format.needs_size or not image.boxes):
-                raise FileError(image.label_file, f"the size of {source.file} is unknown, so it is not converted")
+            if source.size_wh is None and (format.needs_size or not source.boxes):
+                raise FileError(source.label_file, f"the size of {source.file} is unknown, so it is not converted")
+            image = replace(source, file=name)
             if not format.single_file:
-                output.write(base + format.suffix, format.write([image], ids))
+                output.write(without_suffix(name) + format.suffix, format.write([image], ids))
             written[source.file] = image
         except FileError as error:
             problems.append(error.problem(error.file))
@@ -112,39 +133,79 @@ def write_labels(
             progress(done, len(names))
     if format.single_file:
         output.write(format.single_file, format.write(list(written.values()), ids))
-    notes = list(_losses(list(written.values()), to))
-    if unsound := [image.file for image in labels.images if image.label_file and not image.sound]:
-        notes.append(f"images whose labels have problems get no labels until those are corrected: {first_few(unsound)}")
-    if for_training and to == "yolo":
-        try:
-            write_data_yaml(output, labels, written, classes, notes)
-        except FileError as error:
-            problems.append(error.problem(error.file))
-    boxes = sum(len(image.boxes) for image in written.values())
-    return ConvertResult(output.root, len(written), boxes, classes, notes=tuple(notes), problems=tuple(problems))
+    return classes, written, problems
+
+
+def _write_class_lists(
+    classes: tuple[str, ...], output: OutputFolder, to: LabelFormat, images: Sequence[str]
+) -> tuple[str, ...]:
+    """This comes first, and a failure is fatal: ids that lie beside somebody else's list would mean other classes."""
+    # YOLO files that stay, such as corrected ones, hold ids from the earlier class list, which must then stay too.
+    corrected = [file for file in output.foreign_files(".txt") if posixpath.basename(file) != CLASSES]
+    if (corrected or output.keep_outdated) and (output.root / CLASSES).is_file():
+        classes = merge_classes(read_classes(output.root / CLASSES), classes)
+    if corrected or not label_format(to).single_file:
+        with_ids = [*corrected, *images] if to == "yolo" else corrected
+        for folder in sorted({"", *map(posixpath.dirname, with_ids)}):
+            output.write(posixpath.join(folder, CLASSES), class_list(classes))
+    return classes
 
 
 def output_names(images: Sequence[LabelledImage]) -> list[str]:
     """Each image's path in the output. Of two that would share a label file, the later gets a `~2`."""
     taken, names = set(), []
     for image in images:
-        folder, name = posixpath.split(without_layout(image.file))
+        file = without_layout(image.file)
+        base = without_suffix(file)
         for number in itertools.count(1):
-            own = stem(name) + ("" if number == 1 else f"~{number}")
-            if own.lower() != "classes" and (folder.lower(), own.lower()) not in taken:
+            own = base if number == 1 else f"{base}~{number}"
+            if own.lower() not in taken and posixpath.basename(own).lower() != "classes":
                 break
-        taken.add((folder.lower(), own.lower()))
-        names.append(posixpath.join(folder, own + name[len(stem(name)) :]))
+        taken.add(own.lower())
+        names.append(own + file.removeprefix(base))
     return names
 
 
+def without_suffix(file: str) -> str:
+    return posixpath.join(posixpath.dirname(file), stem(file))
+
+
 def _losses(images: Sequence[LabelledImage], to: LabelFormat) -> Iterator[str]:
-    marks = label_format(to).marks
-    for mark in "difficult", "crowd":
-        if mark not in marks and (lost := sum(getattr(box, mark) for image in images for box in image.boxes)):
-            yield f"{to} cannot mark boxes as {mark}; {lost:,} were, and are kept unmarked"
-    if "verified" not in marks and (lost := sum(image.verified for image in images)):
-        yield f"{to} cannot mark images as verified; {lost:,} were"
+    for mark in "difficult", "crowd", "verified":
+        kind, items = ("images", images) if mark == "verified" else ("boxes", [b for i in images for b in i.boxes])
+        lost = sum(getattr(item, mark) for item in items)
+        if lost and mark not in label_format(to).marks:
+            yield f"{to} cannot mark {kind} as {mark}; {lost:,} were, and are kept unmarked"
+
+
+def choose_subsets(
+    labels: LabelSet,
+    images: Mapping[str, LabelledImage],
+    notes: list[str],
+    val_share: float = _VAL_SHARE,
+    seed: int = 0,
+) -> dict[Subset, list[str]]:
+    """Of images by their files in `labels`. Folders named for subsets are kept to; else whole takes validate."""
+    files = [file for file, image in images.items() if image.found]
+    named = subsets_by_folder(files, {PurePosixPath(file).parent.name for file in files})
+    subsets: dict[Subset, list[str]] = {"train": [], "val": [], "test": []}
+    for file in files:
+        subsets[named.get(file, "train")].append(file)
+    has_boxes = {file: bool(images[file].boxes) for file in subsets["train"]}
+    if not subsets["val"] and sum(has_boxes.values()) > 1:
+        takes = group_by_take(subsets["train"], manifest_fields(labels.root), thumbnails_in(labels.root))
+        subsets["train"], subsets["val"], warning = choose_validation(takes, has_boxes, val_share, seed)
+        notes += [warning] if warning else []
+    return {subset: files for subset, files in subsets.items() if files}
+
+
+def data_yaml(subsets: Mapping[str, str], classes: Sequence[str], notes: list[str]) -> bytes:
+    """With no `path`, so that the subsets' paths start at the file, wherever it is moved."""
+    if not {"train", "val"} <= subsets.keys():
+        notes.append(f"ultralytics needs both train and val, so {DATA_YAML} trains and validates on the same images")
+        subsets = {**subsets, **dict.fromkeys(("train", "val"), next(iter(subsets.values())))}
+    document = {**subsets, "names": dict(enumerate(classes))}
+    return yaml.safe_dump(document, allow_unicode=True, sort_keys=False).encode()
 
 
 STAGE = Stage(
@@ -158,14 +219,10 @@ STAGE = Stage(
 )
 
 
-_MIN_VISIBLE = 0.1
-_ESTIMATED = "gets no label file, since its box is only an estimate; put a label file beside its source photo"
-
-
 def _boxes(sample: Sample) -> Iterator[Box]:
     """A scene's further products get a box unless they are nearly hidden."""
     for number, product in enumerate(sample.fields.get("products") or [{"label": sample.label, "box": sample.box}]):
-        if number == 0 or product["visible"] >= _MIN_VISIBLE:
+        if number == 0 or product["visible"] >= MIN_VISIBLE:
             polygons = tuple(map(tuple, product.get("polygons", ())))
             yield Box(product["label"] if number else str(sample.label), tuple(product["box"]), polygons=polygons)
 
@@ -187,8 +244,8 @@ def write_listed_boxes(folders: Sequence[Path], out: Path, to: LabelFormat) -> C
                 file = dataset.path(sample).relative_to(root).as_posix()
                 images.append(LabelledImage(file, image_size(root / file), tuple(_boxes(sample)), label_file=file))
     classes = merge_classes(*(dataset.classes for dataset in datasets))
-    with OutputFolder(out, "listed boxes", root, handed_on=True) as output:
-        result = write_labels(LabelSet(root, tuple(images), classes), output, to, True, None, for_training=True)
+    with OutputFolder(out, LISTED_BOXES.name, root, handed_on=True) as output:
+        result = _write_dataset(LabelSet(root, tuple(images), classes), output, to)
     LISTED_BOXES.record_finished(out, {"folders": list(folders), "to": to})
     return replace(result, problems=(*result.problems, *estimated))
 

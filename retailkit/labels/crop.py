@@ -1,6 +1,5 @@
 """Cuts labelled boxes out, as a dataset with one folder per class."""
 
-import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -18,10 +17,9 @@ from retailkit.data.writer import DatasetWriter, Staged, remove_all, require_sep
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.imaging.images import decode_image, encode_image
 from retailkit.imaging.sheets import save_dataset_sheet
-from retailkit.labels.boxes import LabelledImage, LabelSet, pixel_box
-from retailkit.labels.convert import output_names
-from retailkit.labels.layout import stem
-from retailkit.labels.reading import LABEL_FILES, as_labels, reading_again, reading_words, record_labels_job
+from retailkit.labels.boxes import LabelledImage, pixel_box
+from retailkit.labels.convert import output_names, without_suffix
+from retailkit.labels.reading import LABEL_FILES, LabelsLike, as_labels, reading_again, reading_words, record_labels_job
 from retailkit.project.class_ids import number_classes
 from retailkit.project.stages import Stage
 
@@ -34,7 +32,9 @@ class CropResult(DatasetResult):
     sheet: Path | None
 
 
-class _Task(NamedTuple):
+class _CropTask(NamedTuple):
+    """One image, with the file of each crop, and the hash and fields that each had after the last run."""
+
     image: LabelledImage
     files: list[str]
     carried: Mapping[str, Any]
@@ -42,7 +42,7 @@ class _Task(NamedTuple):
 
 
 def crop_labels(
-    labels: LabelSet | StrPath,
+    labels: LabelsLike,
     out: StrPath,
     *,
     margin: float = 0,
@@ -52,7 +52,7 @@ def crop_labels(
     """Cut the boxes out, as a dataset.
 
     Args:
-        labels: A folder of labelled images, or what `read_labels` made of one.
+        labels: A folder or dataset of labelled images, or what `read_labels` made of one.
         out: Gets `<class>/<image>_<n>.jpg`.
         margin: The fraction of a box's size that is added on each side.
         workers: The number of processes. The default is one for each core.
@@ -68,8 +68,10 @@ def crop_labels(
         raise RetailkitError(f"the margin must be from 0 to 1, not {margin}")
     labels, root = as_labels(labels), Path(out)
     require_separate(labels.root, root)
-    problems, carried, source = list(labels.problems), manifest_fields(labels.root), relative_path(labels.root, root)
-    with DatasetWriter(root, "labels crop") as writer:
+    problems = list(labels.problems)
+    carried = manifest_fields(labels.root)
+    source = relative_path(labels.root, root)
+    with DatasetWriter(root, STAGE.name) as writer:
         if writer.files() and writer.about.get("source") != source:
             raise FileError(root, "holds the crops of another folder; choose another output folder")
         names = list(map(folder_name, labels.classes))
@@ -77,10 +79,11 @@ def crop_labels(
         earlier = {sample.file: (sample.hash, sample.fields) for sample in writer.samples()}
         tasks = []
         for image, name in zip(labels.images, output_names(labels.images), strict=True):
-            base = posixpath.join(posixpath.dirname(name), stem(name))
-            files = [f"{folder_name(box.label)}/{base}_{n}.jpg" for n, box in enumerate(image.boxes, 1)]
+            files = [f"{folder_name(box.label)}/{without_suffix(name)}_{n}.jpg" for n, box in enumerate(image.boxes, 1)]
             if image.found and files:
-                tasks.append(_Task(image, files, carried.get(image.file, {}), [earlier.get(file) for file in files]))
+                tasks.append(
+                    _CropTask(image, files, carried.get(image.file, {}), [earlier.get(file) for file in files])
+                )
         problems += remove_all(writer, sorted(earlier.keys() - {file for task in tasks for file in task.files}))
         crop = partial(_crop, labels.root.absolute(), root.absolute(), margin)
         for batch in map_batches(crop, tasks, workers=workers, progress=progress):
@@ -90,7 +93,7 @@ def crop_labels(
     return CropResult(root, len(writer.files()), save_dataset_sheet(root, writer.files()), problems=tuple(problems))
 
 
-def _crop(source: Path, root: Path, margin: float, task: _Task) -> list[Staged | Problem]:
+def _crop(source: Path, root: Path, margin: float, task: _CropTask) -> list[Staged | Problem]:
     made: list[Staged | Problem] = []
     try:
         data, pixels = read_bytes(source / task.image.file), None
@@ -100,9 +103,8 @@ def _crop(source: Path, root: Path, margin: float, task: _Task) -> list[Staged |
             fields = {**task.carried, **origin, "box": list(place)} | ({"difficult": True} if box.difficult else {})
             if earlier is None or earlier != (file_hash(root / file), fields):
                 pixels = decode_image(data, task.image.file) if pixels is None else pixels
-                made.append(
-                    stage(root, file, folder_name(box.label), encode_image(pixels[top:bottom, left:right]), fields)
-                )
+                crop = encode_image(pixels[top:bottom, left:right])
+                made.append(stage(root, file, folder_name(box.label), crop, fields))
     except FileError as error:
         made.append(error.problem(task.image.file))
     return made

@@ -1,133 +1,219 @@
-"""Tells the label files in a folder from the rest, and parses each in its format."""
+"""Finds the label files in a folder, parses each in its format, and pairs their entries with the images.
 
+All paths are relative, with forward slashes. Letter case counts only where it tells two images apart.
+"""
+
+import ntpath
 import posixpath
+import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Sequence
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
-from typing import NamedTuple
 
 from retailkit._core.files import read_bytes
+from retailkit._core.paths import folder_name, stays_inside
 from retailkit.data.classes import CLASSES
-from retailkit.errors import FileError, Problem
+from retailkit.data.folders import scan
+from retailkit.errors import FileError, Problem, first_few
+from retailkit.imaging.images import IMAGE_SUFFIXES
 from retailkit.labels.boxes import LabelFormat
-from retailkit.labels.class_lists import YAML_SUFFIXES, ClassLists, conflict, read_class_list, repeated_names
-from retailkit.labels.formats import FORMAT_NAMES, label_format, yolo
+from retailkit.labels.class_lists import ClassLists
+from retailkit.labels.formats import FORMAT_NAMES, label_format
 from retailkit.labels.formats.base import Entry, LabelFile
-from retailkit.labels.layout import ImageIndex, place_of
+
+_LAYOUT_FOLDERS = ("images", "jpegimages", "labels", "annotations")
+_FORMATS = {name: label_format(name) for name in FORMAT_NAMES}
 
 
-class LabelEntry(NamedTuple):
-    """An entry, where it was found, and the images that it could be about."""
+class LabelFolder:
+    """What the label files below a folder say.
 
-    format: LabelFormat
-    label_file: str
-    entry: Entry
-    images: list[str]
-
-
-class LabelFiles:
-    """`classes` gathers the class lists met, and `unread` the images whose label file was beyond reading.
-
-    In the `ultralytics_places`, an image with no label file is background.
+    Attributes:
+        images: The images that are there.
+        entries: Each image's entries, in the order of `FORMAT_NAMES`. An orphan's are under the name of its image.
+        unread: The images whose labels could not be read.
+        classes: The names in the class lists.
+        problems: Those that concern the `chosen` images, or all where none were chosen.
     """
 
-    def __init__(self, root: Path, index: ImageIndex, encoding: str | None, class_list: Path | None) -> None:
+    def __init__(self, root: Path, encoding: str | None, chosen: Collection[str] | None) -> None:
+        folders = [(inner.prefix(root), inner) for inner in scan(root).walk()]
+        self.root, self._encoding, self._chosen = root, encoding, chosen
+        self.images = dict.fromkeys(prefix + name for prefix, inner in folders for name in inner.images).keys()
+        self._others = [prefix + name for prefix, inner in folders for name in inner.others]
+        self._index = ImageIndex(self.images)
+        self.entries = defaultdict[str, list[Entry]](list)
+        self.unread: set[str] = set()
         self.classes: list[str] = []
         self.problems: list[Problem] = []
         self.notes: set[str] = set()
-        self.unread: set[str] = set()
-        self.ultralytics_places: set[str] = set()
-        self._root, self._index, self._encoding, self._class_list = root, index, encoding, class_list
-        self._formats = {name: label_format(name) for name in FORMAT_NAMES}
 
-    def read(self, files: Sequence[str], format: LabelFormat | None) -> list[LabelEntry]:
-        items: list[LabelEntry] = []
-        suffixes = tuple(each.suffix for name, each in self._formats.items() if format in (None, name))
-        lists = ClassLists(self._root, files)
-        for file in files:
+    def read(self, format: LabelFormat | None, class_list: Path | None) -> tuple[LabelFormat, ...]:
+        """Read the files of one format, or of all. Returns the formats that were found."""
+        entries = [entry for entry in self._parse_all(format) if format in (None, entry.format)]
+        numbered = [entry for entry in entries if entry.format == "yolo"]
+        entries = [entry for entry in entries if entry.format != "yolo"]
+        lists = ClassLists(self.root, self._others, self._encoding, class_list)
+        if numbered:
+            unnamed = {entry.label_file: entry.images for entry in lists.name_boxes(numbered)}
+            self.unread.update(*unnamed.values())
+            entries += (entry for entry in numbered if entry.label_file not in unnamed)
+            self.classes += lists.classes
+            self.problems += lists.problems
+        else:
+            self.classes[:0] = lists.all_names()
+        entries.sort(key=lambda entry: FORMAT_NAMES.index(entry.format))
+        for entry in entries:
+            self._assign(entry)
+        folders = {posixpath.dirname(entry.label_file) for entry in numbered}
+        self._add_background({_place(folder) for folder in folders if lists.is_ultralytics(folder)})
+        return tuple(dict.fromkeys(entry.format for entry in entries))
+
+    def is_chosen(self, image: str) -> bool:
+        return self._chosen is None or image in self._chosen
+
+    def report(self, problem: Problem, *images: str) -> None:
+        """Keep a problem, unless it concerns only images that were not chosen."""
+        if not images or any(map(self.is_chosen, images)):
+            self.problems.append(problem)
+
+    def _parse_all(self, format: LabelFormat | None) -> list[Entry]:
+        suffixes = tuple(each.suffix for name, each in _FORMATS.items() if format in (None, name))
+        entries = []
+        for file in self._others:
             if file.lower().endswith(suffixes) and posixpath.basename(file).lower() != CLASSES:
+                namesakes = self._index.for_label_file(file)
                 try:
-                    items += (item for item in self._parse(file) if format in (None, item.format))
+                    entries += self._parse(file, namesakes)
                 except FileError as error:
-                    self.problems.append(error.problem(file))
-                    self.unread.update(self._index.for_label_file(file))
-        return [item for item in items if item.format != "yolo"] + self._named(items, lists)
+                    self.report(error.problem(file), *namesakes)
+                    self.unread.update(namesakes)
+        return entries
 
-    def _parse(self, file: str) -> list[LabelEntry]:
+    def _parse(self, file: str, namesakes: Sequence[str]) -> list[Entry]:
         """By the first format with this suffix that knows the file."""
-        namesakes = self._index.for_label_file(file)
-        data = read_bytes(f"{self._root}/{file}")
+        data = read_bytes(f"{self.root}/{file}")
         source = LabelFile(file, data, self._encoding, bool(namesakes), self.classes, self.notes)
-        formats = {name: format for name, format in self._formats.items() if file.lower().endswith(format.suffix)}
+        formats = {name: format for name, format in _FORMATS.items() if file.lower().endswith(format.suffix)}
         for name, format in formats.items():
-            if (entries := format.parse(source)) is None:
+            entries = format.parse(source)
+            if entries is None:
                 continue
-            found = []
             for entry in entries:
                 images = namesakes if len(entries) == 1 and not format.single_file else []
-                images = self._index.for_label_file(file, entry.image_name) if len(images) > 1 else images
-                if not images and format.names_images:
-                    images = self._index.for_name(entry.image_name, file)
-                if not images and entry.other_name:
-                    images = self._index.for_name(entry.other_name, file)
-                found.append(LabelEntry(name, file, entry, images))
-            return found
+                if len(images) > 1:
+                    images = self._index.for_label_file(file, entry.image_name)
+                if format.names_images:
+                    images = images or self._index.for_name(entry.image_name, file)
+                    images = images or self._index.for_name(entry.other_name, file)
+                entry.format, entry.label_file, entry.images = name, file, images
+            return entries
         if namesakes and not all(format.single_file for format in formats.values()):
             raise FileError(file, f"is not {' or '.join(format.title for format in formats.values())}")
         return []
 
-    def _named(self, items: Sequence[LabelEntry], lists: ClassLists) -> list[LabelEntry]:
-        """The YOLO items, each named by the class list beside it or else the nearest above."""
-        by_folder, served = (defaultdict[str, list[LabelEntry]](list) for _ in range(2))
-        for item in items:
-            if item.format == "yolo":
-                by_folder[posixpath.dirname(item.label_file)].append(item)
-        in_reach: dict[str, None] = {}
-        for folder, group in by_folder.items():
-            in_reach |= dict.fromkeys(serving := lists.serving(folder))
-            for item in group:
-                served[str(self._class_list or lists.for_file(item.label_file))].append(item)
-            if "labels" in folder.split("/") and any(file.lower().endswith(YAML_SUFFIXES) for file in serving):
-                self.ultralytics_places.add(place_of(folder))
-        named: list[LabelEntry] = []
-        read: dict[str, list[str]] = {}
-        for name, group in sorted(served.items(), key=lambda pair: not lists.is_as_written(pair[0])):
-            try:
-                names = self._names(name, {int(box.label) for item in group for box, _ in item.entry.boxes})
-            except FileError as error:
-                self.problems.append(error.problem(name or group[0].label_file))
-                self.unread.update(image for item in group for image in item.images)
-                continue
-            self.problems += repeated_names(name, names)
-            self.problems += conflict(name, names, read, "each folder is read with its own list")
-            read[name] = names
-            self.classes += filter(None, names)
-            for item in group:
-                yolo.name_boxes(item.entry, names, name)
-            named += group
-        self._compare([file for file in in_reach if file not in served], {} if self._class_list else read)
-        if not served:  # beside VOC or CreateML files, a class list still gives the order
-            for path in [self._class_list] if self._class_list else [self._root / file for file in lists.files]:
-                try:
-                    self.classes[:0] = read_class_list(path, self._encoding, ())
-                except FileError:
-                    if self._class_list:
-                        raise
-        return named
+    def _assign(self, entry: Entry) -> None:
+        if len(entry.images) > 1:
+            cause = f"could be for {' or '.join(entry.images[:3])}, so it is left out; rename one of them"
+            self.report(entry_problem(entry, cause, entry.line), *entry.images)
+            self.unread.update(entry.images)
+            return
+        image = entry.images[0] if entry.images else _absent_name(entry)
+        self.entries[image].append(entry)
+        if not entry.images:
+            self.report(entry_problem(entry, "is an orphan: its image is not here", entry.line), image)
 
-    def _names(self, class_list: str, used_ids: set[int]) -> list[str]:
-        if not class_list and used_ids:
-            raise FileError(class_list, "has no classes.txt beside or above it; add one, or give `classes`")
-        return (
-            read_class_list(self._class_list or self._root / class_list, self._encoding, used_ids) if class_list else []
-        )
+    def _add_background(self, ultralytics_places: Collection[str]) -> None:
+        unlabelled = sorted(self.images - self.entries.keys() - self.unread)
+        background = [file for file in unlabelled if _place(posixpath.dirname(file)) in ultralytics_places]
+        if background:
+            self.notes.add(f"images with no label file are background, as in ultralytics: {first_few(background)}")
+        self.entries |= {file: [Entry(format="yolo", label_file=file)] for file in background}
 
-    def _compare(self, unused: Sequence[str], read: dict[str, list[str]]) -> None:
-        """Another program may go by a list that was not used here, as ultralytics goes by its YAML."""
-        for file in unused:
-            with suppress(FileError):
-                names = read_class_list(self._root / file, self._encoding, ())
-                named = {other: list(filter(None, listed)) for other, listed in read.items()}
-                self.problems += conflict(file, names, named, "correct or remove the wrong list")
-                read = read or {file: names}
+
+def entry_problem(entry: Entry, cause: str, line: int | None) -> Problem:
+    """In a file of many images, it begins with the image's name."""
+    is_named = entry.image_name and _FORMATS[entry.format].names_images
+    return Problem(entry.label_file, f"{entry.image_name}: {cause}" if is_named else cause, line)
+
+
+def _absent_name(entry: Entry) -> str:
+    """What the image of an orphan would be called. A name from inside a file never leads out of the folder."""
+    named = entry.image_name.replace("\\", "/")
+    if not _FORMATS[entry.format].names_images or not posixpath.basename(named):
+        suffix = posixpath.splitext(named)[1]
+        return posixpath.splitext(entry.label_file)[0] + (suffix if suffix.lower() in IMAGE_SUFFIXES else ".jpg")
+    parts = named.split("/") if stays_inside(named) and ":" not in named else [posixpath.basename(named)]
+    return posixpath.join(posixpath.dirname(entry.label_file), *(folder_name(part)[-120:] for part in parts))
+
+
+class ImageIndex:
+    """Finds the images that a label may belong to."""
+
+    def __init__(self, files: Iterable[str]) -> None:
+        self._by_stem: dict[str, list[str]] = defaultdict(list)
+        self._places: set[str] = set()
+        for file in files:
+            self._by_stem[_key(stem(file))].append(file)
+            self._places.add(_place(posixpath.dirname(file)))
+
+    def for_label_file(self, label_file: str, named: str = "") -> list[str]:
+        """Images with the label file's stem: beside it, in the matching `images/`, or anywhere if it lies apart."""
+        folder, name = posixpath.split(label_file)
+        own, place = name.rpartition(".")[0], _place(folder)
+        found = self._by_stem.get(_key(own), [])
+        if place in self._places:
+            found = [file for file in found if _place(posixpath.dirname(file)) == place]
+        if len(found) > 1:
+            found = [file for file in found if posixpath.dirname(file) == folder] or found
+            found = [file for file in found if stem(file) == own] or found
+            found = [file for file in found if _key(posixpath.basename(file)) == _key(ntpath.basename(named))] or found
+        return found
+
+    def for_name(self, name: str, label_file: str) -> list[str]:
+        """The images that best fit a path in a file of many images. It may be another machine's path."""
+        name = name.replace("\\", "/")
+        wanted = _key(name).split("/")
+        folder, list_name = posixpath.split(_key(label_file))
+        found = [file for file in self._by_stem.get(_key(stem(name)), []) if _key(file).split("/")[-1] == wanted[-1]]
+
+        def fit(file: str) -> tuple[bool, int, bool, int, bool]:
+            parts = _key(file).split("/")
+            is_exact = _key(file) == posixpath.normpath(posixpath.join(folder, *wanted))
+            shared_end = _shared_length(parts[::-1], wanted[::-1])
+            is_beside = _place(posixpath.dirname(file)) == _place(folder)
+            nearness = _shared_length(parts, folder.split("/")) + (len(parts) > 1 and parts[-2] in list_name)
+            return is_exact, shared_end, is_beside, nearness, posixpath.basename(file) == posixpath.basename(name)
+
+        if len(found) == 1 and _place(folder) in self._places - {""}:
+            # A list that lies among images does not speak for a namesake in another folder.
+            is_exact, shared_end, is_beside, *_ = fit(found[0])
+            return found if is_exact or is_beside or shared_end > 1 or _key(found[0]).startswith(folder) else []
+        best = max(map(fit, found), default=None)
+        return [file for file in found if fit(file) == best]
+
+
+def stem(file: str) -> str:
+    name = posixpath.basename(file)
+    return name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else posixpath.splitext(name)[0]
+
+
+def without_layout(file: str) -> str:
+    """The path less any `images/` or `labels/`. Under `images/`, ultralytics would not find labels that lie beside."""
+    *folders, name = file.split("/")
+    return "/".join([*(part for part in folders if part.lower() not in _LAYOUT_FOLDERS), name])
+
+
+def _place(folder: str) -> str:
+    """Equal for `images/train`, `labels/train` and `train`."""
+    return _key(without_layout(f"{folder}/")).strip("/")
+
+
+def _shared_length(first: list[str], second: list[str]) -> int:
+    return len(list(takewhile(bool, map(eq, first, second))))
+
+
+def _key(text: str) -> str:
+    return unicodedata.normalize("NFC", text).lower()

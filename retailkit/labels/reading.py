@@ -1,42 +1,50 @@
-"""Reads a folder of labels, whatever its formats and layout."""
+"""Reads a folder of labels, whatever its formats and layout, and checks each box against its image."""
 
-import posixpath
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce, wraps
+from operator import sub
 from pathlib import Path
 from typing import Any, TypeVar
 
-from retailkit._core.paths import folder_name, stays_inside
 from retailkit._core.types import StrPath
 from retailkit.data.classes import case_twin_notes, merge_classes
-from retailkit.data.folders import scan
+from retailkit.data.dataset import Dataset, DatasetLike, open_input
 from retailkit.data.unfinished import require_finished
-from retailkit.errors import FileError, Problem, first_few
-from retailkit.imaging.images import IMAGE_SUFFIXES, image_size
-from retailkit.labels.boxes import LabelFormat, LabelledImage, LabelSet
-from retailkit.labels.consistency import disagreement, fit
+from retailkit.errors import FileError, Problem
+from retailkit.imaging.images import image_size
+from retailkit.labels.boxes import Box, Corners, LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.formats import FORMAT_NAMES, label_format
 from retailkit.labels.formats.base import Entry
-from retailkit.labels.label_files import LabelEntry, LabelFiles
-from retailkit.labels.layout import ImageIndex, base_name, place_of
+from retailkit.labels.label_files import LabelFolder, entry_problem
 from retailkit.project.inputs import FILES
 from retailkit.project.stages import Stage
 
 T = TypeVar("T")
 
+LabelsLike = LabelSet | DatasetLike
 LABEL_FILES = {"labels/folder": FILES, "labels/classes": FILES}
 """The inputs of a stage that takes `labels`."""
 
+_SLACK = 0.01  # of the image's side, or else a pixel: a box that passes the edge by less is clipped without a word
+_SAME_PX = 1.6  # labelImg cuts corners to whole pixels in two formats, so the same box differs by about a pixel
+_LEAST_SIDE_PX = 0.01  # a box that is thinner has zero size
+_OUTSIDE = "lies outside the image; it is left out"
+
 
 def read_labels(
-    folder: StrPath, *, format: LabelFormat | None = None, encoding: str | None = None, classes: StrPath | None = None
+    folder: DatasetLike,
+    *,
+    format: LabelFormat | None = None,
+    encoding: str | None = None,
+    classes: StrPath | None = None,
 ) -> LabelSet:
     """Read every label below a folder. Of the images, only the headers are read.
 
     Args:
-        folder: Images and their label files, at any depth.
+        folder: Images and their label files, at any depth. A dataset gives the labels of its samples alone, with the
+            classes of its whole folder.
         format: Read only this format. The default is every one.
         encoding: That of files which are not Unicode, such as cp949.
         classes: A class list to use in place of the folder's own.
@@ -53,53 +61,34 @@ def read_labels(
     """
     if format is not None:
         label_format(format)
-    root, images, others = Path(folder), [], []
-    for inner in scan(root).walk():
-        prefix = inner.prefix(root)
-        images += [prefix + name for name in inner.images]
-        others += [prefix + name for name in inner.others]
-    files = LabelFiles(root, ImageIndex(images), encoding, None if classes is None else Path(classes))
-    entries = sorted(files.read(others, format), key=lambda item: FORMAT_NAMES.index(item.format))
-    problems = files.problems
-    if not entries and not problems:
+    root, chosen = _root_and_selection(folder)
+    found = LabelFolder(root, encoding, chosen)
+    class_list = None if classes is None else Path(classes)
+    formats = found.read(format, class_list)
+    if not (formats or found.unread or found.problems):
         known = ", ".join(label_format(name).title for name in FORMAT_NAMES)
         raise FileError(root, f"holds no labels in {format or f'a known format ({known})'}; check the path")
-
-    about: dict[str, list[LabelEntry]] = defaultdict(list)
-    for item in entries:
-        whose = f"{item.entry.image_name}: " if label_format(item.format).names_images else ""
-        if len(item.images) > 1:
-            cause = f"{whose}could be for {' or '.join(item.images[:3])}, so it is left out; rename one of them"
-            problems.append(Problem(item.label_file, cause, item.entry.line))
-            files.unread.update(item.images)
-            continue
-        if not item.images:
-            problems.append(Problem(item.label_file, f"{whose}is an orphan: its image is not here", item.entry.line))
-        about[item.images[0] if item.images else _absent_name(item)].append(item)
-
-    present = set(images)
-    unlabelled = sorted(present - about.keys() - files.unread)
-    if background := [file for file in unlabelled if place_of(posixpath.dirname(file)) in files.ultralytics_places]:
-        files.notes.add(f"images with no label file are background, as in ultralytics: {first_few(background)}")
-        about |= {file: [LabelEntry("yolo", file, Entry(), [file])] for file in background}
-    read = [
-        image
-        for file in sorted(present | about.keys())
-        for image in _image(root, file, file in present, about.get(file, []), file in files.unread, problems)
-    ]
-    names = merge_classes(files.classes, sorted({box.label for image in read for box in image.boxes}))
-    formats = tuple(dict.fromkeys(item.format for item in entries))
-    problems.sort(key=lambda problem: (problem.file, problem.line or 0))
-    labels = LabelSet(
-        root, tuple(read), names, formats, tuple(problems), (*sorted(files.notes), *case_twin_notes(names))
-    )
-    labels.read_with.update(
-        folder=root, format=format, encoding=encoding, classes=classes and Path(classes), renames=[]
-    )
+    images = [_labelled_image(found, file) for file in sorted(found.images | found.entries.keys())]
+    names = merge_classes(found.classes, sorted({box.label for image in images for box in image.boxes}))
+    images = [image for image in images if found.is_chosen(image.file)]
+    problems = sorted(found.problems, key=lambda problem: (problem.file, problem.line or 0))
+    notes = *sorted(found.notes), *case_twin_notes(names)
+    labels = LabelSet(root, tuple(images), names, formats, tuple(problems), notes)
+    if chosen is None:
+        labels.read_with.update(folder=root, format=format, encoding=encoding, classes=class_list, renames=[])
     return labels
 
 
-def as_labels(labels: LabelSet | StrPath) -> LabelSet:
+def _root_and_selection(source: DatasetLike) -> tuple[Path, set[str] | None]:
+    """A path is not opened as a dataset, since it may hold labels with no images, and any kind of class list."""
+    if not isinstance(source, Dataset):
+        return Path(source), None
+    dataset = open_input(source)
+    is_whole = dataset.opened_from == dataset.root and not dataset.is_selection and not dataset.rejected
+    return dataset.root, None if is_whole else {sample.file for sample in dataset}
+
+
+def as_labels(labels: LabelsLike) -> LabelSet:
     """For a job that has nothing to do without labels."""
     labels = labels if isinstance(labels, LabelSet) else read_labels(labels)
     require_finished(labels.root, (image.file for image in labels.images))
@@ -110,13 +99,14 @@ def as_labels(labels: LabelSet | StrPath) -> LabelSet:
 
 
 def record_labels_job(labels: LabelSet, out: Path, stage: Stage, arguments: dict[str, Any]) -> None:
-    """Labels that were not read from a folder as they are cannot be read again, so their job cannot be repeated."""
+    """Labels that were selected or made in Python cannot be read again, so their job cannot be repeated."""
     stage.record_finished(out, arguments | {"labels": labels.read_with} if labels.read_with else None)
 
 
 def reading_words(out: Path, arguments: Mapping[str, Any]) -> list[str | Path]:
     """The flags of a labels command for the way that its labels were read, renamed and written."""
-    read_with, words = arguments["labels"], list[str | Path]()
+    read_with = arguments["labels"]
+    words: list[str | Path] = []
     for flag, key in ("--from", "format"), ("--encoding", "encoding"), ("--classes", "classes"):
         words += [flag, read_with[key]] if read_with[key] else []
     names: dict[str, str] = {}
@@ -138,41 +128,105 @@ def reading_again(job: Callable[..., T]) -> Callable[..., T]:
     return repeat
 
 
-def _image(
-    root: Path, file: str, present: bool, entries: list[LabelEntry], unread: bool, problems: list[Problem]
-) -> Iterator[LabelledImage]:
+def _labelled_image(found: LabelFolder, file: str) -> LabelledImage:
+    """From the first of its entries. Any others are compared with that."""
     size_wh = None
-    if present:
-        try:
-            size_wh = image_size(f"{root}/{file}")
-        except FileError as error:
-            problems.append(error.problem(file))
-    if not entries:
-        if size_wh and not unread:
-            problems.append(
-                Problem(file, "is an orphan: it has no labels (a label file with no boxes marks background)")
-            )
-        yield LabelledImage(file, size_wh, found=size_wh is not None, sound=False)
-        return
-    chosen, *rest = (fit(item, file, size_wh, problems) for item in entries)
-    for item, other in zip(entries[1:], rest, strict=True):
-        how = disagreement(chosen.boxes, other.boxes)
-        if item.format == entries[0].format:
-            cause = f"labels {file} a second time{f' ({how})' if how else ''}; that in {chosen.label_file} is used"
-            problems.append(Problem(item.label_file, cause, item.entry.line))
-        elif how and (other.size_wh or not item.entry.relative):
-            cause = f"disagrees on {file} with {chosen.label_file}, which is used: {how}; `format` chooses one"
-            problems.append(Problem(item.label_file, cause, item.entry.line))
+    try:
+        size_wh = image_size(f"{found.root}/{file}") if file in found.images else None
+    except FileError as error:
+        found.report(error.problem(file), file)
+    if file not in found.entries:
+        if size_wh and file not in found.unread:
+            cause = "is an orphan: it has no labels (a label file with no boxes marks background)"
+            found.report(Problem(file, cause), file)
+        return LabelledImage(file, size_wh, found=size_wh is not None, sound=False)
+    first, *others = found.entries[file]
+    image = _fit_to_image(found, first, file, size_wh)
+    for entry in others:
+        other = _fit_to_image(found, entry, file, size_wh)
+        how = _disagreement(image.boxes, other.boxes)
+        if entry.format == first.format:
+            cause = f"labels {file} a second time{f' ({how})' if how else ''}; that in {first.label_file} is used"
+            found.report(Problem(entry.label_file, cause, entry.line), file)
+        elif how and (other.size_wh or not entry.relative):
+            cause = f"disagrees on {file} with {first.label_file}, which is used: {how}; `format` chooses one"
+            found.report(Problem(entry.label_file, cause, entry.line), file)
         elif other.verified:
-            chosen = replace(chosen, verified=True)
-    yield chosen
+            image = replace(image, verified=True)
+    return image
 
 
-def _absent_name(item: LabelEntry) -> str:
-    """What the image of an orphan would be called. A name from inside a file never leads out of the folder."""
-    named = item.entry.image_name.replace("\\", "/")
-    if not label_format(item.format).names_images or not base_name(named):
-        suffix = posixpath.splitext(named)[1]
-        return posixpath.splitext(item.label_file)[0] + (suffix if suffix.lower() in IMAGE_SUFFIXES else ".jpg")
-    parts = named.split("/") if stays_inside(named) and ":" not in named else [base_name(named)]
-    return posixpath.join(posixpath.dirname(item.label_file), *(folder_name(part)[-120:] for part in parts))
+def _fit_to_image(found: LabelFolder, entry: Entry, file: str, real_wh: tuple[int, int] | None) -> LabelledImage:
+    """The entry's boxes in pixels, inside the image. `real_wh` is None where there is no image to read."""
+    causes = [(f"{cause}; the box is left out", line) for cause, line in entry.faults]
+    if real_wh and entry.size_wh and entry.size_wh != real_wh:
+        is_rotated = entry.size_wh == real_wh[::-1]
+        why = "the labels may ignore its EXIF rotation" if is_rotated else "it may have been resized since"
+        stated, real = "{}×{}".format(*entry.size_wh), "{}×{}".format(*real_wh)
+        causes.append((f"states the size {stated}, but {file} is {real}; {why}", entry.line))
+    sound = not causes
+    size_wh = real_wh or entry.size_wh
+    in_fractions = size_wh and not entry.relative and _has_fractions(entry)
+    if in_fractions:
+        causes.append(("has coordinates from 0 to 1 where pixels are expected; they are read as fractions", entry.line))
+    across, down = size_wh if size_wh and (entry.relative or in_fractions) else (1, 1)
+
+    boxes = []
+    lines_seen: dict[tuple[object, ...], int | None] = {}
+    for box, line in entry.boxes if size_wh or not entry.relative else ():
+        left, top, right, bottom = box.corners
+        corners, faults = _clipped((left * across, top * down, right * across, bottom * down), size_wh)
+        sound = sound and _OUTSIDE not in faults
+        if corners:
+            key = box.label, *map(round, corners)
+            if key in lines_seen:
+                faults.append(f"is a duplicate of that on line {lines_seen[key]}" if line else "is given twice")
+            lines_seen.setdefault(key, line)
+            boxes.append(Box(box.label, corners, box.confidence, box.difficult, crowd=box.crowd))
+        causes += ((f"the {box.label} box {fault}", line) for fault in faults)
+    for cause, line in causes:
+        found.report(entry_problem(entry, cause, line), file)
+    sound = sound and bool(boxes or not entry.boxes)  # else it would pass for background
+    return LabelledImage(
+        file, size_wh, tuple(boxes), entry.verified, entry.label_file, bool(real_wh), sound, entry.model_labelled
+    )
+
+
+def _clipped(corners: Corners, size_wh: tuple[int, int] | None) -> tuple[Corners | None, list[str]]:
+    """The part of a box that lies in the image, if any, and what was wrong with the box."""
+    left, top, right, bottom = corners
+    faults = []
+    if right < left or bottom < top:
+        faults.append("has its corners the wrong way round; they are swapped")
+        left, top, right, bottom = min(left, right), min(top, bottom), max(left, right), max(top, bottom)
+    if min(right - left, bottom - top) < _LEAST_SIDE_PX:
+        return None, [*faults, "has zero size; it is left out"]
+    width, height = size_wh or (math.inf, math.inf)
+    inside = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
+    if min(inside[2] - inside[0], inside[3] - inside[1]) < _LEAST_SIDE_PX:
+        return None, [*faults, _OUTSIDE]
+    slack_x, slack_y = (max(1, _SLACK * width), max(1, _SLACK * height)) if size_wh else (1, 1)
+    if max(-left, right - width) > slack_x or max(-top, bottom - height) > slack_y:
+        faults.append("lies partly outside the image; it is clipped")
+    return inside, faults
+
+
+def _has_fractions(entry: Entry) -> bool:
+    values = [value for box, _ in entry.boxes for value in box.corners]
+    return bool(values) and max(values) <= 1 + _SLACK and any(value % 1 for value in values)
+
+
+def _disagreement(first: Sequence[Box], second: Sequence[Box]) -> str | None:
+    """How the second list differs from the first, in any order, or None."""
+    if len(first) != len(second):
+        return f"it has {len(second)} boxes, not {len(first)}"
+    unmatched = list(first)
+    for box in second:
+        distances = [
+            max(map(abs, map(sub, box.corners, other.corners))) if other.label == box.label else math.inf
+            for other in unmatched
+        ]
+        if min(distances) > _SAME_PX:
+            return f"its {box.label} box at {', '.join(f'{value:.0f}' for value in box.corners)} has no counterpart"
+        del unmatched[distances.index(min(distances))]
+    return None

@@ -11,8 +11,7 @@ from retailkit.detect.key_frames import LookAhead
 from retailkit.errors import FileError
 from retailkit.imaging.images import shrink
 from retailkit.imaging.sharing import obscured
-from retailkit.labels.boxes import Box
-from retailkit.labels.drawing import draw_boxes
+from retailkit.labels.boxes import Box, draw_boxes
 from retailkit.video.frames import DamagedFrame
 from retailkit.video.sources import Source, replay
 

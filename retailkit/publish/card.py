@@ -16,7 +16,7 @@ from retailkit.data.sample import DIFFICULTIES
 from retailkit.errors import FileError, count
 from retailkit.imaging.images import read_image, shrink
 from retailkit.imaging.sheets import TILE_PX, Tile, contact_sheet, evenly_spaced
-from retailkit.labels.drawing import SHEET_IMAGES, boxes_sheet
+from retailkit.labels.boxes import SHEET_IMAGES, boxes_sheet
 from retailkit.measure.takes import is_captured
 from retailkit.publish.contents import Contents, Item
 from retailkit.publish.history import History

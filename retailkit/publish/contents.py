@@ -16,7 +16,7 @@ from retailkit.data.subsets import Subset
 from retailkit.detect.faces import FaceDetector
 from retailkit.errors import FileError, Problem, count, first_few
 from retailkit.labels.boxes import LabelledImage
-from retailkit.labels.data_yaml import choose_subsets
+from retailkit.labels.convert import choose_subsets
 from retailkit.labels.reading import as_labels, read_labels
 from retailkit.measure.measurements import measure_images
 from retailkit.privacy.faces import Faces, Picture, find_faces

@@ -10,7 +10,7 @@ from retailkit._core.paths import folder_name, shown_name, stays_inside
 from retailkit.data.classes import CLASSES, class_list
 from retailkit.data.manifest import made_by
 from retailkit.data.subsets import Subset
-from retailkit.labels.data_yaml import DATA_YAML, data_yaml
+from retailkit.labels.convert import DATA_YAML, data_yaml
 from retailkit.labels.formats import yolo
 from retailkit.measure.takes import is_captured
 from retailkit.project.details import ProductDetails

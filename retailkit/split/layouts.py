@@ -20,7 +20,7 @@ from retailkit.imaging.images import ImageFormat
 from retailkit.imaging.sharing import shareable
 from retailkit.labels.boxes import LabelledImage
 from retailkit.labels.formats import voc
-from retailkit.labels.layout import stem
+from retailkit.labels.label_files import stem
 from retailkit.labels.reading import read_labels
 from retailkit.privacy.faces import Faces
 

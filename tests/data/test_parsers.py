@@ -19,7 +19,6 @@ from retailkit.data.manifest import MANIFEST_FORMAT, read_lines
 from retailkit.data.output import OutputFolder
 from retailkit.data.sample import PackedFields
 from retailkit.imaging.images import jpeg_size
-from retailkit.labels.formats import json_text
 from retailkit.measure.takes import group_by_take
 from retailkit.project.products import Product, read_products
 from retailkit.split.retail71 import digits
@@ -216,13 +215,6 @@ def test_any_list_of_frames_stays_within_its_recording(write, text):
     times.with_suffix(".mjpeg").write_bytes(bytes(50))
     with suppress(RetailkitError):
         assert all(len(frame.data) <= 50 for frame in read_frames(times.with_suffix(".mjpeg"), print))
-
-
-@given(VALUE, st.sampled_from([None, 0, 2]))
-def test_json_keeps_its_value_and_each_object_knows_its_line(value, indent):
-    text = json.dumps(['{"}\n', {"last": value}], indent=indent)
-    loaded = json_text.load_json(text, "a.json")
-    assert loaded == json.loads(text) and json_text.line_of(loaded[1]) == (1 if indent is None else 3)
 
 
 @given(st.lists(st.sampled_from(["O", "E", "M", "MP", "H"]), min_size=1), st.sampled_from(["+", " + ", ","]))

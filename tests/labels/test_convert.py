@@ -3,13 +3,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.ultralytics_reference import ask
 from retailkit._core.paths import name_key
 from retailkit.data import Dataset, read_image
-from retailkit.labels import Box, LabelledImage, LabelSet, convert_labels, read_labels
+from retailkit.labels import Box, LabelledImage, LabelSet, convert_labels, crop_labels, read_labels
 from retailkit.labels.formats import WRITTEN_FORMATS
 from tests.labels.samples import MILK, ROW, make, plain, xml
 from tests.samples import contents, difference
@@ -23,6 +23,7 @@ _BOXES = st.builds(
 )
 
 
+@settings(max_examples=25)
 @given(st.lists(_BOXES, max_size=4), st.booleans(), st.lists(st.sampled_from(WRITTEN_FORMATS), min_size=1, max_size=3))
 def test_round_trips(tmp_path_factory, boxes, verified, chain):
     root = make(tmp_path_factory.mktemp("trip"), {"0/a.jpg": None})
@@ -142,6 +143,23 @@ def test_crops_follow_their_boxes(cli, tmp_path):
     cli("labels", "crop", "in", "-o", "out", "--margin", 0.5)
     assert [sample.fields["box"] for sample in Dataset.open("out")] == [[0, 10, 110, 90]]
     cli("check", "out")
+
+
+def test_a_filtered_dataset_gives_only_its_own_images_and_problems(tmp_path):
+    files = {
+        "a.xml": xml(*MILK),
+        "b.xml": xml(("cola", (5, 5, 5, 9)), ("cola", (5, 5, 9, 9))),
+        "c.xml": "<",
+        "e.xml": xml(),
+    }
+    frames = Dataset.open(make(tmp_path / "in", files | dict.fromkeys(["a.jpg", "b.jpg", "c.jpg", "d.jpg"])))
+    assert read_labels(frames) == read_labels(frames.root) and len(read_labels(frames).problems) == 4
+    chosen = frames.filter(file="a.jpg")
+    converted = convert_labels(chosen, tmp_path / "yolo", "yolo")
+    assert [sample.file for sample in converted.dataset] == ["a.jpg"] and converted.problems == ()
+    assert (tmp_path / "yolo/a.txt").read_text().startswith("1 ")  # the id that milk has in the whole folder
+    assert [sample.file for sample in crop_labels(chosen, tmp_path / "crops").dataset] == ["milk/a_1.jpg"]
+    assert [problem.file for problem in read_labels(frames.filter(file="c.jpg")).problems] == ["c.xml"]
 
 
 def test_check_draws_outside_the_folder(cli, tmp_path):

@@ -106,18 +106,21 @@ def test_boxes_refer_to_the_upright_image(tmp_path):
         (
             {"a.xml": '<!DOCTYPE a [<!ENTITY b "milk">]>' + xml(("&b;", MILK[0][1]))},
             0,
-            "a.xml:1: declares XML entities",
+            "a.xml: declares XML entities",
         ),
-        ({"a.xml": ('<!DOCTYPE a [<!ENTITY b "c">]>' + xml()).encode("utf-16")}, 0, "a.xml:1: declares XML entities"),
+        ({"a.xml": ('<!DOCTYPE a [<!ENTITY b "c">]>' + xml()).encode("utf-16")}, 0, "a.xml: declares XML entities"),
         ({"a.xml": xml(*MILK), "a.txt": "0" + ROW[1:], **CLASSES}, 1, "a.txt: disagrees on a.jpg with a.xml"),
         ({"a.xml": xml(*MILK), "b.xml": xml(*MILK)}, 1, "b.xml: is an orphan"),
         ({"a.xml": xml(*MILK), "b.jpg": None}, 1, "b.jpg: is an orphan"),
         ({"a.txt": ROW, "a.png": None, **CLASSES}, 0, "a.txt: could be for a.jpg or a.png"),
-        ({"all.json": json.dumps([CREATEML] * 2)}, 1, "all.json:1: labels a.jpg a second time"),
+        ({"a.xml": xml(("caf\xe9", MILK[0][1])).encode("cp1252")}, 0, "a.xml:3: is not valid XML"),
+        ({"a.json": '[{"image":\n"a.jpg",]'}, 0, "a.json:2: is not valid JSON"),
+        ({"a.json": json.dumps(CREATEML).replace("}}", "}}, {}")}, 1, "a.json: a.jpg: box 2: x is missing"),
+        ({"all.json": json.dumps([CREATEML] * 2)}, 1, "all.json: labels a.jpg a second time"),
         (
             {"c.json": json.dumps(COCO | {"categories": []}, indent=0)},
             0,
-            "c.json:11: a.jpg: annotation 1: the category",
+            "c.json: a.jpg: annotation 1: the category",
         ),
     ],
 )
@@ -137,6 +140,23 @@ def test_each_folder_is_read_with_its_own_class_list(tmp_path):
 def test_a_legacy_encoding_is_read_once_named(tmp_path):
     files = {"a.jpg": None, "a.txt": ROW, "classes.txt": "콜라\r\n우유".encode("cp949")}
     assert read(tmp_path, files, encoding="cp949") == ({"a.jpg": [("우유", MILK[0][1])]}, [])
+
+
+@pytest.mark.parametrize(
+    ("declared", "saved", "given"),
+    [("EUC-KR", "cp949", None), ("UTF-8", "utf-16", None), ("UTF-8", "cp949", "cp949"), ("UTF-8", "utf-8", "cp949")],
+)
+def test_xml_is_read_in_the_encoding_that_it_declares_or_is_given(tmp_path, declared, saved, given):
+    text = f'<?xml version="1.0" encoding="{declared}"?>' + xml(("우유", MILK[0][1]))
+    files = {"a.jpg": None, "a.xml": text.encode(saved)}
+    assert read(tmp_path, files, encoding=given) == ({"a.jpg": [("우유", MILK[0][1])]}, [])
+
+
+def test_xml_cannot_bring_in_another_file(tmp_path):
+    (tmp_path / "names.dtd").write_text('<!ENTITY name "milk">')
+    text = f'<!DOCTYPE annotation SYSTEM "{(tmp_path / "names.dtd").as_uri()}">' + xml(("&name;", MILK[0][1]))
+    boxes, [problem] = read(tmp_path, {"a.jpg": None, "a.xml": text})
+    assert boxes == {"a.jpg": []} and "the class name is missing" in problem
 
 
 def test_check_finds_copied_and_cut_off_images(tmp_path):

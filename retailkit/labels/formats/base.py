@@ -1,28 +1,33 @@
-"""What a label format provides, and the helpers with which it parses values."""
+"""What a label format provides, and the functions with which it parses values."""
 
 import cmath
+import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from lxml import etree
+
 from retailkit._core.files import decode_text
 from retailkit._core.paths import name_key
+from retailkit.errors import FileError
 from retailkit.labels.boxes import Box, Corners, LabelledImage
-from retailkit.labels.formats.json_text import load_json
-from retailkit.labels.formats.xml_text import XmlDocument
 
 ENCODING_REMEDY = "name its `encoding`, such as cp949 (Korean Windows) or cp1252 (Western)"
+NO_AREA_NOTE = "points and lines are not boxes, and are ignored"
+_LATE_DECLARATION = re.compile(rb"\A(\xef\xbb\xbf)?(\s+)(<\?xml.*?>)")  # after a blank line, which XML forbids
 
 
 @dataclass(slots=True)
 class Entry:
-    """What one label file says about one image, before it is held against that image.
+    """What one label file says about one image, before it is checked against that image.
 
-    `boxes` and `faults` come with their line numbers. YOLO's boxes are `relative`: fractions of the image's sides.
-    `other_name` is tried where no image has the `image_name`.
+    `boxes` and `faults` come with their line numbers, which JSON has none of. `relative` boxes are fractions of the
+    image's sides. `other_name` is tried where no image has the `image_name`. The reader, and not the format, fills in
+    `format`, `label_file` and the `images` that the entry could be about.
     """
 
     image_name: str = ""
@@ -34,14 +39,17 @@ class Entry:
     boxes: list[tuple[Box, int | None]] = field(default_factory=list)
     faults: list[tuple[str, int | None]] = field(default_factory=list)
     other_name: str = ""
+    format: str = ""
+    label_file: str = ""
+    images: Sequence[str] = ()
 
-    @contextmanager
-    def reading(self, line: int | None) -> Iterator[None]:
-        """A ValueError inside becomes a fault of this line."""
+    def add(self, parse_box: Callable[..., Box], *arguments: Any, line: int | None = None, name: str = "") -> None:
+        """Add a box, or the fault that its parser raises as a ValueError. With no line, that has a name or number."""
         try:
-            yield
+            self.boxes.append((parse_box(*arguments), line))
         except ValueError as error:
-            self.faults.append((str(error), line))
+            name = name or f"box {len(self.boxes) + len(self.faults) + 1}"
+            self.faults.append((str(error) if line else f"{name}: {error}", line))
 
 
 @dataclass
@@ -56,13 +64,35 @@ class LabelFile:
     classes: list[str]
     notes: set[str]
 
-    @cached_property
-    def json(self) -> Any:
-        return load_json(decode_text(self.data, self.name, self.encoding, ENCODING_REMEDY), self.name)
+    @property
+    def text(self) -> str:
+        return decode_text(self.data, self.name, self.encoding, ENCODING_REMEDY)
 
     @cached_property
-    def xml(self) -> XmlDocument:
-        return XmlDocument(self.data, self.name, self.encoding, ENCODING_REMEDY)
+    def json(self) -> Any:
+        try:
+            return json.loads(self.text)
+        except (ValueError, RecursionError) as error:
+            cause = f"is not valid JSON ({getattr(error, 'msg', 'too deep or too long')}); correct it or save it again"
+            raise FileError(self.name, cause, getattr(error, "lineno", None)) from None
+
+    @cached_property
+    def xml(self) -> etree.Element:
+        """The root element, with no namespaces. The user's `encoding` overrides any that the file declares."""
+        data, encoding = (self.text.encode(), "utf-8") if self.encoding else (self.data, None)
+        parser = etree.XMLParser(encoding=encoding, resolve_entities=False, no_network=True, remove_comments=True)
+        try:
+            root = etree.fromstring(_LATE_DECLARATION.sub(rb"\1\3\2", data), parser)
+        except etree.XMLSyntaxError as error:
+            remedy = ENCODING_REMEDY if "encoding" in error.msg else "correct it or save it again"
+            raise FileError(self.name, f"is not valid XML ({error.msg}); {remedy}", error.lineno) from None
+        doctype = root.getroottree().docinfo.internalDTD
+        if doctype is not None and doctype.entities():
+            raise FileError(self.name, "declares XML entities, which are refused; remove them")
+        if root.nsmap:
+            for element in root.iter("{*}*"):
+                element.tag = etree.QName(element).localname
+        return root
 
     def extent(self, values: Iterable[object]) -> Corners:
         """The box around a polygon, which is given as x, y, x, y, … Raises ValueError."""
@@ -74,7 +104,8 @@ class LabelFile:
 
     def rotated(self, corners: Corners, degrees: object, about: complex | None = None) -> Corners:
         """The box around one that is rotated clockwise, by default about its centre. Raises ValueError."""
-        if not degrees or not (angle := math.radians(number(degrees, "the rotation"))):
+        angle = math.radians(number(degrees, "the rotation")) if degrees else 0
+        if not angle:
             return corners
         left, top, right, bottom = corners
         pivot = complex(left + right, top + bottom) / 2 if about is None else about
@@ -111,7 +142,7 @@ class Format:
 def number(value: object, what: str) -> float:
     """A finite number, from a number or from text with a decimal point or comma. Raises ValueError."""
     try:
-        result = math.nan if isinstance(value, bool) else float(str(value).replace(",", "."))
+        result = float(str(value).replace(",", "."))
     except ValueError:
         result = math.nan
     if not abs(result) < 1e12:
@@ -120,7 +151,8 @@ def number(value: object, what: str) -> float:
 
 
 def class_name(value: object) -> str:
-    if not isinstance(value, str | int) or not (name := name_key(str(value))):
+    name = name_key(str(value)) if isinstance(value, str | int) else ""
+    if not name:
         raise ValueError("the class name is missing")
     return name
 
@@ -136,3 +168,13 @@ def stated_size(width: object, height: object) -> tuple[int, int] | None:
     except ValueError:
         return None
     return size if min(size) > 0 else None
+
+
+def member(value: Any, *keys: str) -> Any:
+    """The first of these keys that a JSON value has, or None, whatever its type."""
+    return next((value[key] for key in keys if key in value), None) if isinstance(value, dict) else None
+
+
+def rounded(pixels: float) -> float:
+    """For writing: a thousandth of a pixel is enough, and whole numbers need no point."""
+    return round(pixels) if round(pixels, 3) == round(pixels) else round(pixels, 3)

@@ -1,14 +1,13 @@
 """A table with a row for each box, whose corners are in pixels: with a header, or as SKU-110K and RetinaNet have it."""
 
-from retailkit._core.files import decode_text
 from retailkit._core.tables import Row, csv_rows, find_column
 from retailkit.errors import FileError
 from retailkit.imaging.images import IMAGE_SUFFIXES
 from retailkit.labels.boxes import PRODUCT, Box
-from retailkit.labels.formats.base import ENCODING_REMEDY, Entry, Format, LabelFile, class_name, number, stated_size
+from retailkit.labels.formats.base import Entry, Format, LabelFile, class_name, number, stated_size
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_LINES_SEARCHED = 20
+_LINES_SEARCHED = 20  # for the table's start, below any title
 _HEADINGS = {
     "image": ("filename", "image", "imagename", "imagepath", "file", "path"),
     "xmin": ("xmin", "x1", "left"),
@@ -24,7 +23,7 @@ _HEADINGS = {
 
 def parse(source: LabelFile) -> list[Entry] | None:
     try:
-        rows = list(csv_rows(decode_text(source.data, source.name, source.encoding, ENCODING_REMEDY), source.name))
+        rows = list(csv_rows(source.text, source.name))
     except FileError:
         if any(suffix.encode() in source.data[:2000].lower() for suffix in IMAGE_SUFFIXES):
             raise
@@ -32,7 +31,8 @@ def parse(source: LabelFile) -> list[Entry] | None:
     start = next((at for at, row in enumerate(rows[:_LINES_SEARCHED]) if _is_header(row) or _is_box(row)), None)
     if start is None:
         return None
-    if _is_box((rows := rows[start:])[0]):
+    rows = rows[start:]
+    if _is_box(rows[0]):
         columns: dict[str, int | None] = {key: place for place, key in enumerate(_HEADINGS)}
     else:
         header, *rows = rows
@@ -46,11 +46,13 @@ def parse(source: LabelFile) -> list[Entry] | None:
         size_wh = stated_size(cells["width"], cells["height"])
         entry = entries.setdefault(cells["image"], Entry(cells["image"], size_wh, line=row.line))
         if any(cells[key] for key in _CORNERS):  # a row with none marks background
-            with entry.reading(row.line):
-                left, top, right, bottom = (number(cells[key], key) for key in _CORNERS)
-                name = PRODUCT if columns["class"] is None else class_name(cells["class"])
-                entry.boxes.append((Box(name, (left, top, right, bottom)), row.line))
+            entry.add(_box, cells, columns["class"] is not None, line=row.line)
     return list(entries.values())
+
+
+def _box(cells: dict[str, str], has_classes: bool) -> Box:
+    left, top, right, bottom = (number(cells[key], key) for key in _CORNERS)
+    return Box(class_name(cells["class"]) if has_classes else PRODUCT, (left, top, right, bottom))
 
 
 def _is_header(row: Row) -> bool:

@@ -1,14 +1,13 @@
 """Label Studio's JSON and JSON-MIN exports: a list of tasks, whose regions are in percent of the image's sides."""
 
+import ntpath
 import re
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import unquote
 
-from retailkit.labels.boxes import Box, Corners
-from retailkit.labels.formats.base import Entry, Format, LabelFile, class_name, number, stated_size
-from retailkit.labels.formats.json_text import line_of, member
-from retailkit.labels.layout import base_name
+from retailkit.labels.boxes import Box
+from retailkit.labels.formats.base import Entry, Format, LabelFile, class_name, member, number, stated_size
 
 _UPLOAD_PREFIX = re.compile("^[0-9a-f]{8}-")
 
@@ -22,18 +21,17 @@ def parse(source: LabelFile) -> list[Entry] | None:
         return None
     entries = []
     for task in source.json:
-        if (regions := _regions(task, source)) is None:
+        regions = _regions(task, source)
+        if regions is None:
             continue
         name = _image_name(member(task, "data") or task)
-        entry = Entry(name, relative=True, line=line_of(task), other_name=_UPLOAD_PREFIX.sub("", base_name(name)))
+        entry = Entry(name, relative=True, other_name=_UPLOAD_PREFIX.sub("", ntpath.basename(name)))
         for region in regions:
             size_wh = stated_size(member(region, "original_width"), member(region, "original_height"))
-            entry.size_wh, value = size_wh or entry.size_wh, member(region, "value") or region
+            entry.size_wh = size_wh or entry.size_wh
+            value = member(region, "value") or region
             if member(value, "width", "points", "rle", "radiusX") is not None:  # not a key point, a choice or a text
-                with entry.reading(line_of(region)):
-                    names = _listed(member(value, "rectanglelabels", "polygonlabels", "labels"))
-                    corners = _corners(value, size_wh or (1, 1), source)
-                    entry.boxes.append((Box(class_name(next(iter(names), None)), corners), line_of(region)))
+                entry.add(_box, value, size_wh or (1, 1), source)
         entries.append(entry)
     return entries
 
@@ -60,17 +58,19 @@ def _image_name(data: Any) -> str:
     return unquote(address.rpartition("/?d=")[2].partition("?")[0])
 
 
-def _corners(value: Any, size_wh: tuple[int, int], source: LabelFile) -> Corners:
+def _box(value: Any, size_wh: tuple[int, int], source: LabelFile) -> Box:
     """As fractions. A rectangle is rotated about its top left corner, in pixels."""
-    if (points := member(value, "points")) is not None:
-        left, top, right, bottom = source.extent(part for point in _listed(points) for part in _listed(point))
-        return left / 100, top / 100, right / 100, bottom / 100
-    if member(value, "width") is None:
+    if member(value, "points", "width") is None:
         raise ValueError("a brush or an ellipse is not read; use rectangles or polygons")
-    keys, (across, down) = ("x", "y", "width", "height"), size_wh
-    x, y, width, height = (number(member(value, k), k) / 100 * side for k, side in zip(keys, size_wh * 2, strict=True))
+    label = class_name(next(iter(_listed(member(value, "rectanglelabels", "polygonlabels", "labels"))), None))
+    if member(value, "points") is not None:
+        left, top, right, bottom = source.extent(part for point in _listed(value["points"]) for part in _listed(point))
+        return Box(label, (left / 100, top / 100, right / 100, bottom / 100))
+    across, down = size_wh
+    x, width = (number(member(value, key), key) / 100 * across for key in ("x", "width"))
+    y, height = (number(member(value, key), key) / 100 * down for key in ("y", "height"))
     left, top, right, bottom = source.rotated((x, y, x + width, y + height), member(value, "rotation"), complex(x, y))
-    return left / across, top / down, right / across, bottom / down
+    return Box(label, (left / across, top / down, right / across, bottom / down))
 
 
 FORMAT = Format("Label Studio", ".json", parse, single_file="project.json", names_images=True)

@@ -3,69 +3,60 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
-from typing import Any
-from xml.etree import ElementTree
+
+from lxml import etree
 
 from retailkit.labels.boxes import Box, LabelledImage, pixel_box
-from retailkit.labels.formats.base import (
-    Entry,
-    Format,
-    LabelFile,
-    class_name,
-    is_yes,
-    number,
-    stated_size,
-)
+from retailkit.labels.formats.base import Entry, Format, LabelFile, class_name, is_yes, number, stated_size
 
 _BY_MODEL = "model-labelled"  # labelImg writes "Unknown" in its place when it saves
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def parse(source: LabelFile) -> list[Entry] | None:
-    root = source.xml.root
+    root = source.xml
     if root.tag != "annotation":
         return None
-    size = root.find("size")
     entry = Entry(
         (root.findtext("filename") or root.findtext("path") or "").strip(),
-        None if size is None else stated_size(size.findtext("width"), size.findtext("height")),
+        stated_size(root.findtext("size/width"), root.findtext("size/height")),
         is_yes(root.get("verified")),
         model_labelled=root.findtext("source/database") == _BY_MODEL,
     )
-    for element, line in source.xml.lines("object").items():
-        with entry.reading(line):
-            entry.boxes.append((_box(element, source), line))
+    for element in root.iter("object"):
+        entry.add(_box, element, source, line=element.sourceline)
     return [entry]
 
 
 def write(images: Sequence[LabelledImage], ids: Mapping[str, int]) -> bytes:
     """Corners are rounded, because labelImg would cut their fractions off."""
     [image] = images
-    path, (width, height) = PurePosixPath(image.file), image.size_wh or (0, 0)
-    root = ElementTree.Element("annotation", {"verified": "yes"} if image.verified else {})
+    path = PurePosixPath(image.file)
+    width, height = image.size_wh or (0, 0)
+    root = etree.Element("annotation", {"verified": "yes"} if image.verified else {})
     source = {"database": _BY_MODEL if image.model_labelled else "Unknown"}
     _add(root, folder=path.parent.name, filename=path.name, source=source)
     _add(root, size={"width": width, "height": height, "depth": 3}, segmented=0)
     for box in image.boxes:
         left, top, right, bottom = pixel_box(box.corners, image.size_wh)
         truncated = min(left, top) <= 1 or right == width or bottom == height
-        element = ElementTree.SubElement(root, "object")
+        element = etree.SubElement(root, "object")
         _add(element, name=box.label, pose="Unspecified", truncated=int(truncated), difficult=int(box.difficult))
         _add(element, bndbox={"xmin": left, "ymin": top, "xmax": right, "ymax": bottom})
-    ElementTree.indent(root, "\t")
-    return ElementTree.tostring(root, "unicode", short_empty_elements=False).encode() + b"\n"
+    etree.indent(root, "\t")
+    return etree.tostring(root, encoding="utf-8") + b"\n"
 
 
-def _add(parent: ElementTree.Element, **children: Any) -> None:
+def _add(parent: etree.Element, **children: object) -> None:
     for tag, content in children.items():
-        child = ElementTree.SubElement(parent, tag)
+        child = etree.SubElement(parent, tag)
         if isinstance(content, dict):
             _add(child, **content)
         else:
             child.text = _NOT_XML.sub("?", str(content))
 
 
-def _box(element: ElementTree.Element, source: LabelFile) -> Box:
+def _box(element: etree.Element, source: LabelFile) -> Box:
     frame = element.find("bndbox")
     if frame is None:
         raise ValueError("the object has no bndbox")

@@ -7,7 +7,6 @@ track id.
 import re
 from collections.abc import Mapping, Sequence
 
-from retailkit._core.files import decode_text
 from retailkit.labels.boxes import Box, LabelledImage
 from retailkit.labels.formats.base import Entry, Format, LabelFile, number
 
@@ -18,14 +17,13 @@ def parse(source: LabelFile) -> list[Entry] | None:
     """The labels are still ids, as text: `name_boxes` replaces them."""
     if not source.has_image and not _ROW.match(source.data[:200].replace(b"\0", b"")):
         return None
-    entry, text = Entry(relative=True), decode_text(source.data, source.name, source.encoding, "save it as UTF-8")
-    for line, row in enumerate(text.split("\n"), 1):
+    entry = Entry(relative=True)
+    for line, row in enumerate(source.text.split("\n"), 1):
         cells = [cell.rstrip(",;") for cell in row.split()]
         if len(cells) == 1:
             cells = cells[0].split(";" if ";" in row else ",")
         if cells:
-            with entry.reading(line):
-                entry.boxes.append((_box(cells, source), line))
+            entry.add(_box, cells, source, line=line)
     return [entry]
 
 
@@ -36,16 +34,18 @@ def _box(cells: list[str], source: LabelFile) -> Box:
     if len(cells) > 5 and cells[-1].isdecimal() and int(cells[-1]) >= min(len(cells) - 6, 2):
         source.notes.add("a whole number at the end of a row is taken for a track id, and is ignored")
         cells = cells[:-1]
-    index, confidence = number(cells[0], "the class id"), None
+    index = number(cells[0], "the class id")
     if index < 0 or index % 1:
         raise ValueError(f"the class id {cells[0]} is not a whole number from 0")
-    if len(cells) % 2 == 0 and not 0 <= (confidence := number(last := cells.pop(), "the confidence")) <= 1:
-        raise ValueError(f"the last value, {last}, is not a confidence from 0 to 1")
+    confidence = None if len(cells) % 2 else number(cells.pop(), "the confidence")
+    if confidence is not None and not 0 <= confidence <= 1:
+        raise ValueError(f"the last value, {confidence:g}, is not a confidence from 0 to 1")
     if len(cells) == 5:
         x, y, width, height = map(number, cells[1:], ("cx", "cy", "w", "h"))
         corners, size = (x - width / 2, y - height / 2, x + width / 2, y + height / 2), min(width, height)
     else:
-        size = max(corners := source.extent(cells[1:]))
+        corners = source.extent(cells[1:])
+        size = max(corners)
     if size > 1.5:
         raise ValueError("the values look like pixels, but YOLO's are fractions of the image, from 0 to 1")
     return Box(str(int(index)), corners, confidence)
@@ -54,17 +54,19 @@ def _box(cells: list[str], source: LabelFile) -> Box:
 def name_boxes(entry: Entry, names: Sequence[str], list_name: str) -> None:
     numbered, entry.boxes = entry.boxes, []
     for box, line in numbered:
-        if int(box.label) < len(names) and (name := names[int(box.label)]):
-            entry.boxes.append((Box(name, box.corners, box.confidence), line))
-        elif int(box.label) < len(names):
-            entry.faults.append((f"the class id {box.label} has no name in {list_name}", line))
+        index = int(box.label)
+        if index >= len(names):
+            entry.faults.append((f"the class id {index} is beyond {list_name}, which names {len(names)}", line))
+        elif names[index]:
+            entry.boxes.append((Box(names[index], box.corners, box.confidence), line))
         else:
-            entry.faults.append((f"the class id {box.label} is beyond {list_name}, which names {len(names)}", line))
+            entry.faults.append((f"the class id {index} has no name in {list_name}", line))
 
 
 def write(images: Sequence[LabelledImage], ids: Mapping[str, int]) -> bytes:
     """Five columns and single spaces, which is all that labelImg accepts."""
-    [image], rows = images, []
+    [image] = images
+    rows = []
     width, height = image.size_wh or (0, 0)
     for box in image.boxes:
         left, top, right, bottom = box.corners
