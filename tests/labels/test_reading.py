@@ -106,9 +106,9 @@ def test_boxes_refer_to_the_upright_image(tmp_path):
         (
             {"a.xml": '<!DOCTYPE a [<!ENTITY b "milk">]>' + xml(("&b;", MILK[0][1]))},
             0,
-            "a.xml: declares XML entities",
+            "a.xml: has XML entities",
         ),
-        ({"a.xml": ('<!DOCTYPE a [<!ENTITY b "c">]>' + xml()).encode("utf-16")}, 0, "a.xml: declares XML entities"),
+        ({"a.xml": ('<!DOCTYPE a [<!ENTITY b "c">]>' + xml()).encode("utf-16")}, 0, "a.xml: has XML entities"),
         ({"a.xml": xml(*MILK), "a.txt": "0" + ROW[1:], **CLASSES}, 1, "a.txt: disagrees on a.jpg with a.xml"),
         ({"a.xml": xml(*MILK), "b.xml": xml(*MILK)}, 1, "b.xml: is an orphan"),
         ({"a.xml": xml(*MILK), "b.jpg": None}, 1, "b.jpg: is an orphan"),
@@ -156,7 +156,7 @@ def test_xml_cannot_bring_in_another_file(tmp_path):
     (tmp_path / "names.dtd").write_text('<!ENTITY name "milk">')
     text = f'<!DOCTYPE annotation SYSTEM "{(tmp_path / "names.dtd").as_uri()}">' + xml(("&name;", MILK[0][1]))
     boxes, [problem] = read(tmp_path, {"a.jpg": None, "a.xml": text})
-    assert boxes == {"a.jpg": []} and "the class name is missing" in problem
+    assert boxes == {"a.jpg": []} and "has XML entities" in problem
 
 
 def test_check_finds_copied_and_cut_off_images(tmp_path):

@@ -87,8 +87,8 @@ class LabelFile:
             remedy = ENCODING_REMEDY if "encoding" in error.msg else "correct it or save it again"
             raise FileError(self.name, f"is not valid XML ({error.msg}); {remedy}", error.lineno) from None
         doctype = root.getroottree().docinfo.internalDTD
-        if doctype is not None and doctype.entities():
-            raise FileError(self.name, "declares XML entities, which are refused; remove them")
+        if doctype is not None and (doctype.entities() or list(root.iter(etree.Entity))):
+            raise FileError(self.name, "has XML entities, which are refused; remove them")
         if root.nsmap:
             for element in root.iter("{*}*"):
                 element.tag = etree.QName(element).localname
