@@ -1,7 +1,7 @@
 """Decides the whole split, on top of what earlier runs decided. It touches no file."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
 
 from retailkit._core.hashing import content_hash
@@ -12,7 +12,19 @@ from retailkit.measure.grade import Grade
 from retailkit.measure.measurements import Measurements, plain_junk
 from retailkit.measure.takes import DisjointSets, group_keys, take_of
 from retailkit.split.audit import leaks_across
-from retailkit.split.state import AMBIGUOUS, GONE, JUNK, REJECTED, UNUSABLE, Entry, Quota, Requested, State, class_quota
+from retailkit.split.state import (
+    AMBIGUOUS,
+    GONE,
+    JUNK,
+    REJECTED,
+    UNSELECTED,
+    UNUSABLE,
+    Entry,
+    Quota,
+    Requested,
+    State,
+    class_quota,
+)
 from retailkit.split.subsets import assign_class, join_earlier_subset
 
 _REFILLS = 3
@@ -28,10 +40,10 @@ class Assignment:
 
 
 def assign(
-    state: State, measured: Measurements, grades: Sequence[Grade], requested: Requested, seed: int
+    state: State, measured: Measurements, grades: Sequence[Grade], requested: Requested, seed: int, unselected: Set[str]
 ) -> Assignment:
     """Bring `state` up to date. Nothing in it changes subset."""
-    result = Assignment(_match_entries(state, measured, grades), RepeatSearch(measured))
+    result = Assignment(_match_entries(state, measured, grades, unselected), RepeatSearch(measured))
     leak_free = state.protocol != "paper"
     by_class: dict[str, list[list[Entry]]] = defaultdict(list)
     for group in _groups(state, result, measured) if leak_free else ([entry] for entry in state.entries):
@@ -47,7 +59,9 @@ def assign(
     return result
 
 
-def _match_entries(state: State, measured: Measurements, grades: Sequence[Grade]) -> dict[int, Entry]:
+def _match_entries(
+    state: State, measured: Measurements, grades: Sequence[Grade], unselected: Set[str]
+) -> dict[int, Entry]:
     """Match images to entries, by name and content, else by content (renamed), else by name (edited)."""
     labelled = [index for index, item in enumerate(grades) if item.label is not None]
     present: dict[int, Entry] = {}
@@ -79,6 +93,8 @@ def _match_entries(state: State, measured: Measurements, grades: Sequence[Grade]
         if entry.removed in (None, *UNUSABLE):
             is_junk = not (item.reviewed or entry.used) and plain_junk(measured, index)
             entry.removed = REJECTED if item.rejected else JUNK if is_junk else None
+            if sample.file in unselected:
+                entry.removed = UNSELECTED
     _leave_out_ambiguous(present.values(), measured)
     return dict(sorted(present.items()))
 
@@ -137,17 +153,14 @@ def _select(
         members: dict[Subset, list[int]] = defaultdict(list)
         for index, entry in present.items():
             # The first attempt clears the spare training images too, so that refilling from them finds no more.
-            if (
-                entry.subset
-                and not entry.removed
-                and (entry.used or index in chosen or (attempt == 0 and entry.subset == "train"))
-            ):
+            is_new = not entry.removed and (index in chosen or (attempt == 0 and entry.subset == "train"))
+            if entry.subset and (entry.is_guarded or is_new):
                 members[entry.subset].append(index)
         found = leaks_across(measured.samples, result.search, members, cut) if leak_free else {}
         for lower, (higher, how) in found.items():
             # What may have been trained on cannot be taken back, so then the held-out image goes.
             out, stays = (higher, lower) if present[lower].used else (lower, higher)
-            if not present[out].removed and not present[stays].removed:
+            if {present[out].removed, present[stays].removed} <= {None, UNSELECTED}:
                 present[out].removed = f"leak: {how} {present[stays].file}"
                 taken[_slot(present[out])] -= out in chosen
         if not found and (

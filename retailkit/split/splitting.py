@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from retailkit._core.paths import class_folder, sibling_path
 from retailkit._core.types import Progress, StrPath
-from retailkit.data.dataset import Dataset, dataset_notes, open_input
+from retailkit.data.dataset import Dataset, DatasetLike, StageInput, dataset_notes, open_input, path_of
+from retailkit.data.layouts import manifest_fields
 from retailkit.data.output import OutputFolder
 from retailkit.data.results import DatasetResult, cached_result
 from retailkit.data.sample import Sample
@@ -45,7 +46,7 @@ class SplitResult(DatasetResult):
 
 
 def split_dataset(
-    folder: StrPath,
+    folder: DatasetLike,
     out: StrPath,
     *,
     train: int | None = None,
@@ -105,7 +106,7 @@ def split_dataset(
     if protocol not in (None, "takes", "paper") or layout not in (None, "plain", "retail71"):
         raise RetailkitError("the protocol is takes or paper, and the layout plain or retail71")
     root = Path(out)
-    given: dict[str, Any] = {"folder": Path(folder), "train": train, "val": val, "test": test, "thirds": thirds}
+    given: dict[str, Any] = {"folder": path_of(folder), "train": train, "val": val, "test": test, "thirds": thirds}
     given |= {"protocol": protocol, "layout": layout, "mixes": list(mixes), "seed": seed}
     given |= {"products": list(products)} if products else {}
     given |= {"link": True} if link else {}
@@ -114,7 +115,7 @@ def split_dataset(
     if layout == "retail71" or (root / "retail71").is_dir():
         given |= {"source": source and Path(source), "synth": synth and Path(synth)}
         reads += [path for photos in (source, synth) if photos for path in dataset_paths(photos)]
-    job = partial(_split, root, given, workers, progress)
+    job = partial(_split, folder, root, given, workers, progress)
     return cached_result(job, folder, SplitResult, given, reads, [root], repeated=partial(replace, removed=()))
 
 
@@ -131,10 +132,12 @@ STAGE = Stage(
 )
 
 
-def _split(root: Path, given: dict[str, Any], workers: int | None, progress: Progress | None) -> SplitResult:
+def _split(
+    source: DatasetLike, root: Path, given: dict[str, Any], workers: int | None, progress: Progress | None
+) -> SplitResult:
     """`given` has the arguments of `split_dataset`."""
     folder, requested = given["folder"], Requested(given["train"], given["val"], given["test"])
-    dataset = open_input(folder, root, reviewed=False)
+    dataset = open_input(source, root, reviewed=False)
     decisions = dataset.decisions
     is_retail71 = "source" in given
     with OutputFolder(root, "split", dataset.root, keep_outdated=True, handed_on=is_retail71) as output:
@@ -145,19 +148,21 @@ def _split(root: Path, given: dict[str, Any], workers: int | None, progress: Pro
         further = [dataset_input(level.root, WHOLE, root) for level in levels.values()]
         further += details_input(dataset.root, reviewed.classes)
         record = STAGE.record(root, given | {"folder": reviewed}, further=further)
-        measured = with_named_takes(measure_images(dataset, workers=workers, progress=progress))
+        others = _unselected(dataset, state)
+        whole = replace(dataset, samples=tuple(sorted([*dataset, *others], key=lambda sample: sample.file)))
+        measured = with_named_takes(measure_images(whole if others else dataset, workers=workers, progress=progress))
         grades = grade(measured, decisions, given["thirds"])
         if not any(item.label for item in grades):
             raise FileError(
                 folder, "has no labelled image that can be read; put each product's images in a folder of its own"
             )
         before = [entry for entry in state.entries if entry.placed]
-        result = assign(state, measured, grades, requested, given["seed"])
+        result = assign(state, measured, grades, requested, given["seed"], {sample.file for sample in others})
         classes = _update_classes(state, root, [dataset, *levels.values()])
         for entry in state.entries:  # `match` leaves a rejected crop out of its output
             if entry.removed == GONE and decisions.of(Sample(entry.file, hash=entry.hash)).rejected:
                 entry.removed = REJECTED
-        placed = {index: entry for index, entry in result.present.items() if entry.placed}
+        placed = {index: entry for index, entry in result.present.items() if entry.is_guarded}
         require_no_misplaced_images(root, state, measured, placed)
         record.save()
         write_state(root, state)  # first, so that an interrupted run is finished to the same plan
@@ -205,6 +210,21 @@ def _split(root: Path, given: dict[str, Any], workers: int | None, progress: Pro
     removed = tuple(Problem(entry.file, entry.removed) for entry in before if entry.removed)
     counts = {part: len(parts[part]) for part in PARTS}
     return SplitResult(root, counts, table, removed, tuple(warnings), report, problems=tuple(problems))
+
+
+def _unselected(dataset: StageInput, state: State) -> list[Sample]:
+    """The images that a selection leaves out. They show what belongs together, and what must not be trained on."""
+    if not dataset.is_selection:
+        return []
+    whole: DatasetLike | None = dataset.opened_from
+    if whole is None:  # a program put it together, so only the split knows of other images
+        there = {entry.file: entry.label for entry in state.entries if (dataset.root / entry.file).is_file()}
+        fields = manifest_fields(dataset.root) if there else {}
+        whole = Dataset(
+            dataset.root, tuple(Sample(f, label, None, fields.get(f, {})) for f, label in there.items()), ()
+        )
+    selected = {sample.file for sample in dataset}
+    return [sample for sample in open_input(whole, reviewed=False, required=False) if sample.file not in selected]
 
 
 def _update_classes(state: State, root: Path, datasets: Sequence[Dataset]) -> list[str]:

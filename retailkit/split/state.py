@@ -20,7 +20,8 @@ SUBSETS: tuple[Subset, ...] = ("test", "val", "train")
 """In order of protection: of two new images that leak, the one in the later subset is left out."""
 GONE, REJECTED = "withdrawn, deleted or unreadable", "rejected in review"
 JUNK, AMBIGUOUS = "junk", "one picture under several labels"
-UNUSABLE = GONE, REJECTED, JUNK, AMBIGUOUS
+UNSELECTED = "not among the samples that were given"
+UNUSABLE = GONE, REJECTED, JUNK, AMBIGUOUS, UNSELECTED
 """The reasons for removal that are judged afresh in each run."""
 _STORED_AS = {"subset": "side", "group_keys": "ties"}
 _FIELDS = {stored: name for name, stored in _STORED_AS.items()}
@@ -51,6 +52,11 @@ class Entry:
     @property
     def placed(self) -> bool:
         return self.used and not self.removed
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether nothing may leak into it: it is in the split, or only a filter keeps it out."""
+        return self.used and self.removed in (None, UNSELECTED)
 
     @property
     def part(self) -> str:
