@@ -78,9 +78,9 @@ def open_set(work: Path, table: Table):
 def open_baseline(work: Path, table: Table):
     """DCC's own warm-up, at its image size, carried on for as long as DCC takes."""
     from retailkit.adapt import open_run
-    from retailkit.adapt.evaluation.metrics import open_set as scores_of
-    from retailkit.adapt.evaluation.scoring import score_labelled
+    from retailkit.adapt.evaluating import open_set as scores_of
     from retailkit.adapt.recipe_files import load_training_recipe
+    from retailkit.adapt.trained import score_labelled
 
     task, dcc = open_task(work), load_training_recipe("cpu", {"method": "dcc"})
     alike = {"images": dcc.images.model_dump(), "training": dcc.warm_up.model_dump() | {"steps": 400}}

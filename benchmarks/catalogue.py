@@ -45,7 +45,7 @@ def label_again(trained: Path, unmatched: Path, out: Path) -> Path:
 
 def averaged(runs: list[Path], out: Path, scored: Path) -> Result:
     from retailkit.adapt import evaluate_run
-    from retailkit.adapt.models.tensor_file import read_tensors, write_tensors
+    from retailkit.adapt.run_files import read_tensors, write_tensors
 
     weights = [read_tensors(folder / "model.safetensors")[0]["network"] for folder in runs]
     mean = {key: (sum(each[key] for each in weights) / len(runs)).to(last.dtype) for key, last in weights[-1].items()}

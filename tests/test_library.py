@@ -33,7 +33,7 @@ FORMAT = Format("TSV", ".tsv", parse, write)
 """
 SMOOTHED_METHOD = """
 from torch.nn.functional import cross_entropy
-from retailkit.adapt.methods.labelled import SourceOnly
+from retailkit.adapt.methods.baselines import SourceOnly
 from retailkit.adapt.methods.method import Outcome
 from retailkit._core.settings import Settings
 

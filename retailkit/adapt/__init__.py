@@ -10,12 +10,11 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 if not all(map(find_spec, ("torch", "timm", "sklearn", "safetensors", "tensorboard"))):
     raise missing_extra("adapt", "training, or opening a run,")
 
-from retailkit.adapt.evaluation.calibrating import Calibration, calibrate_run
-from retailkit.adapt.evaluation.evaluating import evaluate_run
-from retailkit.adapt.evaluation.export import ExportResult, export_run
-from retailkit.adapt.evaluation.results import Evaluation
-from retailkit.adapt.training.classifier_training import TrainResult, train_classifier
-from retailkit.adapt.training.trained import open_run
+from retailkit.adapt.calibrating import Calibration, calibrate_run
+from retailkit.adapt.classifier_training import TrainResult, train_classifier
+from retailkit.adapt.evaluating import Evaluation, evaluate_run
+from retailkit.adapt.export import ExportResult, export_run
+from retailkit.adapt.trained import open_run
 
 __all__ = [
     "Calibration",

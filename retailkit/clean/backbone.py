@@ -7,9 +7,8 @@ import torch
 
 from retailkit._core.types import Pixels
 from retailkit.adapt.device import DeviceContext
-from retailkit.adapt.models.backbone import Backbone
-from retailkit.adapt.models.network import as_input
-from retailkit.adapt.models.pretrained import create_model
+from retailkit.adapt.network import Backbone, as_input
+from retailkit.adapt.pretrained import create_model
 from retailkit.predict.classifier import centre_view
 
 _BACKBONE_PX, _CENTRE_CROP, _MIDDLE = 168, 0.9, 0.25

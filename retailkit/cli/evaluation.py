@@ -14,8 +14,8 @@ from retailkit.errors import count
 
 if TYPE_CHECKING:
     from retailkit.adapt import Evaluation
-    from retailkit.adapt.data.seen import Seen
-    from retailkit.adapt.evaluation.metrics import Rate
+    from retailkit.adapt.evaluating import Rate
+    from retailkit.adapt.run_files import Seen
 
 _PRODUCTS_SHOWN, _PAIRS_SHOWN = 30, 5
 

@@ -10,14 +10,12 @@ from torch.nn.functional import normalize
 
 from retailkit import RetailkitError
 from retailkit.adapt.device import DeviceContext
-from retailkit.adapt.evaluation.attention import attention_rollout
 from retailkit.adapt.methods import METHODS
-from retailkit.adapt.models.backbone import Backbone
-from retailkit.adapt.models.network import Network
-from retailkit.adapt.models.pretrained import architecture, create_model
-from retailkit.adapt.models.tensor_file import read_tensors
-from retailkit.adapt.recipe_files import load_training_recipe, shipped_recipes
-from retailkit.adapt.training.defaults import Situation, choose_recipe
+from retailkit.adapt.network import Backbone, Network
+from retailkit.adapt.pretrained import architecture, create_model
+from retailkit.adapt.recipe_files import Situation, choose_recipe, load_training_recipe, shipped_recipes
+from retailkit.adapt.report import attention_rollout
+from retailkit.adapt.run_files import read_tensors
 from retailkit.data import Dataset
 from retailkit.demo.products import draw_front
 from retailkit.predict.classifier import centre_view

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from retailkit.adapt.evaluation.metrics import open_set, rate
-from retailkit.adapt.models.calibration import fit_temperature
+from retailkit.adapt.evaluating import open_set, rate
+from retailkit.adapt.fitting import fit_temperature
 from retailkit.data.writer import DatasetWriter
 from tests.adapt.samples import adapt, write_domain
 

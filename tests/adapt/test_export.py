@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import retailkit
-from retailkit.adapt.evaluation import export
+from retailkit.adapt import export
 from retailkit.data import read_image
 from retailkit.data.dataset import Dataset
 from retailkit.predict import open_model

@@ -12,8 +12,8 @@ import torch
 from safetensors.torch import load_file
 
 from retailkit.adapt import train_classifier
-from retailkit.adapt.training.collapse import CollapseMonitor
-from retailkit.adapt.training.metrics_log import read_metrics
+from retailkit.adapt.run_files import read_metrics
+from retailkit.adapt.trainer import CollapseMonitor
 from tests.adapt.samples import adapt, weights
 from tests.samples import wait_for
 

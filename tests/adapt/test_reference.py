@@ -12,9 +12,9 @@ from retailkit.adapt.methods import losses
 from retailkit.adapt.methods.clustering import match_clusters
 from retailkit.adapt.methods.method import Setup
 from retailkit.adapt.methods.sdat import SdatNvc
-from retailkit.adapt.models.network import Network
+from retailkit.adapt.network import Network
 from retailkit.adapt.recipe_files import load_training_recipe
-from retailkit.adapt.training.optimiser import build_optimiser, set_learning_rate
+from retailkit.adapt.trainer import build_optimiser, set_learning_rate
 
 
 @pytest.fixture(scope="module")

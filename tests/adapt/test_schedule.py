@@ -3,9 +3,9 @@ import json
 import pytest
 import torch
 
-from retailkit.adapt.methods.labelled import SourceOnly
-from retailkit.adapt.training.classifier_training import train_classifier
-from retailkit.adapt.training.metrics_log import read_metrics
+from retailkit.adapt.classifier_training import train_classifier
+from retailkit.adapt.methods.baselines import SourceOnly
+from retailkit.adapt.run_files import read_metrics
 from tests.adapt.samples import adapt
 
 

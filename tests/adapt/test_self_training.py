@@ -1,6 +1,6 @@
 import numpy as np
 
-from retailkit.adapt.training.self_training import self_trained
+from retailkit.adapt.fitting import self_trained
 
 
 def clusters(centres, count, spread, rng):

@@ -10,8 +10,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from retailkit._core.hashing import file_hash
 from retailkit._core.writing import locked
 from retailkit.adapt import open_run, train_classifier
-from retailkit.adapt.evaluation.evaluating import evaluate_run
-from retailkit.adapt.training.metrics_log import read_metrics
+from retailkit.adapt.evaluating import evaluate_run
+from retailkit.adapt.run_files import read_metrics
 from retailkit.data import read_image
 from retailkit.data.decisions import Decisions
 from tests.adapt.samples import RECIPE, adapt, weights, write_domain

@@ -9,11 +9,11 @@ from torch import nn
 
 from retailkit.adapt import export_run, train_classifier
 from retailkit.adapt.device import DeviceContext
+from retailkit.adapt.fitting import find_unlisted
 from retailkit.adapt.methods.method import Setup
 from retailkit.adapt.methods.sdat import Sdat
-from retailkit.adapt.models.network import Network
+from retailkit.adapt.network import Network
 from retailkit.adapt.recipe_files import load_training_recipe
-from retailkit.adapt.training.unlisted import find_unlisted
 from retailkit.data import read_image
 from retailkit.pipeline import run_adaptation
 from retailkit.predict import open_model

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from retailkit.adapt.data.domain import Domain, Item
-from retailkit.adapt.data.loading import LoadedImage
-from retailkit.adapt.data.views import positive_view, random_crop, shuffle_patches, square_px
+from retailkit.adapt.domain import Domain, Item, LoadedImage
 from retailkit.adapt.recipe import ImageSettings
+from retailkit.adapt.views import positive_view, random_crop, shuffle_patches, square_px
 from retailkit.data import Sample
 from retailkit.synth import Recipe, Synthesiser
 from tests.samples import photo

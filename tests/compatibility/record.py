@@ -71,7 +71,7 @@ def datasets():
 def classifier():
     import torch
 
-    from retailkit.adapt.models.tensor_file import read_tensors, write_tensors
+    from retailkit.adapt.run_files import read_tensors, write_tensors
     from tests.adapt.samples import RECIPE
 
     Path("tiny.toml").write_text(f"version = 1{RECIPE}")

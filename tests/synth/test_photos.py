@@ -118,9 +118,8 @@ def test_the_levels_blur_follows_a_crop_of_unusual_size(tmp_path, height, length
 
 def test_training_on_the_fly_uses_the_label_file(tmp_path):
     pytest.importorskip("torch", reason="needs the adapt extra")
-    from retailkit.adapt.data.domain import Item
-    from retailkit.adapt.data.inputs import _read_labelled
-    from retailkit.adapt.data.loading import ImageLoader
+    from retailkit.adapt.domain import ImageLoader, Item
+    from retailkit.adapt.inputs import _read_labelled
     from retailkit.synth import Synthesiser
 
     write_voc(source := saved(tmp_path / "source", in_shop(CORNER)), cola=CORNER)

@@ -5,8 +5,8 @@ from pkgutil import resolve_name
 from retailkit.adapt.methods.method import Method
 
 _CLASSES = {
-    "source-only": "labelled:SourceOnly",
-    "supervised": "labelled:Supervised",
+    "source-only": "baselines:SourceOnly",
+    "supervised": "baselines:Supervised",
     "sdat": "sdat:Sdat",
     "sdat-nvc": "sdat:SdatNvc",
     "dcc": "dcc:Dcc",

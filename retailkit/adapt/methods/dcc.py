@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from retailkit._core.settings import Settings
-from retailkit.adapt.data.batches import Batch, Plan
 from retailkit.adapt.methods.clustering import (
     Array,
     k_means,
@@ -20,9 +19,8 @@ from retailkit.adapt.methods.clustering import (
     with_near_matches,
     without_weak_matches,
 )
-from retailkit.adapt.methods.inference import outputs_of
 from retailkit.adapt.methods.losses import cdd_loss, prototype_loss, update_prototypes
-from retailkit.adapt.methods.method import Method, Outcome, Setup
+from retailkit.adapt.methods.method import Batch, Method, Outcome, Plan, Setup, outputs_of
 from retailkit.adapt.recipe import fraction_field, integer_field, positive_field, switch_field, weight_field
 
 

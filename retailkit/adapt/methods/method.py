@@ -1,21 +1,77 @@
-"""What the trainer asks of a method."""
+"""From a method's plan for a step to tensors. A batch depends on the seed and the step, and on nothing else."""
 
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
 
 from retailkit._core.settings import Settings
-from retailkit._core.types import Pixels
-from retailkit.adapt.data.batches import Batch, LazyImage, Plan
-from retailkit.adapt.data.decoys import render_decoy
-from retailkit.adapt.data.domain import Domain, Item
-from retailkit.adapt.data.views import random_crop
-from retailkit.adapt.models.network import Network
+from retailkit._core.types import Pixels, Progress
+from retailkit.adapt.decoys import render_decoy
+from retailkit.adapt.device import DeviceContext
+from retailkit.adapt.domain import Domain, Item
+from retailkit.adapt.network import Network, as_input
 from retailkit.adapt.recipe import Phase, TrainingRecipe
+from retailkit.adapt.views import random_crop
+from retailkit.errors import RetailkitError
+from retailkit.predict.classifier import Array, centre_view
+
+LazyImage = Callable[[], Pixels]
+"""An image that is made only by the process that needs it."""
+Batch = Mapping[str, Tensor]
+
+
+class Plan(NamedTuple):
+    """Each list of `pictures` goes through the network as one batch. `numbers` are such as labels."""
+
+    pictures: Mapping[str, Sequence[LazyImage]]
+    numbers: Mapping[str, Sequence[int]]
+
+
+def load_batches(plan: Callable[[int], Plan], steps: range, context: DeviceContext, workers: int) -> Iterator[Batch]:
+    """Each step's pictures and numbers by name, on the device. Pictures are this process's rows only.
+
+    OpenCV must be single-threaded meanwhile: its threads do not survive the fork that makes a worker.
+    """
+    with warnings.catch_warnings(action="ignore"):  # that there are more workers than cores
+        loader = iter(
+            DataLoader(
+                _Steps(plan, context.rank, context.world_size),
+                batch_size=None,
+                sampler=steps,
+                num_workers=workers,
+                pin_memory=context.device.type == "cuda",
+                generator=torch.Generator(),
+                multiprocessing_context="fork" if workers else None,
+            )
+        )
+    for batch in loader:
+        if isinstance(batch, str):
+            raise RetailkitError(batch)
+        device = context.device
+        yield {key: as_input(rows, device) if rows.ndim == 4 else rows.to(device) for key, rows in batch.items()}
+
+
+class _Steps(Dataset[dict[str, Tensor] | str]):
+    def __init__(self, plan: Callable[[int], Plan], rank: int, processes: int) -> None:
+        self._plan, self._own = plan, slice(rank, None, processes)
+
+    def __getitem__(self, step: int) -> dict[str, Tensor] | str:
+        """An error is returned as its text, since a DataLoader would bury it in a traceback."""
+        pictures, numbers = self._plan(step)
+        try:
+            made = {key: np.stack([make() for make in rows[self._own]]) for key, rows in pictures.items()}
+        except RetailkitError as error:
+            return str(error)
+        made |= {key: np.array(values, np.int64) for key, values in numbers.items()}
+        return {key: torch.from_numpy(values) for key, values in made.items()}
+
 
 S = TypeVar("S", bound=Settings)
 
@@ -107,3 +163,33 @@ class Method(nn.Module):
     def _crop(self, item: Item, *key: int) -> Pixels:
         rng = self.rng(1, *key)
         return random_crop(item.render(rng), self.setup.recipe.images, rng)
+
+
+_BATCH = 32
+
+
+@torch.no_grad()
+def outputs_of(
+    setup: Setup, items: Sequence[Item], output: Callable[[Tensor], Tensor], progress: Progress | None = None
+) -> Array:
+    """One row for each item. `output` takes this process's images, and gives the rows of all processes."""
+    network, context, images = setup.network, setup.network.context, setup.recipe.images
+    size = _BATCH * context.world_size
+
+    def view(number: int) -> Pixels:
+        image = items[number % len(items)].render(np.random.default_rng([*setup.seed, 4, number]))
+        return centre_view(image, images.size_px, images.centre_crop)
+
+    def plan(step: int) -> Plan:
+        numbers = range(step * size, max(min((step + 1) * size, len(items)), step * size + context.world_size))
+        return Plan({"images": [partial(view, number) for number in numbers]}, {})
+
+    context.broadcast(network.buffers())
+    network.eval()
+    rows, steps = list[Tensor](), range(-(-len(items) // size))
+    for batch in load_batches(plan, steps, context, setup.workers):
+        rows.append(output(batch["images"]).cpu())
+        if progress:
+            progress(len(rows), len(steps))
+    network.train()
+    return torch.cat(rows)[: len(items)].numpy()

@@ -12,13 +12,12 @@ from torch import Tensor, nn
 
 from retailkit._core.settings import Settings
 from retailkit._core.types import Pixels
-from retailkit.adapt.data.batches import Batch, LazyImage, Plan
-from retailkit.adapt.data.views import positive_view, shuffle_patches, square_px
 from retailkit.adapt.methods.losses import cdan_loss, mcc_loss, nvc_loss, open_set_cross_entropy
-from retailkit.adapt.methods.method import Method, Outcome, Setup
-from retailkit.adapt.models.network import Output
-from retailkit.adapt.models.pretrained import patch_px
+from retailkit.adapt.methods.method import Batch, LazyImage, Method, Outcome, Plan, Setup
+from retailkit.adapt.network import Output
+from retailkit.adapt.pretrained import patch_px
 from retailkit.adapt.recipe import fraction_field, integer_field, positive_field, weight_field
+from retailkit.adapt.views import positive_view, shuffle_patches, square_px
 
 _LEAST_VIEWS = 16  # each kind of view is a batch of its own, which BatchNorm cannot normalise from a few rows
 

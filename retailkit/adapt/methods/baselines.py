@@ -1,8 +1,7 @@
 """The baselines: cross-entropy on labelled images."""
 
-from retailkit.adapt.data.batches import Batch, Plan
 from retailkit.adapt.methods.losses import open_set_cross_entropy
-from retailkit.adapt.methods.method import Method, Outcome
+from retailkit.adapt.methods.method import Batch, Method, Outcome, Plan
 
 
 class SourceOnly(Method):

@@ -1,25 +1,76 @@
-"""Turns the user's folders and mix into the source and target domains."""
+"""The synthesis levels of a mix: their names, their recipes, and those that `synth` has left on disk."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from retailkit._core.paths import name_key
-from retailkit._core.types import StrPath
-from retailkit.adapt.data.domain import Domain, Item
-from retailkit.adapt.data.levels import is_recipe_file, load_level, mix_names, read_level
-from retailkit.adapt.data.loading import ImageLoader, LoadedImage
+from retailkit._core.paths import free_name, name_key, sibling_path
+from retailkit._core.types import Progress, StrPath
+from retailkit.adapt.domain import Domain, ImageLoader, Item, LoadedImage
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes
-from retailkit.data.manifest import MANIFEST
-from retailkit.errors import FileError, Problem, first_few
+from retailkit.data.manifest import MANIFEST, made_by, read_header
+from retailkit.errors import FileError, Problem, RetailkitError, first_few
+from retailkit.match import MatchResult, match_images
 from retailkit.project.class_ids import in_project_order
-from retailkit.synth import Recipe, Synthesiser
+from retailkit.project.outputs import arguments_now, read_record, why_outdated
+from retailkit.project.products import PRODUCTS_FILE
+from retailkit.synth import Recipe, Synthesiser, load_recipe
 from retailkit.synth.hand_bank import as_bank
+from retailkit.synth.recipe import SHIPPED, level_recipe, recipe_table
 from retailkit.synth.scenes.packs import Packshots, whole_notes
 from retailkit.synth.source_boxes import read_source_boxes
+
+_SPELLINGS = {name.upper(): name for name in ("O", "EP", "HP", *SHIPPED)}
+
+
+def mix_names(mix: str) -> list[str]:
+    names = re.split(r"\s*\+\s*", mix.strip())
+    return list(dict.fromkeys(_SPELLINGS.get(name.upper(), name) for name in names))
+
+
+def is_recipe_file(name: str) -> bool:
+    return name.lower().endswith(".toml")
+
+
+def levels_made(synth: Path, source: Path) -> list[str]:
+    """The names of the levels in a folder that were made from this source, and that show one product an image."""
+    folders = [folder for folder in sorted(synth.glob("*")) if made_by(folder) == ("synth", source.resolve())]
+    return [folder.name for folder in folders if level_recipe(folder).scene.products[1] == 1]
+
+
+def load_level(name: str, mix: str, synth: Path | None) -> Recipe:
+    """A shipped recipe, a recipe's file, or the recipe of the level of that name in `synth`."""
+    if synth and name.upper() not in _SPELLINGS and made_by(synth / name)[0] == "synth":
+        return level_recipe(synth / name)
+    try:
+        return load_recipe(name)
+    except FileError:
+        raise
+    except RetailkitError as error:
+        raise RetailkitError(f"in the mix {mix!r}, {error}, or O for the photos as they are") from None
+
+
+def read_level(folder: Path, own_recipe: Recipe | None, photos: Sequence[LoadedImage]) -> tuple[Dataset, list[str]]:
+    """A level's images of these photos, under their labels, and any reasons why it cannot serve. `own_recipe` is the
+    user's file, where the mix names one."""
+    record, level = read_record(folder), Dataset.open(folder)
+    if record is None or record.arguments is None:
+        return level, ["its settings are not all known"]
+    wanted = dict(arguments_now(record))
+    if own_recipe:
+        wanted["recipe"] = recipe_table(own_recipe.in_scene() if wanted["backgrounds"] else own_recipe)
+    # The photos are compared one by one below, since a level may serve a part of those that it was made from.
+    others = [item for item in record.inputs if item.path != wanted["source"] and item.path.name != PRODUCTS_FILE]
+    reasons = why_outdated(replace(record, inputs=others), wanted)
+    labels = {photo.sample.hash: photo.sample.label for photo in photos}
+    if not labels.keys() <= {sample.origin_hash for sample in (*level, *level.rejected)}:
+        reasons.append("it lacks some of these photos")
+    made = (replace(sample, label=labels[sample.origin_hash]) for sample in level if sample.origin_hash in labels)
+    return replace(level, samples=tuple(made)), reasons
 
 
 @dataclass
@@ -153,3 +204,40 @@ def _from_disk(
     inputs.notes.append(f"Level {folder.name} is read from {folder}")
     inputs.levels_read.append(folder)
     return level
+
+
+def matches_folder(catalogue: Path, target: Path, run: Path | None, runs: Path) -> Path:
+    """Beside the run. Where the run has no name yet, the runs of one catalogue and target share their matches."""
+
+    def is_of_these(folder: Path) -> bool:
+        header = read_header(folder / MANIFEST) if (folder / MANIFEST).is_file() else {}
+        read = [(folder / str(header.get(key))).resolve() for key in ("catalogue", "source")]
+        return read == [catalogue.resolve(), target.resolve()]
+
+    return sibling_path(run, "matched") if run else free_name(runs, "matched", "", is_of_these)
+
+
+def match_target(
+    catalogue: Path,
+    target: Path,
+    out: Path,
+    classes: Sequence[str],
+    say: Callable[[str], None],
+    progress: Progress | None,
+) -> MatchResult:
+    say(f"Matching {target} against {catalogue}")
+    matched = match_images(catalogue, target, out, classes=classes, progress=progress)
+    named = sum(image.label is not None for image in matched.images)
+    say(f"Labelled {named:,} of {len(matched.images):,} images, in {matched.folder}")
+    return matched
+
+
+def matching_notes(matched: MatchResult) -> list[str]:
+    advice = "Matching found these in no image, so record and test them first"
+    return [f"{advice}: {first_few(matched.unseen)}"] if matched.unseen else []
+
+
+def further_problems(matched: MatchResult, target: Path, listed: Sequence[Problem]) -> list[Problem]:
+    """Training lists the unreadable images again; a packshot with too little print is known only to matching."""
+    files = {problem.file for problem in listed}
+    return [problem for problem in matched.problems if files.isdisjoint([problem.file, str(target / problem.file)])]

@@ -7,10 +7,9 @@ import numpy as np
 
 from retailkit._core.paths import relative_path
 from retailkit._core.types import Pixels, Progress, StrPath
-from retailkit.adapt.data.seen import Seen, count_seen
-from retailkit.adapt.evaluation.scoring import score_labelled
-from retailkit.adapt.models.calibration import RunCalibration, fit_temperature
-from retailkit.adapt.training.trained import TrainedRun
+from retailkit.adapt.fitting import RunCalibration, fit_temperature
+from retailkit.adapt.run_files import Seen, count_seen
+from retailkit.adapt.trained import TrainedRun, score_labelled
 from retailkit.data.layouts import part_of_split
 from retailkit.data.results import Result
 from retailkit.errors import FileError

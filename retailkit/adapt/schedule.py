@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from retailkit.adapt.data.batches import load_batches
+from retailkit.adapt.fitting import example_items, unlabelled_items
 from retailkit.adapt.methods import METHODS
-from retailkit.adapt.methods.method import Method, Setup
+from retailkit.adapt.methods.method import Method, Setup, load_batches
 from retailkit.adapt.recipe import Schedule, TrainingRecipe, with_schedule
-from retailkit.adapt.training.fitting import example_items, unlabelled_items
 from retailkit.errors import RetailkitError, count
 from retailkit.project.runs import CHECKPOINT, read_run
 

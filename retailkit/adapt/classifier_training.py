@@ -14,33 +14,41 @@ import torch
 from retailkit import __version__
 from retailkit._core.opencv import single_threaded
 from retailkit._core.paths import relative_path
+from retailkit._core.provenance import Provenance
 from retailkit._core.types import Progress, StrPath
 from retailkit._core.writing import locked
-from retailkit.adapt.data.inputs import Inputs, Synthesis, read_inputs
-from retailkit.adapt.data.levels import levels_made
-from retailkit.adapt.data.loading import ImageLoader
-from retailkit.adapt.data.seen import write_seen
+from retailkit.adapt.adding import for_adding, new_products, shortened
 from retailkit.adapt.device import DeviceContext, choose_device, process_group
+from retailkit.adapt.domain import ImageLoader
+from retailkit.adapt.inputs import (
+    Inputs,
+    Synthesis,
+    further_problems,
+    is_recipe_file,
+    levels_made,
+    match_target,
+    matches_folder,
+    matching_notes,
+    mix_names,
+    read_inputs,
+)
 from retailkit.adapt.methods import METHODS
 from retailkit.adapt.methods.method import Setup
-from retailkit.adapt.models.network import Network, build_network
+from retailkit.adapt.network import Network, build_network
 from retailkit.adapt.recipe import TrainingRecipe
-from retailkit.adapt.recipe_files import own_recipe_file
-from retailkit.adapt.training.adding import for_adding, new_products, shortened
-from retailkit.adapt.training.defaults import Situation, choose_recipe
-from retailkit.adapt.training.matching import further_problems, match_target, matches_folder, matching_notes
-from retailkit.adapt.training.provenance import run_record
-from retailkit.adapt.training.resuming import claim_run, describe_run, free_run
-from retailkit.adapt.training.schedule import explaining_memory, grown, scheduled
-from retailkit.adapt.training.trained import read_weights
-from retailkit.adapt.training.trainer import Trainer, TrainingFailed
+from retailkit.adapt.recipe_files import Situation, choose_recipe, own_recipe_file
+from retailkit.adapt.run_files import claim_run, describe_run, free_run, write_seen
+from retailkit.adapt.schedule import explaining_memory, grown, scheduled
+from retailkit.adapt.trained import read_weights
+from retailkit.adapt.trainer import Trainer, TrainingFailed
 from retailkit.data.dataset import Dataset, as_catalogue, open_input
 from retailkit.data.layouts import part_of_split
 from retailkit.data.results import Result
 from retailkit.errors import FileError, RetailkitError, first_few
 from retailkit.match import MatchResult
 from retailkit.project.details import ProductDetails
-from retailkit.project.runs import CHECKPOINT, RUN, read_run, run_format
+from retailkit.project.inputs import LABELLED, dataset_input, file_input
+from retailkit.project.runs import ADAPT, CATALOGUE, CHECKPOINT, RUN, read_run, run_format, weights_file
 
 
 @dataclass(frozen=True)
@@ -329,3 +337,33 @@ def _loaders(workers: int | None, context: DeviceContext) -> int:
 def _amounts(inputs: Inputs) -> str:
     target = f" and {len(inputs.target):,} target" if len(inputs.target) else ""
     return f"{len(inputs.classes):,} products, {len(inputs.source):,} source{target} images"
+
+
+def run_record(
+    run: Path, arguments: dict[str, Any], recipe: TrainingRecipe, inputs: Inputs, matched: Path | None
+) -> Provenance:
+    """`arguments` are those of `train_classifier`, with paths as `Path`s and `source` as a list."""
+    sources, target, earlier = arguments["source"], arguments["target"], arguments["start_from"]
+    mix = [Path(name) if is_recipe_file(name) else name for name in mix_names(recipe.mix or "O")]
+    named = recipe.network.weights
+    weights = named if named in ("pretrained", "random") else Path(named)
+    files = [arguments["recipe"], *mix, weights_file(earlier) if earlier else weights]
+    files += sorted({file for item in inputs.source.items if item.synthesiser for file in item.synthesiser.code_files})
+    # A `Dataset` may be any selection of a folder's images, which no later job can repeat.
+    folders = [each for each in sources if isinstance(each, Path)]
+    labelled = [
+        *folders,
+        *([matched] if matched else []),
+        *([target] if METHODS[recipe.method].uses_target_labels else []),
+    ]
+    others = [target, *inputs.levels_read, arguments["hands"] if inputs.uses_hands else None]
+    others.append(arguments["backgrounds"] if inputs.uses_backgrounds else None)
+    read = [dataset_input(folder, LABELLED, run) for folder in labelled]
+    read += [dataset_input(folder, ["images"], run) for folder in others if folder and folder not in labelled]
+    read += [file_input(file) for file in files if isinstance(file, Path)]
+    if len(folders) < len(sources):
+        return ADAPT.record(run, None, further=read)
+    arguments = arguments | {"source": folders, "mix": mix}
+    arguments["settings"] = {**arguments["settings"], "network.weights": weights}
+    unused = [] if inputs.uses_hands else ["hands"]
+    return (CATALOGUE if recipe.match else ADAPT).record(run, arguments, unused=unused, further=read)

@@ -5,21 +5,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from retailkit._core.types import Pixels, StrPath
-from retailkit.adapt.data.views import square_px
+from retailkit._core.paths import name_key
+from retailkit._core.types import Pixels, Progress, StrPath
 from retailkit.adapt.device import DeviceContext
+from retailkit.adapt.fitting import RunCalibration
 from retailkit.adapt.methods import METHODS
-from retailkit.adapt.models.calibration import RunCalibration
-from retailkit.adapt.models.network import Network, as_input, build_network
-from retailkit.adapt.models.pretrained import patch_px
-from retailkit.adapt.models.tensor_file import read_tensors
+from retailkit.adapt.network import Network, as_input, build_network
+from retailkit.adapt.pretrained import patch_px
 from retailkit.adapt.recipe import TrainingRecipe, with_schedule
 from retailkit.adapt.recipe_files import recipe_of_run
-from retailkit.errors import FileError
-from retailkit.predict.classifier import Array, Classifier, ModelCard, Scores
+from retailkit.adapt.run_files import read_tensors
+from retailkit.adapt.views import shuffle_patches, square_px
+from retailkit.data.dataset import Dataset, open_input
+from retailkit.data.sample import Sample
+from retailkit.errors import FileError, Problem, first_few
+from retailkit.predict.classifier import UNKNOWN, Array, Classifier, ModelCard, Scores
 from retailkit.predict.discriminant import Discriminant
 from retailkit.project.details import ProductDetails
 from retailkit.project.runs import MODEL, RUN, read_run, weights_file
@@ -142,3 +146,38 @@ def open_run(run: StrPath, device: str | None = None) -> Classifier:
         RetailkitError: The folder is no run, or has no weights yet.
     """
     return TrainedRun.open(run, device).classifier()
+
+
+@dataclass(frozen=True)
+class Scored:
+    """`truth` has each sample's class id, or `UNKNOWN` for a product that the model lacks. `shuffled` scores the
+    negative views."""
+
+    dataset: Dataset
+    truth: Array
+    plain: Scores
+    shuffled: Scores
+    problems: tuple[Problem, ...]
+
+
+def score_labelled(classifier: Classifier, folder: Path, *, progress: Progress | None) -> Scored:
+    dataset = open_input(folder)
+    ids = {name_key(name): number for number, name in enumerate(classifier.card.classes)}
+    labelled = tuple(sample for sample in dataset if sample.label is not None)
+    if not labelled:
+        raise FileError(folder, "has no labels to score against; use one folder per product, or `retailkit predict`")
+    if not any(name_key(sample.label or "") in ids for sample in labelled):
+        theirs, ours = first_few(dataset.classes), first_few(classifier.card.classes)
+        raise FileError(folder, f"has none of the model's products: it holds {theirs}, and the model knows {ours}")
+    problems = [Problem(s.file, "is in no product's folder, so it was not scored") for s in dataset if s.label is None]
+    samples: list[Sample] = []
+    plain, shuffled = [], []
+    for batch, views in classifier.views(Dataset(dataset.root, labelled, dataset.classes), problems, progress):
+        samples += batch
+        plain.append(classifier.score(views))
+        rngs = (np.random.default_rng(int(sample.hash or "0", 16)) for sample in batch)
+        negatives = [shuffle_patches(v, classifier.card.square_px, rng) for v, rng in zip(views, rngs, strict=True)]
+        shuffled.append(classifier.score(np.stack(negatives)))
+    truth = np.array([ids.get(name_key(sample.label or ""), UNKNOWN) for sample in samples])
+    read = Dataset(dataset.root, tuple(samples), dataset.classes)
+    return Scored(read, truth, Scores.joined(plain), Scores.joined(shuffled), tuple(problems))

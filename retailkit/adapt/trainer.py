@@ -1,24 +1,23 @@
 """The one training loop: a source-only warm-up, then the method. It can be killed at any moment and resumed."""
 
+import math
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from retailkit._core.types import Progress
-from retailkit.adapt.data.batches import Batch, load_batches
+from retailkit.adapt.fitting import RunCalibration, fit_head
 from retailkit.adapt.methods import METHODS
-from retailkit.adapt.methods.method import Method, Setup
-from retailkit.adapt.models.calibration import RunCalibration
-from retailkit.adapt.models.tensor_file import read_tensors, write_tensors
-from retailkit.adapt.training.collapse import CollapseMonitor
-from retailkit.adapt.training.fitting import fit_head
-from retailkit.adapt.training.metrics_log import MetricsLog
-from retailkit.adapt.training.optimiser import build_optimiser, set_learning_rate
+from retailkit.adapt.methods.method import Batch, Method, Setup, load_batches
+from retailkit.adapt.network import Network
+from retailkit.adapt.recipe import Phase
+from retailkit.adapt.run_files import MetricsLog, read_tensors, write_tensors
 from retailkit.errors import RetailkitError, first_few
 from retailkit.predict.discriminant import Discriminant
 from retailkit.project.runs import CHECKPOINT, MODEL
@@ -192,3 +191,69 @@ class Trainer:
 
 def _seed_torch(*key: int) -> None:
     torch.manual_seed(int(np.random.SeedSequence(key).generate_state(1)[0]))
+
+
+_WARM_UP_FRACTION = 0.05
+
+
+def build_optimiser(network: Network, method: nn.Module, phase: Phase) -> Any:
+    above = [*network.bottleneck.parameters(), *network.head.parameters(), *method.parameters()]
+    groups = [
+        {"params": [p for p in network.backbone.parameters() if p.requires_grad], "lr_scale": phase.backbone_lr_share},
+        {"params": above, "lr_scale": 1.0},
+    ]
+    if phase.optimiser == "adamw":
+        return torch.optim.AdamW(groups, phase.lr, weight_decay=phase.weight_decay, fused=True)
+    return torch.optim.SGD(groups, phase.lr, momentum=0.9, nesterov=True, weight_decay=phase.weight_decay)
+
+
+def set_learning_rate(optimiser: Any, phase: Phase, step: int) -> float:
+    """Set the rate for a step, counted from 0, and return it. "cosine" rises briefly first, and ends near 0."""
+    if phase.schedule == "inverse":
+        rate = phase.lr * (1 + 0.001 * step) ** -0.75
+    else:
+        rise = min(1, (step + 1) / (_WARM_UP_FRACTION * phase.steps))
+        rate = phase.lr * rise * (1 + math.cos(math.pi * step / phase.steps)) / 2
+    for group in optimiser.param_groups:
+        group["lr"] = rate * group["lr_scale"]
+    return rate
+
+
+_WINDOW_IMAGES = 200
+
+
+@dataclass
+class CollapseMonitor:
+    """Judges windows of 200 source images against the best earlier window. Its fields are kept in a checkpoint."""
+
+    classes: int
+    best_accuracy: float = 0.0
+    last_accuracy: float | None = None
+    least_crowding: float = 1.0
+    right: list[bool] = field(default_factory=list)
+    losses: list[float] = field(default_factory=list)
+    target_choices: list[int] = field(default_factory=list)
+
+    def fault(self, losses: dict[str, float], right: list[bool], target_choices: list[int]) -> str | None:
+        """Take in one step, and say what has gone wrong, if anything."""
+        for name, value in losses.items():
+            if not math.isfinite(value):
+                return f"the {name} loss became {'NaN' if math.isnan(value) else 'infinite'}"
+        self.right += right
+        self.losses.append(losses["cross_entropy"])
+        self.target_choices += target_choices
+        return self._judge_window() if len(self.right) >= _WINDOW_IMAGES else None
+
+    def _judge_window(self) -> str | None:
+        accuracy, loss, chance = float(np.mean(self.right)), float(np.median(self.losses)), 1 / self.classes
+        crowding = np.bincount(self.target_choices).max() / len(self.target_choices) if self.target_choices else None
+        self.right, self.losses, self.target_choices = [], [], []
+        if loss > 5 * math.log(self.classes) + 2:
+            return f"training diverged: the loss on the source is {loss:.3g}, far above that of guessing"
+        if self.best_accuracy - chance > 0.3 and accuracy - chance < (self.best_accuracy - chance) / 3:
+            return f"training collapsed: accuracy on the source fell from {self.best_accuracy:.0%} to {accuracy:.0%}"
+        if crowding is not None and crowding > 0.95 and self.least_crowding < 0.5:
+            return f"training collapsed: {crowding:.0%} of the target images are classified as one product"
+        self.best_accuracy, self.last_accuracy = max(self.best_accuracy, accuracy), accuracy
+        self.least_crowding = min(self.least_crowding, float(crowding or 1))
+        return None

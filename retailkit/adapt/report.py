@@ -1,23 +1,97 @@
-"""The HTML report of an evaluation: one file that needs no other."""
+"""Attention rollout (Abnar and Zuidema, ACL 2020): where a ViT looks."""
 
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import torch
 
 from retailkit._core.fingerprint import digest
+from retailkit._core.opencv import cv2
 from retailkit._core.paths import folder_name, relative_path
-from retailkit.adapt.data.views import shuffle_patches
-from retailkit.adapt.evaluation.attention import attention_overlay, attention_rollout
-from retailkit.adapt.evaluation.feature_map import feature_map
-from retailkit.adapt.evaluation.results import Evaluation
-from retailkit.adapt.evaluation.scoring import Scored
-from retailkit.adapt.training.metrics_log import read_metrics
-from retailkit.adapt.training.trained import TrainedRun
+from retailkit._core.types import Pixels
+from retailkit.adapt.methods.clustering import l2_normalise
+from retailkit.adapt.network import Network, as_input
+from retailkit.adapt.run_files import read_metrics
+from retailkit.adapt.trained import Scored, TrainedRun
+from retailkit.adapt.views import shuffle_patches
+from retailkit.data.dataset import Dataset
+from retailkit.errors import RetailkitError
 from retailkit.imaging.pages import embedded_image, embedded_pixels, render, save_page
 from retailkit.imaging.sheets import evenly_spaced
 from retailkit.predict.classifier import UNKNOWN, Array
+
+if TYPE_CHECKING:
+    from retailkit.adapt.evaluating import Evaluation
+
+
+@torch.no_grad()
+def attention_rollout(network: Network, views: Pixels) -> Pixels:
+    """For each of N×S×S×3 views, the fraction of the output that comes from each patch: N×rows×columns."""
+    model = network.backbone.model
+    layers = [block.attn for block in model.blocks]
+    maps: list[Any] = []
+    hooks = [
+        layer.attn_drop.register_forward_hook(lambda _, __, weights: maps.append(weights.mean(1))) for layer in layers
+    ]
+    fused = [layer.fused_attn for layer in layers]
+    try:
+        for layer in layers:
+            layer.fused_attn = False  # the fused kernel never forms the weights
+        network(as_input(torch.tensor(views), network.context.device))
+    finally:
+        for layer, hook, before in zip(layers, hooks, fused, strict=True):
+            layer.fused_attn = before
+            hook.remove()
+    flow = identity = torch.eye(maps[0].shape[1], device=maps[0].device)
+    for weights in maps:
+        flow = (weights + identity) / 2 @ flow
+    first = model.num_prefix_tokens
+    read = flow[:, 0] if model.global_pool == "token" else flow[:, first:].mean(1)
+    return read[:, first:].reshape(len(views), *model.patch_embed.grid_size).cpu().numpy()
+
+
+def attention_overlay(view: Pixels, attention: Pixels) -> Pixels:
+    """The view, dark where the attention is low."""
+    light = cv2.resize(attention / attention.max(), view.shape[1::-1], interpolation=cv2.INTER_LINEAR)
+    return (view * (0.12 + 0.88 * light[..., None])).astype(np.uint8)
+
+
+_SCORED, _OTHERS = 600, 300
+
+
+class Point(NamedTuple):
+    """`x` and `y` are from 0 to 1. `domain` is "source", "scored" or "negative view"."""
+
+    x: float
+    y: float
+    product: str
+    domain: str
+
+
+def feature_map(trained: TrainedRun, scored: Scored) -> list[Point]:
+    """Of an even sample. Source images are left out where they have moved; too few images give no map."""
+    from sklearn.manifold import TSNE
+
+    samples, classifier = scored.dataset.samples, trained.classifier()
+    rows = []
+    for folder in trained.record["sources"]:
+        with suppress(RetailkitError):
+            source = Dataset.open(trained.folder / folder)
+            few = evenly_spaced(source.samples, max(1, _OTHERS // len(trained.record["sources"])))
+            for batch, views in classifier.views(Dataset(source.root, tuple(few), ()), []) if few else ():
+                rows += [(f, s.label, "source") for s, f in zip(batch, classifier.score(views).features, strict=True)]
+    for scores, count, domain in (scored.shuffled, _OTHERS, "negative view"), (scored.plain, _SCORED, "scored"):
+        rows += [(scores.features[i], samples[i].label, domain) for i in evenly_spaced(range(len(samples)), count)]
+    features = l2_normalise(np.stack([row[0] for row in rows]))
+    if len(np.unique(features, axis=0)) < 6:
+        return []
+    places = TSNE(perplexity=min(30, (len(rows) - 1) / 3), max_iter=500, random_state=0).fit_transform(features)
+    places = (places - places.min(0)) / np.maximum(np.ptp(places, axis=0), 1e-9)
+    return [Point(x, y, row[1] or "", row[2]) for (x, y), row in zip(places.tolist(), rows, strict=True)]
+
 
 _CURVES = {
     "cross_entropy": "Cross-entropy on labelled images",
@@ -34,7 +108,7 @@ _CURVES = {
 _PER_CLUSTER, _CLUSTERS, _MISTAKES, _ATTENDED = 8, 150, 24, 8
 
 
-def write_report(evaluation: Evaluation, trained: TrainedRun, scored: Scored, choices: Array, folder: Path) -> Path:
+def write_report(evaluation: "Evaluation", trained: TrainedRun, scored: Scored, choices: Array, folder: Path) -> Path:
     names = trained.folder.resolve().name, evaluation.folder.resolve().stem
     page = render(
         "evaluation.html",

@@ -17,7 +17,7 @@ import torch
 
 from retailkit._core.types import Pixels, StrPath
 from retailkit._core.writing import write_pending
-from retailkit.adapt.training.trained import TrainedRun
+from retailkit.adapt.trained import TrainedRun
 from retailkit.data.dataset import Dataset
 from retailkit.data.results import Result
 from retailkit.errors import FileError, RetailkitError, missing_extra

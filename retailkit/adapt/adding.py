@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from retailkit.adapt.data.domain import Domain, Item
-from retailkit.adapt.data.inputs import Inputs
-from retailkit.adapt.models.network import learnt_classes
+from retailkit.adapt.domain import Domain, Item
+from retailkit.adapt.inputs import Inputs
+from retailkit.adapt.network import learnt_classes
 from retailkit.adapt.recipe import AddingSettings, TrainingRecipe, with_schedule
-from retailkit.adapt.training.schedule import PHASES, is_given
-from retailkit.adapt.training.trained import open_run, read_weights
+from retailkit.adapt.schedule import PHASES, is_given
+from retailkit.adapt.trained import open_run, read_weights
 from retailkit.predict.classifier import BATCH, UNKNOWN
 from retailkit.project.runs import read_seen
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Pixels
-from retailkit.adapt.data.domain import Item
+from retailkit.adapt.domain import Item
 from retailkit.labels.boxes import pixel_box
 from retailkit.synth import Synthesiser
 from retailkit.synth.scenes.backgrounds import generated_background, photo_window

@@ -1,1 +1,0 @@
-"""The images that a method learns from, and their batches and views."""

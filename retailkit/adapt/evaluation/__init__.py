@@ -1,1 +1,0 @@
-"""Scores, calibration, the report and the export of a trained run."""

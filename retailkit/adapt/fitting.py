@@ -1,0 +1,235 @@
+"""A run's calibration: a temperature for its confidences, and the thresholds past which an image is unknown."""
+
+import itertools
+import math
+from collections import defaultdict
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import NearestNeighbors
+from torch import Tensor
+
+from retailkit._core.types import Progress
+from retailkit.adapt.domain import UNLABELLED, Item
+from retailkit.adapt.methods.method import Setup, outputs_of
+from retailkit.imaging.sheets import evenly_spaced
+from retailkit.predict.classifier import Array
+from retailkit.predict.discriminant import Discriminant, leads, softmax
+from retailkit.predict.enrol import ANY_WAY_UP
+from retailkit.project.runs import CALIBRATION, run_format
+from retailkit.synth import Synthesiser
+
+_TEMPERATURES = np.geomspace(0.25, 16, 145)
+_LEAST_LOGIT = -2.0  # the decoys' is 0, but they are a fifth of training, and unknown products are rarer in use
+_FARTHEST = 1.7  # times the median distance of known images; blurred photos reach 1.6, and other kinds of goods 2
+
+
+class RunCalibration(NamedTuple):
+    """The fields are those of a `ModelCard`. Each is None where it was never fitted."""
+
+    temperature: float | None = None
+    least_logit: float | None = None
+    farthest: float | None = None
+    least_lead: float | None = None
+
+    @classmethod
+    def read(cls, run: Path, *, from_training: bool = False) -> "RunCalibration":
+        """Empty for a run that was stopped, and for one that an earlier release did not calibrate."""
+        file = run / CALIBRATION
+        record = run_format(CALIBRATION).read(file, "temperature") if file.is_file() else {}
+        values = record.get("from_training", {}) if from_training else record
+        return cls(*map(values.get, cls._fields))
+
+    def write(self, run: Path, from_training: "RunCalibration", **about: object) -> None:
+        """Training's own values are kept, so that each later calibration starts from them."""
+        record = self._asdict() | {"from_training": from_training._asdict()}
+        run_format(CALIBRATION).write(run / CALIBRATION, record | about)
+
+    def passing(self, logits: Array, distances: Array, fraction: float) -> "RunCalibration":
+        """With thresholds that each let at least this fraction of some known images pass. They are only ever loosened.
+        At first they are a fixed logit, and a multiple of the median distance."""
+        least_logit = _LEAST_LOGIT if self.least_logit is None else self.least_logit
+        farthest = self.farthest or _FARTHEST * np.median(distances)
+        least_lead = self.least_lead and round(float(min(self.least_lead, np.quantile(leads(logits), 1 - fraction))), 4)
+        return self._replace(
+            least_lead=least_lead,
+            least_logit=round(float(min(least_logit, np.quantile(logits.max(1), 1 - fraction))), 4),
+            farthest=round(float(max(farthest, np.quantile(distances, fraction), 1e-3)), 4),
+        )
+
+
+def fit_temperature(probabilities: Array, truth: Array) -> float:
+    """Temperature scaling (Guo et al., ICML 2017): the temperature that makes the truth likeliest. As in Platt's
+    method, each label is doubted by one in N + 2, so that a small set with no mistake does not ask for certainty."""
+    doubt = 1 / (len(truth) + 2)
+
+    def loss(temperature: float) -> float:
+        logits = np.log(np.maximum(probabilities.astype(float), 1e-45)) / temperature
+        logs = logits - np.logaddexp.reduce(logits, 1, keepdims=True)
+        true = logs[np.arange(len(truth)), truth]
+        logs[np.arange(len(truth)), truth] = -np.inf
+        return -float(((1 - doubt) * true + doubt * np.logaddexp.reduce(logs, 1)).mean())
+
+    return round(float(min(_TEMPERATURES, key=loss)), 4)
+
+
+_HELD_OUT_EVERY = 4  # one example in so many is left out of the discriminant that is calibrated
+_KNOWN_EXAMPLES = 0.99  # the fraction of the held-out examples that the thresholds let pass
+_LEAST_LEAD = 0.4  # of the examples' median; scenes with no product stay below it
+_MOSTLY_MATCHED = 0.5
+_KNOWN_TARGET = 2 / 3  # the least fraction of a target that is taken to show the source's products
+
+
+class Head(NamedTuple):
+    """`unlisted` are the target images that seem to show products which the source lacks."""
+
+    discriminant: Discriminant
+    calibration: RunCalibration
+    unlisted: list[Item]
+
+
+def fit_head(setup: Setup, progress: Progress | None) -> Head:
+    network, settings = setup.network, setup.recipe.discriminant
+    items, unlabelled, classes = example_items(setup), unlabelled_items(setup), network.head.out_features
+
+    def output(images: Tensor) -> Tensor:
+        (_, logits), embeddings = network.with_embeddings(images)
+        return torch.cat([logits, embeddings], 1)
+
+    rows = outputs_of(setup, items + unlabelled, output, progress)
+    logits, target_logits = np.split(rows[:, :classes], [len(items)])
+    examples, target = np.split(rows[:, classes:], [len(items)])
+    labels = np.array([item.label for item in items])
+    fitted, calibration = _calibrated(examples, logits, labels, settings.weight)
+    if setup.recipe.decoys:
+        calibration = calibration._replace(least_lead=round(_LEAST_LEAD * float(np.median(leads(logits))), 4))
+    if not unlabelled:
+        return Head(Discriminant.fit(examples, labels, classes, settings.weight), calibration, [])
+
+    # The cameras may differ from all that was synthesised, so that known products look strange in them.
+    labelled_fraction = 1 - len(unlabelled) / len(_target_sample(setup))
+    distances = fitted.distances(target)
+    known_fraction = max(0, (_KNOWN_TARGET - labelled_fraction) / (1 - labelled_fraction))
+    calibration = calibration.passing(target_logits, distances, known_fraction)
+    is_known = (target_logits.max(1) >= calibration.least_logit) & (distances <= calibration.farthest)
+
+    # That an image was not matched says something only where matching finds most images, and finds that product.
+    is_candidate = np.isin(target_logits.argmax(1), _labels_in_target(setup)) & (labelled_fraction >= _MOSTLY_MATCHED)
+    is_unlisted, weights = find_unlisted(examples, labels, target, is_candidate)
+
+    learnt = self_trained(examples, labels, target[is_known & ~is_unlisted], classes, settings.weight, settings.rounds)
+    return Head(replace(learnt, unlisted=weights), calibration, list(itertools.compress(unlabelled, is_unlisted)))
+
+
+def _calibrated(examples: Array, logits: Array, labels: Array, weight: float) -> tuple[Discriminant, RunCalibration]:
+    """A discriminant of most of the examples, and its calibration on the others. The network has learnt from their
+    products' own pictures, and errs on them less than it will in use; so its confidences are never raised."""
+    is_first = np.r_[True, labels[1:] != labels[:-1]]  # each product keeps an example
+    held_out = (np.arange(len(labels)) % _HELD_OUT_EVERY == 1) & ~is_first
+    fitted = Discriminant.fit(examples[~held_out], labels[~held_out], logits.shape[1], weight)
+    scored = held_out if held_out.any() else ~held_out
+    temperature = fit_temperature(fitted.probabilities(logits[scored], examples[scored]), labels[scored])
+    calibration = RunCalibration(max(temperature, 1.0))
+    calibration = calibration.passing(logits[scored], fitted.distances(examples[scored]), _KNOWN_EXAMPLES)
+    # Examples that hardly vary, as from a studio, would make the least change of light or size look strange.
+    farthest = max(calibration.farthest or 0, round(fitted.spacing() / 2, 4))
+    return fitted, calibration._replace(farthest=farthest)
+
+
+def unlabelled_items(setup: Setup) -> list[Item]:
+    """Those of a sample of the target that have no label, from matching or otherwise."""
+    labelled = {item.photo.sample.hash for item in setup.source.items}
+    return [i for i in _target_sample(setup) if i.label == UNLABELLED and i.photo.sample.hash not in labelled]
+
+
+def _target_sample(setup: Setup) -> list[Item]:
+    return evenly_spaced(setup.target.items, setup.recipe.discriminant.images * setup.network.head.out_features)
+
+
+def _labels_in_target(setup: Setup) -> list[int]:
+    """The products of which the source has target images, as it has those that were matched."""
+    in_target = {item.photo.sample.hash for item in setup.target.items}
+    return [item.label for item in setup.source.items if item.photo.sample.hash in in_target]
+
+
+def example_items(setup: Setup) -> list[Item]:
+    """Of each product, a sample of its labelled items. Those that are synthesised may be used several times, and
+    every third scene shows the product any way up."""
+    by_label, chosen = defaultdict[int, list[Item]](list), list[Item]()
+    for item in (*setup.source.items, *setup.target.items):
+        by_label[item.label].append(item)
+    by_label.pop(UNLABELLED, None)
+    wanted, any_way_up = setup.recipe.discriminant.images, cache(_any_way_up)
+    for own in by_label.values():
+        items = evenly_spaced(own, wanted)
+        items += itertools.islice(itertools.cycle(item for item in items if item.synthesiser), wanted - len(items))
+        for number, item in enumerate(items):
+            is_turned = number % 3 == 2 and item.synthesiser and item.synthesiser.recipe.scene.enabled
+            chosen.append(item._replace(synthesiser=any_way_up(item.synthesiser)) if is_turned else item)
+    return chosen
+
+
+def _any_way_up(like: Synthesiser) -> Synthesiser:
+    hands, backgrounds, packshots = like.assets
+    return Synthesiser(ANY_WAY_UP, hands, backgrounds, catalogue=packshots)
+
+
+_LEAST_CONFIDENCE = 0.5
+_WEIGHT_OF_A_PHOTO = 4  # beside a scene's 1
+
+
+def self_trained(
+    examples: Array, labels: Array, unlabelled: Array, classes: int, weight: float, rounds: int
+) -> Discriminant:
+    """`examples` and `unlabelled` are embeddings. Each round chooses anew, and takes a larger fraction."""
+    fitted = Discriminant.fit(examples, labels, classes, weight)
+    for number in range(1, rounds + 1) if len(unlabelled) else ():
+        probabilities = softmax(fitted.scores(unlabelled))
+        chosen = np.repeat(_most_confident(probabilities, number / (rounds + 1)), _WEIGHT_OF_A_PHOTO)
+        answers = probabilities.argmax(axis=1)[chosen]
+        fitted = Discriminant.fit(np.vstack([examples, unlabelled[chosen]]), np.r_[labels, answers], classes, weight)
+    return fitted
+
+
+def _most_confident(probabilities: Array, fraction: float) -> Array:
+    """The rows of this fraction of each product's answers."""
+    answers, confidences = probabilities.argmax(axis=1), probabilities.max(axis=1)
+    order = np.argsort(-confidences, kind="stable")
+    by_product = (order[answers[order] == product] for product in np.unique(answers))
+    rows = np.concatenate([own[: math.ceil(fraction * len(own))] for own in by_product])
+    return rows[confidences[rows] > _LEAST_CONFIDENCE]
+
+
+_NEIGHBOURS = 8  # also the fewest images that count as an unlisted product's
+_UNMATCHED_NEIGHBOURS = 7  # of those, for an image of an unlisted product
+_INVERSE_PENALTY = 10.0
+
+
+def find_unlisted(examples: Array, labels: Array, unmatched: Array, is_candidate: Array) -> tuple[Array, Array | None]:
+    """Which rows of `unmatched` show unlisted products; and where any do, weights that give such an image's log-odds
+    from its embedding, with the bias last.
+
+    Only the last third of an embedding counts. Its blocks were trained to tell packs apart and to ignore the scene.
+    """
+    none = np.zeros(len(unmatched), bool), None
+    if is_candidate.sum() < _NEIGHBOURS:
+        return none
+    first = 2 * examples.shape[1] // 3
+    late = Discriminant.fit(examples[:, first:], labels, labels.max() + 1, 1)
+    rows = (np.vstack([examples, unmatched])[:, first:] - late.centre) @ late.whitening
+    neighbours = NearestNeighbors(n_neighbors=_NEIGHBOURS, metric="cosine").fit(rows).kneighbors()[1][len(examples) :]
+    is_unlisted = is_candidate & ((neighbours >= len(examples)).sum(1) >= _UNMATCHED_NEIGHBOURS)
+    if is_unlisted.sum() < _NEIGHBOURS:
+        return none
+
+    length = np.linalg.norm(rows, axis=1).mean()
+    regression = LogisticRegression(C=_INVERSE_PENALTY, class_weight="balanced", max_iter=500)
+    regression.fit(rows / length, np.r_[np.zeros(len(examples), bool), is_unlisted])
+    weights = late.whitening @ regression.coef_[0] / length
+    bias = regression.intercept_[0] - late.centre @ weights
+    return is_unlisted, np.r_[np.zeros(first), weights, bias].astype(np.float32)
