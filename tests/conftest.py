@@ -7,11 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 from PIL import Image
-from typer.testing import CliRunner
 
-from retailkit.cli.app import app
+from retailkit.cli import app
 from retailkit.detect.detector import open_detector
 from tests.samples import photo
 

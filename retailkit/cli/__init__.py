@@ -1,5 +1,57 @@
 """The command line. Each command imports the library only when it runs, so that `--help` is quick."""
 
-from retailkit.cli.app import main
+import itertools
+
+import click
+
+from retailkit import __version__
+from retailkit.cli import capture, classifiers, detector, evaluation, labels, projects, splitting, synthesis
+from retailkit.cli.options import DEBUG, CommandGroup
 
 __all__ = ["main"]
+
+_SECTIONS: dict[str, list[click.Command]] = {
+    "Projects": [projects.demo, projects.init, projects.import_, projects.status, projects.build],
+    "Capture": [capture.cameras, capture.capture, detector.group],
+    "Labels and cleaning": [labels.group, labels.match, labels.clean, labels.review],
+    "Synthesis": [synthesis.synth, synthesis.hands],
+    "Splitting and publishing": [splitting.grade, splitting.split, splitting.check, splitting.publish],
+    "Classifiers": [
+        classifiers.adapt,
+        evaluation.evaluate,
+        evaluation.calibrate,
+        classifiers.export,
+        classifiers.enrol,
+        classifiers.predict,
+    ],
+}
+
+
+class _GroupedBySection(CommandGroup):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{command.name:9}", command.get_short_help_str(200)) for command in commands])
+
+
+@click.group(
+    cls=_GroupedBySection,
+    commands=list(itertools.chain(*_SECTIONS.values())),
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
+@click.version_option(__version__, message="retailkit %(version)s", help="Print the version.")
+@DEBUG
+def app(debug: bool) -> None:
+    """Build product-recognition datasets. Start with `retailkit demo`."""
+
+
+def main() -> None:
+    """Run the command in `sys.argv`.
+
+    Returns:
+        Nothing, since it always exits.
+
+    Raises:
+        SystemExit: With the command's exit code.
+    """
+    app(prog_name="retailkit")

@@ -1,12 +1,11 @@
-"""What the operator sees during a take, and how they end it."""
+"""What the operator sees and is asked during a take, and how they end it."""
 
 import signal
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager, suppress
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -14,22 +13,24 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from retailkit.capture import SourcePhotosResult, TakeResult, window
+from retailkit.capture import TakeResult, window
 from retailkit.capture.take import Take
-from retailkit.cli.terminal import say
+from retailkit.cli.terminal import PROGRESS_LINE_S, say
 from retailkit.errors import count
 
-_REDRAW_S, _TELL_S = 0.1, 10
+_REDRAW_S = 0.1  # drawing more often would take time from the cameras
 
 
 class View:
-    """A live table on a terminal; elsewhere, a line for each phase. `stop` is set by Ctrl-C, or by Esc in the
-    window."""
+    """A live table on a terminal; elsewhere, a line for each phase. Ctrl-C, or Esc in the window, sets `stop`."""
 
     def __init__(self, live: Live | None, preview: bool) -> None:
         self.stop = threading.Event()
-        self._live, self._preview = live, preview
-        self._drawn, self._told, self._phase = 0.0, time.monotonic(), ""
+        self._live = live
+        self._preview = preview
+        self._drawn = 0.0
+        self._told = time.monotonic()
+        self._phase = ""
 
     def watch(self, take: Take) -> None:
         now = time.monotonic()
@@ -40,22 +41,17 @@ class View:
             self.stop.set()
         if self._live:
             self._live.update(_panel(take), refresh=True)
-        elif now - self._told > _TELL_S or (take.live and take.phase() != self._phase):
+        elif now - self._told > PROGRESS_LINE_S or (take.live and take.phase() != self._phase):
             self._told, self._phase = now, take.phase()
-            cameras = "; ".join(
-                f"{worker.source.name} {worker.fps():.0f} fps, {worker.count.dropped} dropped"
-                for worker in take.workers
-            )
-            say(f"{_progress(take)}{f': {self._phase}' if take.live else ''} ({cameras})")
+            rates = (f"{each.source.name} {each.fps():.0f} fps, {each.count.dropped} dropped" for each in take.workers)
+            say(f"{_progress(take)}{f': {self._phase}' if take.live else ''} ({'; '.join(rates)})")
 
 
 @contextmanager
 def viewing(preview: bool) -> Iterator[View]:
     with ExitStack() as stack:
         live = Live(console=Console(file=sys.stderr), auto_refresh=False, transient=True, redirect_stdout=False)
-        view = View(live if sys.stderr.isatty() else None, preview)
-        if sys.stderr.isatty():
-            stack.enter_context(live)
+        view = View(stack.enter_context(live) if sys.stderr.isatty() else None, preview)
         if preview:
             stack.callback(window.close)
         for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
@@ -63,19 +59,35 @@ def viewing(preview: bool) -> Iterator[View]:
         yield view
 
 
+def can_preview(wanted: bool | None) -> bool:
+    is_shown = (sys.stderr.isatty() if wanted is None else wanted) and window.has_screen()
+    if wanted and not is_shown:
+        say("Warning: no window can be opened here; continuing without one")
+    return is_shown
+
+
+def ask(prompt: str) -> str:
+    if sys.stdin.isatty() and sys.platform != "win32":
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # an Enter pressed during a take must not start the next
+    print(prompt, end="" if sys.stdin.isatty() else "\n", file=sys.stderr, flush=True)
+    with suppress(KeyboardInterrupt):
+        line = sys.stdin.readline()
+        if line:
+            return line
+    raise EOFError
+
+
 def summary(result: TakeResult) -> Iterator[str]:
     ended = ", then stopped" if result.interrupted else ""
-    yield (
-        f"Take {result.take}: {count(result.crops, 'crop')} of {result.product or 'no named product'} "
-        f"in {result.seconds:.1f} s{ended}."
-    )
+    crops = f"{count(result.crops, 'crop')} of {result.product or 'no named product'}"
+    yield f"Take {result.take}: {crops} in {result.seconds:.1f} s{ended}."
     for camera in result.cameras:
         damaged = f", {camera.damaged:,} damaged" if camera.damaged else ""
         scraps = f", {count(camera.scraps, 'scrap')} left out" if camera.scraps else ""
-        yield (
-            f"  {camera.name}: {count(camera.frames, 'frame')}, {camera.dropped:,} "
-            f"dropped{damaged}, {count(camera.crops, 'crop')}{scraps}"
-        )
+        frames = f"{count(camera.frames, 'frame')}, {camera.dropped:,} dropped{damaged}"
+        yield f"  {camera.name}: {frames}, {count(camera.crops, 'crop')}{scraps}"
     if any(camera.dropped > 0.01 * camera.frames for camera in result.cameras) and not result.recording:
         yield "The detector could not keep up. With --record, every frame is kept to crop later."
     if result.replaced:
@@ -86,19 +98,13 @@ def summary(result: TakeResult) -> Iterator[str]:
         yield f"Recorded to {result.recording}"
     if result.sheet:
         yield f"See {result.sheet}"
-    yield from (f"Warning: {warning}" for warning in result.warnings)
-
-
-def photos_summary(result: SourcePhotosResult, out: Path) -> Iterator[str]:
-    blurred = f", and skipped {count(result.blurred, 'blurred frame')}" if result.blurred else ""
-    yield f"Saved {count(len(result.files), 'photo')} in {out / result.product}{blurred}. See {result.sheet}"
-    yield from (f"Warning: {warning}" for warning in result.warnings)
 
 
 def _progress(take: Take) -> str:
     if take.plan.only_records:
         return f"recording, {take.time_s:.0f} s"
-    if not take.time_s and (looked_s := min(worker.looked_ahead_s for worker in take.workers)):
+    looked_s = min(worker.looked_ahead_s for worker in take.workers)
+    if looked_s and not take.time_s:
         return f"finding products, {looked_s:.0f} s of footage so far"
     quota = take.plan.count or take.plan.quota
     return f"{len(take.files):,}{f' of {quota:,}' if quota else ''} crops, {take.time_s:.0f} s"
@@ -115,9 +121,6 @@ def _panel(take: Take) -> Group:
         (take.plan.product or "unlabelled", "bold"), "  ", phase, f"  {_progress(take)}  (Ctrl-C ends the take)"
     )
     quota = take.plan.count or take.plan.quota
-    has_bar = quota and not take.plan.only_records
-    return (
-        Group(heading, ProgressBar(quota or 0, len(take.files), 60), Text(), table)
-        if has_bar
-        else Group(heading, table)
-    )
+    if quota and not take.plan.only_records:
+        return Group(heading, ProgressBar(quota, len(take.files), 60), Text(), table)
+    return Group(heading, table)

@@ -1,15 +1,14 @@
 """The commands that score and calibrate a classifier, and their tables."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-import typer
-
-from retailkit.cli.defaults import project_path
-from retailkit.cli.options import ConfidenceOption, DeviceOption, argument, out_option
-from retailkit.cli.terminal import Command, as_command, table
+import retailkit as rk
+from retailkit.cli import options as cli
+from retailkit.cli.terminal import Terminal, see, table
 from retailkit.errors import count
 
 if TYPE_CHECKING:
@@ -17,58 +16,61 @@ if TYPE_CHECKING:
     from retailkit.adapt.evaluating import Rate
     from retailkit.adapt.run_files import Seen
 
-_PRODUCTS_SHOWN, _PAIRS_SHOWN = 30, 5
+RUN = cli.argument("run", "RUN", "A training run's folder.")
+MIN_CONFIDENCE = cli.option(
+    "--min-confidence P",
+    "Give no label below this confidence; 0 forces one. [default: none for unknown products]",
+    cli.FRACTION,
+)
+_PRODUCTS_SHOWN = 30  # the weakest; the report has all
+_PAIRS_SHOWN = 5  # the most often confused
 
 
-@as_command
-def evaluate(
-    command: Command,
-    paths: Annotated[list[Path], argument("RUN... [DIR]", "Runs, then labelled images. [default: splits/test]")],
-    out: Annotated[Path | None, out_option("OUT", "The folder for the report. [default: the run]")] = None,
-    min_confidence: ConfidenceOption = None,
-    no_report: Annotated[bool, typer.Option("--no-report", help="Only print the figures.")] = False,
-    device: DeviceOption = None,
-) -> None:
+@cli.command("evaluate")
+@cli.argument("paths", "RUN... [DIR]", "Runs, then labelled images. [default: splits/test]", nargs=-1)
+@cli.out_option("OUT", "The folder for the report. [default: the run]")
+@MIN_CONFIDENCE
+@cli.flag("--no-report", help="Only print the figures.")
+@cli.DEVICE
+def evaluate(terminal: Terminal, paths: Sequence[Path], no_report: bool, **options: Any) -> None:
     """Score a run by difficulty and product, or compare several."""
-
-    given = len(paths) > 1 and not (paths[-1] / "run.json").is_file()
-    runs = paths[:-1] if given else paths
-    folder = paths[-1] if given else project_path(None, "splits/test", "labelled images after the run")
-
-    from retailkit.adapt import evaluate_run
     from retailkit.project.runs import read_run
 
+    runs = list(paths)
+    given = runs.pop() if len(runs) > 1 and not (runs[-1] / "run.json").is_file() else None
+    folder = cli.project_path(given, "splits/test", "labelled images after the run")
     for run in runs:
-        read_run(run)
-    found = [
-        evaluate_run(
-            run,
-            folder,
-            min_confidence=min_confidence,
-            report=not no_report,
-            out=out,
-            device=device,
-            progress=command.progress,
-        )
-        for run in runs
+        read_run(run)  # a mistake in the last is found before the first is scored
+    results = [
+        rk.evaluate_run(run, folder, report=not no_report, progress=terminal.progress, **options) for run in runs
     ]
-    lines = list(_one(found[0]) if len(found) == 1 else (*_compared(found), "", by_product(found)))
-    lines += dict.fromkeys(f"{note}." for each in found for note in each.notes)
-    lines += [f"See {each.report}" for each in found if each.report]
-    command.finish(found[0] if len(found) == 1 else {"runs": found}, lines, found[0].problems)
+    reports = [see(result.report) for result in results]
+    if len(results) == 1:
+        terminal.finish(results[0], *_one(results[0]), *reports)
+    together = replace(results[0], notes=tuple(note for result in results for note in result.notes))
+    terminal.finish(together, *_compared(results), "", by_product(results), *reports, fields={"runs": results})
 
 
-def seen_line(seen: "Seen", images: int) -> str:
-    takes = f"; {seen.same_take:,} more are from takes that it had seen" if seen.same_take else ""
-    return (
-        f"Of {count(images, 'image')}, the run had seen {seen.with_labels:,} with "
-        f"labels and {seen.without_labels:,} without{takes}."
+@cli.command("calibrate")
+@RUN
+@cli.argument("folder", "[DIR]", "Labelled camera images. [default: splits/val]")
+@cli.DEVICE
+def calibrate(terminal: Terminal, run: Path, folder: Path | None, device: str | None) -> None:
+    """Calibrate a run's confidences on labelled images."""
+    folder = cli.project_path(folder, "splits/val", "a folder of labelled images")
+    result = rk.calibrate_run(run, folder, device=device, progress=terminal.progress)
+    rows = (
+        [f"{row.min_confidence:g}", f"{row.answered:.1%}", "" if row.right is None else f"{row.right:.1%}"]
+        for row in result.thresholds
     )
+    thresholds = table(["--min-confidence", "answered", "right"], rows)
+    done = f"Calibrated {run} with a temperature of {result.temperature:.2f}. Export it again to carry that over."
+    terminal.finish(result, thresholds, _seen_line(result.seen, result.images), done)
 
 
 def by_product(runs: Sequence["Evaluation"]) -> str:
     """Each product's accuracy in each run, and the mean over those that all the runs know."""
-    scores = [{p.name: 100 * p.overall.accuracy for p in run.products if p.known} for run in runs]
+    scores = [{each.name: 100 * each.overall.accuracy for each in run.products if each.known} for run in runs]
     common = [name for name in scores[0] if all(name in own for own in scores)]
     rows = [(product.name, [own.get(product.name) for own in scores]) for product in runs[-1].products]
     if common:
@@ -82,77 +84,50 @@ def by_product(runs: Sequence["Evaluation"]) -> str:
     return table(heads, [[name, *cells(values)] for name, values in rows])
 
 
-def _ranged(rate: "Rate | None") -> str:
-    return f"{100 * rate.accuracy:.1f} ({100 * rate.low:.0f}–{100 * rate.high:.0f})" if rate else ""
+def _one(run: "Evaluation") -> Iterator[str]:
+    def row(name: str, overall: "Rate", by_difficulty: Any) -> list[str]:
+        return [name, f"{overall.images:,}", *map(_with_interval, (overall, *map(by_difficulty.get, run.difficulties)))]
 
-
-def _one(found: "Evaluation") -> Iterator[str]:
-    weakest = sorted(found.products, key=lambda product: product.overall.accuracy)[:_PRODUCTS_SHOWN]
-    rows = [(p.name if p.known else f"{p.name} (unknown)", p.overall, p.difficulties) for p in weakest]
-    rows.append(
-        (
-            "All" if len(weakest) == len(found.products) else f"All {len(found.products)}",
-            found.overall,
-            found.difficulties,
-        )
-    )
-    yield table(
-        ["Accuracy in % (95% interval)", "images", "all", *found.difficulties],
-        [
-            [name, f"{all_.images:,}", *map(_ranged, (all_, *map(parts.get, found.difficulties)))]
-            for name, all_, parts in rows
-        ],
-    )
-    if len(found.difficulties) > 1:
-        yield f"Average over the difficulties: {found.average:.1%}."
-    yield (
-        f"{found.answered:.1%} of the images get a label. With an answer forced, "
-        f"the known products' top-1 accuracy is {found.forced.average:.1%}."
-    )
-    if scores := found.open_set:
+    weakest = sorted(run.products, key=lambda product: product.overall.accuracy)[:_PRODUCTS_SHOWN]
+    rows = [row(each.name + ("" if each.known else " (unknown)"), each.overall, each.difficulties) for each in weakest]
+    every = "All" if len(weakest) == len(run.products) else f"All {len(run.products)}"
+    rows.append(row(every, run.overall, run.difficulties))
+    yield table(["Accuracy in % (95% interval)", "images", "all", *run.difficulties], rows)
+    if len(run.difficulties) > 1:
+        yield f"Average over the difficulties: {run.average:.1%}."
+    forced = f"With an answer forced, the known products' top-1 accuracy is {run.forced.average:.1%}."
+    yield f"{run.answered:.1%} of the images get a label. {forced}"
+    scores = run.open_set
+    if scores:
         parts = f"known {scores.known.accuracy:.1%}, unknown {scores.unknown.accuracy:.1%}"
         yield f"H-score {scores.h_score:.1%} ({parts}), OS {scores.os:.1%}, OS* {scores.os_star:.1%}."
-    yield f"Negative accuracy {found.negative_accuracy:.1%}, negative confidence {found.negative_confidence:.1%}."
-    for pair in found.confused[:_PAIRS_SHOWN]:
+    yield f"Negative accuracy {run.negative_accuracy:.1%}, negative confidence {run.negative_confidence:.1%}."
+    for pair in run.confused[:_PAIRS_SHOWN]:
         yield f"  {pair.product} was taken for {pair.taken_for or 'unknown'} in {count(pair.images, 'image')}"
-    yield seen_line(found.seen, found.overall.images)
+    yield _seen_line(run.seen, run.overall.images)
 
 
 def _compared(runs: Sequence["Evaluation"]) -> Iterator[str]:
-    difficulties, open_set = list(runs[0].difficulties), any(run.open_set for run in runs)
-    heads = ["Run", "method", "mix", "backbone", *difficulties, "average", "forced", "neg. acc.", "neg. conf."]
+    is_open_set = any(run.open_set for run in runs)
+    heads = ["Run", "method", "mix", "backbone", *runs[0].difficulties, "average", "forced", "neg. acc.", "neg. conf."]
     rows = []
     for run in runs:
         fractions = [*(rate.accuracy for rate in run.difficulties.values()), run.average, run.forced.average]
         cells = [f"{100 * fraction:.1f}" for fraction in (*fractions, run.negative_accuracy, run.negative_confidence)]
-        cells += [f"{100 * run.open_set.h_score:.1f}" if run.open_set else ""] * open_set
+        if is_open_set:
+            cells.append(f"{100 * run.open_set.h_score:.1f}" if run.open_set else "")
         seen = f"{run.seen.with_labels:,}/{run.seen.without_labels:,}/{run.seen.same_take:,}"
         rows.append([str(run.run), run.method, run.mix, run.backbone, *cells, seen])
-    yield table([*heads, *["H-score"] * open_set, "seen"], rows, left=4)
-    yield (
-        f"In %, on {count(runs[0].overall.images, 'image')}. Seen: with labels "
-        "/ without / from a take that it had seen."
-    )
+    yield table([*heads, "H-score", "seen"] if is_open_set else [*heads, "seen"], rows, left=4)
+    images = count(runs[0].overall.images, "image")
+    yield f"In %, on {images}. Seen: with labels / without / from a take that it had seen."
 
 
-@as_command
-def calibrate(
-    command: Command,
-    run: Annotated[Path, argument("RUN", "A training run's folder.")],
-    folder: Annotated[Path | None, argument("[DIR]", "Labelled camera images. [default: splits/val]")] = None,
-    device: DeviceOption = None,
-) -> None:
-    """Calibrate a run's confidences on labelled images."""
+def _with_interval(rate: "Rate | None") -> str:
+    return f"{100 * rate.accuracy:.1f} ({100 * rate.low:.0f}–{100 * rate.high:.0f})" if rate else ""
 
-    folder = project_path(folder, "splits/val", "a folder of labelled images")
 
-    from retailkit.adapt import calibrate_run
-
-    result = calibrate_run(run, folder, device=device, progress=command.progress)
-    rows = [
-        [f"{row.min_confidence:g}", f"{row.answered:.1%}", "" if row.right is None else f"{row.right:.1%}"]
-        for row in result.thresholds
-    ]
-    lines = [table(["--min-confidence", "answered", "right"], rows), seen_line(result.seen, result.images)]
-    done = f"Calibrated {run} with a temperature of {result.temperature:.2f}. Export it again to carry that over."
-    command.finish(result, [*lines, done], result.problems)
+def _seen_line(seen: "Seen", images: int) -> str:
+    itself = f"{seen.with_labels:,} with labels and {seen.without_labels:,} without"
+    takes = f"; {seen.same_take:,} more are from takes that it had seen" if seen.same_take else ""
+    return f"Of {count(images, 'image')}, the run had seen {itself}{takes}."

@@ -1,196 +1,111 @@
 """The commands that grade, split, check and publish a dataset."""
 
-from enum import StrEnum
+from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from retailkit.cli.defaults import find_project, project_options, project_path, sheet_folder
-from retailkit.cli.options import (
-    KeepFacesOption,
-    LinkOption,
-    SchedulerOption,
-    SeedOption,
-    SheetOption,
-    WorkersOption,
-    argument,
-    option,
-    out_option,
-)
-from retailkit.cli.terminal import Command, as_command, at_most, table
+import retailkit as rk
+from retailkit.cli import options as cli
+from retailkit.cli.terminal import Terminal, at_most, see, table
 from retailkit.errors import count
 
-CropsArgument = Annotated[Path | None, argument("[DIR]", "A dataset of crops. [default: target/]")]
-ThirdsOption = Annotated[
-    bool, typer.Option("--thirds", help="Grade each product in equal thirds, however sharp it is.")
-]
+_THIRDS = cli.flag("--thirds", help="Grade each product in equal thirds, however sharp it is.")
+_LISTED = 20  # removed images and problems of a split, so that its summary fits a screen
 
 
-@as_command
-def grade(
-    command: Command,
-    folder: CropsArgument = None,
-    thirds: ThirdsOption = False,
-    workers: WorkersOption = None,
-    scheduler: SchedulerOption = None,
-) -> None:
+@cli.command("grade")
+@cli.CROPS
+@_THIRDS
+@cli.WORKERS
+@cli.SCHEDULER
+def grade(terminal: Terminal, folder: Path | None, **options: Any) -> None:
     """Grade crops as easy, medium or hard by their motion blur.
 
     --json lists every image.
     """
-    from collections import Counter
-
-    from retailkit.measure import grade_dataset
-
-    folder = project_path(folder, "target", "a folder to grade")
-    result = grade_dataset(folder, thirds=thirds, workers=workers, scheduler=scheduler, progress=command.progress)
-    counted = Counter[tuple[str, str]](
-        (item.label or "(unlabelled)", item.difficulty) for item in result.images if not item.rejected
-    )
+    folder = cli.project_path(folder, "target", "a folder to grade")
+    result = rk.grade_dataset(folder, progress=terminal.progress, **options)
+    kept = (image for image in result.images if not image.rejected)
+    counted = Counter[tuple[str, str]]((image.label or "(unlabelled)", image.difficulty) for image in kept)
     labels = sorted({label for label, _ in counted})
-    rows = [[label, *(f"{counted[label, name]:,}" for name in result.counts)] for label in labels]
+    rows = [[label, *(f"{counted[label, difficulty]:,}" for difficulty in result.counts)] for label in labels]
     rows.append([f"In all, of {count(len(result.images), 'image')}", *(f"{n:,}" for n in result.counts.values())])
-    command.finish(
-        result, [table(["", *result.counts], rows), *(f"Note: {note}" for note in result.notes)], result.problems
-    )
+    terminal.finish(result, table(["", *result.counts], rows))
 
 
-_LISTED = 20
-
-
-class Protocol(StrEnum):
-    takes = "takes"
-    paper = "paper"
-
-
-class Layout(StrEnum):
-    plain = "plain"
-    retail71 = "retail71"
-
-
-@as_command
-def split(
-    command: Command,
-    folder: CropsArgument = None,
-    out: Annotated[Path | None, out_option("OUT", "The folder for train, val and test. [default: splits/]")] = None,
-    train: Annotated[int | None, option("N", "Training images per class. [default: 620]", min=0)] = None,
-    val: Annotated[int | None, option("N", "Validation images per class. [default: 30]", min=0)] = None,
-    test: Annotated[int | None, option("N", "Test images per class and difficulty. [default: 50]", min=0)] = None,
-    thirds: ThirdsOption = False,
-    protocol: Annotated[
-        Protocol | None, typer.Option(help="`paper` draws at random, and leaks. [default: takes]")
-    ] = None,
-    layout: Annotated[Layout | None, typer.Option(help="The layout of the folders. [default: plain]")] = None,
-    mixes: Annotated[list[str] | None, option("O+E+MP", "For retail71; may be repeated. [default: O]", "--mix")] = None,
-    source: Annotated[Path | None, option("DIR", "For retail71: clean photos. [default: source/]")] = None,
-    synth: Annotated[Path | None, option("DIR", "For retail71: the levels. [default: synth/]")] = None,
-    keep_faces: Annotated[bool, typer.Option("--keep-faces", help="For retail71: do not obscure faces.")] = False,
-    link: LinkOption = False,
-    seed: SeedOption = None,
-    workers: WorkersOption = None,
-) -> None:
+@cli.command("split")
+@cli.CROPS
+@cli.out_option("OUT", "The folder for train, val and test. [default: splits/]")
+@cli.option("--train N", "Training images per class. [default: 620]", cli.FROM_0)
+@cli.option("--val N", "Validation images per class. [default: 30]", cli.FROM_0)
+@cli.option("--test N", "Test images per class and difficulty. [default: 50]", cli.FROM_0)
+@_THIRDS
+@cli.choice("--protocol", of=("takes", "paper"), help="`paper` draws at random, and leaks. [default: takes]")
+@cli.choice("--layout", of=("plain", "retail71"), help="The layout of the folders. [default: plain]")
+@cli.repeated("--mix O+E+MP", "For retail71; may be repeated. [default: O]", name="mixes")
+@cli.option("--source DIR", "For retail71: clean photos. [default: source/]", cli.PATH)
+@cli.option("--synth DIR", "For retail71: the levels. [default: synth/]", cli.PATH)
+@cli.flag("--keep-faces", help="For retail71: do not obscure faces.")
+@cli.LINK
+@cli.SEED
+@cli.WORKERS
+def split(terminal: Terminal, folder: Path | None, out: Path | None, **options: Any) -> None:
     """Make training, validation and test sets that do not leak.
 
     A small class is split in proportion. Running it again adds new crops, and moves none.
     """
-    from retailkit.split import split_dataset
-
-    project = find_project()
-    result = split_dataset(
-        project_path(folder, "target", "a folder to split"),
-        project_path(out, "splits", "an output folder with -o"),
-        train=train,
-        val=val,
-        test=test,
-        thirds=thirds,
-        protocol=protocol.value if protocol else None,
-        layout=layout.value if layout else None,
-        mixes=mixes or (),
-        source=source or (project.root / "source" if project else None),
-        synth=synth or (project.root / "synth" if project else None),
+    project = cli.find_project()
+    options |= {name: cli.in_project(options[name], name) for name in ("source", "synth")}
+    result = rk.split_dataset(
+        cli.project_path(folder, "target", "a folder to split"),
+        cli.project_path(out, "splits"),
         products=project.classes() if project and folder is None else (),
-        keep_faces=keep_faces,
-        link=link,
-        **project_options(seed=seed),
-        workers=workers,
-        progress=command.progress,
+        progress=terminal.progress,
+        **cli.project_options(**options),
     )
     removed = at_most([f"Removed {image}" for image in result.removed], _LISTED)
-    lines = [*removed, *(f"Warning: {text}" for text in result.warnings)]
-    parts = ", ".join(f"{number:,} {part}" for part, number in result.counts.items())
-    command.finish(
-        result,
-        [*lines, f"{count(len(result.classes), 'class')}: {parts}.", f"See {result.report}"],
-        result.problems,
-        most_listed=_LISTED,
-    )
+    done = f"{count(len(result.classes), 'class')}: {_by_subset(result.counts)}."
+    terminal.finish(result, *removed, done, see(result.report), most_problems=_LISTED)
 
 
-@as_command
-def check(
-    command: Command,
-    folder: Annotated[Path | None, argument("[DIR]", "A dataset or a folder of them. [default: the project]")] = None,
-    out: SheetOption = None,
-    workers: WorkersOption = None,
-) -> None:
+@cli.command("check")
+@cli.argument("folder", "[DIR]", "A dataset or a folder of them. [default: the project]")
+@cli.SHEET_OUT
+@cli.WORKERS
+def check(terminal: Terminal, folder: Path | None, out: Path | None, workers: int | None) -> None:
     """Check a dataset for damage, and a split for leaks."""
-    from retailkit.pipeline import check_dataset
-    from retailkit.project.project import PROJECT_FILE
+    from retailkit._core.paths import PROJECT_FILE
     from retailkit.split.audit import LOOKED_FOR
 
-    folder = project_path(folder, "", "a folder to check")
-    where = out or folder if (folder / PROJECT_FILE).is_file() else sheet_folder(out, folder)
-    result = check_dataset(folder, sheet_folder=where, workers=workers, progress=command.progress)
+    folder = cli.project_path(folder, "", "a folder to check")
+    sheets = out or folder if (folder / PROJECT_FILE).is_file() else cli.sheet_folder(out, folder)
+    result = rk.check_dataset(folder, sheet_folder=sheets, workers=workers, progress=terminal.progress)
+    verdict = ": no problems, and no leaks." if result.audited and not result.notes else ": no problems."
     checked = f"Checked {count(result.images, 'image')} of {count(result.classes, 'class')}"
-    clean = ": no problems, and no leaks." if result.audited and not result.notes else ": no problems."
-    summary = [*(f"Note: {note}" for note in result.notes), checked + ("." if result.problems else clean)]
-    summary += [LOOKED_FOR] if result.audited else []
-    summary += [f"See the leaking pairs in {result.sheet}"] if result.sheet else []
-    command.finish(result, summary, result.problems, problems_are_result=True)
-
-
-_PROBLEMS_LISTED = 50
-
-
-class Consumer(StrEnum):
-    huggingface = "huggingface"
-    ultralytics = "ultralytics"
-    imagefolder = "imagefolder"
-
-
-@as_command
-def publish(
-    command: Command,
-    out: Annotated[Path, out_option("OUT", "The folder to write.")],
-    to: Annotated[Consumer, typer.Option(case_sensitive=False, help="The tool that will load it.")],
-    folder: Annotated[
-        Path | None, argument("[DIR]", "A split, a dataset or a detection set. [default: splits/]")
-    ] = None,
-    include: Annotated[
-        list[Path] | None, option("DIR", "A synthetic level or clean photos to train on too; may be repeated.")
-    ] = None,
-    keep_faces: KeepFacesOption = False,
-    packshots: Annotated[
-        Path | None, option("DIR", "Faces that these show on a product are kept. [default: source/]")
-    ] = None,
-    workers: WorkersOption = None,
-) -> None:
-    """Write a dataset and its card for other tools to load. Nothing is uploaded."""
-    from retailkit.publish import publish_dataset
-
-    consumer: Any = to.value
-    folder = project_path(folder, "splits", "a folder to publish")
-    result = publish_dataset(
-        folder,
-        out,
-        consumer,
-        include=include or (),
-        keep_faces=keep_faces,
-        packshots=packshots,
-        workers=workers,
-        progress=command.progress,
+    terminal.finish(
+        result,
+        checked + ("." if result.problems else verdict),
+        LOOKED_FOR if result.audited else None,
+        f"See the leaking pairs in {result.sheet}" if result.sheet else None,
+        problems_are_result=True,
     )
-    counts = ", ".join(f"{number:,} {subset}" for subset, number in result.counts.items())
-    done = f"Wrote {count(len(result.classes), 'class')} to {out}: {counts}. Read {result.card} before you share it."
-    command.finish(result, [*(f"Note: {note}" for note in result.notes), done], result.problems, _PROBLEMS_LISTED)
+
+
+@cli.command("publish")
+@cli.argument("folder", "[DIR]", "A split, a dataset or a detection set. [default: splits/]")
+@cli.OUT
+@cli.choice("--to", of=("huggingface", "ultralytics", "imagefolder"), help="The tool that will load it.", required=True)
+@cli.repeated("--include DIR", "A synthetic level or clean photos to train on too; may be repeated.", cli.PATH)
+@cli.KEEP_FACES
+@cli.option("--packshots DIR", "Faces that these show on a product are kept. [default: source/]", cli.PATH)
+@cli.WORKERS
+def publish(terminal: Terminal, folder: Path | None, out: Path, **options: Any) -> None:
+    """Write a dataset and its card for other tools to load. Nothing is uploaded."""
+    folder = cli.project_path(folder, "splits", "a folder to publish")
+    result = rk.publish_dataset(folder, out, progress=terminal.progress, **options)
+    done = f"Wrote {count(len(result.classes), 'class')} to {out}: {_by_subset(result.counts)}."
+    terminal.finish(result, f"{done} Read {result.card} before you share it.", most_problems=50)
+
+
+def _by_subset(counts: dict[str, int]) -> str:
+    return ", ".join(f"{number:,} {subset}" for subset, number in counts.items())

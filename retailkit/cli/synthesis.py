@@ -1,150 +1,110 @@
 """The commands that synthesise training images."""
 
-from enum import StrEnum
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Any, NoReturn
 
-import typer
-
-from retailkit.cli.defaults import find_project, project_options, project_path
-from retailkit.cli.labels import VOC, FormatName
-from retailkit.cli.options import (
-    AllowImportOption,
-    SchedulerOption,
-    SeedOption,
-    WorkersOption,
-    argument,
-    group,
-    option,
-    out_option,
-)
-from retailkit.cli.terminal import Command, as_command
+import retailkit as rk
+from retailkit.cli import options as cli
+from retailkit.cli.terminal import Terminal, see
 from retailkit.errors import RetailkitError, count
 
-
-class Format(StrEnum):
-    jpg = "jpg"
-    png = "png"
+_PREVIEW_OPTIONS = ("pad", "hands", "backgrounds", "seed", "allow_imports")
 
 
-@as_command
-def synth(
-    command: Command,
-    source: Annotated[Path | None, argument("[SRC]", "Clean photos, <class>/<image>. [default: source/]")] = None,
-    out: Annotated[Path | None, out_option("OUT", "The folder for the levels. [default: synth/]")] = None,
-    level: Annotated[
-        list[str] | None,
-        option(
-            "E|M|MP|H", "A level to make; may be repeated. [default: all four; with --backgrounds, the recipe scene]"
-        ),
-    ] = None,
-    pad: Annotated[bool, typer.Option("--pad", help="Centre on a black square: M becomes MP.")] = False,
-    recipe: Annotated[
-        list[str] | None, option("NAME|FILE", "A level, scene, detection or a TOML file; may be repeated.")
-    ] = None,
-    hands: Annotated[Path | None, option("DIR", "RGBA cut-outs, as from `hands import`. [default: built-in]")] = None,
-    backgrounds: Annotated[
-        Path | None,
-        option("DIR", "Make scenes on these photos. [default: generated ones, or a project's empty frames]"),
-    ] = None,
-    labels: Annotated[Path | None, option("DIR", "The folder for the scenes' boxes, for `detector train`.")] = None,
-    to: Annotated[FormatName, typer.Option(case_sensitive=False, help="The format of those boxes.")] = VOC,
-    masks: Annotated[
-        bool, typer.Option("--masks", help="Write COCO with segmentation, to --labels or OUT-labels.")
-    ] = False,
-    allow_imports: AllowImportOption = None,
-    fit: Annotated[Path | None, option("TARGET", "Only write a recipe that imitates these crops, and a sheet.")] = None,
-    copies: Annotated[int, option("N", "Images per photo and level.", min=1)] = 1,
-    seed: SeedOption = None,
-    workers: WorkersOption = None,
-    scheduler: SchedulerOption = None,
-    format: Annotated[
-        Format, typer.Option(case_sensitive=False, help="The image format. JPEG has quality 95.")
-    ] = Format.jpg,
-    only_preview: Annotated[
-        bool, typer.Option("--preview", help="Only draw a sheet of photos beside each level.")
-    ] = False,
-) -> None:
+@cli.command("synth")
+@cli.argument("source", "[SRC]", "Clean photos, <class>/<image>. [default: source/]")
+@cli.out_option("OUT", "The folder for the levels. [default: synth/]")
+@cli.repeated(
+    "--level E|M|MP|H", "A level to make; may be repeated. [default: all four; with --backgrounds, the recipe scene]"
+)
+@cli.flag("--pad", help="Centre on a black square: M becomes MP.")
+@cli.repeated("--recipe NAME|FILE", "A level, scene, detection or a TOML file; may be repeated.")
+@cli.option("--hands DIR", "RGBA cut-outs, as from `hands import`. [default: built-in]", cli.PATH)
+@cli.option(
+    "--backgrounds DIR", "Make scenes on these photos. [default: generated ones, or a project's empty frames]", cli.PATH
+)
+@cli.option("--labels DIR", "The folder for the scenes' boxes, for `detector train`.", cli.PATH)
+@cli.BOX_FORMAT
+@cli.flag("--masks", help="Write COCO with segmentation, to --labels or OUT-labels.")
+@cli.ALLOW_IMPORT
+@cli.option("--fit TARGET", "Only write a recipe that imitates these crops, and a sheet.", cli.PATH)
+@cli.option("--copies N", "Images per photo and level.", cli.FROM_1, default=1)
+@cli.SEED
+@cli.WORKERS
+@cli.SCHEDULER
+@cli.choice("--format", of=("jpg", "png"), help="The image format. JPEG has quality 95.", default="jpg")
+@cli.flag("--preview", help="Only draw a sheet of photos beside each level.")
+def synth(terminal: Terminal, source: Path | None, out: Path | None, fit: Path, preview: bool, **options: Any) -> None:
     """Synthesise training images with hands, blur and scenes.
 
     Running it again makes only what is missing or outdated.
     """
-    from retailkit._core.paths import sibling_path
+    source = cli.project_path(source, "source", "a folder of photos")
+    options = cli.project_options(**options)
     from retailkit.project.project import empty_frames
-    from retailkit.synth import preview, synthesise_dataset
-    from retailkit.synth.recipe import LEVELS, load_recipe
+    from retailkit.synth.recipe import LEVELS
 
-    project = find_project()
-    source = project_path(source, "source", "a folder of photos")
-    options = project_options(hands=hands, seed=seed, allow_imports=allow_imports or ())
-    named = [*(level or ()), *(recipe or ())]
-    recipes = named or (["scene"] if backgrounds else list(LEVELS))
-    if not backgrounds and not fit and all(load_recipe(name).scene.enabled for name in recipes):
-        backgrounds = empty_frames(project)
-    if fit is not None:
-        if backgrounds or len(named) > 1:
+    recipes = [*options.pop("level"), *options.pop("recipe")]
+    sheets = cli.in_project(out, "synth") or Path()
+    if fit:
+        if options["backgrounds"] or len(recipes) > 1:
             raise RetailkitError("--fit takes at most one level, for its hands, and no --backgrounds")
-        _fit(command, source, fit, out or (project.root / "synth" if project else Path()), named, options["hands"])
-    if only_preview:
-        out = out or (project.root / "synth" if project else Path())
-        sheet, problems = preview(source, out, recipes, pad=pad, backgrounds=backgrounds, **options)
-        command.finish({"sheet": sheet}, [f"See {sheet}"], problems)
-    result = synthesise_dataset(
-        source,
-        out := project_path(out, "synth", "an output folder with -o"),
-        recipes,
-        pad=pad,
-        backgrounds=backgrounds,
-        copies=copies,
-        masks=masks,
-        workers=workers,
-        scheduler=scheduler,
-        format="png" if format is Format.png else "jpg",
-        **options | project_options(source, classes=None),
-        progress=command.progress,
-    )
+        _fit(terminal, source, fit, sheets, level=recipes[0] if recipes else None, hands=options["hands"])
+    recipes = recipes or (["scene"] if options["backgrounds"] else list(LEVELS))
+    if not options["backgrounds"] and all(rk.synth.load_recipe(name).scene.enabled for name in recipes):
+        options["backgrounds"] = empty_frames(cli.find_project())
+    if preview:
+        sheet, problems = rk.synth.preview(source, sheets, recipes, **{key: options[key] for key in _PREVIEW_OPTIONS})
+        terminal.finish(rk.Result(problems=tuple(problems)), see(sheet), fields={"sheet": sheet})
+    options |= cli.project_options(source, classes=None)
+    _synthesise(terminal, source, cli.project_path(out, "synth"), recipes, **options)
+
+
+def _synthesise(
+    terminal: Terminal, source: Path, out: Path, recipes: Sequence[str], labels: Path | None, to: Any, **options: Any
+) -> NoReturn:
+    from retailkit._core.paths import sibling_path
+
+    result = rk.synthesise_dataset(source, out, recipes, progress=terminal.progress, **options)
     done = f"Wrote {count(result.written, 'image')}"
     done += f"; {result.kept:,} up to date" if result.kept else ""
     done += f"; removed {result.removed:,} outdated" if result.removed else ""
     made = [f"  {result.datasets[name]}  (see {sheet})" for name, sheet in result.sheets.items()]
-    problems = list(result.problems)
-    if labels := labels or (sibling_path(out, "labels") if masks else None):
+    if options["masks"]:
+        labels = labels or sibling_path(out, "labels")
+        to = "coco"
+    if labels:
         from retailkit.labels.convert import write_listed_boxes
 
-        problems += write_listed_boxes(list(result.datasets.values()), labels, "coco" if masks else to.value).problems
+        boxes = write_listed_boxes(list(result.datasets.values()), labels, to)
+        result = replace(result, problems=result.problems + boxes.problems)
         made.append(f"  {labels}  (the boxes)")
-    command.finish(result, [f"{done}.", *made, *(f"Note: {note}" for note in result.notes)], problems)
+    terminal.finish(result, f"{done}.", *made)
 
 
-def _fit(command: Command, source: Path, target: Path, out: Path, level: list[str], hands: Path | None) -> NoReturn:
-    from retailkit.synth import fit_recipe
-
-    result = fit_recipe(source, target, out, level=level[0] if level else None, hands=hands)
-    lines = [
+def _fit(terminal: Terminal, source: Path, target: Path, out: Path, **options: Any) -> NoReturn:
+    result = rk.synth.fit_recipe(source, target, out, **options)
+    terminal.finish(
+        result,
         f"Wrote {result.recipe} from {count(result.images, 'crop')}; see {result.sheet}",
         f"Use it with `retailkit synth --recipe {result.recipe}` or `retailkit adapt --mix O+{result.recipe}`.",
-    ]
-    command.finish(result, lines, result.problems)
+    )
 
 
-hands_app = group("hands", "Prepare your own hands for synthesis.")
-
-
-@hands_app.command("import")
-@as_command
-def import_(
-    command: Command,
-    folder: Annotated[Path, argument("DIR", "A folder of hand photos. Its subfolders are searched too.")],
-    out: Annotated[Path, out_option("OUT", "The folder to give to `synth --hands`.")],
-    most: Annotated[int, option("N", "How many hands to keep.", "--count", min=1)] = 392,
-    workers: WorkersOption = None,
-) -> None:
+@cli.command("import")
+@cli.argument("folder", "DIR", "A folder of hand photos. Its subfolders are searched too.")
+@cli.out_option("OUT", "The folder to give to `synth --hands`.", required=True)
+@cli.option("--count N", "How many hands to keep.", cli.FROM_1, default=392)
+@cli.WORKERS
+def import_hands(terminal: Terminal, folder: Path, out: Path, **options: Any) -> None:
     """Cut hands out of photos, and keep a varied set.
 
     Reads an Ego2Hands tree, RGBA cut-outs, photos with masks (a_mask.png or masks/a.png) and green-screen photos.
     """
-    from retailkit.synth import import_hands
+    result = rk.synth.import_hands(folder, out, progress=terminal.progress, **options)
+    terminal.finish(result, f"Kept {result.kept:,} of {count(result.found, 'hand')} in {out}; see {result.sheet}")
 
-    result = import_hands(folder, out, count=most, workers=workers, progress=command.progress)
-    summary = [f"Kept {result.kept:,} of {count(result.found, 'hand')} in {out}; see {result.sheet}"]
-    command.finish(result, summary, result.problems)
+
+hands = cli.CommandGroup("hands", [import_hands], help="Prepare your own hands for synthesis.")

@@ -3,10 +3,11 @@
 import colorsys
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+import PIL.Image
+from PIL import ImageDraw, ImageFont
 
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels
+from retailkit._core.types import Image
 
 # Name, hue, and the front's width and height.
 PRODUCTS = (
@@ -17,9 +18,10 @@ PRODUCTS = (
     ("oat-milk", 0.58, (140, 280)),
     ("plum-jam", 0.85, (180, 220)),
 )
+NAMES = [name for name, *_ in PRODUCTS]
 
 
-def draw_front(number: int) -> Pixels:
+def draw_front(number: int) -> Image:
     """The printed front of a pack."""
     name, hue, (width, height) = PRODUCTS[number]
     rng = np.random.default_rng(number)
@@ -31,7 +33,7 @@ def draw_front(number: int) -> Pixels:
     def write(text: str, y: float, size: float, fill: tuple[int, ...] | str) -> None:
         pen.text((width / 2, y * height), text, fill, ImageFont.load_default(size), anchor="mm")
 
-    front = Image.new("RGB", (width, height), colour(0, 0.75, 0.8))
+    front = PIL.Image.new("RGB", (width, height), colour(0, 0.75, 0.8))
     pen = ImageDraw.Draw(front)
     unit = min(width, height)
     for x, y, radius in rng.uniform((0.1, 0.5, 0.05), (0.9, 0.72, 0.14), (9, 3)) * (width, height, unit):
@@ -50,7 +52,7 @@ def draw_front(number: int) -> Pixels:
     return cv2.resize(np.asarray(front), (width // 2, height // 2), interpolation=cv2.INTER_AREA)
 
 
-def photograph(front: Pixels, rng: np.random.Generator) -> Pixels:
+def photograph(front: Image, rng: np.random.Generator) -> Image:
     """A studio photo: the pack on white, slightly rotated and unevenly lit."""
     height, width = front.shape[:2]
     corners = np.array([(0, 0), (width, 0), (width, height), (0, height)], np.float32)

@@ -1,9 +1,8 @@
 import os
 
 import pytest
-from typer.main import get_command
 
-from retailkit.cli.app import app
+from retailkit.cli import app
 from tests.labels.samples import xml
 
 
@@ -16,7 +15,7 @@ def imported_by(spawn, *arguments):
 
 def test_help_imports_nothing_heavy(spawn):
     modules = imported_by(spawn, "--help")
-    assert "typer" in modules and not modules & {"numpy", "cv2", "pydantic", "rich", "torch"}
+    assert "click" in modules and not modules & {"numpy", "cv2", "pydantic", "rich", "torch"}
 
 
 @pytest.mark.parametrize("command", [["synth"], ["split"], ["labels", "crop"]])
@@ -39,5 +38,5 @@ def test_a_missing_system_library_comes_with_its_remedy(spawn, tmp_path, debug):
 def test_help_groups_every_command_by_stage_in_lines_that_fit(cli):
     sections = [section.splitlines() for section in cli("--help").output.split("\n\n")[3:]]
     listed = {line.split()[0]: title for title, *lines in sections for line in lines}
-    assert listed.keys() == get_command(app).commands.keys()
+    assert listed.keys() == app.commands.keys()
     assert listed["split"] == listed["publish"] != listed["synth"]
