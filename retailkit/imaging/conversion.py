@@ -4,9 +4,9 @@ import sys
 from typing import Any, TypeVar
 
 import numpy as np
-from PIL import Image
+import PIL.Image
 
-from retailkit._core.types import Pixels
+from retailkit._core.types import Array, Image
 from retailkit.errors import RetailkitError
 from retailkit.imaging.images import eight_bit, on_white
 
@@ -21,14 +21,14 @@ SameKind = TypeVar("SameKind")
 _OVERSHOOT = 0.3  # how far past 0 and 1 floats may lie, as they do after bicubic resizing
 
 
-def as_rgb(image: ImageLike) -> Pixels:
+def as_rgb(image: ImageLike) -> Image:
     """`uint8` RGB of shape (height, width, 3), with transparency on white. Such an array is given back as it is."""
     return on_white(as_rgb_or_rgba(image))
 
 
-def as_rgb_or_rgba(image: ImageLike) -> Pixels:
+def as_rgb_or_rgba(image: ImageLike) -> Image:
     """As `as_rgb`, but RGBA where the image has transparency."""
-    if isinstance(image, Image.Image):
+    if isinstance(image, PIL.Image.Image):
         image = image if image.mode == "F" else eight_bit(image, "the image")
     given = _tensor_values(image) if _is_tensor(image) else np.asarray(image)
     pixels = given[..., None] if given.ndim == 2 else given
@@ -43,12 +43,12 @@ def as_rgb_or_rgba(image: ImageLike) -> Pixels:
     return np.repeat(pixels, 3, axis=2) if pixels.shape[2] == 1 else np.ascontiguousarray(pixels)
 
 
-def converted_like(rgb: Pixels, original: SameKind) -> SameKind:
+def converted_like(rgb: Image, original: SameKind) -> SameKind:
     """An RGB array with the class, element type, range, order of axes and device of the `original` image."""
     like: Any = original
     converted: Any
-    if isinstance(like, Image.Image):
-        converted = Image.fromarray(rgb)
+    if isinstance(like, PIL.Image.Image):
+        converted = PIL.Image.fromarray(rgb)
     elif _is_tensor(like):
         values = _from_uint8(rgb, _tensor_values(like[..., :0]).dtype)
         tensor = sys.modules["torch"].from_numpy(np.moveaxis(values, 2, 0).copy())
@@ -64,12 +64,12 @@ def _is_tensor(image: object) -> bool:
     return torch is not None and isinstance(image, torch.Tensor)
 
 
-def _tensor_values(tensor: Any) -> Pixels:
+def _tensor_values(tensor: Any) -> Array:
     tensor = tensor.float() if tensor.is_floating_point() else tensor  # NumPy lacks bfloat16
     return np.asarray(tensor.numpy(force=True))
 
 
-def _as_uint8(pixels: Pixels) -> Pixels:
+def _as_uint8(pixels: Image) -> Image:
     if pixels.dtype == np.uint8:
         return pixels
     if pixels.dtype == np.uint16:
@@ -85,7 +85,7 @@ def _as_uint8(pixels: Pixels) -> Pixels:
     return np.rint(pixels.clip(0, 1) * np.float32(255)).astype(np.uint8)
 
 
-def _from_uint8(pixels: Pixels, dtype: np.dtype[Any]) -> Pixels:
+def _from_uint8(pixels: Image, dtype: np.dtype[Any]) -> Image:
     if dtype == np.uint8:
         return pixels
     return pixels.astype(dtype) / dtype.type(255) if dtype.kind == "f" else pixels.astype(dtype) * 257

@@ -7,10 +7,13 @@ from contextlib import suppress
 
 from PIL import ExifTags, Image
 
-START, END = b"\xff\xd8", b"\xff\xd9"
+START = b"\xff\xd8"
+END = b"\xff\xd9"
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_APP1, _APP2 = 0xE1, 0xE2
-_EXIF, _PROFILE = b"Exif\0\0", b"ICC_PROFILE\0"
+_APP1 = 0xE1  # the marker of the segment that holds EXIF
+_APP2 = 0xE2  # and of those that hold the colour profile
+_EXIF = b"Exif\0\0"
+_PROFILE = b"ICC_PROFILE\0"
 
 
 def jpeg_frame(data: bytes) -> tuple[int, int, int]:
@@ -42,13 +45,13 @@ def orientation_and_profile(data: bytes) -> tuple[int, bytes]:
     for marker, start, end in _segments(data):
         if marker == _APP1 and orientation is None and data.startswith(_EXIF, start):
             with suppress(Exception), warnings.catch_warnings(action="ignore"):  # damaged EXIF raises many kinds
-                (exif := Image.Exif()).load(data[start:end])
+                exif = Image.Exif()
+                exif.load(data[start:end])
                 orientation = exif.get(ExifTags.Base.Orientation)
         elif marker == _APP2 and data.startswith(_PROFILE, start):
             pieces.append(data[start + len(_PROFILE) : end])  # its number, the count of pieces, and its part
-    return int(orientation) if orientation and orientation in range(1, 9) else 1, b"".join(
-        piece[2:] for piece in sorted(pieces)
-    )
+    profile = b"".join(piece[2:] for piece in sorted(pieces))
+    return int(orientation) if orientation and orientation in range(1, 9) else 1, profile
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from retailkit._core.files import shipped
 from retailkit._core.paths import free_name
-from retailkit._core.types import Pixels
+from retailkit._core.types import Image
 from retailkit._core.writing import write_atomic
 from retailkit.errors import FileError
 from retailkit.imaging.images import encode_image, read_image, shrink
@@ -32,7 +32,7 @@ def embedded_image(path: Path, side_px: int = 200) -> str:
         return ""
 
 
-def embedded_pixels(image: Pixels) -> str:
+def embedded_pixels(image: Image) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(encode_image(image, quality=85)).decode()}"
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from retailkit._core.opencv import cv2
 from retailkit._core.paths import free_name, sibling_path
-from retailkit._core.types import Pixels
+from retailkit._core.types import Image
 from retailkit._core.writing import write_atomic
 from retailkit.errors import FileError
 from retailkit.imaging.images import encode_image, read_image, shrink
@@ -19,17 +19,21 @@ T = TypeVar("T")
 SHEET_MARK = b"retailkit contact sheet"
 """The JPEG comment by which a sheet is known to be ours: never a sample, and safe to redraw."""
 TILE_PX = 160
-_GAP_PX, _CAPTION_PX = 6, 18
-_PAPER, _BEHIND_CUT_OUTS, _INK = 244, (132, 142, 152), (30, 30, 30)
-_FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.42
+_GAP_PX = 6  # between tiles
+_CAPTION_PX = 18  # the height of a line of text
+_PAPER = 244  # a light grey, against which a white packshot still shows
+_BEHIND_CUT_OUTS = (132, 142, 152)  # unlike both skin and a white background
+_INK = (30, 30, 30)
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+_FONT_SCALE = 0.42
 
 
 class Tile(NamedTuple):
-    image: Pixels
+    image: Image
     caption: str = ""
 
 
-def contact_sheet(tiles: Sequence[Tile], columns: int = 8, tile_px: int = TILE_PX) -> Pixels:
+def contact_sheet(tiles: Sequence[Tile], columns: int = 8, tile_px: int = TILE_PX) -> Image:
     """RGB or RGBA images of any size in a captioned grid, row by row."""
     columns = max(1, min(columns, len(tiles)))
     across, down = tile_px + _GAP_PX, tile_px + _CAPTION_PX + _GAP_PX
@@ -50,11 +54,11 @@ def contact_sheet(tiles: Sequence[Tile], columns: int = 8, tile_px: int = TILE_P
     return sheet
 
 
-def write_text(image: Pixels, text: str, corner: tuple[int, int], colour: tuple[int, int, int]) -> None:
+def write_text(image: Image, text: str, corner: tuple[int, int], colour: tuple[int, int, int]) -> None:
     cv2.putText(image, _printable(text), corner, _FONT, _FONT_SCALE, colour, 1, cv2.LINE_AA)
 
 
-def save_sheet(sheet: Pixels, folder: Path, name: str) -> Path:
+def save_sheet(sheet: Image, folder: Path, name: str) -> Path:
     """Write `<name>-sheet.jpg` over our earlier one; where somebody else's file has that name, number ours."""
     folder.mkdir(parents=True, exist_ok=True)
     path = free_name(folder, f"{name}-sheet", ".jpg", is_sheet)
@@ -62,7 +66,7 @@ def save_sheet(sheet: Pixels, folder: Path, name: str) -> Path:
     return path
 
 
-def sheet_file(sheet: Pixels) -> bytes:
+def sheet_file(sheet: Image) -> bytes:
     """A JPEG with the mark by which it is never taken for a sample."""
     data = encode_image(sheet)
     after_header = 4 + int.from_bytes(data[4:6])
@@ -70,13 +74,13 @@ def sheet_file(sheet: Pixels) -> bytes:
     return data[:after_header] + comment + data[after_header:]
 
 
-def save_sheet_beside(sheet: Pixels, dataset: Path) -> Path:
+def save_sheet_beside(sheet: Image, dataset: Path) -> Path:
     """Never inside the dataset, where another tool would take it for a sample."""
     place = sibling_path(dataset, "sheet")
     return save_sheet(sheet, place.parent, place.name.removesuffix("-sheet"))
 
 
-def dataset_sheet(root: Path, files: Sequence[str], caption: Callable[[str], str] | None = None) -> Pixels | None:
+def dataset_sheet(root: Path, files: Sequence[str], caption: Callable[[str], str] | None = None) -> Image | None:
     """A sheet of some of a dataset's images, by default captioned by class. None where it has none."""
     tiles = []
     for file in evenly_spaced(sorted(files), 40):

@@ -1,14 +1,13 @@
 """Rule-based synthesis: hands, motion blur, noise and padding over clean product photos."""
 
-from retailkit.synth.dataset_synthesis import SynthResult, synthesise_dataset
+from retailkit.synth.dataset_synthesis import SynthResult, preview, synthesise_dataset
 from retailkit.synth.fit import FitResult, fit_recipe
 from retailkit.synth.hand_bank import HandBank
 from retailkit.synth.hand_import import HandImport, import_hands
 from retailkit.synth.picture import Picture
-from retailkit.synth.preview import preview
 from retailkit.synth.recipe import Recipe, load_recipe
 from retailkit.synth.replay import replay
-from retailkit.synth.steps.step import Step
+from retailkit.synth.steps import Step
 from retailkit.synth.transform import Synthesiser, synthesise
 
 __all__ = [

@@ -1,36 +1,36 @@
-"""Synthesises whole datasets."""
+"""Synthesises whole datasets, or previews them."""
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from retailkit._core.parallel import Workers, choose_workers, map_batches
-from retailkit._core.paths import relative_path, sibling_path
+from retailkit._core.files import read_bytes
+from retailkit._core.parallel import Workers, choose_workers
+from retailkit._core.paths import sibling_path
 from retailkit._core.types import Progress, StrPath
-from retailkit.data.classes import CLASSES
-from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes, open_input
+from retailkit.data.dataset import Dataset, DatasetLike, open_input, path_of
 from retailkit.data.folders import require_image_limit
-from retailkit.data.results import Result, cached_result
+from retailkit.data.results import DatasetResult, cached_result
 from retailkit.data.sample import Sample
-from retailkit.data.writer import DatasetWriter, Staged, remove_all, require_same_source, require_separate
-from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.imaging.images import ImageFormat
-from retailkit.imaging.sheets import save_dataset_sheet
-from retailkit.labels.boxes import Corners
-from retailkit.project.class_ids import number_classes
-from retailkit.project.details import ProductDetails
+from retailkit.data.writer import DatasetWriter, require_same_source, require_separate
+from retailkit.errors import FileError, Problem, RetailkitError, first_few
+from retailkit.imaging.images import ImageFormat, decode_packshot, shrink
+from retailkit.imaging.sheets import Tile, contact_sheet, evenly_spaced, save_dataset_sheet, save_sheet
 from retailkit.project.inputs import IMAGES, WHOLE, details_input, file_input
 from retailkit.project.stages import Stage
-from retailkit.synth.hand_bank import HandBank, as_bank
+from retailkit.synth.hand_bank import HandBank
+from retailkit.synth.level_writing import SynthJob, SynthSettings, image_rng
+from retailkit.synth.picture import Picture
 from retailkit.synth.recipe import (
     LEVELS,
     Recipe,
     RecipeLike,
+    draw_identity,
     load_recipe,
     recipe_file,
     recipe_in_file,
@@ -38,18 +38,20 @@ from retailkit.synth.recipe import (
     recipe_words,
     with_recipe_from_file,
 )
-from retailkit.synth.scenes.backgrounds import as_backgrounds
-from retailkit.synth.scenes.packs import Packshots, whole_notes
-from retailkit.synth.source_boxes import read_source_boxes
-from retailkit.synth.transform import Synthesiser, with_steps
-from retailkit.synth.worker import Task, Worker, output_file, output_stem
+from retailkit.synth.transform import make_padded, with_steps
+
+_PREVIEW_ROWS = 6  # photos, which fit on a screen
+_PREVIEW_TILE_PX = 200
 
 Recipes = RecipeLike | Iterable[RecipeLike]
 
 
 @dataclass(frozen=True)
-class SynthResult(Result):
-    """`datasets` and `sheets` are by recipe name. `kept` images were up to date, and `removed` ones outdated."""
+class SynthResult(DatasetResult):
+    """`datasets` and `sheets` are by recipe name. `kept` images were up to date, and `removed` ones outdated.
+
+    With one recipe, `folder` is its level's. With several, it is the folder that holds them.
+    """
 
     datasets: dict[str, Path]
     sheets: dict[str, Path]
@@ -57,9 +59,15 @@ class SynthResult(Result):
     kept: int
     removed: int
 
+    @cached_property
+    def dataset(self) -> Dataset:
+        """The images of these levels, without any others that lie beside them."""
+        whole = Dataset.open(self.folder)
+        return whole if len(self.datasets) == 1 else whole.filter(lambda s: s.file.partition("/")[0] in self.datasets)
+
 
 def synthesise_dataset(
-    source: StrPath,
+    source: DatasetLike,
     out: StrPath,
     recipes: Recipes = LEVELS,
     *,
@@ -82,7 +90,7 @@ def synthesise_dataset(
     Only what is missing or outdated is made, so the same call finishes an interrupted one.
 
     Args:
-        source: The clean photos.
+        source: The clean photos. Scenes of a filtered dataset show none of its other products.
         out: Gets `<recipe>/<class>/`.
         recipes: Levels by name, TOML files or `Recipe`s.
         pad: Whether to centre each image on a black square, which makes M into MP.
@@ -104,50 +112,92 @@ def synthesise_dataset(
 
     Raises:
         RetailkitError: A recipe is wrong, there are no photos, or `out` holds something else or is being written.
+            A filtered dataset is refused where a level holds images of photos that it leaves out.
 
     Examples:
-        >>> synthesise_dataset("photos", "synth", ["E", "MP"], copies=2).problems
-        ()
-        >>> len(retailkit.data.Dataset.open("synth/MP"))
-        24
+        >>> result = synthesise_dataset("photos", "synth", ["E", "MP"], copies=2)
+        >>> len(result.dataset), result.problems
+        (48, ())
     """
     if copies < 1 or seed < 0 or format not in ("jpg", "png"):
         raise RetailkitError(f"expected copies from 1, a seed from 0 and jpg or png, got {copies}, {seed}, {format!r}")
-    chosen = {
-        with_steps(r.in_scene() if backgrounds else r, steps): None if steps else file
-        for r, file in resolve_recipes(recipes, pad).items()
-    }
-    classes = [classes] if isinstance(classes, str) else classes
-    hands_folder, scenes = hands.folder if isinstance(hands, HandBank) else hands, backgrounds and Path(backgrounds)
-    shared: dict[str, Any] = {
-        "source": Path(source),
-        "hands": hands_folder and Path(hands_folder),
-        "backgrounds": scenes,
-    }
-    shared |= {"copies": copies, "seed": seed, "format": format, "classes": list(classes), "masks": masks}
-    levels = {
-        Path(out, recipe.name): shared
-        | {"recipe": recipe_table(recipe), "recipe_file": file, "pad": bool(pad and file)}
-        for recipe, file in chosen.items()
-    }
-    for folder in levels:
-        require_separate(Path(source), folder)
-    pool = choose_workers(workers, scheduler, source, out, *filter(None, [backgrounds]))
-    job = partial(
-        _synthesise,
-        levels,
-        list(chosen),
-        hands,
-        partial(Synthesiser, steps=steps, allow_imports=allow_imports),
-        pool,
-        progress,
+    settings = SynthSettings(
+        hands=hands,
+        backgrounds=backgrounds,
+        seed=seed,
+        allow_imports=allow_imports,
+        copies=copies,
+        format=format,
+        classes=[classes] if isinstance(classes, str) else classes,
+        masks=masks,
+        steps=steps,
     )
-    if any(recipe.steps for recipe in chosen):  # the files of their code are known only once they are imported
+    levels = _levels(recipes, Path(out), pad, settings)
+    for level in levels:
+        require_separate(path_of(source), level.folder)
+    pool = choose_workers(workers, scheduler, path_of(source), out, *filter(None, [backgrounds]))
+    job = partial(_synthesise, source, levels, settings, pool, progress)
+    if any(level.recipe.steps for level in levels):  # the files of their code are known only once they are imported
         return job()
-    reads = STAGE.paths_read(Path(out), shared)
-    writes = [*levels, *(sibling_path(folder, "sheet.jpg") for folder in levels)]
+    reads = STAGE.paths_read(Path(out), {"source": path_of(source), **levels[0].arguments})
+    writes = [path for level in levels for path in (level.folder, sibling_path(level.folder, "sheet.jpg"))]
     call = levels, hands.hash if isinstance(hands, HandBank) else None
     return cached_result(job, source, SynthResult, call, reads, writes, repeated=_all_kept)
+
+
+def preview(
+    source: DatasetLike,
+    out: StrPath,
+    recipes: Recipes = LEVELS,
+    *,
+    pad: bool = False,
+    hands: StrPath | HandBank | None = None,
+    backgrounds: StrPath | None = None,
+    seed: int = 0,
+    allow_imports: Sequence[str] = (),
+) -> tuple[Path, Sequence[Problem]]:
+    """Draw a sheet of some photos beside the very images that `synthesise_dataset` would make of them.
+
+    Args:
+        source: The clean photos.
+        out: The folder that gets `preview-sheet.jpg`.
+        recipes: Levels by name, TOML files or `Recipe`s.
+        pad: Whether to centre each image on a black square, which makes M into MP.
+        hands: A folder of RGBA cut-outs or a `HandBank`. The default is the built-in hands.
+        backgrounds: A folder of photos. Each packshot is then cut out and set in a scene on one of them.
+        seed: Decides everything that is random.
+        allow_imports: The modules from which the steps that a recipe names may be imported.
+
+    Returns:
+        The sheet's path, and the photos and hands that could not be read.
+
+    Raises:
+        RetailkitError: A recipe is wrong, or no photo can be read.
+    """
+    settings = SynthSettings(hands=hands, backgrounds=backgrounds, seed=seed, allow_imports=allow_imports)
+    chosen = [level.recipe for level in _levels(recipes, Path(out), pad, settings)]
+    job = SynthJob(open_input(source), chosen, settings)
+    tiles = []
+    for sample in evenly_spaced(job.photos.samples, _PREVIEW_ROWS):
+        try:
+            tiles += _preview_row(job, sample)
+        except FileError as error:
+            job.problems.append(error.problem(sample.file))
+    if not tiles:
+        raise FileError(path_of(source), f"none of the photos tried could be read ({job.problems[-1]})")
+    sheet = contact_sheet(tiles, 1 + len(chosen), _PREVIEW_TILE_PX)
+    return save_sheet(sheet, Path(out), "preview"), tuple(job.problems)
+
+
+def _preview_row(job: SynthJob, sample: Sample) -> list[Tile]:
+    photo = decode_packshot(read_bytes(job.photos.path(sample)), sample.file)
+    tiles = [Tile(shrink(photo, _PREVIEW_TILE_PX), f"O  {sample.label or sample.file}")]
+    for synthesiser in job.synthesisers:
+        picture = Picture(photo, synthesiser.assets, sample.hash, source_box=job.boxes.get(sample.file))
+        rng = image_rng(job.settings.seed, sample.file, draw_identity(synthesiser.recipe), 0)
+        image = shrink(make_padded(synthesiser, picture, rng), _PREVIEW_TILE_PX)
+        tiles.append(Tile(image, f"{synthesiser.recipe.name}  {picture.products[0].visible:.0%} visible"))
+    return tiles
 
 
 def remake_level(
@@ -160,14 +210,10 @@ def remake_level(
     **options: Any,
 ) -> SynthResult:
     """Make the level in the folder `out` again, from its recorded arguments."""
-    recipes = (
-        recipe_file
-        if recipe_file and recipe_in_file(recipe_file, out, options["pad"])
-        else Recipe(name=out.name, **recipe)
-    )
-    return synthesise_dataset(
-        out=out.parent, recipes=recipes, workers=workers, progress=progress, allow_imports=allow_imports, **options
-    )
+    options |= {"workers": workers, "progress": progress, "allow_imports": allow_imports}
+    if recipe_file and recipe_in_file(recipe_file, out, options["pad"]):
+        return synthesise_dataset(out=out.parent, recipes=recipe_file, **options)
+    return synthesise_dataset(out=out.parent, recipes=Recipe(name=out.name, **recipe), **options)
 
 
 STAGE = Stage(
@@ -184,6 +230,96 @@ STAGE = Stage(
 )
 
 
+class _Level(NamedTuple):
+    """`arguments` are those with which `remake_level` makes it from its source."""
+
+    folder: Path
+    recipe: Recipe
+    arguments: dict[str, Any]
+
+
+def _levels(recipes: Recipes, out: Path, pad: bool, settings: SynthSettings) -> list[_Level]:
+    """One for each distinct recipe."""
+    items = [recipes] if isinstance(recipes, str | os.PathLike | Recipe | Mapping) else recipes
+    files = {load_recipe(item).padded() if pad else load_recipe(item): recipe_file(item) for item in items}
+    for name, uses in Counter(recipe.name.casefold() for recipe in files).items():
+        if uses > 1:
+            raise RetailkitError(f"two different recipes are named {name!r}; give one another `name`")
+    if not files:
+        raise RetailkitError("no recipe was given; name a level or a recipe file")
+    hands = settings.hands.folder if isinstance(settings.hands, HandBank) else settings.hands
+    shared = {
+        "hands": hands and Path(hands),
+        "backgrounds": settings.backgrounds and Path(settings.backgrounds),
+        "copies": settings.copies,
+        "seed": settings.seed,
+        "format": settings.format,
+        "classes": list(settings.classes),
+        "masks": settings.masks,
+    }
+    levels = []
+    for given, file in files.items():
+        recipe = with_steps(given.in_scene() if settings.backgrounds else given, settings.steps)
+        file = None if settings.steps else file  # which does not name those steps
+        own = {"recipe": recipe_table(recipe), "recipe_file": file, "pad": bool(pad and file)}
+        levels.append(_Level(out / recipe.name, recipe, shared | own))
+    return levels
+
+
+def _synthesise(
+    source: DatasetLike, levels: list[_Level], settings: SynthSettings, workers: Workers, progress: Progress | None
+) -> SynthResult:
+    photos = open_input(source)
+    require_image_limit(len(photos) * settings.copies, levels[0].folder, "would hold")
+    job = SynthJob(photos, [level.recipe for level in levels], settings)
+    records = [
+        STAGE.record(
+            level.folder,
+            {"source": photos, **level.arguments},
+            unused=[] if level.recipe.uses_hands else ["hands"],
+            further=[*details_input(photos.root, job.photos.classes), *map(file_input, synthesiser.code_files)],
+        )
+        for level, synthesiser in zip(levels, job.synthesisers, strict=True)
+    ]
+    with ExitStack() as stack:
+        writers = [stack.enter_context(DatasetWriter(level.folder, STAGE.name)) for level in levels]
+        files = {sample.file for sample in (*photos, *photos.rejected)}
+        for writer in writers:
+            require_nothing_lost(writer, photos.root, files, photos.is_selection)
+        for record in records:
+            record.save()
+        job.write(writers, workers, progress)
+        # Before the records are finished, so that `build` makes a sheet for which there was no room.
+        sheets = {writer.root.name: _save_sheet(writer) for writer in writers}
+        for record in records:
+            record.finish(job.problems)
+    return SynthResult(
+        folder=levels[0].folder if len(levels) == 1 else levels[0].folder.parent,
+        datasets={level.folder.name: level.folder for level in levels},
+        sheets={name: sheet for name, sheet in sheets.items() if sheet},
+        written=job.written,
+        kept=job.kept,
+        removed=job.removed,
+        problems=tuple(job.problems),
+        notes=tuple(job.notes),
+    )
+
+
+def require_nothing_lost(writer: DatasetWriter, source: Path, files: Collection[str], is_selection: bool) -> None:
+    """Refuse to remove the images of photos that are missing from `files` only because those are a selection, or lie
+    in another folder. Where the earlier folder is gone, its images here may be all that is left of it."""
+    require_same_source(writer, source)
+    before = (writer.root / str(writer.about.get("source"))).resolve()
+    if before == source.resolve() and not is_selection:
+        return
+    left_out = sorted({str(sample.origin) for sample in writer.samples() if sample.origin not in files})
+    if left_out and is_selection:
+        cause = f"holds images made from {first_few(left_out)}, which the filter leaves out"
+        raise FileError(writer.root, f"{cause}; choose another output folder, or delete this one")
+    if left_out:
+        raise FileError(writer.root, f"was made from {before}; choose another output folder")
+
+
 def _save_sheet(writer: DatasetWriter) -> Path | None:
     def caption(file: str) -> str:
         [sample] = writer.samples([file])
@@ -194,140 +330,3 @@ def _save_sheet(writer: DatasetWriter) -> Path | None:
 
 def _all_kept(result: SynthResult) -> SynthResult:
     return replace(result, written=0, kept=result.written + result.kept, removed=0)
-
-
-def _synthesise(
-    levels: dict[Path, dict[str, Any]],
-    recipes: Sequence[Recipe],
-    hands: StrPath | HandBank | None,
-    synthesiser: Callable[..., Synthesiser],
-    workers: Workers,
-    progress: Progress | None,
-) -> SynthResult:
-    """`levels` has each folder's arguments, which differ only in the recipe."""
-    first, given = next(iter(levels.items()))
-    copies, seed, format = given["copies"], given["seed"], given["format"]
-    photos = open_input(given["source"])
-    dataset: Dataset = photos
-    require_image_limit(len(dataset) * copies, first, "would hold")
-    bank, backgrounds = as_bank(hands), as_backgrounds(given["backgrounds"])
-    has_scenes = any(recipe.scene.enabled for recipe in recipes)
-    dataset = as_catalogue(dataset) if has_scenes else dataset
-    catalogue = Packshots(dataset if has_scenes else None)
-    boxes, box_notes = read_source_boxes(dataset)
-    stems, problems = _name_outputs(dataset, format)
-    problems += [*bank.problems, *(backgrounds.problems if backgrounds else ())]
-    makers = {
-        str(f.absolute()): synthesiser(r, bank, backgrounds, catalogue=catalogue)
-        for f, r in zip(levels, recipes, strict=True)
-    }
-    worker = Worker(str(dataset.root.absolute()), makers, copies, seed, format, given["masks"])
-    records = [
-        STAGE.record(
-            folder,
-            arguments | {"source": photos},
-            unused=[] if recipe.uses_hands else ["hands"],
-            further=[*details_input(photos.root, dataset.classes), *map(file_input, maker.code_files)],
-        )
-        for (folder, arguments), recipe, maker in zip(levels.items(), recipes, makers.values(), strict=True)
-    ]
-    written = kept = removed = 0
-    with ExitStack() as stack:
-        writers = [stack.enter_context(DatasetWriter(folder, STAGE.name)) for folder in levels]
-        wanted = {output_file(stem, copy, format) for stem in stems for copy in range(copies)}
-        for writer in writers:
-            _require_same_photos(writer, dataset, wanted)
-        for writer, recipe, record in zip(writers, recipes, records, strict=True):
-            record.save()
-            own_order = dataset.classes if (dataset.root / CLASSES).exists() else writer.classes
-            about = {
-                "source": relative_path(dataset.root, writer.root),
-                "hands": bank.folder and relative_path(bank.folder, writer.root),
-                "seed": seed,
-                "recipe": recipe.model_dump(),
-            }
-            if backgrounds:
-                about["backgrounds"] = relative_path(backgrounds.folder, writer.root)
-            listed, used = [*own_order, *dataset.classes], (sample.label for sample in dataset)
-            writer.describe(about, number_classes(writer.root, dataset.root, listed, used, first=given["classes"]))
-
-        details = ProductDetails(dataset.root, dataset)
-        tasks = [
-            _task(details.added_to(sample), boxes.get(sample.file), stem, writers, copies, format)
-            for stem, sample in stems.items()
-        ]
-        unread, whole, left = set(), [], iter(tasks)
-        for outcomes in stack.enter_context(closing(map_batches(worker, tasks, workers=workers, progress=progress))):
-            batches: list[list[Staged]] = [[] for _ in writers]
-            for (staged, current, problem, used_whole), task in zip(outcomes, left, strict=False):
-                kept += current
-                whole += [task.file] if used_whole else []
-                if problem:
-                    problems.append(problem)
-                    unread.add(problem.file)
-                for index, item in staged:
-                    batches[index].append(item)
-            for writer, batch in zip(writers, batches, strict=True):
-                refused = writer.commit(batch)
-                written += len(batch) - len(refused)
-                problems += refused
-        for writer in writers:
-            outdated = [s.file for s in writer.samples(set(writer.files()) - wanted) if s.origin not in unread]
-            problems += (edited := remove_all(writer, sorted(outdated)))
-            removed += len(outdated) - len(edited)
-        # Before the records are finished, so that `build` makes a sheet for which there was no room.
-        sheets = {w.root.name: sheet for w in writers if (sheet := _save_sheet(w))}
-        for record in records:
-            record.finish(problems)
-    datasets = {folder.name: folder for folder in levels}
-    return SynthResult(
-        datasets,
-        sheets,
-        written,
-        kept,
-        removed,
-        problems=tuple(problems),
-        notes=(*dataset_notes(dataset), *box_notes, *whole_notes(whole)),
-    )
-
-
-def resolve_recipes(recipes: Recipes, pad: bool) -> dict[Recipe, Path | None]:
-    """Each distinct recipe, with the user's file that it was read from, if any."""
-    items = [recipes] if isinstance(recipes, str | os.PathLike | Recipe | Mapping) else recipes
-    files = {load_recipe(item).padded() if pad else load_recipe(item): recipe_file(item) for item in items}
-    for name, uses in Counter(recipe.name.casefold() for recipe in files).items():
-        if uses > 1:
-            raise RetailkitError(f"two different recipes are named {name!r}; give one another `name`")
-    if not files:
-        raise RetailkitError("no recipe was given; name a level or a recipe file")
-    return files
-
-
-def _name_outputs(dataset: Dataset, format: str) -> tuple[dict[str, Sample], list[Problem]]:
-    stems: dict[str, Sample] = {}
-    problems = []
-    for sample in dataset:
-        if (first := stems.setdefault(output_stem(sample, format), sample)) is not sample:
-            problems.append(Problem(sample.file, f"would get the same output name as {first.file}; rename one"))
-    return stems, problems
-
-
-def _task(
-    sample: Sample, box: Corners | None, stem: str, writers: list[DatasetWriter], copies: int, format: str
-) -> Task:
-    lines = {
-        (index, copy): line
-        for copy in range(copies)
-        for index, writer in enumerate(writers)
-        if (line := writer.line(output_file(stem, copy, format)))
-    }
-    return Task(sample.file, sample.label, dict(sample.fields), box, stem, lines)
-
-
-def _require_same_photos(writer: DatasetWriter, dataset: Dataset, wanted: set[str]) -> None:
-    """Where the earlier source is gone, these images may be all that is left of it."""
-    require_same_source(writer, dataset.root)
-    if (before := (writer.root / str(writer.about.get("source"))).resolve()) != dataset.root.resolve():
-        files = {sample.file for sample in (*dataset, *dataset.rejected)}
-        if any(sample.origin not in files for sample in writer.samples(set(writer.files()) - wanted)):
-            raise FileError(writer.root, f"was made from {before}; choose another output folder")

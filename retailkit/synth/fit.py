@@ -1,7 +1,6 @@
 """Fits a recipe to what the cameras see: their blur, noise, size and colour, measured on unlabelled crops."""
 
 import itertools
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tomli_w
 
-from retailkit._core.hashing import content_hash, file_hash
+from retailkit._core.hashing import content_hash
 from retailkit._core.paths import free_name
-from retailkit._core.types import Pixels, StrPath
+from retailkit._core.types import Array, Image, StrPath
 from retailkit._core.writing import write_atomic
-from retailkit.data.dataset import open_input
+from retailkit.data.dataset import Dataset, DatasetLike, open_input
 from retailkit.data.layouts import part_of_split
 from retailkit.data.results import Result
 from retailkit.errors import FileError, Problem
@@ -23,12 +23,14 @@ from retailkit.imaging.sheets import Tile, contact_sheet, evenly_spaced, save_sh
 from retailkit.measure.blur import REFERENCE_PX, blur_direction_deg, estimate_noise, relative_blur
 from retailkit.synth.hand_bank import HandBank
 from retailkit.synth.recipe import Recipe, load_recipe
-from retailkit.synth.steps.colour import measure_colour
 from retailkit.synth.transform import Synthesiser
 
 NAME = "fitted"
-_TARGET_IMAGES, _SOURCE_IMAGES, _LARGEST_PX = 400, 150, 1024
-_BLUR_RANGES, _CLEAR_DIRECTION_PX = 6, 8
+_TARGET_IMAGES = 400  # enough for the quantiles of blur
+_SOURCE_IMAGES = 150  # of these, only medians and spreads are needed
+_LARGEST_PX = 1024  # a larger image is measured at this size
+_BLUR_RANGES = 6  # enough to follow a skewed distribution
+_CLEAR_DIRECTION_PX = 8  # a shorter blur has no direction that can be measured
 _SOME_HANDS = {"count": (0, 1), "size_rate": (0.5, 0.9)}
 _MARK = "# Written by `retailkit synth --fit`, which replaces it only while it is unchanged: "
 
@@ -44,8 +46,8 @@ class FitResult(Result):
 
 
 def fit_recipe(
-    source: StrPath,
-    target: StrPath,
+    source: DatasetLike,
+    target: DatasetLike,
     out: StrPath,
     *,
     level: StrPath | None = None,
@@ -67,11 +69,11 @@ def fit_recipe(
         RetailkitError: Either folder has no image that can be read.
     """
     problems: list[Problem] = []
-    ours = _sample(source, _SOURCE_IMAGES, problems)
-    theirs = _sample(part_of_split(Path(target), "train"), _TARGET_IMAGES, problems)
+    ours = _sample(open_input(source), _SOURCE_IMAGES, problems)
+    theirs = _sample(_training_part(target), _TARGET_IMAGES, problems)
     settings: dict[str, Any] = {"hands": load_recipe(level).hands.model_dump() if level else _SOME_HANDS}
 
-    def synthetic() -> list[Pixels]:
+    def synthetic() -> list[Image]:
         synthesiser = Synthesiser(Recipe.model_validate({"name": NAME, **settings}), hands)
         return [synthesiser(image, number) for number, image in enumerate(ours)]
 
@@ -84,23 +86,22 @@ def fit_recipe(
     noise = np.quantile([estimate_noise(image) for image in theirs], [0.1, 0.9])
     settings["noise"] = {"sigma": _quadrature_difference(noise, own_noise).clip(0, 100).round(1).tolist()}
 
-    made, real = (
-        evenly_spaced(sorted(images, key=lambda image: relative_blur(image) or 0), 18)
-        for images in (synthetic(), theirs)
-    )
-    tiles = [
-        Tile(image, kind)
-        for pair in zip(made, real, strict=False)
-        for image, kind in zip(pair, ("synthetic", "real"), strict=True)
-    ]
-    sheet = save_sheet(contact_sheet(tiles, 6, 200), Path(out), f"{NAME}-beside-real")
+    sheet = save_sheet(_side_by_side(synthetic(), theirs), Path(out), f"{NAME}-beside-real")
     return FitResult(_save(settings, Path(out)), settings, sheet, len(theirs), problems=tuple(problems))
 
 
-def _sample(folder: StrPath, count: int, problems: list[Problem]) -> list[Pixels]:
+def _training_part(target: DatasetLike) -> Dataset:
+    """Of a whole split, nothing may be fitted to the images that are held out."""
+    crops = open_input(target)
+    if part_of_split(crops.root, "train") == crops.root:
+        return crops
+    return crops.filter(lambda sample: sample.file.startswith("train/"))
+
+
+def _sample(dataset: Dataset, count: int, problems: list[Problem]) -> list[Image]:
     """Chosen by content, so that names play no part."""
-    dataset, images = open_input(folder), []
-    for sample in sorted(dataset, key=lambda sample: sample.hash or file_hash(dataset.path(sample)) or ""):
+    images = []
+    for sample in sorted(dataset, key=lambda sample: sample.hash or ""):
         try:
             images.append(shrink(dataset.read(sample), _LARGEST_PX))
         except FileError as error:
@@ -108,29 +109,32 @@ def _sample(folder: StrPath, count: int, problems: list[Problem]) -> list[Pixels
         if len(images) == count:
             break
     if not images:
-        raise FileError(folder, f"holds no image that can be read; for example, {problems[-1]}")
+        cause = f"for example, {problems[-1]}" if dataset else "of a split, only `train` is used"
+        raise FileError(dataset.root, f"holds no image that can be read; {cause}")
     return images
 
 
-def _quadrature_difference(wanted: Pixels, there: float) -> Pixels:
+def _side_by_side(ours: Sequence[Image], theirs: Sequence[Image]) -> Image:
+    """A sheet of pairs, from the sharpest to the most blurred."""
+    by_blur = (sorted(images, key=lambda image: relative_blur(image) or 0) for images in (ours, theirs))
+    pairs = zip(*(evenly_spaced(images, 18) for images in by_blur), strict=False)
+    tiles = [tile for made, real in pairs for tile in (Tile(made, "synthetic"), Tile(real, "real"))]
+    return contact_sheet(tiles, 6, 200)
+
+
+def _quadrature_difference(wanted: Array, there: float) -> Array:
     """What must be added to `there`, where the two add as squares."""
     return np.sqrt(np.maximum(wanted**2 - there**2, 0))
 
 
-def _fit_blur(ours: Sequence[Pixels], theirs: Sequence[Pixels]) -> dict[str, Any]:
+def _fit_blur(ours: Sequence[Image], theirs: Sequence[Image]) -> dict[str, Any]:
     """Equally likely ranges between the target's quantiles; and a direction, where its blur has one."""
     own, lengths = ([relative_blur(image) or 0 for image in images] for images in (ours, theirs))
-    ends = (
-        _quadrature_difference(np.quantile(lengths, np.linspace(0.01, 0.99, _BLUR_RANGES + 1)), float(np.median(own)))
-        / REFERENCE_PX
-    )
-    blur: dict[str, Any] = {
-        "unit": "relative",
-        "length": [list(pair) for pair in itertools.pairwise(ends.round(3).tolist())],
-    }
-    angles = [
-        blur_direction_deg(image) for image, length in zip(theirs, lengths, strict=True) if length > _CLEAR_DIRECTION_PX
-    ]
+    quantiles = np.quantile(lengths, np.linspace(0.01, 0.99, _BLUR_RANGES + 1))
+    ends = _quadrature_difference(quantiles, float(np.median(own))) / REFERENCE_PX
+    blur = {"unit": "relative", "length": [list(pair) for pair in itertools.pairwise(ends.round(3).tolist())]}
+    blurred = [image for image, length in zip(theirs, lengths, strict=True) if length > _CLEAR_DIRECTION_PX]
+    angles = [blur_direction_deg(image) for image in blurred]
     mean = np.exp(2j * np.radians(angles)).mean() if len(angles) >= 8 else 0j
     if abs(mean) < 0.5:
         return blur | {"direction": "any", "bend_deg": [-45, 45]}
@@ -138,15 +142,15 @@ def _fit_blur(ours: Sequence[Pixels], theirs: Sequence[Pixels]) -> dict[str, Any
     return blur | {"direction": [round(middle - reach), round(middle + reach)]}
 
 
-def _fit_size(ours: Sequence[Pixels], theirs: Sequence[Pixels]) -> dict[str, Any]:
+def _fit_size(ours: Sequence[Image], theirs: Sequence[Image]) -> dict[str, Any]:
     own, sides = ([max(image.shape[:2]) for image in images] for images in (ours, theirs))
     low, high = np.quantile(sides, [0.05, 0.95]).clip(8).round().astype(int).tolist()
     return {"size": {"px": [low, high]}} if low < 0.9 * np.median(own) else {}
 
 
-def _fit_colour(ours: Sequence[Pixels], theirs: Sequence[Pixels]) -> dict[str, list[float]]:
+def _fit_colour(ours: Sequence[Image], theirs: Sequence[Image]) -> dict[str, list[float]]:
     """Factors that move each figure's middle to the target's, and widen its spread to the target's."""
-    own, wanted = ([measure_colour(shrink(image, 64)) for image in images] for images in (ours, theirs))
+    own, wanted = ([_measure_colour(shrink(image, 64)) for image in images] for images in (ours, theirs))
     ranges = {}
     for name in own[0]:
         here, there = (np.log([figures[name] for figures in measured]) for measured in (own, wanted))
@@ -155,12 +159,24 @@ def _fit_colour(ours: Sequence[Pixels], theirs: Sequence[Pixels]) -> dict[str, l
     return ranges
 
 
+def _measure_colour(image: Image) -> dict[str, float]:
+    """Five figures of an image, each of which follows the colour step's factor of its name."""
+    pixels = image.reshape(-1, 3).astype(np.float32) + 1
+    red, green, blue = means = pixels.mean(0)
+    balanced = pixels / means
+    grey = balanced.mean(1)
+    contrast = float(grey.std()) + 0.01
+    return {
+        "brightness": float(means.prod() ** (1 / 3)),
+        "contrast": contrast,
+        "saturation": (float((balanced - grey[:, None]).std()) + 0.003) / contrast,
+        "warmth": float(red / blue),
+        "tint": float(green / np.sqrt(red * blue)),
+    }
+
+
 def _save(settings: dict[str, Any], folder: Path) -> Path:
-    tables = (
-        "\n".join([f"\n[{step}]", *(f"{k} = {json.dumps(v)}" for k, v in table.items())])
-        for step, table in settings.items()
-    )
-    body = "\n".join(["version = 1", *tables, ""]).encode()
+    body = tomli_w.dumps({"version": 1, **settings}).encode()
 
     def is_untouched(path: Path) -> bool:
         first, _, rest = path.read_bytes().partition(b"\n") if path.is_file() else (b"", b"", b"")

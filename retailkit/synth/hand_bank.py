@@ -1,24 +1,29 @@
 """The hand bank: cut-outs that are decoded on demand, given a forearm, and kept ready for blending."""
 
 import math
-from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from retailkit._core.files import read_bytes, shipped
 from retailkit._core.hashing import content_hash, read_unchanged
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels, StrPath
+from retailkit._core.types import Array, Image, Mask, Points, StrPath, Transform
 from retailkit.data.dataset import Dataset
 from retailkit.errors import FileError
 from retailkit.imaging.images import decode_with_alpha, shrink
 
-_ARM_LENGTH, _WIDENING = 0.5, 0.25
+_ARM_LENGTH = 0.5  # of the hand's length; beyond it, the forearm is drawn out straight
+_WIDENING = 0.25  # of the wrist's width, over that length
+_OPAQUE_ABOVE = 128  # alpha
+_MAX_HAND_PX = 1024  # a larger cut-out is shrunk when it is read
+_CACHE_BYTES = 128 * 2**20  # of decoded hands, for each process
+_CACHED_ARMS = 400  # the built-in hands, in four or five sizes each
 
 
 class ArmSprite(NamedTuple):
@@ -29,13 +34,13 @@ class ArmSprite(NamedTuple):
     column `wrist_px`, and the forearm's axis is the row `axis_px`.
     """
 
-    pixels: Pixels
-    to_hand: Pixels
+    pixels: Image
+    to_hand: Transform
     wrist_px: int
     axis_px: float
 
 
-def with_forearm(sprite: Pixels) -> ArmSprite:
+def with_forearm(sprite: Image) -> ArmSprite:
     """From a premultiplied cut-out."""
     quarters = max(range(4), key=lambda each: _wrist_score(np.rot90(sprite[..., 3], each)))
     hand = np.rot90(sprite, quarters)
@@ -43,9 +48,8 @@ def with_forearm(sprite: Pixels) -> ArmSprite:
     inset, length, room = width // 30, round(_ARM_LENGTH * width) + 2, round(_WIDENING * height / 2) + 2
     top, bottom = _longest_run(hand[:, inset, 3] > 128)
     section = hand[top:bottom, inset : inset + 3].astype(np.float32).mean(1)
-    section = cv2.blur(section[:, None, :3] * 255 / np.maximum(section[:, None, 3:], 1), (1, (bottom - top) // 8 | 1))[
-        :, 0
-    ]
+    straight = section[:, None, :3] * 255 / np.maximum(section[:, None, 3:], 1)
+    section = cv2.blur(straight, (1, (bottom - top) // 8 | 1))[:, 0]
 
     # The wrist's own colours fade into a plain cylinder, since drawn out they would be stripes.
     along, axis = np.linspace(1, 0, length + inset)[None], room + (top + bottom - 1) / 2
@@ -76,7 +80,7 @@ def gloved(arm: ArmSprite, colour: Sequence[float]) -> ArmSprite:
     return arm._replace(pixels=pixels)
 
 
-def _wrist_score(alpha: Pixels) -> float:
+def _wrist_score(alpha: Mask) -> float:
     """How much the left edge looks like a cut through a wrist: at once as thick as further in, not too thick, and at an
     end of the longer axis.
     """
@@ -86,17 +90,11 @@ def _wrist_score(alpha: Pixels) -> float:
     return cut * lengthwise**3 * min(cut / max(inner, 1), 1) ** 2 * min(0.55 * width / max(cut, 1), 1) ** 3
 
 
-def _longest_run(solid: Pixels) -> tuple[int, int]:
+def _longest_run(solid: Array) -> tuple[int, int]:
     edges = np.flatnonzero(np.diff(solid, prepend=False, append=False)).reshape(-1, 2)
-    return (
-        tuple(edges[np.ptp(edges, axis=1).argmax()].tolist()) if len(edges) else (len(solid) // 2, len(solid) // 2 + 1)
-    )
-
-
-OPAQUE_ABOVE = 128
-MAX_HAND_PX = 1024
-_CACHED_ARMS = 400
-_CACHE_BYTES = 128 * 2**20
+    if not len(edges):
+        return len(solid) // 2, len(solid) // 2 + 1
+    return tuple(edges[np.ptp(edges, axis=1).argmax()].tolist())
 
 
 class Hand(NamedTuple):
@@ -106,36 +104,35 @@ class Hand(NamedTuple):
     height: int
 
 
-@dataclass(frozen=True)
 class Sprite:
-    """`pixels` is premultiplied RGBA. `outline` encloses what shows."""
+    """A cut-out whose `pixels` are premultiplied RGBA. `file_wh` is its size in its file."""
 
-    pixels: Pixels
-    outline: Pixels
+    def __init__(self, pixels: Image, file_wh: tuple[int, int]) -> None:
+        self.pixels, self.file_wh = pixels, file_wh
+
+    @cached_property
+    def outline(self) -> Points:
+        """The convex hull of what shows."""
+        shows = (self.pixels[..., 3] > 0).view(np.uint8)
+        contours, _ = cv2.findContours(shows, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        return (cv2.convexHull(np.concatenate(contours)) if contours else np.zeros((1, 1, 2))).astype(np.float32)
 
 
-class HandBank:
+class HandBank(Sequence[Hand]):
     """The RGBA files under a folder, or the built-in hands. Files that cannot serve are listed in `problems`."""
 
     def __init__(self, folder: StrPath | None = None) -> None:
         self.folder = None if folder is None else Path(folder)
-        self._root = (self.folder or shipped("assets") / "hands").absolute()
-        self._sprites: OrderedDict[tuple[str, int], Sprite] = OrderedDict()
-        self._arms: dict[tuple[str, int], ArmSprite] = {}
-        self._bytes = 0
         self._hands: dict[str, Hand] = {}
+        files = Dataset.open(self.folder or shipped("assets") / "hands")
+        self._own_root = files.root.absolute() if self.folder else None
         problems = []
-        files = Dataset.open(self.folder or self._root)
-        for path in map(files.path, files):
+        for sample in files:
             try:
-                data = read_bytes(path)
-                pixels = _cut_out(data, path)
+                digest = content_hash(read_bytes(files.path(sample)))
+                self._hands.setdefault(digest, Hand(sample.file, digest, *self._read(sample.file, digest, 0).file_wh))
             except FileError as error:
-                problems.append(error.problem(str(path)))
-                continue
-            hand = Hand(path.relative_to(files.root).as_posix(), content_hash(data), pixels.shape[1], pixels.shape[0])
-            self._hands.setdefault(hand.hash, hand)
-            self._keep((hand.hash, 0), _sprite(_premultiply(pixels)))
+                problems.append(error.problem(str(files.path(sample))))
         if not self._hands:
             first = f" ({problems[0]})" if problems else ""
             raise FileError(files.root, f"holds no RGBA cut-outs{first}; make some with `retailkit hands import`")
@@ -147,48 +144,44 @@ class HandBank:
     def __len__(self) -> int:
         return len(self._ordered)
 
-    def __getitem__(self, index: int) -> Hand:
+    def __getitem__(self, index: Any) -> Any:
         return self._ordered[index]
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_sprites": OrderedDict(), "_arms": {}, "_bytes": 0}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        if self.folder is None:  # another machine has its own copy of the built-in hands
-            self._root = (shipped("assets") / "hands").absolute()
-
     def sprite(self, digest: str, halvings: int = 0) -> Sprite:
-        key = (digest, halvings)
-        if (sprite := self._sprites.get(key)) is not None:
-            return sprite
-        if halvings:
-            larger = self.sprite(digest, halvings - 1).pixels
-            return self._keep(key, _sprite(shrink(larger, max(1, max(larger.shape[:2]) // 2))))
-        if digest not in self._hands:
-            raise FileError(
-                self._root, f"has no hand with the hash {digest}; give the hands that the image was made with"
-            )
-        path = self._root / self._hands[digest].file
-        return self._keep(key, _sprite(_premultiply(_cut_out(read_unchanged(path, digest), path))))
+        return self._read(self._hand(digest).file, digest, halvings)
 
     def arm(self, digest: str, side_px: float) -> ArmSprite:
         """From the smallest copy of the hand whose longer side is still about `side_px`."""
-        hand = self._hands.get(digest)
-        longer = min(max(hand.width, hand.height), MAX_HAND_PX) if hand else 1
-        key = digest, max(0, int(math.log2(longer / max(side_px, 12))))
-        if key not in self._arms:
-            if len(self._arms) > _CACHED_ARMS:
-                self._arms.pop(next(iter(self._arms)))
-            self._arms[key] = with_forearm(self.sprite(*key).pixels)
-        return self._arms[key]
+        hand = self._hand(digest)
+        longer_px = min(max(hand.width, hand.height), _MAX_HAND_PX)
+        return self._arm(digest, max(0, int(math.log2(longer_px / max(side_px, 12)))))
 
-    def _keep(self, key: tuple[str, int], sprite: Sprite) -> Sprite:
-        self._sprites[key] = sprite
-        self._bytes += sprite.pixels.nbytes
-        while self._bytes > _CACHE_BYTES and self._sprites:  # hands are drawn uniformly, so the oldest may as well go
-            self._bytes -= self._sprites.popitem(last=False)[1].pixels.nbytes
-        return sprite
+    @property
+    def _root(self) -> Path:
+        """A worker on another machine has its own copy of the built-in hands."""
+        return self._own_root or shipped("assets") / "hands"
+
+    def _hand(self, digest: str) -> Hand:
+        if digest not in self._hands:
+            remedy = "give the hands that the image was made with"
+            raise FileError(self._root, f"has no hand with the hash {digest}; {remedy}")
+        return self._hands[digest]
+
+    @cached(LRUCache(_CACHED_ARMS), lock=Lock())
+    def _arm(self, digest: str, halvings: int) -> ArmSprite:
+        return with_forearm(self.sprite(digest, halvings).pixels)
+
+    @cached(LRUCache(_CACHE_BYTES, lambda sprite: sprite.pixels.nbytes), lock=Lock())
+    def _read(self, file: str, digest: str, halvings: int) -> Sprite:
+        if halvings:
+            larger = self._read(file, digest, halvings - 1)
+            return Sprite(shrink(larger.pixels, max(1, max(larger.pixels.shape[:2]) // 2)), larger.file_wh)
+        path = self._root / file
+        pixels = decode_with_alpha(read_unchanged(path, digest), path)
+        if pixels.shape[2] != 4 or with_full_range_alpha(pixels)[..., 3].min() == 255:
+            raise FileError(path, "has no transparency; cut the hand out with `retailkit hands import`")
+        pixels = crop_to_opaque(pixels, path)
+        return Sprite(shrink(cv2.cvtColor(pixels, cv2.COLOR_RGBA2mRGBA), _MAX_HAND_PX), pixels.shape[1::-1])
 
 
 @cache
@@ -200,32 +193,15 @@ def as_bank(hands: StrPath | HandBank | None) -> HandBank:
     return _built_in() if hands is None else hands if isinstance(hands, HandBank) else HandBank(hands)
 
 
-def crop_to_opaque(rgba: Pixels, name: StrPath) -> Pixels:
-    left, top, width, height = cv2.boundingRect((rgba[..., 3] > OPAQUE_ABOVE).view(np.uint8))
+def crop_to_opaque(rgba: Image, name: StrPath) -> Image:
+    left, top, width, height = cv2.boundingRect((rgba[..., 3] > _OPAQUE_ABOVE).view(np.uint8))
     if not width:
         raise FileError(name, "shows no hand: no pixel is opaque")
     return rgba[top : top + height, left : left + width]
 
 
-def with_full_range_alpha(rgba: Pixels) -> Pixels:
+def with_full_range_alpha(rgba: Image) -> Image:
     """The paper describes alpha as 0 or 1. Such a file would be invisible on any other reading."""
     if rgba[..., 3].max() == 1:
         rgba[..., 3] *= 255
     return rgba
-
-
-def _cut_out(data: bytes, path: Path) -> Pixels:
-    pixels = decode_with_alpha(data, path)
-    if pixels.shape[2] != 4 or with_full_range_alpha(pixels)[..., 3].min() == 255:
-        raise FileError(path, "has no transparency; cut the hand out with `retailkit hands import`")
-    return crop_to_opaque(pixels, path)
-
-
-def _premultiply(rgba: Pixels) -> Pixels:
-    return shrink(cv2.cvtColor(rgba, cv2.COLOR_RGBA2mRGBA), MAX_HAND_PX)
-
-
-def _sprite(pixels: Pixels) -> Sprite:
-    contours, _ = cv2.findContours((pixels[..., 3] > 0).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    outline = cv2.convexHull(np.concatenate(contours)) if contours else np.zeros((1, 1, 2))
-    return Sprite(pixels, outline.astype(np.float32))

@@ -2,41 +2,22 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels
+from retailkit._core.types import Image, Transform
 from retailkit.synth.hand_bank import ArmSprite, HandBank, gloved
-from retailkit.synth.layers import alpha_over, cover_opaque
-from retailkit.synth.steps.step import random_int
+from retailkit.synth.layers import alpha_over, cover_opaque, scaled_colour
+from retailkit.synth.steps import Params, random_item
 
-_STRIP_PIXELS = 2**18
-_LAYER_FROM = 1.4
+_STRIP_PIXELS = 2**18  # warped at once, which bounds the memory used
+_LAYER_FROM = 1.4  # the enlargement from which bare hands are stacked on a layer of their own
 _GLOVES = (70, 130, 220), (120, 100, 200), (235, 235, 228), (35, 35, 40), (235, 205, 70)  # nitrile, latex and rubber
 
 
-class HandParams(TypedDict):
-    """`size_wh` is before rotation; `angle_deg` is anticlockwise, after any flip."""
-
-    file: str
-    hash: str
-    size_rate: float
-    size_wh: list[float]
-    angle_deg: float
-    centre_xy: list[float]
-    flip: bool
-    tone: float
-    forearm: NotRequired[bool]
-    detail_px: NotRequired[int]
-    glove: NotRequired[list[int]]
-
-
-def paste_hands(image: Pixels, hands: list[HandParams], bank: HandBank) -> Pixels:
+def paste_hands(image: Image, hands: list[Params], bank: HandBank) -> Image:
     """A new image with the hands on it, later ones on top."""
-    if not hands:
-        return image.copy()
     # Four channels, because OpenCV warps those fastest and the blend can then use the warped hand as it is.
     canvas = cv2.cvtColor(image, cv2.COLOR_RGB2RGBA)
     height, width = image.shape[:2]
@@ -48,7 +29,7 @@ def paste_hands(image: Pixels, hands: list[HandParams], bank: HandBank) -> Pixel
     else:
         # Rotation is the slowest step. So hands with less detail than the photo are rotated and stacked at their own
         # resolution, and enlarged together once.
-        layer: Pixels = np.zeros((math.ceil(height / enlarged), math.ceil(width / enlarged), 4), np.uint8)
+        layer: Image = np.zeros((math.ceil(height / enlarged), math.ceil(width / enlarged), 4), np.uint8)
         for number, hand in enumerate(hands):
             for area, warped in _strips(layer, hand, bank, (layer.shape[1] / width, layer.shape[0] / height)):
                 area[:] = alpha_over(area, warped) if number else warped
@@ -58,10 +39,8 @@ def paste_hands(image: Pixels, hands: list[HandParams], bank: HandBank) -> Pixel
     return cv2.cvtColor(canvas, cv2.COLOR_RGBA2RGB)
 
 
-def _strips(
-    canvas: Pixels, hand: HandParams, bank: HandBank, zoom_xy: tuple[float, float]
-) -> Iterator[tuple[Pixels, Pixels]]:
-    """Parts of the canvas that the hand touches, each with the hand warped to fit it. Strips bound the memory used."""
+def _strips(canvas: Image, hand: Params, bank: HandBank, zoom_xy: tuple[float, float]) -> Iterator[tuple[Image, Image]]:
+    """Parts of the canvas that the hand touches, each with the hand warped to fit it."""
     sprite = bank.sprite(hand["hash"])
     shrinking = max(sprite.pixels.shape[:2]) / max(max(hand["size_wh"]) * zoom_xy[0], 1)
     if shrinking >= 2:  # bilinear sampling alone would skip pixels
@@ -83,7 +62,7 @@ def _strips(
         matrix[1, 2] -= rows
 
 
-def _placement(hand: HandParams, width: int, height: int, zoom_xy: tuple[float, float]) -> Pixels:
+def _placement(hand: Params, width: int, height: int, zoom_xy: tuple[float, float]) -> Transform:
     """The affine map from the sprite's pixel indices to those of the image, zoomed."""
     cos, sin = math.cos(math.radians(hand["angle_deg"])), math.sin(math.radians(hand["angle_deg"]))
     wide, tall = hand["size_wh"][0] / width * (-1 if hand["flip"] else 1), hand["size_wh"][1] / height
@@ -93,16 +72,12 @@ def _placement(hand: HandParams, width: int, height: int, zoom_xy: tuple[float, 
     )
 
 
-def _toned(premultiplied: Pixels, tone: float) -> Pixels:
+def _toned(premultiplied: Image, tone: float) -> Image:
     """Less or more melanin, which takes blue more than red."""
-    gains = [gain**tone for gain in (1.9, 2.3, 2.6)]
-    toned = cv2.transform(premultiplied, np.diag([*gains, 1.0]))
-    if tone > 0:  # premultiplied colour must not outshine its alpha
-        toned[..., :3] = np.minimum(toned[..., :3], toned[..., 3:])
-    return toned
+    return scaled_colour(premultiplied, [gain**tone for gain in (1.9, 2.3, 2.6)])
 
 
-def arm_layer(hands: Sequence[HandParams], bank: HandBank, size_wh: tuple[int, int], zoom: float) -> Pixels:
+def arm_layer(hands: Sequence[Params], bank: HandBank, size_wh: tuple[int, int], zoom: float) -> Image:
     """Hands with their forearms as one premultiplied layer, which spans a picture of `size_wh` at about `zoom`."""
     width, height = (max(1, round(side * zoom)) for side in size_wh)
     layer, zoom_xy = None, (width / size_wh[0], height / size_wh[1])
@@ -113,7 +88,7 @@ def arm_layer(hands: Sequence[HandParams], bank: HandBank, size_wh: tuple[int, i
     return np.zeros((height, width, 4), np.uint8) if layer is None else layer
 
 
-def _warped_arm(pixels: Pixels, matrix: Pixels, width: int, height: int) -> Pixels:
+def _warped_arm(pixels: Image, matrix: Transform, width: int, height: int) -> Image:
     """The forearm is first drawn out to the layer's edge: a warp that replicates the border is three times slower."""
     across, down, start = cv2.invertAffineTransform(matrix)[0].tolist()
     longer = math.ceil(1 - start - min(across * width, 0) - min(down * height, 0))
@@ -125,7 +100,7 @@ def _warped_arm(pixels: Pixels, matrix: Pixels, width: int, height: int) -> Pixe
     return cv2.warpAffine(pixels, matrix, (width, height))
 
 
-def arm_placement(hand: HandParams, arm: ArmSprite, zoom_xy: tuple[float, float]) -> Pixels:
+def arm_placement(hand: Params, arm: ArmSprite, zoom_xy: tuple[float, float]) -> Transform:
     return _placement(hand, 1, 1, zoom_xy) @ arm.to_hand
 
 
@@ -135,4 +110,4 @@ def dressed(arm: ArmSprite, tone: float, glove: Sequence[int] | None) -> ArmSpri
 
 
 def draw_glove(chance: float, rng: np.random.Generator) -> list[int] | None:
-    return list(_GLOVES[random_int(rng, (0, len(_GLOVES) - 1))]) if chance and rng.random() < chance else None
+    return list(random_item(rng, _GLOVES)) if chance and rng.random() < chance else None

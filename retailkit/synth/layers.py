@@ -5,25 +5,25 @@ from collections.abc import Sequence
 import numpy as np
 
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels
+from retailkit._core.types import Image
 
 _ALPHA_BITS = np.array([0, 0, 0, 255], np.uint8).view(np.uint32)[0]
 
 
-def alpha_over(under: Pixels, over: Pixels) -> Pixels:
+def alpha_over(under: Image, over: Image) -> Image:
     """under × (1 - alpha) + over, both premultiplied."""
     through = cv2.merge([cv2.bitwise_not(cv2.extractChannel(over, 3))] * 4)
     return cv2.add(cv2.multiply(under, through, scale=1 / 255), over)
 
 
-def cover_opaque(under: Pixels, over: Pixels) -> None:
+def cover_opaque(under: Image, over: Image) -> None:
     """`alpha_over`, in place and faster: an opaque background gets the alpha 255 - alpha, and is premultiplied."""
     words = over.view(np.uint32) & _ALPHA_BITS
     words ^= under.view(np.uint32)
     cv2.add(cv2.cvtColor(words.view(np.uint8), cv2.COLOR_RGBA2mRGBA), over, under)
 
 
-def cover_rgb(image: Pixels, layer: Pixels) -> Pixels:
+def cover_rgb(image: Image, layer: Image) -> Image:
     """A new RGB image with a layer of any size stretched over it."""
     canvas = cv2.cvtColor(image, cv2.COLOR_RGB2RGBA)
     if layer.shape != canvas.shape:  # on four channels, the exact method is the faster one
@@ -32,7 +32,7 @@ def cover_rgb(image: Pixels, layer: Pixels) -> Pixels:
     return cv2.cvtColor(canvas, cv2.COLOR_RGBA2RGB)
 
 
-def scaled_colour(layer: Pixels, gains: Sequence[float]) -> Pixels:
+def scaled_colour(layer: Image, gains: Sequence[float]) -> Image:
     """With red, green and blue multiplied. Premultiplied colour never outshines its alpha."""
     scaled = cv2.transform(layer, np.diag([*gains, 1.0]))
     return cv2.min(scaled, cv2.merge([cv2.extractChannel(scaled, 3)] * 4)) if max(gains) > 1 else scaled

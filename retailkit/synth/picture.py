@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from threading import Lock
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
+from cachetools import LRUCache, cached
 
-from retailkit._core.hashing import content_hash
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels
-from retailkit.imaging.images import on_white, shrink
+from retailkit._core.types import Array, Image, Mask
+from retailkit.imaging.images import on_white, pixel_key, shrink
 from retailkit.imaging.outline import has_camera_shape, has_plain_rim, product_alpha, salient_region
 from retailkit.labels.boxes import Corners, pixel_box
 
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
     from retailkit.synth.scenes.backgrounds import Backgrounds
     from retailkit.synth.scenes.packs import Packshots
 
-_OUTLINE_PX = 256
+_OUTLINE_PX = 256  # the size at which a product is looked for
+_CACHED_OUTLINES = 1000  # a packshot is used again and again, in training and for each level
 WHOLE_PICTURE = (0.0, 0.0, 1.0, 1.0)
 
 
@@ -37,12 +39,12 @@ class Instance:
     """
 
     label: str | None
-    box: Pixels
-    mask: Pixels | None = None
+    box: Array
+    mask: Mask | None = None
     visible: float = 1.0
     found_by: Literal["label", "crop", "outline", "saliency", "shape"] = "outline"
 
-    def covered(self, alpha: Pixels) -> "Instance":
+    def covered(self, alpha: Mask) -> "Instance":
         """With something in front of it, whose `alpha` spans the picture."""
         mask = np.full_like(alpha, 255) if self.mask is None else self.mask
         showing = cv2.multiply(mask, 255 - cv2.resize(alpha, mask.shape[::-1]), scale=1 / 255)
@@ -50,13 +52,10 @@ class Instance:
         return replace(self, mask=showing, visible=self.visible * kept)
 
 
-def instance_of(mask: Pixels, size_wh: tuple[int, int], label: str | None = None) -> Instance:
+def instance_of(mask: Mask, size_wh: tuple[int, int], label: str | None = None) -> Instance:
     left, top, width, height = cv2.boundingRect((mask > 64).view(np.uint8))
-    return Instance(
-        label,
-        np.array([left, top, left + width, top + height]) * np.tile(np.divide(size_wh, mask.shape[::-1]), 2),
-        mask,
-    )
+    scale = np.tile(np.divide(size_wh, mask.shape[::-1]), 2)
+    return Instance(label, np.array([left, top, left + width, top + height]) * scale, mask)
 
 
 class Assets(NamedTuple):
@@ -65,6 +64,7 @@ class Assets(NamedTuple):
     packshots: "Packshots"
 
 
+@dataclass(eq=False)
 class Picture:
     """An image on its way through the steps. A step gives `image` a new RGB array, and never changes the old one.
 
@@ -78,18 +78,16 @@ class Picture:
         layers: In a scene whose background is still: that background, and the RGBA layer that moves.
     """
 
-    def __init__(
-        self,
-        source: Pixels,
-        assets: Assets,
-        source_hash: str | None = None,
-        scale: float = 1,
-        source_box: Corners | None = None,
-    ) -> None:
-        self.source_box = source_box
-        self.source, self.source_hash, self.assets, self.scale = source, source_hash, assets, scale
-        self.image, self.will_be_blurred = on_white(source), False
-        self.layers: tuple[Pixels, Pixels] | None = None
+    source: Image
+    assets: Assets
+    source_hash: str | None = None
+    scale: float = 1
+    source_box: Corners | None = None
+
+    def __post_init__(self) -> None:
+        self.image = on_white(self.source)
+        self.will_be_blurred = False
+        self.layers: tuple[Image, Image] | None = None
 
     @property
     def size_wh(self) -> tuple[int, int]:
@@ -117,35 +115,25 @@ class Picture:
             return replace(instance_of(salient_region(on_white(self.source)), self.size_wh), found_by="saliency")
         return Instance(None, size * WHOLE_PICTURE, found_by="shape")
 
-    def reframe(self, image: Pixels, area: Sequence[float]) -> None:
+    def reframe(self, image: Image, area: Sequence[float]) -> None:
         """Take a new `image` in which the old one, cropped, padded or resized, has the `area` (left, top, right,
         bottom)."""
         scale, corner = np.subtract(area[2:], area[:2]) / self.size_wh, np.array(area[:2])
         height, width = image.shape[:2]
+        zoom = min(1, 2 * _OUTLINE_PX / max(width, height))  # of the new masks
+        left, top, right, bottom = (round(edge * zoom) for edge in area)
+        shift = np.array([(1.0, 0, left), (0, 1, top)])
         products = []
         for product in self.products:
-            old = np.full((1, 1), 255, np.uint8) if product.mask is None else product.mask
-            zoom, mask = min(1, 2 * _OUTLINE_PX / max(width, height)), product.mask
+            mask = product.mask
             if tuple(area) != (0, 0, width, height):
-                left, top, right, bottom = (round(edge * zoom) for edge in area)
-                inner = cv2.resize(old, (max(right - left, 1), max(bottom - top, 1)))
-                mask = cv2.warpAffine(
-                    inner,
-                    np.array([(1.0, 0, left), (0, 1, top)]),
-                    (max(1, round(width * zoom)), max(1, round(height * zoom))),
-                )
+                mask = np.full((1, 1), 255, np.uint8) if mask is None else mask
+                mask = cv2.resize(mask, (max(right - left, 1), max(bottom - top, 1)))
+                mask = cv2.warpAffine(mask, shift, (max(1, round(width * zoom)), max(1, round(height * zoom))))
             products.append(replace(product, box=product.box * np.tile(scale, 2) + np.tile(corner, 2), mask=mask))
         self.image, self.products, self.layers = image, products, None
 
 
-_outlines: dict[str, Pixels | None] = {}
-
-
-def _outline(small: Pixels) -> Pixels | None:
-    """Remembered, since a packshot is used again and again in training and for each level."""
-    key = content_hash(np.ascontiguousarray(small).tobytes()) + str(small.shape)
-    if (alpha := _outlines.get(key, small)) is small:
-        if len(_outlines) > 1000:
-            _outlines.clear()
-        alpha = _outlines[key] = product_alpha(small)
-    return alpha
+@cached(LRUCache(_CACHED_OUTLINES), pixel_key, Lock())
+def _outline(photo: Image) -> Mask | None:
+    return product_alpha(photo)

@@ -15,21 +15,19 @@ from retailkit._core.types import StrPath
 from retailkit.data.manifest import MANIFEST, read_header
 from retailkit.errors import FileError
 from retailkit.project.outputs import arguments_now, read_record
+from retailkit.synth.steps import BuiltInStep, switch
 from retailkit.synth.steps.blur import BlurSettings
-from retailkit.synth.steps.colour import ColourSettings
-from retailkit.synth.steps.compression import CompressionSettings
+from retailkit.synth.steps.camera import ColourSettings, CompressionSettings, NoiseSettings
 from retailkit.synth.steps.custom import CustomStep
+from retailkit.synth.steps.framing import PaddingSettings, SizeSettings, TrimSettings
 from retailkit.synth.steps.hands import HandSettings
-from retailkit.synth.steps.noise import NoiseSettings
-from retailkit.synth.steps.padding import PaddingSettings
 from retailkit.synth.steps.scene import SceneSettings
-from retailkit.synth.steps.size import SizeSettings
-from retailkit.synth.steps.trim import TrimSettings
 
 VERSION = 1
 LEVELS = ("E", "M", "MP", "H")
 SHIPPED = (*LEVELS, "scene", "detection", "shake")
-_FIRST_STEPS = ("hands", "blur", "noise", "padding", "scene", "colour", "size")
+_PADDED_LEVELS = ("EP", "HP")  # these have no files of their own
+_FIRST_STEPS = ("hands", "blur", "noise", "padding", "scene", "colour", "size")  # their order is part of every seed
 
 
 class Recipe(Settings):
@@ -40,7 +38,7 @@ class Recipe(Settings):
         pattern=r'^[^.\s<>:"/\\|?*\x00-\x1f][^<>:"/\\|?*\x00-\x1f]{0,99}$',
         description='a folder name: no leading dot, and none of < > : " / \\ | ? *',
     )
-    tight_crops: bool = Field(False, strict=True, description="true or false")
+    tight_crops: bool = switch()
     trim: TrimSettings = Field(TrimSettings(), description="a [trim] table")
     scene: SceneSettings = Field(SceneSettings(), description="a [scene] table")
     hands: HandSettings = Field(HandSettings(), description="a [hands] table")
@@ -69,6 +67,11 @@ class Recipe(Settings):
 
 
 RecipeLike = StrPath | Recipe | Mapping[str, Any]
+
+
+def built_in_steps(recipe: Recipe) -> dict[str, BuiltInStep]:
+    """In running order, by their keys in a manifest's `params`."""
+    return {step.key or name: step for name, step in recipe if isinstance(step, BuiltInStep)}
 
 
 def draw_identity(recipe: Recipe) -> str:
@@ -104,14 +107,14 @@ def load_recipe(recipe: RecipeLike) -> Recipe:
 def recipe_file(name: RecipeLike, folder: Path = Path()) -> Path | None:
     """The user's file that a name stands for, or None for a shipped recipe or a `Recipe`."""
     level = name.upper() if isinstance(name, str) else None
-    if isinstance(name, Recipe | Mapping) or level in (*LEVELS, "EP", "HP"):
+    if isinstance(name, Recipe | Mapping) or level in (*LEVELS, *_PADDED_LEVELS):
         return None
     return None if level in [known.upper() for known in SHIPPED] and not (folder / name).is_file() else folder / name
 
 
 def _load(name: StrPath, folder: Path, extending: tuple[Path, ...]) -> Recipe:
     level = name.upper() if isinstance(name, str) else None
-    if level in ("EP", "HP"):
+    if level in _PADDED_LEVELS:
         return load_recipe(level[0]).padded()
     ours = next((known for known in SHIPPED if known.upper() == level), None)
     path = recipe_file(name, folder) or shipped("recipes") / "synth" / f"{ours}.toml"
@@ -122,11 +125,8 @@ def _load(name: StrPath, folder: Path, extending: tuple[Path, ...]) -> Recipe:
 
 def _checked(table: dict[str, Any], parent: StrPath | None, path: Path, extending: tuple[Path, ...]) -> Recipe:
     if parent is not None:
-        for step, inherited in (
-            _load(parent, path.parent, (*extending, path) if path.is_file() else ())
-            .model_dump(exclude={"name"})
-            .items()
-        ):
+        base = _load(parent, path.parent, (*extending, path) if path.is_file() else ())
+        for step, inherited in base.model_dump(exclude={"name"}).items():
             own = table.get(step, inherited)
             table[step] = inherited | own if isinstance(own, dict) and isinstance(inherited, dict) else own
     return validate(Recipe, table, path, also_allowed=("extends", "version"))
@@ -139,7 +139,8 @@ def recipe_table(recipe: Recipe) -> dict[str, Any]:
 
 def with_recipe_from_file(level: Path, arguments: dict[str, Any]) -> dict[str, Any]:
     """With the recipe as its file has it now. If that file is gone or has another name, the recorded recipe stands."""
-    if recipe := recipe_in_file(arguments["recipe_file"], level, arguments["pad"]):
+    recipe = recipe_in_file(arguments["recipe_file"], level, arguments["pad"])
+    if recipe:
         return arguments | {"recipe": recipe_table(recipe.in_scene() if arguments["backgrounds"] else recipe)}
     return arguments | {"recipe": _todays_level(level.name, arguments["recipe"])}
 
@@ -147,7 +148,7 @@ def with_recipe_from_file(level: Path, arguments: dict[str, Any]) -> dict[str, A
 def _todays_level(name: str, table: dict[str, Any]) -> dict[str, Any]:
     """Up to 0.3, the levels sized their hands and blur to the whole photo, which could hide the product. A level that
     was made then gets today's settings for both, and so is outdated."""
-    if name not in (*LEVELS, "EP", "HP"):
+    if name not in (*LEVELS, *_PADDED_LEVELS):
         return table
     today = recipe_table(load_recipe(name))
     earlier_blur = {key: value for key, value in today["blur"].items() if key != "unit"}
@@ -164,8 +165,10 @@ def recipe_words(level: Path, arguments: Mapping[str, Any]) -> list[str | Path]:
 
 def recipe_in_file(file: Path | None, level: Path, pad: bool) -> Recipe | None:
     """None where the file is gone, or now names another level."""
-    recipe = file.is_file() and (load_recipe(file).padded() if pad else load_recipe(file)) if file else None
-    return recipe if recipe and recipe.name == level.name else None
+    if file is None or not file.is_file():
+        return None
+    recipe = load_recipe(file).padded() if pad else load_recipe(file)
+    return recipe if recipe.name == level.name else None
 
 
 def level_recipe(folder: Path) -> Recipe:

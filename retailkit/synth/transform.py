@@ -2,27 +2,25 @@
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from retailkit._core.hashing import file_hash
-from retailkit._core.types import Pixels, StrPath
-from retailkit.data.dataset import as_catalogue, open_input
+from retailkit._core.types import Image, StrPath
+from retailkit.data.dataset import DatasetLike, as_catalogue, open_input
 from retailkit.errors import RetailkitError
-from retailkit.imaging.conversion import SameKind, as_rgb, as_rgb_or_rgba, converted_like
+from retailkit.imaging.conversion import SameKind, as_rgb_or_rgba, converted_like
 from retailkit.synth.hand_bank import HandBank, as_bank
 from retailkit.synth.picture import WHOLE_PICTURE, Assets, Picture
-from retailkit.synth.recipe import Recipe, RecipeLike, load_recipe
+from retailkit.synth.recipe import Recipe, RecipeLike, built_in_steps, load_recipe
 from retailkit.synth.scenes.backgrounds import Backgrounds, as_backgrounds
-from retailkit.synth.scenes.earlier import is_earlier_scene, replay_scene
 from retailkit.synth.scenes.packs import Packshots
-from retailkit.synth.steps.custom import CustomStep, StepLoader, code_files
-from retailkit.synth.steps.padding import pad
-from retailkit.synth.steps.step import BuiltInStep, Step
+from retailkit.synth.steps import Params
+from retailkit.synth.steps.custom import StepLoader, code_files, render_custom
+from retailkit.synth.steps.framing import pad
 
-_BLURRED_PX = 5
+_BLURRED_PX = 5  # a blur of this length hides a hand's fine detail
 
 
 class Synthesiser:
@@ -32,7 +30,7 @@ class Synthesiser:
         recipe: A level by name, a TOML file, such a table, or a `Recipe`.
         hands: A folder of RGBA cut-outs or a `HandBank`. The default is the built-in hands.
         backgrounds: A folder of photos. Each product is then set in a scene on one of them.
-        catalogue: A folder of packshots, from which scenes take their other products.
+        catalogue: A folder or dataset of packshots, from which scenes take their other products.
         steps: Your own `Step`s or Albumentations transforms, which run after the recipe's and before padding.
         allow_imports: The modules from which the steps that a recipe or manifest names may be imported.
 
@@ -46,18 +44,18 @@ class Synthesiser:
         hands: StrPath | HandBank | None = None,
         backgrounds: StrPath | Backgrounds | None = None,
         *,
-        catalogue: StrPath | Packshots | None = None,
+        catalogue: DatasetLike | Packshots | None = None,
         steps: Sequence[object] = (),
         allow_imports: Sequence[str] = (),
     ) -> None:
-        self._loader = StepLoader(steps, allow_imports)
+        loader = StepLoader(steps, allow_imports)
         self.recipe = with_steps(load_recipe(recipe) if backgrounds is None else load_recipe(recipe).in_scene(), steps)
         self.hands, self.backgrounds = as_bank(hands), as_backgrounds(backgrounds)
         if not isinstance(catalogue, Packshots):
-            catalogue = Packshots(as_catalogue(open_input(catalogue)) if catalogue else None)
+            catalogue = Packshots(as_catalogue(open_input(catalogue)) if catalogue is not None else None)
         self.assets = Assets(self.hands, self.backgrounds, catalogue)
-        self._steps = [(step.key or name, step) for name, step in self.recipe if isinstance(step, BuiltInStep)][:-1]
-        self._own_steps = [self._loader[named] for named in self.recipe.steps]
+        self._steps = built_in_steps(self.recipe)
+        self._own_steps = [loader[named] for named in self.recipe.steps]
         self.code_files = code_files(self._own_steps)
         self.code_hash = "".join(file_hash(file) or "" for file in self.code_files)
 
@@ -67,22 +65,24 @@ class Synthesiser:
         With no `rng`, each call draws afresh: from torch's generator in a program that has imported torch, so that
         `torch.manual_seed` holds and a DataLoader's workers and epochs differ, and otherwise from the system.
         """
-        if rng is None and (torch := sys.modules.get("torch")) is not None:
-            rng = int(torch.randint(2**62, ()))
+        if rng is None and sys.modules.get("torch"):
+            rng = int(sys.modules["torch"].randint(2**62, ()))
         picture = Picture(as_rgb_or_rgba(image), self.assets)
         return converted_like(make_padded(self, picture, np.random.default_rng(rng)), image)
 
 
-def make(synthesiser: Synthesiser, picture: Picture, rng: np.random.Generator) -> dict[str, Any]:
-    """Take a picture through all steps but padding, which levels that share an image add apart. Returns the
-    `params`."""
-    blur, params = synthesiser.recipe.blur, dict[str, Any]()
+def make(synthesiser: Synthesiser, picture: Picture, rng: np.random.Generator) -> Params:
+    """Take a picture through all steps but padding, and return what they drew."""
+    blur = synthesiser.recipe.blur
     if synthesiser.recipe.tight_crops:
         picture.source_box = WHOLE_PICTURE
     picture.will_be_blurred = blur.unit != "relative" and min(low for low, _ in blur.length) >= _BLURRED_PX
-    for key, step in synthesiser._steps:
-        if (drawn := step.draw(picture, rng)) is not None:
-            step.render(picture, params.setdefault(key, drawn))
+    params: Params = {}
+    for key, step in synthesiser._steps.items():
+        drawn = step.draw(picture, rng)
+        if drawn is not None:
+            params[key] = drawn
+            step.render(picture, drawn)
     for named, own in zip(synthesiser.recipe.steps, synthesiser._own_steps, strict=True):
         try:  # rendered from what the manifest will hold, so that a replay is the same
             drawn = json.loads(json.dumps(own.draw(picture, rng), allow_nan=False))
@@ -90,35 +90,21 @@ def make(synthesiser: Synthesiser, picture: Picture, rng: np.random.Generator) -
             raise RetailkitError(f"the step {named.use} did not draw values that JSON can hold ({error})") from error
         if drawn is not None:
             params.setdefault("steps", []).append({**named.model_dump(), "params": drawn})
-            _render_own(own, picture, drawn)
+            render_custom(own, picture, drawn)
     return params
 
 
-def make_padded(synthesiser: Synthesiser, picture: Picture, rng: np.random.Generator) -> Pixels:
+def make_padded(synthesiser: Synthesiser, picture: Picture, rng: np.random.Generator) -> Image:
+    """The image after all steps. The picture and its products stay unpadded."""
     make(synthesiser, picture, rng)
-    return pad(picture.image, **padding) if (padding := synthesiser.recipe.padding.draw()) else picture.image
-
-
-def render_picture(synthesiser: Synthesiser, picture: Picture, params: Mapping[str, Any]) -> Picture:
-    if is_earlier_scene(params):
-        params = replay_scene(picture, params)
-    for key, step in synthesiser._steps:
-        if params.get(key) is not None:
-            step.render(picture, params[key])
-    for line in params.get("steps", ()):
-        _render_own(
-            synthesiser._loader[CustomStep(use=line["use"], settings=line["settings"])], picture, line["params"]
-        )
-    if params["padding"]:
-        synthesiser.recipe.padding.render(picture, params["padding"])
-    return picture
+    padding = synthesiser.recipe.padding
+    return pad(picture.image, padding.scale) if padding.enabled else picture.image
 
 
 def with_steps(recipe: Recipe, steps: Sequence[object]) -> Recipe:
     """A recipe that names these steps too, unless it does so already."""
-    return recipe.model_copy(
-        update={"steps": (*recipe.steps, *(s for s in StepLoader(steps, ()).given if s not in recipe.steps))}
-    )
+    further = [named for named in StepLoader(steps, ()).given if named not in recipe.steps]
+    return recipe.model_copy(update={"steps": (*recipe.steps, *further)})
 
 
 def synthesise(
@@ -149,9 +135,3 @@ def synthesise(
         True
     """
     return Synthesiser(recipe, hands)(image, rng)
-
-
-def _render_own(step: Step, picture: Picture, params: Any) -> None:
-    picture.products = picture.products  # found now, while the image still has the source's size
-    step.render(picture, params)
-    picture.image = as_rgb(picture.image)

@@ -1,7 +1,11 @@
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image
 
+from retailkit.data import Dataset
+from retailkit.data.layouts import SPLIT_FILE
 from retailkit.demo.products import draw_front, photograph
 from retailkit.measure.blur import estimate_noise
 from retailkit.synth import Recipe, Synthesiser, fit_recipe, load_recipe
@@ -55,3 +59,12 @@ def test_a_target_like_the_source_asks_for_nothing_and_an_edited_recipe_is_kept(
     with open("fitted.toml", "a") as file:
         file.write("# mine\n")
     assert cli("synth", photos, "--fit", photos, "--json").json["recipe"] == "fitted-2.toml"
+
+
+def test_only_the_selected_crops_of_a_splits_training_part_are_measured(source, tmp_path):
+    for part in "train", "test":
+        shutil.copytree(source, tmp_path / "splits" / part)
+    (tmp_path / "splits" / SPLIT_FILE).write_text("{}")
+    cola = Dataset.open(tmp_path / "splits").filter(label="cola")
+    assert fit_recipe(Dataset.open(source)[:2], cola, tmp_path).images == 3
+    assert fit_recipe(source, tmp_path / "splits", tmp_path).images == 6

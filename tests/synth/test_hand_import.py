@@ -8,10 +8,9 @@ from PIL import Image
 from retailkit import RetailkitError
 from retailkit._core.files import shipped
 from retailkit.data import Dataset
-from retailkit.synth import HandBank, import_hands
-from retailkit.synth import hand_bank as bank
+from retailkit.synth import HandBank, import_hands, synthesise
 from retailkit.synth.hand_bank import crop_to_opaque
-from retailkit.synth.hand_cutting import find_hands
+from retailkit.synth.hand_import import find_hands
 from tests.labels.samples import make
 from tests.samples import contents, difference, photo
 
@@ -98,14 +97,35 @@ def test_what_is_no_hand_is_listed(tmp_path):
     assert len(HandBank(tmp_path / "in").problems) == 2
 
 
-def test_a_bank_past_its_memory_budget_gives_the_same_hands(tmp_path, monkeypatch):
-    for path in BUILT_IN[:6]:
+def test_a_bank_is_sent_to_a_worker_without_its_pixels_and_gives_the_same_hands(tmp_path):
+    for path in BUILT_IN[:3]:
         shutil.copy(path, tmp_path)
-    roomy = HandBank(tmp_path)
-    monkeypatch.setattr(bank, "_CACHE_BYTES", 500_000)
-    tight = pickle.loads(pickle.dumps(roomy))
-    assert all((tight.sprite(h.hash).pixels == roomy.sprite(h.hash).pixels).all() for h in roomy)
-    assert sum(sprite.pixels.nbytes for sprite in tight._sprites.values()) <= 500_000
+    bank = HandBank(tmp_path)
+    sent = pickle.dumps(bank)
+    assert len(sent) < 5000
+    assert (synthesise(photo(), rng=0, hands=pickle.loads(sent)) == synthesise(photo(), rng=0, hands=bank)).all()
+
+
+def test_a_filtered_dataset_gives_its_hands_with_their_masks(tmp_path):
+    for number in range(3):
+        save(over(hand(number), 90), tmp_path / f"in/{number}.jpg")
+        save(hand(number)[..., 3], tmp_path / f"in/{number}_mask.png")
+    chosen = Dataset.open(tmp_path / "in").filter(lambda sample: sample.file in ("0.jpg", "2.jpg"))
+    assert {sample.origin for sample in import_hands(chosen, tmp_path / "out").dataset} == {"0.jpg", "2.jpg"}
+    with pytest.raises(RetailkitError, match="which the filter leaves out"):
+        import_hands(chosen[:1], tmp_path / "out")
+    assert len(HandBank(tmp_path / "out")) == 2
+
+
+def test_hands_whose_source_is_gone_are_not_replaced_by_those_of_another(tmp_path):
+    save(hand(0), tmp_path / "first/a.png")
+    save(hand(1), tmp_path / "second/b.png")
+    import_hands(tmp_path / "first", tmp_path / "out")
+    (tmp_path / "first").rename(tmp_path / "moved")
+    with pytest.raises(RetailkitError, match="was made from"):
+        import_hands(tmp_path / "second", tmp_path / "out")
+    assert set(imported(tmp_path / "out")) == {"a.png"}
+    assert import_hands(tmp_path / "moved", tmp_path / "out").kept == 1
 
 
 def test_the_built_in_hands_span_skin_tones():

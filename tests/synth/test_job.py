@@ -8,9 +8,9 @@ from PIL import Image
 from retailkit import RetailkitError
 from retailkit.data import Dataset, DatasetWriter, Sample, read_image
 from retailkit.imaging.images import encode_image
-from retailkit.synth import preview, replay, synthesise_dataset, worker
-from retailkit.synth.steps.padding import pad
-from retailkit.synth.worker import output_file, output_stem
+from retailkit.synth import level_writing, preview, replay, synthesise_dataset
+from retailkit.synth.level_writing import output_files
+from retailkit.synth.steps.framing import pad
 from tests.samples import contents, photo
 
 
@@ -44,13 +44,13 @@ def test_adding_sources_changes_no_other_output_and_no_id(source, tmp_path):
 @given(st.lists(st.lists(st.sampled_from(["a", ".jpg", ".png", ".JPG", "~1", ".img"]), max_size=3), max_size=30))
 def test_no_two_sources_share_an_output_name(endings):
     names = {"a" + "".join(ending) for ending in endings}
-    made = {output_file(output_stem(Sample(name), "jpg"), copy, "jpg") for name in names for copy in (0, 1)}
+    made = {file for name in names for file in output_files(Sample(name), 2, "jpg")}
     assert len(made) == 2 * len(names)
 
 
 def test_each_source_is_decoded_once_and_mp_is_m_padded(source, tmp_path, monkeypatch):
-    decoded, decode = [], worker.decode_packshot
-    monkeypatch.setattr(worker, "decode_packshot", lambda data, name: decoded.append(name) or decode(data, name))
+    decoded, decode = [], level_writing.decode_packshot
+    monkeypatch.setattr(level_writing, "decode_packshot", lambda data, name: decoded.append(name) or decode(data, name))
     assert synthesise_dataset(source, tmp_path / "out", copies=2, format="png", workers=1).written == 48
     assert len(decoded) == 6
     for sample in Dataset.open(tmp_path / "out/M"):
@@ -122,3 +122,39 @@ def test_takes_are_carried_on_and_parts_stay_apart(tmp_path):
     synthesise_dataset(tmp_path / "test", tmp_path / "out", "M")
     made = {s.file: (s.label, s.fields["take"], s.fields.get("difficulty")) for s in Dataset.open(tmp_path / "out/M")}
     assert made == {"cola/easy/a.jpg": ("cola", "easy", None), "cola/hard/a.jpg": ("cola", "hard", None)}
+
+
+def test_a_filtered_dataset_is_synthesised_previewed_and_replayed(source, tmp_path):
+    cola = Dataset.open(source).filter(label="cola")
+    made = synthesise_dataset(cola, tmp_path / "out", "M", format="png").dataset
+    assert [sample.origin for sample in made] == [sample.file for sample in cola]
+    assert synthesise_dataset(cola, tmp_path / "out", "M", format="png").kept == 3
+    assert (replay(made[1:], made[1], source=cola) == made.read(made[1])).all()
+    heights = [len(read_image(preview(photos, tmp_path, "E")[0])) for photos in (cola, source)]
+    assert heights[1] / heights[0] == pytest.approx(2, abs=0.05)
+
+
+def test_the_dataset_of_several_levels_has_those_alone_and_goes_into_the_next_stage(source, tmp_path):
+    synthesise_dataset(source, tmp_path / "out", "H")
+    made = synthesise_dataset(source, tmp_path / "out", ["E", "M"], format="png").dataset
+    assert len(made) == 12 and {sample.file[:2] for sample in made} == {"E/", "M/"}
+    assert (replay(made, made[-1]) == made.read(made[-1])).all()
+    assert synthesise_dataset(made, tmp_path / "again", "shake").written == 12
+
+
+def test_scenes_of_a_selection_show_none_of_the_other_products(source, tmp_path):
+    cola = Dataset.open(source).filter(label="cola")
+    recipe = {"scene": {"enabled": True, "size_px": 32, "products": 4}}
+    made = synthesise_dataset(cola, tmp_path / "out", recipe).dataset
+    assert {product["label"] for sample in made for product in sample.fields["products"]} == {"cola"}
+
+
+def test_a_selection_removes_nothing_from_an_earlier_output_and_may_grow(source, tmp_path):
+    photos, out = Dataset.open(source), tmp_path / "out"
+    synthesise_dataset(photos[:2], out, "M")
+    assert synthesise_dataset(photos[:4], out, "M").kept == 2
+    before = contents(out)
+    with pytest.raises(RetailkitError, match=r"made from milk/1\.jpg, which the filter leaves out"):
+        synthesise_dataset(photos.filter(label="cola"), out, "M")
+    assert contents(out) == before
+    assert synthesise_dataset(source, out, "M").kept == 4

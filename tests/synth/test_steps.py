@@ -11,9 +11,9 @@ from retailkit.synth import HandBank, Synthesiser
 from retailkit.synth.hand_bank import as_bank, crop_to_opaque
 from retailkit.synth.hand_pasting import paste_hands
 from retailkit.synth.steps.blur import blur_by_shifts, motion_blur, path_kernel
+from retailkit.synth.steps.camera import add_noise
+from retailkit.synth.steps.framing import pad
 from retailkit.synth.steps.hands import hand_scale
-from retailkit.synth.steps.noise import add_noise
-from retailkit.synth.steps.padding import pad
 from tests.samples import difference, photo
 from tests.split.samples import crop
 from tests.synth.samples import drawn_params

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from retailkit._core.types import Pixels
+from retailkit._core.types import Image
 from retailkit.data import Dataset
 from retailkit.imaging.sheets import Tile, contact_sheet
 from retailkit.synth import Synthesiser
@@ -57,7 +57,7 @@ ROWS: dict[str, dict[str, Any]] = {
 """For each picture, the recipes of its tiles by their captions."""
 
 
-def gallery_row(name: str, packshots: Dataset, product: int = 2) -> Pixels:
+def gallery_row(name: str, packshots: Dataset, product: int = 2) -> Image:
     image = packshots.read(packshots[product])
     tiles = [
         Tile(Synthesiser(recipe, catalogue=packshots.root)(image, np.random.default_rng([product, number])), caption)

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from threading import Lock
 
 import numpy as np
+from cachetools import LRUCache, cached
 
-from retailkit._core.files import read_bytes
-from retailkit._core.hashing import content_hash
+from retailkit._core.hashing import content_hash, read_unchanged
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels, StrPath
+from retailkit._core.types import Image, StrPath
 from retailkit.data.dataset import open_input
 from retailkit.data.manifest import made_by
 from retailkit.errors import FileError, first_few
@@ -17,7 +17,10 @@ from retailkit.imaging.images import decode_image, shrink
 from retailkit.synth.layers import alpha_over, scaled_colour
 from retailkit.synth.scenes.packs import Pack
 
-_KEPT_PX, _KEPT = 1024, 48
+_PHOTO_PX = 1024  # a scene shows at least half of a photo, so it needs no more
+_CACHE_BYTES = 128 * 2**20  # for each process, which holds about 50 such photos
+_SHELF_PX = 176  # what is generated is out of focus, so it is drawn small
+_OTHER_COLOURS = (0, 2, 1), (1, 0, 2), (1, 2, 0), (2, 0, 1), (2, 1, 0)  # orders of the channels
 
 
 class Backgrounds:
@@ -30,56 +33,48 @@ class Backgrounds:
     def __init__(self, folder: StrPath) -> None:
         self.folder = Path(folder)
         self._paths: dict[str, Path] = {}
-        self._kept: dict[str, Pixels] = {}
-        problems, dataset = [], open_input(folder)
-        is_captured, empty = made_by(self.folder)[0] == "capture frames", set()
+        dataset = open_input(folder)
+        is_captured = made_by(self.folder)[0] == "capture frames"
         if is_captured:
             dataset = dataset.filter(lambda sample: sample.fields.get("frame") == 0)
+        problems, empty = [], set()
         for sample in dataset:
             path = dataset.path(sample)
             try:
-                decode_image(data := read_bytes(path), path)
-                self._paths.setdefault(content_hash(data), path.absolute())
-                if not (is_captured and sample.fields.get("boxes")):
-                    empty.add(content_hash(data))
+                dataset.read(sample)
             except FileError as error:
                 problems.append(error.problem(str(path)))
+                continue
+            self._paths.setdefault(str(sample.hash), path.absolute())
+            if not (is_captured and sample.fields.get("boxes")):
+                empty.add(str(sample.hash))
         if not self._paths:
             raise FileError(folder, f"holds no background that can be read; see {first_few(list(map(str, problems)))}")
         self.problems, self.hashes = tuple(problems), sorted(empty)
         self.hash = content_hash("".join(self.hashes).encode())
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_kept": {}}
-
-    def read(self, digest: str) -> Pixels:
-        if digest not in self._kept:
-            if digest not in self._paths or content_hash(data := read_bytes(self._paths[digest])) != digest:
-                raise FileError(self.folder, f"has no background with the hash {digest}; was one changed or removed?")
-            if len(self._kept) == _KEPT:
-                self._kept.popitem()
-            self._kept[digest] = shrink(decode_image(data, self._paths[digest]), _KEPT_PX)
-        return self._kept[digest]
+    @cached(LRUCache(_CACHE_BYTES, lambda photo: photo.nbytes), lock=Lock())
+    def read(self, digest: str) -> Image:
+        if digest not in self._paths:
+            raise FileError(self.folder, f"has no background with the hash {digest}; was one changed or removed?")
+        path = self._paths[digest]
+        return shrink(decode_image(read_unchanged(path, digest), path), _PHOTO_PX)
 
 
 def as_backgrounds(given: StrPath | Backgrounds | None) -> Backgrounds | None:
     return given if given is None or isinstance(given, Backgrounds) else Backgrounds(given)
 
 
-def photo_window(photo: Pixels, window: list[float], size_px: int) -> Pixels:
-    side = max(1, round(window[0] * min(photo.shape[:2])))
-    left, top = (
-        round(fraction * (length - side)) for fraction, length in zip(window[1:], photo.shape[1::-1], strict=True)
-    )
+def photo_window(photo: Image, window: list[float], size_px: int) -> Image:
+    """The `window` is a square's side, left and top, each as a fraction of the most that it can be."""
+    height, width = photo.shape[:2]
+    side = max(1, round(window[0] * min(height, width)))
+    left, top = round(window[1] * (width - side)), round(window[2] * (height - side))
     how = cv2.INTER_AREA if side > size_px else cv2.INTER_LINEAR
     return cv2.resize(photo[top : top + side, left : left + side], (size_px, size_px), interpolation=how)
 
 
-_SHELF_PX = 176
-_OTHER_COLOURS = (0, 2, 1), (1, 0, 2), (1, 2, 0), (2, 0, 1), (2, 1, 0)
-
-
-def generated_background(size_px: int, rng: np.random.Generator) -> Pixels:
+def generated_background(size_px: int, rng: np.random.Generator) -> Image:
     """As RGBA, a shop out of focus: dim light, panels and labels of every size, and the bars of racks."""
     side = min(size_px, _SHELF_PX)
     tones = rng.random((4, 4, 1)) ** 1.5 * 200 + rng.random((4, 4, 3)) * 30
@@ -87,18 +82,16 @@ def generated_background(size_px: int, rng: np.random.Generator) -> Pixels:
     for x, y, size, stretch, grey, colourful, *colour in rng.random((40, 9)).tolist():
         reach, vivid = side * (0.015 + 0.25 * size**3), colourful**3
         fill = [255 * (grey * (1 - vivid) + vivid * channel) for channel in colour]
-        corners = [
-            (round(x * side + s * reach * (0.3 + stretch)), round(y * side + s * reach * (1.3 - stretch)))
-            for s in (-1, 1)
-        ]
-        cv2.rectangle(image, corners[0], corners[1], fill, -1)
+        across, down = reach * (0.3 + stretch), reach * (1.3 - stretch)
+        first, second = ((round(x * side + sign * across), round(y * side + sign * down)) for sign in (-1, 1))
+        cv2.rectangle(image, first, second, fill, -1)
     for x, y, width, height, gap, grey, upright in rng.random((3, 7)).tolist():
         bars = image[int(y * side) :, int(x * side) :][: int(height * side / 2), : int(width * side)]
         (bars[:, :: 3 + int(8 * gap)] if upright < 0.6 else bars[:: 3 + int(8 * gap)])[:] = round(230 * grey)
     return _seen_askew(cv2.cvtColor(image, cv2.COLOR_RGB2RGBA), rng)
 
 
-def shelf_rows(packs: Sequence[Pack], height: float, size_px: int, rng: np.random.Generator) -> Pixels:
+def shelf_rows(packs: Sequence[Pack], height: float, size_px: int, rng: np.random.Generator) -> Image:
     """A premultiplied layer of packs in rows, each about `height` of the picture. Half get other colours, and so stand
     for products that are not in the catalogue."""
     side = min(size_px, _SHELF_PX)
@@ -122,7 +115,7 @@ def shelf_rows(packs: Sequence[Pack], height: float, size_px: int, rng: np.rando
     return _seen_askew(layer, rng)
 
 
-def pile(pack: Pack, span: float, size_px: int, rng: np.random.Generator, most: int) -> Pixels:
+def pile(pack: Pack, span: float, size_px: int, rng: np.random.Generator, most: int) -> Image:
     """A premultiplied layer of at `most` this many of one loose product, heaped up. The lower ones lie in shadow."""
     side = min(size_px, _SHELF_PX)
     layer, pixels = np.zeros((side, side, 4), np.uint8), pack.pixels(span * side)
@@ -139,7 +132,7 @@ def pile(pack: Pack, span: float, size_px: int, rng: np.random.Generator, most: 
     return layer
 
 
-def _with_shadow(pixels: Pixels) -> Pixels:
+def _with_shadow(pixels: Image) -> Image:
     """Darker towards its outline, as a round thing is, and with a shadow round it."""
     sigma = 0.08 * max(pixels.shape[:2])
     pixels = np.pad(pixels, [(round(2.5 * sigma),) * 2] * 2 + [(0, 0)])
@@ -148,8 +141,9 @@ def _with_shadow(pixels: Pixels) -> Pixels:
     return np.dstack([colour, alpha.clip(0, 255)]).astype(np.uint8)
 
 
-def _seen_askew(layer: Pixels, rng: np.random.Generator) -> Pixels:
-    side, (angle, *shifts) = len(layer), rng.random(9).tolist()
+def _seen_askew(layer: Image, rng: np.random.Generator) -> Image:
+    side = len(layer)
+    angle, *shifts = rng.random(9).tolist()
     corners = np.array([-1 - 1j, 1 - 1j, 1 + 1j, -1 + 1j])
     seen = (corners + (np.reshape(shifts, (4, 2)) - 0.5) @ (0.5, 0.5j)) * np.exp(1.1j * (angle - 0.5))
     here, there = ((np.stack([p.real, p.imag], 1).astype(np.float32) + 1) * side / 2 for p in (corners, seen))

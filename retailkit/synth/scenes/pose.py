@@ -1,17 +1,16 @@
 """Draws a pack in depth, and the hand that holds it."""
 
 import math
-from typing import TypedDict
 
 import numpy as np
 
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels
+from retailkit._core.types import Array, Image, Mask
 from retailkit.synth.hand_bank import HandBank
 from retailkit.synth.hand_pasting import draw_glove, dressed
 from retailkit.synth.layers import alpha_over, scaled_colour
 from retailkit.synth.scenes.packs import Pack
-from retailkit.synth.steps.step import random_int, uniform
+from retailkit.synth.steps import Params, random_item, uniform
 
 _CORNERS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
 # Each further face's corners, among the front's four and the back's four, and its shade.
@@ -21,29 +20,10 @@ _FACES = {
     "top": ([4, 5, 1, 0], 1),
     "bottom": ([3, 2, 6, 7], 0.6),
 }
+_HAND_LAYER_PX = 174  # a hand is drawn at half the size of a usual scene, and then enlarged
 
 
-class Pose(TypedDict):
-    """Angles are in degrees: `yaw` about the upright axis, `pitch` towards a view from above, and `roll`
-    anticlockwise in the picture. `span` is the pack's longer side over the picture's, and `distance` the camera's
-    over that side. `depth` is a box's over its width. `centre` is in fractions of the picture, and `corner_shifts`
-    of the pack's sides. `light` is the gain at its corners, and `glare` a highlight's x, y, radius and strength."""
-
-    yaw: float
-    pitch: float
-    roll: float
-    span: float
-    distance: float
-    depth: float
-    curved: bool
-    printed_sides: bool
-    centre: list[float]
-    corner_shifts: list[float]
-    light: list[float]
-    glare: list[float] | None
-
-
-def posed(pack: Pack, pose: Pose, size_px: int) -> tuple[Pixels, Pixels]:
+def posed(pack: Pack, pose: Params, size_px: int) -> tuple[Image, Array]:
     """The pack on a premultiplied layer of the picture's size, and its front's corners there, as complex numbers
     clockwise from its top left."""
     front = _lit(pack.pixels(pose["span"] * size_px), pose)
@@ -59,11 +39,8 @@ def posed(pack: Pack, pose: Pose, size_px: int) -> tuple[Pixels, Pixels]:
     points = np.vstack([np.column_stack([face, np.full(4, z)]) for z in (-half_depth, half_depth)])
     x, y, z = _rotation(yaw, pitch) @ points.T
     seen = (x + 1j * y) / (1 + z / pose["distance"]) * np.exp(-1j * math.radians(pose["roll"]))
-    seen = (
-        (seen - seen.mean())
-        * pose["span"]
-        / max(np.abs(seen[:, None] - seen).max() / math.hypot(2 * half_width, 2 * half_height), 0.5)
-    )
+    apparent_size = max(np.abs(seen[:, None] - seen).max() / math.hypot(2 * half_width, 2 * half_height), 0.5)
+    seen = (seen - seen.mean()) * pose["span"] / apparent_size
     seen = (seen + complex(*pose["centre"])) * size_px
 
     layer = np.zeros((size_px, size_px, 4), np.uint8)
@@ -74,43 +51,43 @@ def posed(pack: Pack, pose: Pose, size_px: int) -> tuple[Pixels, Pixels]:
     return layer, seen[:4]
 
 
-def _rotation(yaw_deg: float, pitch_deg: float) -> Pixels:
+def _rotation(yaw_deg: float, pitch_deg: float) -> Array:
     (cy, sy), (cp, sp) = ((math.cos(math.radians(a)), math.sin(math.radians(a))) for a in (yaw_deg, pitch_deg))
     return np.array([(1, 0, 0), (0, cp, -sp), (0, sp, cp)]) @ np.array([(cy, 0, sy), (0, 1, 0), (-sy, 0, cy)])
 
 
-def _area(corners: Pixels) -> float:
+def _area(corners: Array) -> float:
     """Above 0 for a face that is turned to the camera."""
     return float(((corners[2] - corners[0]).conjugate() * (corners[3] - corners[1])).imag / 2)
 
 
-def _face(front: Pixels, name: str, printed: bool) -> Pixels:
+def _face(front: Image, name: str, printed: bool) -> Image:
     """No packshot shows every face. A side repeats the front or only its colours, and a top or bottom the nearest
     print."""
     height, width = front.shape[:2]
     if name in ("left", "right"):
-        return (
-            front
-            if printed
-            else cv2.resize(cv2.resize(front, (3, 12), interpolation=cv2.INTER_AREA), (width // 2 + 1, height // 2 + 1))
-        )
+        if printed:
+            return front
+        colours = cv2.resize(front, (3, 12), interpolation=cv2.INTER_AREA)
+        return cv2.resize(colours, (width // 2 + 1, height // 2 + 1))
     rows = slice(height // 30, height // 6 + 1) if name == "top" else slice(-(height // 6) - 1, height - height // 30)
     strip = front[rows, width // 8 : width - width // 8]
     return cv2.cvtColor(cv2.cvtColor(cv2.cvtColor(strip, cv2.COLOR_mRGBA2RGBA), cv2.COLOR_RGBA2RGB), cv2.COLOR_RGB2RGBA)
 
 
-def _paste(layer: Pixels, face: Pixels, corners: Pixels) -> None:
+def _paste(layer: Image, face: Image, corners: Array) -> None:
     """Only the part of the layer that the face touches is warped."""
     left, top = (max(int(values.min()) - 1, 0) for values in (corners.real, corners.imag))
     right, bottom = (max(int(values.max()) + 2, 0) for values in (corners.real, corners.imag))
-    if (area := layer[top:bottom, left:right]).size:
+    area = layer[top:bottom, left:right]
+    if area.size:
         here = (_CORNERS + 1) / 2 * face.shape[1::-1] - 0.5
         there = np.stack([corners.real - left, corners.imag - top], 1) - 0.5
         matrix = cv2.getPerspectiveTransform(here.astype(np.float32), there.astype(np.float32))
         area[:] = alpha_over(area, cv2.warpPerspective(face, matrix, area.shape[1::-1]))
 
 
-def _lit(face: Pixels, pose: Pose) -> Pixels:
+def _lit(face: Image, pose: Params) -> Image:
     size = face.shape[1::-1]
     gains = np.full((4, 4), 128.0)
     gains[:, :3] *= np.array(pose["light"])[:, None]
@@ -123,7 +100,7 @@ def _lit(face: Pixels, pose: Pose) -> Pixels:
     return cv2.min(lit, cv2.merge([cv2.extractChannel(face, 3)] * 4))
 
 
-def _curved(face: Pixels, yaw_deg: float, pitch_deg: float) -> Pixels:
+def _curved(face: Image, yaw_deg: float, pitch_deg: float) -> Image:
     """The label moves round a cylinder, and its rows bow when seen from above. Past its edge it is mirrored."""
     height, width = face.shape[:2]
     radii = np.maximum(face[..., 3].sum(1, dtype=np.float32, keepdims=True) / 510, 1)
@@ -137,29 +114,12 @@ def _curved(face: Pixels, yaw_deg: float, pitch_deg: float) -> Pixels:
     return cv2.remap(face, columns.astype(np.float32), down.astype(np.float32), cv2.INTER_LINEAR)
 
 
-_LAYER_PX = 174
-
-
-class Grip(TypedDict):
-    """The arm comes from `angle_deg`, clockwise from the pack's right. `length` is the hand's, over the pack's longer
-    side. The fingers `reach` this fraction of the way from the pack's edge to its middle."""
-
-    hand: str
-    angle_deg: float
-    length: float
-    reach: float
-    flip: bool
-    tone: float
-    glove: list[int] | None
-    fingertips: bool
-
-
-def draw_grip(bank: HandBank, gloves: float, rng: np.random.Generator) -> Grip:
+def draw_grip(bank: HandBank, gloves: float, rng: np.random.Generator) -> Params:
     return {
-        "hand": bank[random_int(rng, (0, len(bank) - 1))].hash,
-        "angle_deg": uniform(rng, (-15, 195)),
-        "length": uniform(rng, (0.7, 1.1)),
-        "reach": uniform(rng, (0.5, 1.3)),
+        "hand": random_item(rng, bank).hash,
+        "angle_deg": uniform(rng, (-15, 195)),  # where the arm comes from, clockwise from the pack's right
+        "length": uniform(rng, (0.7, 1.1)),  # the hand's, over the pack's longer side
+        "reach": uniform(rng, (0.5, 1.3)),  # the fingers', over the way from the pack's edge to its middle
         "flip": rng.random() < 0.5,
         "tone": uniform(rng, (-0.3, 0.2)),
         "glove": draw_glove(gloves, rng),
@@ -167,41 +127,48 @@ def draw_grip(bank: HandBank, gloves: float, rng: np.random.Generator) -> Grip:
     }
 
 
-def gripped(pack: Pixels, corners: Pixels, grip: Grip, bank: HandBank) -> tuple[Pixels, Pixels]:
+def pack_axes(corners: Array, way: complex) -> tuple[complex, complex, float]:
+    """The sums of a pack's top and bottom edges and of its two sides, and how far its edge lies in a direction."""
+    across = corners[1] - corners[0] + corners[2] - corners[3]
+    down = corners[3] - corners[0] + corners[2] - corners[1]
+    return across, down, min(abs(across) / max(abs(way.real), 1e-6), abs(down) / max(abs(way.imag), 1e-6)) / 4
+
+
+def warp_similar(sprite: Image, origin: complex, step: complex, side_px: int, border: int) -> Image:
+    """A square layer on which the sprite's first pixel lies at `origin`, and the next one in its row a `step` on."""
+    matrix = np.array([[step.real, -step.imag, origin.real], [step.imag, step.real, origin.imag]])
+    return cv2.warpAffine(np.ascontiguousarray(sprite), matrix, (side_px, side_px), borderMode=border)
+
+
+def gripped(pack: Image, corners: Array, grip: Params, bank: HandBank) -> tuple[Image, Mask]:
     """A pack's layer with the hand added, and the alpha of the hand's part in front. `corners` are as from `posed`."""
-    size_px, zoom = len(pack), min(1, _LAYER_PX / len(pack))
+    size_px, zoom = len(pack), min(1, _HAND_LAYER_PX / len(pack))
     corners = corners * zoom
-    across, down = corners[1] - corners[0] + corners[2] - corners[3], corners[3] - corners[0] + corners[2] - corners[1]
     way = np.exp(1j * math.radians(grip["angle_deg"]))
-    to_edge = min(abs(across) / max(abs(way.real), 1e-6), abs(down) / max(abs(way.imag), 1e-6)) / 4
-    outward, length_px = way * across / (abs(across) or 1), grip["length"] * max(abs(across), abs(down), 2) / 2
+    across, down, to_edge = pack_axes(corners, way)
+    outward = way * across / (abs(across) or 1)
+    length_px = grip["length"] * max(abs(across), abs(down), 2) / 2
     arm = dressed(bank.arm(grip["hand"], length_px), grip["tone"], grip["glove"])
     hand, axis = (arm.pixels[::-1], len(arm.pixels) - 1 - arm.axis_px) if grip["flip"] else (arm.pixels, arm.axis_px)
     width, step = hand.shape[1], -outward * length_px / (hand.shape[1] - arm.wrist_px)
 
-    def warped(sprite: Pixels, tips_at: complex, step: complex, border: int = cv2.BORDER_REPLICATE) -> Pixels:
-        origin = tips_at - step * (sprite.shape[1] + 1j * axis)
-        matrix = np.array([[step.real, -step.imag, origin.real], [step.imag, step.real, origin.imag]])
-        return cv2.warpAffine(np.ascontiguousarray(sprite), matrix, (round(size_px * zoom),) * 2, borderMode=border)
+    def warped(sprite: Image, tips_at: complex, step: complex, border: int = cv2.BORDER_REPLICATE) -> Image:
+        return warp_similar(sprite, tips_at - step * (sprite.shape[1] + 1j * axis), step, round(size_px * zoom), border)
 
     tips_at = corners.mean() + outward * to_edge * (1 - grip["reach"])
     near_side = np.clip((axis - np.arange(len(hand))) / len(hand) * 20, 0, 1)[:, None, None]
     behind, front = warped(hand, tips_at, step), warped((hand * near_side).astype(np.uint8), tips_at, step)
     if grip["fingertips"] and abs(way.real) > 0.5:
-        tips, side = (
-            hand[:, -max(2, (width - arm.wrist_px) // 5) :],
-            math.copysign(1, way.real) * across / (abs(across) or 1),
-        )
+        tips = hand[:, -max(2, (width - arm.wrist_px) // 5) :]
+        side = math.copysign(1, way.real) * across / (abs(across) or 1)
         fade = np.clip(np.arange(tips.shape[1]) / tips.shape[1] * 4, 0, 1)[:, None]
         far_edge = corners.mean() - side * (abs(across) / 4 - 0.6 * tips.shape[1] * abs(step))
-        front = alpha_over(
-            front, warped((tips * fade).astype(np.uint8), far_edge, side * abs(step), cv2.BORDER_CONSTANT)
-        )
-    alpha, soft = cv2.extractChannel(front, 3), max(3, round(length_px / 12))
+        far_tips = warped((tips * fade).astype(np.uint8), far_edge, side * abs(step), cv2.BORDER_CONSTANT)
+        front = alpha_over(front, far_tips)
     # The contact shadow is a soft copy of the hand's front part, in black and on the pack alone.
-    shadow = cv2.multiply(
-        cv2.blur(alpha, (soft, soft)), cv2.resize(cv2.extractChannel(pack, 3), alpha.shape), scale=0.7 / 255
-    )
+    alpha, soft_px = cv2.extractChannel(front, 3), max(3, round(length_px / 12))
+    on_pack = cv2.resize(cv2.extractChannel(pack, 3), alpha.shape)
+    shadow = cv2.multiply(cv2.blur(alpha, (soft_px, soft_px)), on_pack, scale=0.7 / 255)
     front[..., 3] = cv2.max(alpha, shadow)
     behind, front = (cv2.resize(part, (size_px, size_px)) for part in (behind, front))
     return alpha_over(alpha_over(behind, pack), front), alpha

@@ -1,30 +1,30 @@
 """The motion-blur step: the mean of the pixels along a straight or bent path, with mirrored borders."""
 
 import math
-from typing import Annotated, Any, Literal, NotRequired, Self, TypedDict
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels
+from retailkit._core.types import Array, Image
 from retailkit.synth.layers import cover_rgb
 from retailkit.synth.picture import Picture
-from retailkit.synth.steps.step import RANGE, Angle, AngleRange, BuiltInStep, random_int, ranged, uniform
-
-
-class BlurParams(TypedDict):
-    """`angle_deg` is anticlockwise from horizontal; the path turns by `bend_deg` from one end to the other."""
-
-    length_px: int
-    angle_deg: float
-    bend_deg: float
-    by_shifts: NotRequired[bool]
-
+from retailkit.synth.steps import (
+    RANGE,
+    Angle,
+    AngleRange,
+    BuiltInStep,
+    Params,
+    random_int,
+    random_item,
+    ranged,
+    uniform,
+)
 
 MAX_BLUR_PX = 2000
-_DIRECTIONS = {"horizontal": (0, 0), "vertical": (90, 90), "any": (0, 180)}
-_MIN_SHIFTED_PX = 8
+_DIRECTIONS = {"horizontal": (0, 0), "vertical": (90, 90), "any": (0, 180)}  # degrees
+_MIN_SHIFTED_PX = 8  # a shorter blur is quick enough with its exact kernel
 _SMALLEST_CROP_PX = 150  # in a smaller crop, the levels' blur would leave nothing to recognise
 _LARGEST_CROP_PX = 500  # in a larger one, it would vanish when the image is made small for training
 _Length = Annotated[float, Field(strict=True, ge=0, le=MAX_BLUR_PX)]
@@ -62,20 +62,21 @@ class BlurSettings(BuiltInStep):
                 raise ValueError(f'length cannot be {end:g}; allowed: whole pixels, or set unit = "relative"')
         return self
 
-    def draw(self, picture: Picture, rng: np.random.Generator) -> BlurParams:
-        span, side = self.length[random_int(rng, (0, len(self.length) - 1))], max(picture.size_wh)
+    def draw(self, picture: Picture, rng: np.random.Generator) -> Params:
+        """The angle is anticlockwise from horizontal, and the path turns by the bend from one end to the other."""
+        span, side = random_item(rng, self.length), max(picture.size_wh)
         length = uniform(rng, span) * side if self.unit == "relative" else random_int(rng, span) * picture.scale
         if self.unit == "product":
             left, top, right, bottom = picture.products[0].box.tolist()
             crop_px = min(max(side / picture.scale, _SMALLEST_CROP_PX), _LARGEST_CROP_PX)
             length *= max(right - left, bottom - top) / picture.scale / crop_px
         angle, bend = uniform(rng, self.direction), uniform(rng, self.bend_deg)
-        params: BlurParams = {"length_px": min(round(length), MAX_BLUR_PX), "angle_deg": angle, "bend_deg": bend}
+        params: Params = {"length_px": min(round(length), MAX_BLUR_PX), "angle_deg": angle, "bend_deg": bend}
         if length >= _MIN_SHIFTED_PX and (bend or angle % 90) and abs(bend) <= 90:
             params["by_shifts"] = True
         return params
 
-    def render(self, picture: Picture, params: BlurParams) -> None:
+    def render(self, picture: Picture, params: Params) -> None:
         path = params["length_px"], params["angle_deg"], params["bend_deg"]
         blur = blur_by_shifts if params.get("by_shifts") else motion_blur
         if picture.layers and path[0] > 1:
@@ -84,7 +85,7 @@ class BlurSettings(BuiltInStep):
             picture.image = blur(picture.image, *path)
 
 
-def motion_blur(image: Pixels, length_px: int, angle_deg: float = 0, bend_deg: float = 0) -> Pixels:
+def motion_blur(image: Image, length_px: int, angle_deg: float = 0, bend_deg: float = 0) -> Image:
     """The blurred image, or the same array for a length below 2. The path may be longer than the image.
 
     Along a row or column this is a box filter, whose cost does not grow with the length. It equals the paper's k×k
@@ -100,7 +101,7 @@ def motion_blur(image: Pixels, length_px: int, angle_deg: float = 0, bend_deg: f
     return cv2.filter2D(image, -1, kernel, anchor=anchor)
 
 
-def blur_by_shifts(image: Pixels, length_px: int, angle_deg: float, bend_deg: float) -> Pixels:
+def blur_by_shifts(image: Image, length_px: int, angle_deg: float, bend_deg: float) -> Image:
     """Nearly `motion_blur`, in a time that grows only with the logarithm of the length.
 
     Averaging an image with a shifted copy, and doubling the shift each time, smears it along a line. A bent path is two
@@ -109,12 +110,11 @@ def blur_by_shifts(image: Pixels, length_px: int, angle_deg: float, bend_deg: fl
     headings = np.radians([angle_deg - bend_deg / 4, angle_deg + bend_deg / 4] if bend_deg else [angle_deg])
     lines = np.exp(-1j * headings) * length_px / len(headings)
     middles = np.array([-1, 1]) * lines.sum() / 4 if bend_deg else np.zeros(1, complex)
-    passes, rim, (height, width) = (
-        max(1, math.ceil(math.log2(abs(lines[0]) / 1.3))),
-        length_px // 2 + 8,
-        image.shape[:2],
-    )
-    padded, parts = cv2.copyMakeBorder(image, rim, rim, rim, rim, cv2.BORDER_REFLECT_101), []
+    passes = max(1, math.ceil(math.log2(abs(lines[0]) / 1.3)))
+    rim = length_px // 2 + 8
+    height, width = image.shape[:2]
+    padded = cv2.copyMakeBorder(image, rim, rim, rim, rim, cv2.BORDER_REFLECT_101)
+    parts = []
     for line, middle in zip(lines, middles, strict=True):
         shifts = [(round(shift.real), round(shift.imag)) for shift in line / 2 ** np.arange(passes, 0, -1)]
         across, down = np.abs(shifts).sum(0).tolist()
@@ -128,7 +128,7 @@ def blur_by_shifts(image: Pixels, length_px: int, angle_deg: float, bend_deg: fl
     return cv2.addWeighted(parts[0], 0.5, parts[1], 0.5, 0) if bend_deg else parts[0]
 
 
-def path_kernel(length_px: int, angle_deg: float, bend_deg: float) -> tuple[Pixels, tuple[int, int]]:
+def path_kernel(length_px: int, angle_deg: float, bend_deg: float) -> tuple[Array, tuple[int, int]]:
     """A kernel that sums to 1, and the (x, y) of its centre of mass, which is a whole pixel: nothing is shifted."""
     heading = np.radians(angle_deg + bend_deg * ((np.arange(1, length_px) / length_px) - 0.5))
     path = np.concatenate([[0], np.cumsum(np.exp(-1j * heading))])

@@ -18,11 +18,10 @@ from pydantic import BaseModel, Field
 from retailkit._core.opencv import cv2
 from retailkit._core.settings import Settings
 from retailkit.errors import RetailkitError
+from retailkit.imaging.conversion import as_rgb
 from retailkit.labels.boxes import pixel_box
 from retailkit.synth.picture import Picture, instance_of
-from retailkit.synth.steps.step import Step, random_int
-
-_ALBUMENTATIONS = "albumentations"
+from retailkit.synth.steps import Step, random_int
 
 
 class CustomStep(Settings):
@@ -60,13 +59,19 @@ class StepLoader:
         os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
         try:
             kind = resolve_name(named.use)
-            if not isinstance(kind, type) or not (hasattr(kind, "render") or hasattr(kind, "set_random_seed")):
+            if not isinstance(kind, type) or not (hasattr(kind, "render") or _is_albumentations(kind)):
                 raise TypeError("it is neither a class with `draw` and `render` nor an Albumentations transform")
             if "__class_fullname__" in named.settings:
-                return resolve_name(f"{_ALBUMENTATIONS}:from_dict")({"transform": copy.deepcopy(named.settings)})
+                return resolve_name("albumentations:from_dict")({"transform": copy.deepcopy(named.settings)})
             return kind(**named.settings)
         except (ImportError, AttributeError, TypeError, ValueError) as error:
             raise RetailkitError(f"the step {named.use} cannot be made: {error}") from error
+
+
+def render_custom(step: Step, picture: Picture, params: Any) -> None:
+    picture.products = picture.products  # found now, while the image still has the source's size
+    step.render(picture, params)
+    picture.image = as_rgb(picture.image)
 
 
 def code_files(steps: Sequence[object]) -> list[Path]:
@@ -87,15 +92,12 @@ def code_files(steps: Sequence[object]) -> list[Path]:
     return sorted(files.values())
 
 
-class _Transform:
-    """An Albumentations transform as a step. It also moves the products' masks, from which their boxes follow."""
+class _AlbumentationsStep:
+    """It also moves the products' masks, from which their boxes follow."""
 
     def __init__(self, transform: Any) -> None:
-        self._transform = (
-            transform
-            if type(transform).__name__ == "Compose"
-            else resolve_name(f"{_ALBUMENTATIONS}:Compose")([transform])
-        )
+        is_composed = type(transform).__name__ == "Compose"
+        self._transform = transform if is_composed else resolve_name("albumentations:Compose")([transform])
 
     def draw(self, picture: Picture, rng: np.random.Generator) -> int:
         return random_int(rng, (0, 2**31 - 1))
@@ -108,29 +110,33 @@ class _Transform:
             shown[:] = 255 if product.mask is None else cv2.resize(product.mask, picture.size_wh)
         self._transform.set_random_seed(params)
         result = self._transform(image=picture.image.copy(), masks=masks)
-        picture.image, picture.layers, moved = result["image"], None, [np.ascontiguousarray(m) for m in result["masks"]]
+        picture.image, picture.layers = result["image"], None
+        moved = [np.ascontiguousarray(mask) for mask in result["masks"]]
         picture.products = [
             replace(product, box=instance_of(box, picture.size_wh).box, mask=shown)
             for product, box, shown in zip(picture.products, moved[::2], moved[1::2], strict=True)
         ]
 
 
+def _is_albumentations(step: object) -> bool:
+    return hasattr(step, "set_random_seed")
+
+
 def _as_step(step: Any) -> Step:
-    return _Transform(step) if hasattr(step, "set_random_seed") else step
+    return _AlbumentationsStep(step) if _is_albumentations(step) else step
 
 
 def _describe(step: Any) -> CustomStep:
-    if hasattr(step, "set_random_seed"):
-        settings = resolve_name(f"{_ALBUMENTATIONS}:to_dict")(step)["transform"]
+    if _is_albumentations(step):
+        settings = resolve_name("albumentations:to_dict")(step)["transform"]
     elif hasattr(step, "draw") and hasattr(step, "render"):
         settings = step.model_dump(mode="json") if isinstance(step, BaseModel) else vars(step)
     else:
         raise RetailkitError(
             f"{step!r} is not a step: it needs `draw` and `render`, or to be an Albumentations transform"
         )
+    use = f"{type(step).__module__}:{type(step).__qualname__}"
     try:
-        return CustomStep(
-            use=f"{type(step).__module__}:{type(step).__qualname__}", settings=json.loads(json.dumps(settings))
-        )
+        return CustomStep(use=use, settings=json.loads(json.dumps(settings)))
     except TypeError as error:
         raise RetailkitError(f"the settings of {step!r} cannot be recorded as JSON ({error})") from error

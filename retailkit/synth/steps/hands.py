@@ -8,16 +8,28 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels
+from retailkit._core.types import Array, Mask
 from retailkit.labels.boxes import pixel_box
 from retailkit.synth.hand_bank import HandBank
-from retailkit.synth.hand_pasting import HandParams, arm_layer, arm_placement, draw_glove, paste_hands
+from retailkit.synth.hand_pasting import arm_layer, arm_placement, draw_glove, paste_hands
 from retailkit.synth.layers import cover_rgb
 from retailkit.synth.picture import Picture
-from retailkit.synth.steps.step import RANGE, AngleRange, BuiltInStep, probability, random_int, ranged, uniform
+from retailkit.synth.steps import (
+    RANGE,
+    AngleRange,
+    BuiltInStep,
+    Params,
+    probability,
+    random_int,
+    random_item,
+    ranged,
+    switch,
+    uniform,
+)
 
-MARGIN = 0.1
-_SHARP_HAND_PX, _BLURRED_HAND_PX = 384, 128
+_MARGIN = 0.1  # of the product's side: how far the paper lets a hand's box stick out
+_SHARP_HAND_PX = 384  # the hands' layer needs no more detail than an imported hand has
+_BLURRED_HAND_PX = 128  # or than a blur will leave
 _GRID = 32  # the cells along each side of the product on which visibility is judged
 _STEP = 0.12  # of the product's side: how far a hand is drawn back at a time
 _MAX_STEPS = 150  # enough to take the largest hand out of the picture
@@ -42,7 +54,7 @@ class HandSettings(BuiltInStep):
     flip: float = probability(0.0)
     tone: Annotated[tuple[_Tone, _Tone], *RANGE] = ranged((0.0, 0.0), "a number from -1 (darker) to 1 (lighter)")
     min_visible: float = Field(0.0, strict=True, ge=0, le=0.95, description="a fraction from 0 to 0.95")
-    forearms: bool = Field(True, strict=True, description="true or false")
+    forearms: bool = switch(True)
     gloves: float = probability(0.0)
 
     @model_validator(mode="after")
@@ -51,16 +63,16 @@ class HandSettings(BuiltInStep):
             raise ValueError("with forearms = false, hands are pasted as in the paper; set gloves and min_visible to 0")
         return self
 
-    def draw(self, picture: Picture, rng: np.random.Generator) -> list[HandParams]:
+    def draw(self, picture: Picture, rng: np.random.Generator) -> list[Params]:
         bank, number = picture.assets.hands, random_int(rng, self.count)
         hands = [self._draw_one(bank, picture.products[0].box.tolist(), rng) for _ in range(number)]
-        if hands and self.forearms:  # the hands' layer needs no more detail than they have, or than the blur will leave
+        if hands and self.forearms:
             hands[0]["detail_px"] = _BLURRED_HAND_PX if picture.will_be_blurred else _SHARP_HAND_PX
         if hands and self.min_visible:
             _draw_back(hands, picture, self.min_visible)
         return hands
 
-    def render(self, picture: Picture, params: list[HandParams]) -> None:
+    def render(self, picture: Picture, params: list[Params]) -> None:
         if not params:
             return
         bank, products = picture.assets.hands, picture.products
@@ -73,9 +85,10 @@ class HandSettings(BuiltInStep):
             picture.image, alpha = paste_hands(picture.image, params, bank), 255 - cv2.subtract(white, black)
         picture.products, picture.layers = [product.covered(alpha) for product in products], None
 
-    def _draw_one(self, bank: HandBank, box: list[float], rng: np.random.Generator) -> HandParams:
+    def _draw_one(self, bank: HandBank, box: list[float], rng: np.random.Generator) -> Params:
         """The paper's rule, for the product's box."""
-        hand, sides = bank[random_int(rng, (0, len(bank) - 1))], (max(box[2] - box[0], 1), max(box[3] - box[1], 1))
+        hand = random_item(rng, bank)
+        sides = max(box[2] - box[0], 1), max(box[3] - box[1], 1)
         rate, angle = uniform(rng, self.size_rate), uniform(rng, self.angle_deg)
         scale = rate * hand_scale((hand.width, hand.height), sides)
         width, height = hand.width * scale, hand.height * scale
@@ -83,14 +96,14 @@ class HandSettings(BuiltInStep):
         # The rotated hand's box slides inside the product's or, where it is the larger, the other way round.
         spans = width * cos + height * sin, width * sin + height * cos
         x, y = (
-            (rng.random() - 0.5) * ((1 + 2 * MARGIN) * side - span) for side, span in zip(sides, spans, strict=True)
+            (rng.random() - 0.5) * ((1 + 2 * _MARGIN) * side - span) for side, span in zip(sides, spans, strict=True)
         )
-        params: HandParams = {
+        params: Params = {
             "file": hand.file,
             "hash": hand.hash,
             "size_rate": rate,
-            "size_wh": [max(round(width, 2), 0.01), max(round(height, 2), 0.01)],
-            "angle_deg": angle,
+            "size_wh": [max(round(width, 2), 0.01), max(round(height, 2), 0.01)],  # before it is rotated
+            "angle_deg": angle,  # anticlockwise, after any flip
             "centre_xy": [0, 0],
             "flip": rng.random() < self.flip,
             "tone": uniform(rng, self.tone),
@@ -100,14 +113,15 @@ class HandSettings(BuiltInStep):
             across, down = arm_placement(params, bank.arm(hand.hash, 0), (1, 1))[:, 0].tolist()
             if across * x + down * y > 0:  # the hand reaches in from the nearer side, and not across the product
                 x, y = -x, -y
-        if glove := draw_glove(self.gloves, rng):
+        glove = draw_glove(self.gloves, rng)
+        if glove:
             params["glove"] = glove
         params["centre_xy"] = [round((box[0] + box[2]) / 2 + x, 2), round((box[1] + box[3]) / 2 + y, 2)]
         return params
 
 
 @cache
-def _parts_to_keep(found_by: str) -> Pixels:
+def _parts_to_keep(found_by: str) -> Array:
     """The parts of the grid of which enough must show, one mask a row. The product may be only the middle of a box,
     and may lie to one side of a salient region."""
     every, middle = slice(None), slice(_GRID // 4, -_GRID // 4)
@@ -124,17 +138,23 @@ def _parts_to_keep(found_by: str) -> Pixels:
     return parts.reshape(len(windows), -1)
 
 
-def _draw_back(hands: list[HandParams], picture: Picture, min_visible: float) -> None:
+def _showing_on_grid(picture: Picture) -> Mask:
+    """How much of the product shows in each cell of its box."""
+    product = picture.products[0]
+    if product.mask is None:
+        return np.ones((_GRID, _GRID), np.float32)
+    mask_wh = product.mask.shape[::-1]
+    left, top, right, bottom = pixel_box(tuple(product.box * np.tile(np.divide(mask_wh, picture.size_wh), 2)), mask_wh)
+    inside = product.mask[top:bottom, left:right]
+    return cv2.resize(inside, (_GRID, _GRID), interpolation=cv2.INTER_AREA).astype(np.float32)
+
+
+def _draw_back(hands: list[Params], picture: Picture, min_visible: float) -> None:
     """Move each hand back along its arm until enough of the product shows. This is judged on a coarse grid."""
-    product, (width, height) = picture.products[0], picture.size_wh
+    product = picture.products[0]
     left, top, right, bottom = product.box.tolist()
     zoom = _GRID / max(right - left, 1), _GRID / max(bottom - top, 1)
-    showing: Pixels = np.ones((_GRID, _GRID), np.float32)
-    if (mask := product.mask) is not None:
-        x0, y0, x1, y1 = pixel_box(
-            tuple(product.box * np.tile(np.divide(mask.shape[::-1], (width, height)), 2)), mask.shape[::-1]
-        )
-        showing = cv2.resize(mask[y0:y1, x0:x1], (_GRID, _GRID), interpolation=cv2.INTER_AREA).astype(np.float32)
+    showing = _showing_on_grid(picture)
     parts = _parts_to_keep(product.found_by)
     shown = parts @ showing.ravel()
     safety = _ROUGH_SAFETY if product.found_by in ("label", "saliency") else _SAFETY
@@ -153,5 +173,6 @@ def _draw_back(hands: list[HandParams], picture: Picture, min_visible: float) ->
             left_shown = shown - parts @ hidden.ravel()
             if (left_shown >= wanted).all():
                 break
-        showing, shown, (x, y) = showing - hidden, left_shown, hand["centre_xy"]
+        showing, shown = showing - hidden, left_shown
+        x, y = hand["centre_xy"]
         hand["centre_xy"] = [round(x + steps * step_x / zoom[0], 2), round(y + steps * step_y / zoom[1], 2)]

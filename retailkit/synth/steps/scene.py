@@ -1,26 +1,29 @@
 """The scene step: the product is cut out, posed in depth, lit, and held by a hand before a shop's shelves."""
 
 from collections.abc import Sequence
-from typing import Annotated, NotRequired, TypedDict
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels
+from retailkit._core.types import Image
 from retailkit.errors import RetailkitError
 from retailkit.synth.layers import alpha_over, cover_rgb
 from retailkit.synth.picture import Instance, Picture, instance_of
 from retailkit.synth.scenes.backgrounds import generated_background, photo_window, pile, shelf_rows
 from retailkit.synth.scenes.packs import Pack
-from retailkit.synth.scenes.pose import Grip, Pose, draw_grip, gripped, posed
-from retailkit.synth.steps.step import (
+from retailkit.synth.scenes.pose import draw_grip, gripped, posed
+from retailkit.synth.steps import (
     RANGE,
     AngleRange,
     BuiltInStep,
     FactorRange,
+    Params,
     probability,
     random_int,
+    random_item,
+    random_seed,
     ranged,
     switch,
     uniform,
@@ -30,31 +33,8 @@ _Span = Annotated[float, Field(strict=True, ge=0.05, le=1.5)]
 _Products = Annotated[int, Field(strict=True, ge=1, le=8)]
 _Tilt = Annotated[float, Field(strict=True, ge=-80, le=80)]
 _TiltRange = Annotated[tuple[_Tilt, _Tilt], *RANGE]
-_SPAN_IN_A_CRATE = 0.12, 0.35
-
-
-class Held(TypedDict):
-    """`packshot` is the hash of another product's, or None for the source's own."""
-
-    packshot: str | None
-    pose: Pose
-    grip: Grip | None
-
-
-class SceneParams(TypedDict):
-    """`background` is a photo's hash, with the `window` of it that shows; or None for a generated one. `clutter`
-    are the hashes of the packs behind. `seed` decides their places and a generated background. `products` go back
-    to front. In a `crate`, the product is one of many alike."""
-
-    size_px: int
-    seed: int
-    background: str | None
-    window: list[float]
-    clutter: list[str] | None
-    pile: bool
-    crate: NotRequired[bool]
-    products: list[Held]
-    still_background: bool
+_GLARE = (0, 1), (0, 1), (0.1, 0.5), (0.1, 0.6)  # the ranges of a highlight's x, y, radius and strength
+_SPAN_IN_A_CRATE = 0.12, 0.35  # of the picture's side
 
 
 class SceneSettings(BuiltInStep):
@@ -82,22 +62,28 @@ class SceneSettings(BuiltInStep):
         """Whether a scene may show other products, and so depends on them all."""
         return self.enabled and (self.clutter > 0 or self.products[1] > 1)
 
-    def draw(self, picture: Picture, rng: np.random.Generator) -> SceneParams | None:
+    def draw(self, picture: Picture, rng: np.random.Generator) -> Params | None:
+        """Photos and packshots are named by their hashes. A product with none is the source's own."""
         if not self.enabled:
             return None
         _, photos, packshots = picture.assets
-        others: list[str | None] = [*packshots.choose(random_int(rng, self.products) - 1, rng), None]
-        places = _places(len(others), rng)
-        params: SceneParams = {
+        back_to_front = [*packshots.choose(random_int(rng, self.products) - 1, rng), None]
+        places = _places(len(back_to_front), rng)
+        params: Params = {
             "size_px": max(16, round(self.size_px * picture.scale)),
-            "seed": random_int(rng, (0, 2**48 - 1)),
-            "background": photos.hashes[random_int(rng, (0, len(photos.hashes) - 1))]
-            if photos and photos.hashes
-            else None,
+            "seed": random_seed(rng),  # decides a generated background, and the places of the packs behind
+            "background": random_item(rng, photos.hashes) if photos and photos.hashes else None,
             "window": [uniform(rng, span) for span in ((0.5, 1), (0, 1), (0, 1))],
             "clutter": packshots.choose(4, rng) if rng.random() < self.clutter else None,
             "pile": rng.random() < self.piles,
-            "products": [self._draw_held(picture, *each, rng) for each in zip(others, places, strict=True)],
+            "products": [
+                {
+                    "packshot": packshot,
+                    "pose": self._draw_pose(place, rng),
+                    "grip": draw_grip(picture.assets.hands, self.gloves, rng) if rng.random() < self.grip else None,
+                }
+                for packshot, place in zip(back_to_front, places, strict=True)
+            ],
             "still_background": rng.random() < self.still_background,
         }
         if self.crates and rng.random() < self.crates and _own_pack(picture).shape == "loose":
@@ -105,9 +91,11 @@ class SceneSettings(BuiltInStep):
             params["crate"], own["pose"]["span"], own["grip"] = True, uniform(rng, _SPAN_IN_A_CRATE), None
         return params
 
-    def render(self, picture: Picture, params: SceneParams) -> None:
-        (bank, _, packshots), size = picture.assets, params["size_px"]
-        own, moving, products = _own_pack(picture), None, list[Instance]()
+    def render(self, picture: Picture, params: Params) -> None:
+        bank, _, packshots = picture.assets
+        size, own = params["size_px"], _own_pack(picture)
+        moving = None
+        products: list[Instance] = []
         for held in params["products"]:
             pack = packshots.pack(held["packshot"]) if held["packshot"] else own
             layer, corners = posed(pack, held["pose"], size)
@@ -122,30 +110,24 @@ class SceneSettings(BuiltInStep):
         picture.image, picture.products = cover_rgb(background, moving), products
         picture.layers = (background, moving) if params["still_background"] else None
 
-    def _draw_held(
-        self, picture: Picture, packshot: str | None, place: complex | None, rng: np.random.Generator
-    ) -> Held:
+    def _draw_pose(self, place: complex | None, rng: np.random.Generator) -> Params:
         span, gain = uniform(rng, self.span), uniform(rng, self.light)
         room = 0.4 * max(1 - 0.8 * span, 0)
         centre = [0.5 + uniform(rng, (-room, room)) for _ in range(2)] if place is None else [place.real, place.imag]
-        pose: Pose = {
-            "yaw": uniform(rng, self.yaw_deg),
-            "pitch": uniform(rng, self.pitch_deg),
-            "roll": uniform(rng, self.turn_deg),
-            "span": span,
-            "distance": uniform(rng, (1.2, 3)),
-            "depth": uniform(rng, (0.3, 1)) if rng.random() < self.sides else 0,
+        return {
+            "yaw": uniform(rng, self.yaw_deg),  # degrees about the upright axis
+            "pitch": uniform(rng, self.pitch_deg),  # degrees towards a view from above
+            "roll": uniform(rng, self.turn_deg),  # degrees anticlockwise in the picture
+            "span": span,  # the pack's longer side over the picture's
+            "distance": uniform(rng, (1.2, 3)),  # the camera's, over the pack's longer side
+            "depth": uniform(rng, (0.3, 1)) if rng.random() < self.sides else 0,  # a box's, over its width
             "curved": rng.random() < self.curved,
             "printed_sides": rng.random() < 0.5,
-            "centre": [round(value, 4) for value in centre],
+            "centre": [round(value, 4) for value in centre],  # in fractions of the picture
             "corner_shifts": [uniform(rng, (-self.perspective, self.perspective)) for _ in range(8)],
-            "light": [round(gain * uniform(rng, (0.85, 1.15)), 4) for _ in range(4)],
-            "glare": [uniform(rng, s) for s in ((0, 1), (0, 1), (0.1, 0.5), (0.1, 0.6))]
-            if rng.random() < self.glare
-            else None,
+            "light": [round(gain * uniform(rng, (0.85, 1.15)), 4) for _ in range(4)],  # the gain at each corner
+            "glare": [uniform(rng, each) for each in _GLARE] if rng.random() < self.glare else None,
         }
-        grip = draw_grip(picture.assets.hands, self.gloves, rng) if rng.random() < self.grip else None
-        return {"packshot": packshot, "pose": pose, "grip": grip}
 
 
 def _own_pack(picture: Picture) -> Pack:
@@ -159,9 +141,11 @@ def _places(number: int, rng: np.random.Generator) -> Sequence[complex | None]:
     return [complex(place) + 0.5 + 0.5j for place in ring] if number > 1 else [None]
 
 
-def _background(picture: Picture, own: Pack, params: SceneParams) -> Pixels:
-    (_, photos, packshots), size, rng = picture.assets, params["size_px"], np.random.default_rng(params["seed"])
-    span, behind = params["products"][-1]["pose"]["span"], None
+def _background(picture: Picture, own: Pack, params: Params) -> Image:
+    _, photos, packshots = picture.assets
+    size, span = params["size_px"], params["products"][-1]["pose"]["span"]
+    rng = np.random.default_rng(params["seed"])
+    behind = None
     if params.get("crate"):
         behind = pile(own, span, size, rng, most=400)
     elif params["pile"] and own.shape == "loose":

@@ -1,0 +1,297 @@
+"""Writes the levels of a dataset: each photo is decoded once, and only what is missing or outdated is made."""
+
+import copy
+import hashlib
+import itertools
+import re
+import unicodedata
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.random.bit_generator import ISeedSequence
+
+from retailkit._core.files import read_bytes
+from retailkit._core.fingerprint import digest
+from retailkit._core.hashing import content_hash, file_hash
+from retailkit._core.opencv import cv2
+from retailkit._core.parallel import Workers, map_batches
+from retailkit._core.paths import class_folder, name_key, relative_path
+from retailkit._core.types import Mask, Progress, StrPath
+from retailkit.data.classes import CLASSES
+from retailkit.data.dataset import StageInput, as_catalogue, dataset_notes
+from retailkit.data.sample import Sample
+from retailkit.data.writer import DatasetWriter, Staged, remove_all, stage
+from retailkit.errors import FileError, Problem
+from retailkit.imaging.images import IMAGE_SUFFIXES, ImageFormat, decode_packshot, encode_image
+from retailkit.labels.boxes import Corners, pixel_box
+from retailkit.project.class_ids import number_classes
+from retailkit.project.details import ProductDetails
+from retailkit.synth.hand_bank import HandBank, as_bank
+from retailkit.synth.picture import Picture
+from retailkit.synth.recipe import Recipe, draw_identity
+from retailkit.synth.scenes.backgrounds import as_backgrounds
+from retailkit.synth.scenes.packs import Packshots, whole_notes
+from retailkit.synth.source_boxes import read_source_boxes
+from retailkit.synth.steps.framing import pad_picture
+from retailkit.synth.transform import Synthesiser, make
+
+_DRAWN = ("params", "box", "box_by", "visible", "products")  # the fields of a line that only synthesis can tell
+_NOT_CARRIED = (*_DRAWN, "blur_px", "difficulty", "origin_box")  # true of a photo, and not of an image made from it
+_NO_SUFFIX = ".img"  # stands in for the suffix of a photo that has none
+_COPY = re.compile(r"~\d+$")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SynthSettings:
+    """The options of `synthesise_dataset` that all its levels share."""
+
+    hands: StrPath | HandBank | None
+    backgrounds: StrPath | None
+    seed: int
+    allow_imports: Sequence[str]
+    copies: int = 1
+    format: ImageFormat = "jpg"
+    classes: Sequence[str] = ()
+    masks: bool = False
+    steps: Sequence[object] = ()
+
+
+class SynthJob:
+    """The photos, their boxes and a synthesiser for each recipe, with what there is to report so far."""
+
+    def __init__(self, photos: StageInput, recipes: Sequence[Recipe], settings: SynthSettings) -> None:
+        bank, backgrounds = as_bank(settings.hands), as_backgrounds(settings.backgrounds)
+        has_scenes = any(recipe.scene.enabled for recipe in recipes)
+        self.settings = settings
+        self.photos = as_catalogue(photos) if has_scenes else photos
+        self.boxes, box_notes = read_source_boxes(self.photos)
+        catalogue = Packshots(self.photos if has_scenes else None)
+        self.synthesisers = [
+            Synthesiser(
+                recipe,
+                bank,
+                backgrounds,
+                catalogue=catalogue,
+                steps=settings.steps,
+                allow_imports=settings.allow_imports,
+            )
+            for recipe in recipes
+        ]
+        self.problems = [*bank.problems, *(backgrounds.problems if backgrounds else ())]
+        self.notes = [*dataset_notes(self.photos), *box_notes]
+        self.written = self.kept = self.removed = 0
+
+    def write(self, writers: Sequence[DatasetWriter], workers: Workers, progress: Progress | None) -> None:
+        """Bring the level of each recipe up to date."""
+        for writer, synthesiser in zip(writers, self.synthesisers, strict=True):
+            self._describe(writer, synthesiser)
+        tasks = self._tasks(writers)
+        folders = [writer.root.absolute() for writer in writers]
+        worker = _Worker(self.photos.root.absolute(), folders, self.synthesisers, self.settings)
+        unread, used_whole = set(), []
+        with closing(map_batches(worker, tasks, workers=workers, progress=progress)) as batches:
+            for outcomes in batches:
+                self._commit(outcomes, writers)
+                unread |= {outcome.file for outcome in outcomes if outcome.problem}
+                used_whole += [outcome.file for outcome in outcomes if outcome.used_whole]
+        self.notes += whole_notes(used_whole)
+        wanted = {file for task in tasks for file in task.outputs}
+        for writer in writers:
+            outdated = [s.file for s in writer.samples(set(writer.files()) - wanted) if s.origin not in unread]
+            edited = remove_all(writer, sorted(outdated))
+            self.problems += edited
+            self.removed += len(outdated) - len(edited)
+
+    def _describe(self, writer: DatasetWriter, synthesiser: Synthesiser) -> None:
+        photos, (hands, backgrounds, _) = self.photos, synthesiser.assets
+        about = {
+            "source": relative_path(photos.root, writer.root),
+            "hands": hands.folder and relative_path(hands.folder, writer.root),
+            "seed": self.settings.seed,
+            "recipe": synthesiser.recipe.model_dump(),
+        }
+        if backgrounds:
+            about["backgrounds"] = relative_path(backgrounds.folder, writer.root)
+        listed = photos.classes if (photos.root / CLASSES).exists() else (*writer.classes, *photos.classes)
+        used = (sample.label for sample in photos)
+        writer.describe(about, number_classes(writer.root, photos.root, listed, used, first=self.settings.classes))
+
+    def _tasks(self, writers: Sequence[DatasetWriter]) -> list["_Task"]:
+        details = ProductDetails(self.photos.root, self.photos)
+        tasks: dict[str, _Task] = {}
+        for sample in map(details.added_to, self.photos):
+            outputs = output_files(sample, self.settings.copies, self.settings.format)
+            twin = tasks.get(outputs[0])
+            if twin:
+                self.problems.append(Problem(sample.file, f"would get the same output name as {twin.file}; rename one"))
+                continue
+            fields = {key: value for key, value in sample.fields.items() if key not in _NOT_CARRIED}
+            lines = [[writer.line(file) for file in outputs] for writer in writers]
+            tasks[outputs[0]] = _Task(sample.file, sample.label, fields, self.boxes.get(sample.file), outputs, lines)
+        return list(tasks.values())
+
+    def _commit(self, outcomes: Sequence["_Outcome"], writers: Sequence[DatasetWriter]) -> None:
+        self.kept += sum(outcome.kept for outcome in outcomes)
+        self.problems += [outcome.problem for outcome in outcomes if outcome.problem]
+        for level, writer in enumerate(writers):
+            batch = [item for outcome in outcomes for item in outcome.staged[level]]
+            refused = writer.commit(batch)
+            self.written += len(batch) - len(refused)
+            self.problems += refused
+
+
+class _Task(NamedTuple):
+    """A photo, its product's `box` if known, the file of each copy, and their present lines in each level."""
+
+    file: str
+    label: str | None
+    fields: dict[str, Any]
+    box: Corners | None
+    outputs: list[str]
+    lines: list[list[bytes | None]]
+
+
+@dataclass
+class _Outcome:
+    """The images of a photo that were `staged` in each level. `used_whole` says that it could not be cut out."""
+
+    file: str
+    staged: list[list[Staged]]
+    kept: int = 0
+    problem: Problem | None = None
+    used_whole: bool = False
+
+
+class _Worker:
+    """Makes every wanted image of one photo. It is sent to each process once."""
+
+    def __init__(self, root: Path, folders: list[Path], levels: list[Synthesiser], settings: SynthSettings) -> None:
+        self.root, self.folders, self.levels, self.settings = root, folders, levels, settings
+        self.digests = [_settings_digest(synthesiser, settings) for synthesiser in levels]
+        # Recipes that differ only in padding share their drawing and rendering.
+        self.alike: dict[str, list[int]] = {}
+        for level, synthesiser in enumerate(levels):
+            self.alike.setdefault(draw_identity(synthesiser.recipe), []).append(level)
+
+    def __call__(self, task: _Task) -> _Outcome:
+        outcome = _Outcome(task.file, [[] for _ in self.levels])
+        try:
+            self._make(task, outcome)
+        except FileError as error:
+            outcome.problem = error.problem(task.file)
+        return outcome
+
+    def _make(self, task: _Task, outcome: _Outcome) -> None:
+        data = read_bytes(f"{self.root}/{task.file}")
+        source_hash = content_hash(data)
+        origin = task.fields | {"origin": task.file, "origin_hash": source_hash}
+        origin |= {"origin_box": list(task.box)} if task.box else {}
+        image = None
+        for number, (identity, levels) in itertools.product(range(self.settings.copies), self.alike.items()):
+            fields = {level: origin | {"copy": number, "settings": self.digests[level]} for level in levels}
+            outdated = [level for level in levels if not self._is_current(task, level, number, fields[level])]
+            outcome.kept += len(levels) - len(outdated)
+            if not outdated:
+                continue
+            image = decode_packshot(data, task.file) if image is None else image
+            synthesiser = self.levels[levels[0]]
+            unpadded = Picture(image, synthesiser.assets, source_hash, source_box=task.box)
+            params = make(synthesiser, unpadded, image_rng(self.settings.seed, task.file, identity, number))
+            outcome.used_whole |= "scene" in params and synthesiser.assets.packshots.pack(source_hash, image).is_whole
+            for level in outdated:
+                picture, padding = copy.copy(unpadded), self.levels[level].recipe.padding.params
+                if padding:
+                    pad_picture(picture, **padding)
+                line = fields[level] | {"params": params | {"padding": padding}} | self._products(picture, task.label)
+                encoded = encode_image(picture.image, self.settings.format)
+                staged = stage(self.folders[level], task.outputs[number], task.label, encoded, line)
+                outcome.staged[level].append(staged)
+
+    def _products(self, picture: Picture, label: str | None) -> dict[str, Any]:
+        """The `box` and `visible` of the photo's own product; and all `products`, where there are several or masks."""
+        listed = [
+            {
+                "label": product.label or label,
+                "box": list(pixel_box(tuple(product.box.tolist()), picture.size_wh)),
+                "visible": round(product.visible, 3),
+            }
+            | ({"polygons": _polygons(product.mask, picture.size_wh)} if self.settings.masks else {})
+            for product in picture.products
+        ]
+        own = {key: listed[0][key] for key in ("box", "visible")} | {"box_by": picture.products[0].found_by}
+        return own | ({"products": listed} if self.settings.masks or len(listed) > 1 else {})
+
+    def _is_current(self, task: _Task, level: int, number: int, fields: dict[str, Any]) -> bool:
+        line = task.lines[level][number]
+        if line is None:
+            return False
+        old = Sample.from_line(line)
+        # Before 0.4, hands were sized to the whole of a photo, and no line said how its box was found.
+        if "box_by" not in old.fields and old.fields.get("params", {}).get("hands"):
+            return False
+        old_fields = {key: value for key, value in old.fields.items() if key not in _DRAWN}
+        is_same = old.label == task.label and old_fields == fields
+        return is_same and file_hash(f"{self.folders[level]}/{old.file}") == old.hash
+
+
+def _settings_digest(synthesiser: Synthesiser, settings: SynthSettings) -> str:
+    """What a manifest line holds as `settings`. An image whose digest is the same need not be made again."""
+    recipe = synthesiser.recipe
+    hands, backgrounds, packshots = synthesiser.assets
+    used = f"{hands.hash} {backgrounds.hash}" if backgrounds else hands.hash if recipe.uses_hands else None
+    main = content_hash(f"{draw_identity(recipe)} {recipe.padding.params} {used} {settings.seed}".encode())[:16]
+    catalogue = packshots.hash if recipe.scene.uses_catalogue else None
+    return digest([main + synthesiser.code_hash, catalogue, settings.masks])
+
+
+def _polygons(mask: Mask | None, size_wh: tuple[int, int]) -> list[list[float]]:
+    """As COCO has them: each piece of the mask is a list of x, y, x, y, …"""
+    solid = np.ones(size_wh[::-1], np.uint8) if mask is None else (cv2.resize(mask, size_wh) > 127).view(np.uint8)
+    contours, _ = cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    outlines = (cv2.approxPolyDP(contour, 0.7, True) for contour in contours if cv2.contourArea(contour) > 4)
+    return [(outline.ravel() + 0.5).tolist() for outline in outlines if len(outline) > 2]
+
+
+def output_files(sample: Sample, copies: int, format: str) -> list[str]:
+    stem = _output_stem(sample, format)
+    return [f"{stem}~{number}.{format}" if number else f"{stem}.{format}" for number in range(copies)]
+
+
+def _output_stem(sample: Sample, format: str) -> str:
+    """`cola/a.jpg` keeps its name as a JPEG, and `cola/a.png` becomes `cola/a.png.jpg`, whether or not both exist.
+
+    In a folder of datasets the class moves to the front: `easy/cola/a.jpg` becomes `cola/easy/a.jpg`.
+    """
+    *folders, name = sample.file.split("/")
+    stem = name.removesuffix(f".{format}")
+    if not name.lower().endswith(IMAGE_SUFFIXES):
+        name += _NO_SUFFIX
+    elif not stem.lower().endswith((*IMAGE_SUFFIXES, _NO_SUFFIX)) and not _COPY.search(stem):
+        name = stem
+    if sample.label is None:  # any folder would be taken for a class
+        return "__".join([*folders, name])
+    if folders == [sample.label]:
+        return f"{sample.label}/{name}"
+    own = next((folder for folder in folders if name_key(folder) == name_key(sample.label or "")), None)
+    if own is not None:
+        folders.remove(own)
+    return "/".join([class_folder(sample.label), *folders, name])
+
+
+def image_rng(seed: int, file: str, recipe_identity: str, copy: int) -> np.random.Generator:
+    text = f"{seed}\0{unicodedata.normalize('NFC', file)}\0{recipe_identity}\0{copy}"
+    return np.random.Generator(np.random.PCG64(_TextSeed(text)))  # type: ignore[arg-type]
+
+
+class _TextSeed(ISeedSequence):
+    """A generator's state, hashed straight from text; NumPy's own seeding would take a fiftieth of an image's time."""
+
+    def __init__(self, text: str) -> None:
+        self._hash = hashlib.shake_128(text.encode("utf-8", "surrogatepass"))
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return np.frombuffer(self._hash.digest(n_words * np.dtype(dtype).itemsize), dtype)
