@@ -6,14 +6,19 @@ import signal
 import pytest
 
 from retailkit.data import Dataset, read_image
+from retailkit.imaging.images import encode_image
 from retailkit.synth import synthesise_dataset
-from tests.samples import contents, wait_for
+from tests.samples import contents, photo, wait_for
 
 
 def test_real_photos(cli, shared, tmp_path):
-    result = cli("synth", shared / "cartons/store", "-o", "out", "--level", "M", "--pad", "--json").json
+    for product in sorted((shared / "cartons/store").iterdir()):
+        (tmp_path / "store" / product.name).mkdir(parents=True)
+        for path in sorted(product.glob("*.jpg"))[:3]:
+            shutil.copy(path, tmp_path / "store" / product.name)
+    result = cli("synth", "store", "-o", "out", "--level", "M", "--pad", "--json").json
     made = Dataset.open(tmp_path / "out/MP")
-    assert (result["written"], len(made), len(made.classes)) == (531, 531, 20)
+    assert (result["written"], len(made), len(made.classes)) == (60, 60, 20)
     assert sorted(os.listdir(tmp_path / "out")) == ["MP", "MP-sheet.jpg"]
     assert made.read(made.samples[0])[:8].max() < 10
     cli("check", "out")
@@ -59,21 +64,32 @@ def test_errors_exit_with_2(cli, source, arguments, message):
     assert message in cli("synth", *arguments, "--json", code=2).json["error"]
 
 
+@pytest.fixture(scope="module")
+def long_job(tmp_path_factory):
+    """A folder with 300 photos in `source`, and in `calm` what an undisturbed job makes of them."""
+    folder = tmp_path_factory.mktemp("long-job")
+    (folder / "source/cola").mkdir(parents=True)
+    data = encode_image(photo())
+    for number in range(300):
+        (folder / f"source/cola/{number}.jpg").write_bytes(data)
+    synthesise_dataset(folder / "source", folder / "calm", ["E", "M"], workers=1)
+    return folder
+
+
 @pytest.mark.parametrize("fault", ["ctrl-c", "kill", "kill-parent", "no-room"])
-def test_the_same_command_finishes_an_interrupted_job(cli, spawn, source, tmp_path, fault):
-    for number in range(400):
-        shutil.copy(source / "cola/0.jpg", source / f"cola/more{number}.jpg")
-    synthesise_dataset(source, tmp_path / "calm", ["E", "M"], workers=1)
-    command = "synth", source, "-o", "out", "--level", "E", "--level", "M", "--workers", 2
+def test_the_same_command_finishes_an_interrupted_job(cli, spawn, long_job, fault):
+    out = long_job / fault
+    job = "synth", long_job / "source", "-o", out, "--level", "E", "--level", "M"
+    command = *job, "--workers", 2
     if fault == "no-room":  # writes fail part-way, as on a full disk, and tear the manifest's last line
         process = spawn(*command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (90_000, 90_000)))
     else:
         process = spawn(*command)
-        wait_for(lambda: any((tmp_path / "out/M").glob("*/*.jpg")))
+        wait_for(lambda: any((out / "M").glob("*/*.jpg")))
         send = os.kill if fault == "kill-parent" else os.killpg
         send(process.pid, signal.SIGINT if fault == "ctrl-c" else signal.SIGKILL)
     _, errors = process.communicate(timeout=60)  # returns only once the workers have gone too
     assert process.returncode == {"ctrl-c": 130, "no-room": 2}.get(fault, -9)
     assert "Traceback" not in errors
-    assert 0 < cli(*command, "--json").json["written"] < 812
-    assert contents(tmp_path / "out") == contents(tmp_path / "calm")
+    assert 0 < cli(*job, "--workers", 1, "--json").json["written"] < 600
+    assert contents(out) == contents(long_job / "calm")

@@ -61,10 +61,9 @@ def test_trimming_and_padding_move_the_box(tmp_path):
 @pytest.mark.parametrize("hands", [None, "hands/rgba"])
 def test_every_forearm_leaves_the_picture(request, hands):
     level = Synthesiser({"hands": {"count": 1, "size_rate": 0.4}}, hands and request.getfixturevalue("shared") / hands)
+    plain = np.full((160, 200, 3), GREEN, np.uint8)
     for seed in range(60):
-        hand = (difference(level(plain := np.full((160, 200, 3), GREEN, np.uint8), seed), plain).max(2) > 60).view(
-            np.uint8
-        )
+        hand = (difference(level(plain, seed), plain).max(2) > 60).view(np.uint8)
         _, parts, stats, _ = cv2.connectedComponentsWithStats(hand)
         largest = parts == 1 + stats[1:, cv2.CC_STAT_AREA].argmax()
         assert largest.sum() > largest[1:-1, 1:-1].sum()

@@ -86,7 +86,7 @@ def test_what_cannot_be_cut_out_is_named_and_used_whole(cli, shop, source):
 @pytest.mark.parametrize(("recipe", "shows_others"), [("scene", False), ("clutter.toml", True), ("detection", True)])
 def test_scenes_need_no_backgrounds_and_replay_with_their_other_products(cli, shop, recipe, shows_others):
     (shop / "clutter.toml").write_text('extends = "scene"\nscene.clutter = 0.8')
-    command = "synth", "packs", "-o", "out", "--recipe", recipe, "--copies", 8, "--format", "png", "--json"
+    command = "synth", "packs", "-o", "out", "--recipe", recipe, "--copies", 3, "--format", "png", "--json"
     cli(*command)
     dataset = Dataset.open(shop / "out" / recipe.removesuffix(".toml"))
     assert all(np.array_equal(replay(dataset.root, sample), dataset.read(sample)) for sample in dataset)

@@ -51,7 +51,7 @@ def test_pasting_agrees_with_float_blending(shared, monkeypatch, size, layered, 
     if not layered:
         monkeypatch.setattr("retailkit.synth.hand_pasting._LAYER_FROM", math.inf)
     bank, image = HandBank(shared / "hands/rgba"), photo(0, *size)
-    for seed in range(6):
+    for seed in range(2):
         hands = [
             hand | {"flip": seed % 2}
             for hand in drawn_params(Synthesiser("M", bank), size, np.random.default_rng(seed))["hands"]

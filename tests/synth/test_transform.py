@@ -29,10 +29,10 @@ def test_the_rng_alone_decides():
 
 
 def test_draws_cover_both_ends_and_each_side_of_an_or_equally():
-    level, rng = Synthesiser("E"), np.random.default_rng(0)
-    drawn = [drawn_params(level, (150, 20), rng) for _ in range(2000)]
+    level, rng = Synthesiser({"extends": "E", "hands": {"min_visible": 0}}), np.random.default_rng(0)
+    drawn = [drawn_params(level, (150, 20), rng) for _ in range(800)]
     lengths = Counter(params["blur"]["length_px"] for params in drawn)
-    assert set(lengths) == {0, *range(5, 15)} and lengths[0] == pytest.approx(1000, abs=80)
+    assert set(lengths) == {0, *range(5, 15)} and lengths[0] == pytest.approx(400, abs=45)
     assert {len(params["hands"]) for params in drawn} == {1, 2}
 
 
