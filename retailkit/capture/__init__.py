@@ -2,9 +2,8 @@
 
 from retailkit.capture.checklist import capture_products
 from retailkit.capture.probe import CameraReport, probe_cameras
-from retailkit.capture.rig import Rig
+from retailkit.capture.rig import Rig, TakeResult
 from retailkit.capture.source_photos import SourcePhotosResult, capture_source_photos
-from retailkit.capture.take import TakeResult
 from retailkit.capture.takes import MovedTake, restore_take, withdraw_take
 from retailkit.project.project import CameraSettings
 

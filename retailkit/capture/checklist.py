@@ -3,8 +3,8 @@
 import difflib
 from collections.abc import Callable, Sequence
 
-from retailkit.capture.rig import Rig
-from retailkit.capture.take import TakeResult
+from retailkit._core.messages import Listener, logger
+from retailkit.capture.rig import Rig, TakeResult
 from retailkit.errors import FileError, RetailkitError
 from retailkit.project.products import Product, barcode_key, caseless
 
@@ -18,7 +18,7 @@ def capture_products(
     *,
     takes: int = 5,
     record: Callable[[str], TakeResult] | None = None,
-    say: Callable[[str], None] = lambda _: None,
+    say: Listener = logger.info,
 ) -> list[TakeResult]:
     """Prompt for each product that has too few takes, and record it. A later call resumes where this one ended.
 
@@ -28,7 +28,7 @@ def capture_products(
         ask: Shows a prompt and returns what was typed or scanned. EOFError ends the session.
         takes: The number of takes that each product should have.
         record: Makes one take of the product named. The default is `rig.take`.
-        say: Receives messages on how the job is going.
+        say: Receives what the operator is told between the prompts. By default it is logged.
 
     Returns:
         The takes that were recorded.
@@ -58,8 +58,8 @@ def capture_products(
             skipped, chosen = skipped | ({product} if product else set()), None
         elif key in ("w", "r"):
             _move_last(rig, key == "w", say)
-        elif found := find_product(products, answer):
-            chosen = found
+        elif find_product(products, answer):
+            chosen = find_product(products, answer)
         else:
             say(f"{unknown(products, answer)}\n{_KEYS}")
 
@@ -83,7 +83,7 @@ def _prompt(rig: Rig, products: Sequence[Product], product: Product | None, take
     return f"{place} {product.own_name}: take {len(done) + 1} of {takes}, {sum(done.values()):,} crops so far> "
 
 
-def _move_last(rig: Rig, withdraw: bool, say: Callable[[str], None]) -> None:
+def _move_last(rig: Rig, withdraw: bool, say: Listener) -> None:
     try:
         moved = rig.withdraw() if withdraw else rig.restore()
     except FileError as error:

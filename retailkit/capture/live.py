@@ -1,114 +1,34 @@
-"""A device or an address, opened through OpenCV. One thread must open, read and close it."""
+"""Live cameras: devices through OpenCV, and addresses through PyAV. One that fails is reopened."""
 
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels
-from retailkit.errors import RetailkitError
+from retailkit._core.types import Image
+from retailkit.errors import FileError, RetailkitError
 from retailkit.video.frames import Frame, whole_jpeg
 from retailkit.video.sources import Source
 
-OPEN_TIMEOUT_S, READ_TIMEOUT_S = 5, 2
-FIRST_FRAME_S = 12  # some webcams take several seconds to deliver it
+if TYPE_CHECKING:
+    from retailkit.video.decoding import Decoder
 
-# OpenCV reads these when it first opens something.
-_ENVIRONMENT = {
-    "OPENCV_FFMPEG_IS_THREAD_SAFE": "1",  # or one hanging open blocks the other cameras'
-    "OPENCV_FFMPEG_LOGLEVEL": "-8",  # FFmpeg prints addresses with their passwords
-    "OPENCV_VIDEOIO_V4L_SELECT_TIMEOUT": str(READ_TIMEOUT_S),
-}
-_JPEG_CODECS = ("MJPG", "JPEG")
+_OPEN_TIMEOUT_S = 5  # for an address
+_READ_TIMEOUT_S = 2  # after which a camera is reopened
+_FIRST_FRAME_S = 12  # some webcams take several seconds to deliver it
+_BACKLOG_S = 0.3  # after this time, the frames that queued up while a camera was opening have gone by
+_RETRY_S = 0.3  # between two attempts to open a camera
+_STALL_S = 1.5  # a camera that gives no frame for this long has stalled
+_FROZEN_S = 2.2  # one that repeats a frame for this long is frozen
+_KEYFRAME_GAP_S = 65  # unless its codec predicts frames, and so repeats a still scene exactly until its next keyframe
+_MAX_DAMAGED = 30  # JPEGs in a row, after which a camera is reopened
+_JPEG_FORMATS = ("MJPG", "JPEG")
 # On Windows, OpenCV's own choice is Media Foundation, which can take minutes to open a camera.
 _BACKENDS = {"linux": cv2.CAP_V4L2, "win32": cv2.CAP_DSHOW, "darwin": cv2.CAP_AVFOUNDATION}
-
-
-class Stream:
-    """`opened` says whether it could be. `format` is the four-letter code of what is delivered."""
-
-    def __init__(self, source: Source) -> None:
-        for name, value in _ENVIRONMENT.items():
-            os.environ.setdefault(name, value)
-        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # its warnings quote addresses too
-        self._capture = _open_device(source) if source.kind == "device" else _open_address(source)
-        self.opened = self._capture.isOpened()
-        self.format = (int(self.get(cv2.CAP_PROP_FOURCC)) & 0xFFFFFFFF).to_bytes(4, "little").decode("latin-1")
-        self.format = self.format.strip("\0 \xff").upper()
-        self.damaged = 0
-        # An encoder that predicts frames from earlier ones repeats a still scene exactly until its next keyframe.
-        self.may_repeat = source.kind == "address" and self.format not in _JPEG_CODECS
-        aspect = self.get(cv2.CAP_PROP_SAR_NUM), self.get(cv2.CAP_PROP_SAR_DEN)
-        self._stretch = aspect[0] / aspect[1] if source.kind != "device" and min(aspect) > 0 else 1
-        self._first_by = time.monotonic() + FIRST_FRAME_S if source.kind == "device" else 0
-        # Undecoded frames cost nothing to read or record, and show whether they arrived whole.
-        raw = (cv2.CAP_PROP_CONVERT_RGB, 0) if source.kind == "device" else (cv2.CAP_PROP_FORMAT, -1)
-        can_be_raw = self._stretch == 1 and (source.kind != "device" or sys.platform == "linux")
-        self._raw = self.opened and self.format in _JPEG_CODECS and can_be_raw and self._capture.set(*raw)
-
-    def get(self, property: int) -> float:
-        return self._capture.get(property)
-
-    def read(self) -> Frame | None:
-        """The next whole frame, or None at the end, on a timeout, or after nothing but damaged frames."""
-        for _ in range(30):
-            try:
-                done, data = self._next()
-            except cv2.error:
-                return None
-            if not done:
-                return None
-            if not self._raw or (data.ndim == 3 and data.shape[2] == 3):
-                return Frame(data if self._stretch == 1 else cv2.resize(data, None, fx=self._stretch, fy=1))
-            jpeg = whole_jpeg(data.tobytes())
-            if jpeg:
-                return Frame(jpeg)
-            self.damaged += 1
-        return None
-
-    def close(self) -> None:
-        self._capture.release()
-
-    def _next(self) -> tuple[bool, Pixels]:
-        """V4L2 has one timeout for all frames, so the first one is asked for again."""
-        while not (answer := self._capture.read())[0] and time.monotonic() < self._first_by:
-            time.sleep(0.1)
-        self._first_by = 0
-        return answer
-
-
-def _open_address(source: Source) -> cv2.VideoCapture:
-    timeouts = [
-        cv2.CAP_PROP_OPEN_TIMEOUT_MSEC,
-        1000 * OPEN_TIMEOUT_S,
-        cv2.CAP_PROP_READ_TIMEOUT_MSEC,
-        1000 * READ_TIMEOUT_S,
-    ]
-    return cv2.VideoCapture(source.place, cv2.CAP_FFMPEG, timeouts)
-
-
-def _open_device(source: Source) -> cv2.VideoCapture:
-    backend = _BACKENDS.get(sys.platform, cv2.CAP_ANY)
-    capture = (
-        cv2.VideoCapture(int(source.place), backend)
-        if source.place.isdecimal()
-        else cv2.VideoCapture(source.place, backend)
-    )
-    # MJPG first: left alone, V4L2 chooses a raw format, of which one FHD camera fills a USB 2 bus.
-    format = cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG")
-    size = zip((cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT), source.settings.size, strict=True)
-    for property, value in format, *size, (cv2.CAP_PROP_FPS, source.settings.fps):
-        capture.set(property, value)
-    if sys.platform == "win32":  # DirectShow wants it last
-        capture.set(*format)
-    return capture
-
-
-_STALL_S, _FROZEN_S, _LONGEST_KEYFRAME_GAP_S = 1.5, 2.2, 65
-_RETRY_S = 0.3
-_DRAIN_S = 0.3
 _PERMISSIONS = {
     "linux": "you are in the `video` group",
     "darwin": "your terminal is allowed under System Settings, Privacy & Security, Camera",
@@ -116,17 +36,71 @@ _PERMISSIONS = {
 }
 
 
-class LiveReader:
-    """Hands each frame to `sink`, if there is one, with its time on `time.monotonic`. It never waits for the sink."""
+class DeviceStream:
+    """An open device, with the interface of a `Decoder`. One thread must open, read and close it."""
 
     def __init__(self, source: Source) -> None:
-        self.source, self.format, self.damaged = source, "", 0
-        self.sink: Callable[[Frame], None] | None = None
+        os.environ.setdefault("OPENCV_VIDEOIO_V4L_SELECT_TIMEOUT", str(_READ_TIMEOUT_S))
+        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # it warns of each attempt that fails
+        place = int(source.place) if source.place.isdecimal() else source.place
+        self._capture = capture = cv2.VideoCapture(place, _BACKENDS.get(sys.platform, cv2.CAP_ANY))
+        if not capture.isOpened():
+            raise FileError(source.place, "cannot be opened")
+        # MJPG first: left alone, V4L2 chooses a raw format, of which one FHD camera fills a USB 2 bus.
+        capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG"))
+        capture.set(cv2.CAP_PROP_FRAME_WIDTH, source.settings.size[0])
+        capture.set(cv2.CAP_PROP_FRAME_HEIGHT, source.settings.size[1])
+        capture.set(cv2.CAP_PROP_FPS, source.settings.fps)
+        if sys.platform == "win32":  # DirectShow wants it last
+            capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG"))
+        code = (int(capture.get(cv2.CAP_PROP_FOURCC)) & 0xFFFFFFFF).to_bytes(4, "little")
+        self.format = code.decode("latin-1").strip("\0 \xff").upper()
+        if self.format in _JPEG_FORMATS and sys.platform == "linux":
+            # Undecoded frames cost nothing to read or record, and show whether they arrived whole.
+            capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
+
+    def close(self) -> None:
+        self._capture.release()
+
+    def pictures(self) -> Iterator[tuple[bytes | Image | None, None]]:
+        first_by = time.monotonic() + _FIRST_FRAME_S
+        with suppress(cv2.error):
+            while True:
+                has_read, data = self._capture.read()
+                if has_read:
+                    first_by = 0
+                    yield data if data.shape[2:] == (3,) else whole_jpeg(data.tobytes()), None
+                elif (
+                    time.monotonic() < first_by
+                ):  # V4L2 has one timeout for all frames, so the first is asked for again
+                    time.sleep(0.1)
+                else:
+                    return
+
+
+def open_stream(source: Source) -> "DeviceStream | Decoder":
+    if source.kind == "device":
+        return DeviceStream(source)
+    from retailkit.video.decoding import Decoder  # PyAV is slow to import
+
+    return Decoder(source.place, (_OPEN_TIMEOUT_S, _READ_TIMEOUT_S))
+
+
+class LiveReader:
+    """Hands each frame to `sink` with its time on `time.monotonic`, or None for a damaged one."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.format = ""
+        self.frames = 0
+        self.sink: Callable[[Frame | None], None] = lambda _: None
         self.latest: Frame | None = None
         self._fault: str | None = None
-        self._tried, self._closed = threading.Event(), threading.Event()
+        self._tried = threading.Event()
+        self._closed = threading.Event()
         if source.kind == "device" and sys.platform == "darwin":
-            Stream(source).close()  # macOS asks the user for permission only from the main thread
+            with suppress(FileError):
+                DeviceStream(source).close()  # macOS asks the user for permission only from the main thread
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
@@ -137,7 +111,7 @@ class LiveReader:
         return self._fault or ("stalled" if time.monotonic() - self.latest.time_s > _STALL_S else None)
 
     def wait_until_open(self) -> None:
-        self._tried.wait(2 * OPEN_TIMEOUT_S + FIRST_FRAME_S + READ_TIMEOUT_S)
+        self._tried.wait(2 * _OPEN_TIMEOUT_S + _FIRST_FRAME_S + _READ_TIMEOUT_S)
         if self.latest is None:
             allowed = _PERMISSIONS.get(sys.platform, _PERMISSIONS["linux"])
             remedy = (
@@ -151,34 +125,50 @@ class LiveReader:
         self._closed.set()
 
     def join(self) -> None:
-        self._thread.join(OPEN_TIMEOUT_S + READ_TIMEOUT_S)
+        self._thread.join(_OPEN_TIMEOUT_S + _READ_TIMEOUT_S)
 
     def _run(self) -> None:
         while not self._closed.is_set():
-            stream = Stream(self.source)
-            try:
-                if stream.opened:
-                    self.format = stream.format
-                    self._drain(stream)
-            finally:
-                stream.close()
+            with suppress(FileError), closing(open_stream(self.source)) as stream:
+                self._read(stream)
             self._fault = self.fault() or "disconnected"
             self._tried.set()
             self._closed.wait(_RETRY_S)
 
-    def _drain(self, stream: Stream) -> None:
-        opened, changed, damaged = 0.0, time.monotonic(), self.damaged
-        while not self._closed.is_set() and (frame := stream.read()):
-            frame.time_s, self.damaged = time.monotonic(), damaged + stream.damaged
-            opened = opened or frame.time_s
-            repeated, self.latest = frame.repeats(self.latest), frame
-            if not repeated:
-                changed, self._fault = frame.time_s, None
-            elif frame.time_s - changed > (_LONGEST_KEYFRAME_GAP_S if stream.may_repeat else _FROZEN_S):
+    def _read(self, stream: "DeviceStream | Decoder") -> None:
+        self.format = stream.format
+        is_predicted = self.source.kind == "address" and self.format not in _JPEG_FORMATS
+        first_s, changed_s, damaged = 0.0, time.monotonic(), 0
+        for data, _ in stream.pictures():
+            damaged = damaged + 1 if data is None else 0
+            if self._closed.is_set() or (damaged > _MAX_DAMAGED and not is_predicted):
+                return
+            if data is None:
+                self.sink(None)
+                continue
+            frame = Frame(data, time_s=time.monotonic())
+            first_s = first_s or frame.time_s
+            is_repeat, self.latest = frame.repeats(self.latest), frame
+            if not is_repeat:
+                changed_s, self._fault = frame.time_s, None
+            elif frame.time_s - changed_s > (_KEYFRAME_GAP_S if is_predicted else _FROZEN_S):
                 self._fault = "frozen"
-                break
-            if frame.time_s - opened > _DRAIN_S:  # what queued up while it was opening has now gone by
+                return
+            if frame.time_s - first_s > _BACKLOG_S:
                 self._tried.set()
-            if (sink := self.sink) is not None and self._fault is None:
-                sink(frame)
-        self.damaged = damaged + stream.damaged
+            if self._fault is None:
+                self.frames += 1
+                self.sink(frame)
+
+
+@contextmanager
+def open_readers(sources: Sequence[Source]) -> Iterator[dict[Source, LiveReader]]:
+    """A reader for each source that is live. They open together, and close together."""
+    readers = {source: LiveReader(source) for source in sources if source.live}
+    try:
+        yield readers
+    finally:
+        for reader in readers.values():
+            reader.stop()
+        for reader in readers.values():
+            reader.join()

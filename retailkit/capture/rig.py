@@ -6,37 +6,54 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from retailkit._core.hashing import content_hash
-from retailkit._core.opencv import single_threaded
+from retailkit._core.hashing import content_hash, file_hash
+from retailkit._core.messages import Listener, logger, messages_to
 from retailkit._core.paths import sibling_path
 from retailkit._core.types import StrPath
 from retailkit.capture import takes as take_files
-from retailkit.capture.camera_worker import CameraWorker
-from retailkit.capture.cropper import Cropper
-from retailkit.capture.live import LiveReader
-from retailkit.capture.take import EarlierCrops, Plan, Take, TakeResult
-from retailkit.capture.takes import product_label
+from retailkit.capture.cropping import CropSettings
+from retailkit.capture.live import open_readers
+from retailkit.capture.take import CameraCount, CameraWorker, RunningTake, TakePlan
+from retailkit.data.results import DatasetResult
 from retailkit.data.writer import DatasetWriter, require_separate
-from retailkit.detect.choosing import Cropping, default_detector, open_cropping
-from retailkit.detect.detector import Detector
+from retailkit.detect.detector import CONFIDENCE, Detector
+from retailkit.detect.finder import default_detector, face_detector, footage_detector
 from retailkit.detect.open_vocabulary import OpenDetector
 from retailkit.errors import Problem, RetailkitError, UnavailableError
 from retailkit.imaging.sheets import save_dataset_sheet
-from retailkit.project.details import ProductDetails
 from retailkit.video import recording
 from retailkit.video.sources import Camera, Source, find_sources, fingerprint
 
-Recorders = Mapping[str, recording.Recorder | recording.Spool]
+_Recorders = Mapping[Source, recording.Recorder | recording.Spool]
 
 _OPEN_REMEDY = "move the product inside the region, and say what it is with `prompts`"
 _OTHER_REMEDY = (
     "start with the product out of view or standing, then handle it inside the region, or use `detector='open'`"
 )
+
+
+@dataclass(frozen=True)
+class TakeResult(DatasetResult):
+    """`dataset` has this take's crops among those of the others. `frames` counts whole frames saved for labelling.
+    `replaced` counts crops of an earlier pass that were set aside. `warnings` say why the crops are in doubt, and what
+    to do."""
+
+    take: str
+    product: str | None
+    crops: int = 0
+    seconds: float = 0
+    cameras: tuple[CameraCount, ...] = ()
+    frames: int = 0
+    replaced: int = 0
+    interrupted: bool = False
+    recording: Path | None = None
+    sheet: Path | None = None
+    warnings: tuple[str, ...] = ()
 
 
 class Rig:
@@ -59,7 +76,7 @@ class Rig:
         obscure_faces: Whether to obscure faces in crops and frames; or the model that finds them.
             Live cameras are then cropped after the take, from a temporary file that not even a kill leaves behind.
         classes: Product names in id order.
-        say: Receives a message for each camera fault as it happens.
+        say: Receives the library's messages, such as one for each camera fault as it happens.
 
     Attributes:
         unavailable: Why the default detector cannot be had, or None. Live takes are then only recorded.
@@ -82,46 +99,49 @@ class Rig:
         frames: bool = False,
         obscure_faces: bool | StrPath = False,
         classes: Sequence[str] = (),
-        say: Callable[[str], None] = lambda _: None,
+        say: Listener | None = None,
     ) -> None:
         if record and obscure_faces:
             raise RetailkitError("a recording keeps every face as it is; leave out `record` or `obscure_faces`")
-        self._sources, self._root = find_sources(cameras), Path(out)
+        if not 0 <= margin <= 1:
+            raise RetailkitError(f"the margin must be from 0 to 1, not {margin}")
+        self._root = Path(out)
+        self._sources = find_sources(cameras)
         for source in self._sources:
             if source.kind == "folder":
                 require_separate(Path(source.place), self._root)
-        recorded = [recording.read_info(Path(s.place).parent) for s in self._sources if s.kind == "recording"]
-        if recorded and (len(recorded) < len(self._sources) or len({about.take for about in recorded}) > 1):
-            raise RetailkitError("a recording is one take; crop it by itself, with no other camera")
-        self._recorded, self._record = recorded[0] if recorded else None, record and not recorded
-        self._live, self._say = any(source.live for source in self._sources), say
+        self._recorded = _recording_info(self._sources)
+        self._record = record and not self._recorded
+        self._live = any(source.live for source in self._sources)
         self._classes = [classes] if isinstance(classes, str) else classes
+        self._say = say
         self.unavailable: UnavailableError | None = None
-        is_default = detector is None
-        if detector is None:
-            detector, prompts = default_detector(self._root, prompts)
-            say(f"Detector: {detector}")
-        try:
-            self._cropping = open_cropping(detector, prompts, confidence, margin, standing, frames, obscure_faces)
-        except UnavailableError as error:
-            if not is_default or obscure_faces:  # a recording would keep the faces
-                raise
-            self._cropping, self.unavailable = Cropping(), error
-            if self._live:
-                say("That detector is not available, so takes are only recorded for now")
-        self._marks = self._cropping.marks(self._sources)
+        self._settings = CropSettings()
+        with messages_to(say):
+            is_default = detector is None
+            if detector is None:
+                detector, prompts = default_detector(self._root, prompts)
+                logger.info(f"Detector: {detector}")
+            try:
+                model = footage_detector(detector, prompts, confidence)
+                self._settings = CropSettings(model, margin, standing, frames, face_detector(obscure_faces, model))
+            except UnavailableError as error:
+                if not is_default or obscure_faces:  # a recording would keep the faces
+                    raise
+                self.unavailable = error
+                if self._live:
+                    logger.warning("That detector is not available, so takes are only recorded for now")
+        self._marks = _name_marks(detector, confidence, self._settings, self._sources)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
+            stack.enter_context(messages_to(self._say))
             self._crops = stack.enter_context(DatasetWriter(self._root, take_files.STAGE))
             self._frames = None
-            self._counts: dict[str | None, Counter[str]] | None = None
-            if self._cropping.frames:
+            if self._settings.frames:
                 self._frames = stack.enter_context(DatasetWriter(sibling_path(self._root, "frames"), "capture frames"))
-            self._readers = {source.name: LiveReader(source) for source in self._sources if source.live}
-            for step in LiveReader.join, LiveReader.stop:
-                for reader in self._readers.values():
-                    stack.callback(step, reader)
+            self._counts: dict[str | None, Counter[str]] | None = None
+            self._readers = stack.enter_context(open_readers(self._sources))
             for reader in self._readers.values():
                 reader.wait_until_open()
             self._exit = stack.pop_all()
@@ -138,7 +158,7 @@ class Rig:
         seconds: float | None = None,
         quota: int = 250,
         stop: threading.Event | None = None,
-        _watch: Callable[[Take], None] = lambda _: None,
+        _watch: Callable[[RunningTake], None] = lambda _: None,
     ) -> TakeResult:
         """Capture one take. With live cameras and no limit, it ends once its four phases are over and `quota` is met.
 
@@ -158,38 +178,44 @@ class Rig:
         Examples:
             >>> with Rig("take.avi", "target", detector="motion") as rig:
             ...     take = rig.take("cola", count=10)
-            >>> take.product, take.crops
+            >>> take.product, len(take.dataset)
             ('cola', 10)
         """
         if (count is not None and count < 1) or (seconds is not None and not seconds > 0):
             raise RetailkitError("the count and the seconds must be above 0")
         label = self._label(product) if product is not None else self._recorded.product if self._recorded else None
-        plan = Plan(self._name_take(label), label, "", count, seconds, None)
-        stop = stop or threading.Event()
-        if self.unavailable and not self._live:
-            return self._uncropped(plan, None, None)
+        plan = TakePlan(self._name_take(label), label, count, seconds, None if count or seconds else quota)
+        result = TakeResult(self._root, plan.take, label)
+        waiting = Problem(f"take {plan.take}", f"has no crops yet: {self.unavailable}")
+        if self.unavailable and not self._live:  # files need no recording
+            return replace(result, problems=(waiting,))
         take_files.note_take(self._crops, plan.take, [*self._classes, *([label] if label else [])])
-        crops_later = self._live and (self._cropping.looks_ahead or self.unavailable is not None)
-        keeps_recording = self._record or (crops_later and not self._cropping.faces)
-        folder = self._start_recording(plan, crops_later) if keeps_recording else None
+        stop = stop or threading.Event()
+        crops_later = self._live and (self._settings.looks_ahead or self.unavailable is not None)
+        if self._record or (crops_later and not self._settings.faces):
+            result = replace(result, recording=self._start_recording(plan, crops_later))
         with ExitStack() as stack:
-            sources, faults = self._sources, list[Problem]()
-            recorders = self._recorders(folder, stack) if folder or crops_later else {}
+            sources = self._sources
+            recorders = self._open_recorders(result.recording, stack) if result.recording or crops_later else {}
             if crops_later:
-                only_recording = replace(plan, count=None, quota=None if seconds else 1, only_records=True)
-                recorded = self._run(only_recording, sources, Cropping(), recorders, stop, _watch)
+                filming = replace(plan, count=None, quota=None if seconds else 1)
+                take = RunningTake(filming, self._workers(sources, CropSettings(), recorders), None)
+                take.run(stop, _watch)
+                result = _with_outcome(result, take)
                 if self.unavailable:
-                    return self._uncropped(plan, recorded, folder)
-                sources = find_sources(folder) if folder else _spooled(sources, recorders)
-                faults, recorders = recorded.problems, {}
+                    self._counts = None
+                    cameras = tuple(replace(each, crops=0, scraps=0) for each in result.cameras)
+                    return replace(result, cameras=cameras, problems=(*result.problems, waiting))
+                sources = find_sources(result.recording) if result.recording else _spooled(recorders)
+                recorders = {}
                 stop.clear()
-                self._say("Recorded. Cropping takes a few times as long as the take did")
+                logger.info("Recorded. Cropping takes a few times as long as the take did")
             live = self._live and not crops_later
-            unbounded = live and count is None and seconds is None
-            details = ProductDetails(self._root).of(label)
-            plan = replace(plan, cropping=self._marks[live], quota=quota if unbounded else None, details=details)
-            take = self._run(plan, sources, self._cropping, recorders, stop, _watch)
-        return self._result(take, folder, faults)
+            writer = take_files.TakeWriter(self._crops, self._frames, plan.take, label, self._marks, live)
+            workers = self._workers(sources, self._settings, recorders)
+            take = RunningTake(plan if live else replace(plan, quota=None), workers, writer)
+            take.run(stop, _watch)
+        return self._finish(result, take, writer)
 
     def takes(self, product: str) -> dict[str, int]:
         """The product's takes in the dataset, each with its number of crops."""
@@ -207,58 +233,45 @@ class Rig:
         self._counts = None
         return take_files.restore(self._crops, take)
 
-    def _result(self, take: Take, folder: Path | None, faults: Sequence[Problem]) -> TakeResult:
+    def _workers(self, sources: Sequence[Source], settings: CropSettings, recorders: _Recorders) -> list[CameraWorker]:
+        return [CameraWorker(each, settings, self._readers.get(each), recorders.get(each)) for each in sources]
+
+    def _finish(self, result: TakeResult, take: RunningTake, writer: take_files.TakeWriter) -> TakeResult:
         plan = take.plan
         has_all_cameras = not self._recorded or len(self._recorded.cameras) == len(self._sources)
         if has_all_cameras and not take.interrupted:
             (sibling_path(self._root, "recordings") / plan.take / recording.UNCROPPED).unlink(missing_ok=True)
-        if self._counts is not None and self._live and take.files:  # recounting 70,000 crops would keep the operator
-            self._counts.setdefault(plan.product, Counter())[plan.take] = len(take.files)
+        if self._counts is not None and self._live and take.crops:  # recounting 70,000 crops would keep the operator
+            self._counts.setdefault(plan.product, Counter())[plan.take] = take.crops
         else:
             self._counts = None
-        remedy = _OPEN_REMEDY if isinstance(self._cropping.detector, OpenDetector) else _OTHER_REMEDY
-        if not take.files and not take.interrupted:
+        remedy = _OPEN_REMEDY if isinstance(self._settings.detector, OpenDetector) else _OTHER_REMEDY
+        if not take.crops and not take.interrupted:
             take.problems.append(Problem(f"take {plan.take}", f"gave no crop; {remedy}"))
-        files = {*take.earlier.files, *take.written}
-        whole = not (self._live or take.interrupted or plan.count or plan.seconds or take.problems)
-        for worker in take.blind_cameras():
+        is_whole = not (self._live or take.interrupted or plan.count or plan.seconds or take.problems)
+        for source in take.blind_cameras():
             cause = "gave no crop while another camera saw the product; check its view with `retailkit cameras`"
-            take.problems.append(Problem(str(worker.source), f"{cause}, {remedy}"))
-        return TakeResult(
-            plan.take,
-            plan.product,
-            len(files) if whole else len(take.files),
-            round(take.time_s, 2),
-            tuple(worker.count for worker in take.workers),
-            take.frames,
-            self._set_earlier_aside(take, files) if whole else 0,
-            take.interrupted,
-            folder,
-            save_dataset_sheet(self._root, list(files)),
-            problems=(*faults, *take.problems),
-            warnings=take.warnings(),
+            take.problems.append(Problem(str(source), f"{cause}, {remedy}"))
+        replaced = writer.set_others_aside([source.name for source in self._sources]) if is_whole else None
+        take.problems += replaced.problems if replaced else ()
+        doubts = [f"{each.source}: {doubt}" for each in take.workers for doubt in each.cropper.finder.quality.doubts()]
+        return replace(
+            _with_outcome(result, take),
+            crops=len(writer.files) if is_whole else take.crops,
+            frames=writer.frames,
+            replaced=replaced.crops if replaced else 0,
+            sheet=save_dataset_sheet(self._root, list(writer.files)),
+            warnings=tuple(doubts),
         )
 
-    def _uncropped(self, plan: Plan, recorded: Take | None, folder: Path | None) -> TakeResult:
-        """The result where no detector can be had. Files need no recording."""
-        self._counts = None
-        cameras = tuple(replace(worker.count, crops=0, scraps=0) for worker in recorded.workers) if recorded else ()
-        waiting = Problem(f"take {plan.take}", f"has no crops yet: {self.unavailable}")
-        problems = (*recorded.problems, waiting) if recorded else (waiting,)
-        seconds = round(recorded.time_s, 2) if recorded else 0
-        interrupted = recorded is not None and recorded.interrupted
-        return TakeResult(
-            plan.take, plan.product, 0, seconds, cameras, 0, 0, interrupted, folder, None, problems=problems
-        )
-
-    def _recorders(self, folder: Path | None, stack: ExitStack) -> Recorders:
-        """By camera. With no folder they are spools, beside the crops where there is room, for the stack's life."""
-        names = [source.name for source in self._sources]
+    def _open_recorders(self, folder: Path | None, stack: ExitStack) -> _Recorders:
+        """With no folder they are spools, beside the crops where there is room, for the stack's life."""
         if folder:
-            return {name: recording.Recorder(recording.stream_path(folder, name)) for name in names}
-        return {name: recording.Spool(stack.enter_context(tempfile.TemporaryFile(dir=self._root))) for name in names}
+            paths = {source: recording.stream_path(folder, source.name) for source in self._sources}
+            return {source: stack.enter_context(closing(recording.Recorder(path))) for source, path in paths.items()}
+        return {s: recording.Spool(stack.enter_context(tempfile.TemporaryFile(dir=self._root))) for s in self._sources}
 
-    def _start_recording(self, plan: Plan, crops_later: bool) -> Path:
+    def _start_recording(self, plan: TakePlan, crops_later: bool) -> Path:
         folder = sibling_path(self._root, "recordings") / plan.take
         cameras = tuple(source.settings.model_copy(update={"source": source.shown}) for source in self._sources)
         recording.write_info(folder, recording.RecordingInfo(take=plan.take, product=plan.product, cameras=cameras))
@@ -266,33 +279,8 @@ class Rig:
             (folder / recording.UNCROPPED).touch()
         return folder
 
-    def _run(
-        self,
-        plan: Plan,
-        sources: Sequence[Source],
-        cropping: Cropping,
-        recorders: Recorders,
-        stop: threading.Event,
-        watch: Callable[[Take], None],
-    ) -> Take:
-        workers = [
-            CameraWorker(
-                source,
-                self._readers[source.name] if source.live else None,
-                Cropper(source, cropping),
-                recorders.get(source.name),
-                plan.seconds,
-            )
-            for source in sources
-        ]
-        earlier = EarlierCrops(self._crops, plan.take, plan.product, self._marks, recorded=self._recorded is not None)
-        take = Take(plan, workers, self._crops, self._frames, earlier, self._say)
-        with single_threaded():
-            take.run(stop, watch)
-        return take
-
     def _label(self, product: str) -> str:
-        return product_label(product, (*self._crops.classes, *self._classes))
+        return take_files.product_label(product, (*self._crops.classes, *self._classes))
 
     def _name_take(self, label: str | None) -> str:
         """Files always give the same take, so that cropping them again adds nothing twice."""
@@ -302,18 +290,39 @@ class Rig:
             return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         return f"f{content_hash(repr([label, *sorted(map(fingerprint, self._sources))]).encode())[:11]}"
 
-    def _set_earlier_aside(self, take: Take, made: set[str]) -> int:
-        """Crops of the same footage from another detector, or under another name, go to `<out>-replaced`."""
-        cameras, mark = {source.name for source in self._sources}, take.plan.take
-        named = [file for file in self._crops.files() if mark in file and file not in made]
-        earlier = [s for s in self._crops.samples(named) if s.take == mark and s.camera in cameras]
-        if earlier:
-            with DatasetWriter(sibling_path(self._root, "replaced"), take_files.STAGE) as aside:
-                take.problems += take_files.move(earlier, self._crops, aside).problems
-        return len(earlier)
+
+def _recording_info(sources: Sequence[Source]) -> recording.RecordingInfo | None:
+    recorded = [recording.read_info(Path(source.place).parent) for source in sources if source.kind == "recording"]
+    if recorded and (len(recorded) < len(sources) or len({info.take for info in recorded}) > 1):
+        raise RetailkitError("a recording is one take; crop it by itself, with no other camera")
+    return recorded[0] if recorded else None
 
 
-def _spooled(sources: Sequence[Source], recorders: Recorders) -> list[Source]:
+def _name_marks(
+    detector: Detector | StrPath, confidence: float | None, settings: CropSettings, sources: Sequence[Source]
+) -> dict[bool, str]:
+    """The end of a crop's name, by whether the cameras are live and so may drop frames. Releases agree on it."""
+    if isinstance(settings.detector, OpenDetector):
+        identity: list[object] = [settings.detector.identity, confidence]
+    else:
+        model = file_hash(detector) or detector if isinstance(detector, str | os.PathLike) else type(detector).__name__
+        identity = [model, CONFIDENCE if confidence is None else confidence]
+    identity += [*(["faces"] if settings.faces else []), settings.margin, settings.standing]
+    regions = [source.settings.region for source in sources]
+    return {live: f"-{content_hash(repr((*identity, live, regions)).encode())[:4]}" for live in (False, True)}
+
+
+def _with_outcome(result: TakeResult, take: RunningTake) -> TakeResult:
+    return replace(
+        result,
+        seconds=round(take.time_s, 2),
+        cameras=tuple(worker.count for worker in take.workers),
+        interrupted=take.interrupted,
+        problems=(*result.problems, *take.problems),
+    )
+
+
+def _spooled(recorders: _Recorders) -> list[Source]:
     """The same cameras, played from their spools."""
-    spools = {name: spool for name, spool in recorders.items() if isinstance(spool, recording.Spool)}
-    return [replace(source, kind="recording", spool=spools[source.name]) for source in sources]
+    spools = {source: spool for source, spool in recorders.items() if isinstance(spool, recording.Spool)}
+    return [replace(source, kind="recording", spool=spool) for source, spool in spools.items()]

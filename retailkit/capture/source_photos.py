@@ -9,31 +9,32 @@ from typing import NamedTuple
 import numpy as np
 
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels, Progress, StrPath
+from retailkit._core.types import Image, Progress, StrPath
 from retailkit._core.writing import write_new
+from retailkit.capture.cropping import RecentThumbnails, Thumbnail
 from retailkit.capture.takes import product_label
-from retailkit.capture.thinning import KeptLooks, look_of
-from retailkit.data.results import Result
-from retailkit.detect.choosing import face_detector
+from retailkit.data.results import DatasetResult
 from retailkit.detect.detector import Detector, as_detector
-from retailkit.detect.finders import place_as_box
-from retailkit.detect.key_frames import LookAhead
+from retailkit.detect.finder import face_detector
 from retailkit.detect.open_vocabulary import OpenDetector
-from retailkit.detect.passes import Place, central_passes
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.imaging.images import encode_image, shrink
 from retailkit.imaging.sheets import save_dataset_sheet
-from retailkit.labels.boxes import pixel_box
+from retailkit.labels.boxes import Box, pixel_box, placed
 from retailkit.video.frames import Window
-from retailkit.video.sources import Camera, Source, find_sources, fingerprint, play, replay
+from retailkit.video.key_frames import FaceHider, find_key_frames
+from retailkit.video.linking import central_passes
+from retailkit.video.sources import Camera, Source, find_sources, fingerprint, play
 
-_MEASURED_PX = 384
-_SHARP_FRACTION, _NEAR_FRAMES = 0.75, 45
+_MEASURED_PX = 384  # the longer side at which a crop's sharpness is measured
+_NEAR_FRAMES = 45  # on each side, with which it is compared
+_SHARP_FRACTION = 0.75  # of their sharpness, which it must reach
+_EDGE = 0.002  # of the frame; a box that is closer to the edge is cut by it
 
 
 @dataclass(frozen=True)
-class SourcePhotosResult(Result):
-    """`files` are relative to the source folder. `blurred` counts the frames that were too blurred to be used."""
+class SourcePhotosResult(DatasetResult):
+    """`files` are relative to the `folder`. `blurred` counts the frames that were too blurred to be used."""
 
     product: str
     files: tuple[str, ...]
@@ -46,7 +47,7 @@ class _Candidate(NamedTuple):
     frame: int
     window: Window
     sharpness: float
-    look: Pixels
+    thumbnail: Thumbnail
 
 
 def capture_source_photos(
@@ -80,49 +81,59 @@ def capture_source_photos(
     Raises:
         RetailkitError: The video cannot be read, or shows no whole product.
     """
-    (source, *others), root, problems = find_sources([video]), Path(out), list[Problem]()
+    source, *others = find_sources([video])
+    root = Path(out)
     label = product_label(product, [path.name for path in root.glob("*/")])
     if source.live or others:
         raise RetailkitError(f"{source} is not one video; film the product first, and give the file")
     if count < 1 or not 0 <= margin <= 1:
         raise RetailkitError("the count must be above 0, and the margin from 0 to 1")
-    if not isinstance(opened := as_detector(detector, None, prompts), OpenDetector):
+    opened = as_detector(detector, None, prompts)
+    if not isinstance(opened, OpenDetector):
         raise RetailkitError("source photos need the open-vocabulary detector; give `detector='open'`")
-    total = sum(1 for _ in play(source, lambda cause: problems.append(Problem(source.shown, cause))))
-    ahead = LookAhead(replay(source, total, progress), opened)
-    faces = face_detector(obscure_faces, opened)
-    hiding = ahead if faces is opened else faces and LookAhead(replay(source, total, progress), faces)
-    places = {ahead.indices[at]: place for each in central_passes(ahead.keys) for at, place in each.places.items()}
-    if not (candidates := list(_candidates(source, places, margin))):
+    damage: list[str] = []
+    keys = find_key_frames(play(source, damage.append, progress), opened.look)
+    boxes = {index: each.boxes[index] for each in central_passes(keys) for index in each.sure}
+    candidates = list(_candidates(source, boxes, margin))
+    if not candidates:
         raise FileError(source.shown, "shows no whole product; keep it in the middle, or say what it is with `prompts`")
     sharp = _sharp(candidates)
-    chosen, files, name = {c.frame: c.window for c in _varied(sharp, count)}, [], fingerprint(source)[:11]
+    windows = {candidate.frame: candidate.window for candidate in _varied(sharp, count)}
+
+    faces = face_detector(obscure_faces, opened)
+    if faces and faces is not opened:
+        keys = find_key_frames(play(source, progress=progress), faces.look)
+    hider = FaceHider(keys if faces else ())
+    name = f"{label}/f{fingerprint(source)[:11]}_walk"
+    files = {index: f"{name}_{index:06}.jpg" for index in windows}
     (root / label).mkdir(parents=True, exist_ok=True)
-    for frame in (frame for frame in replay(source) if frame.index in chosen):
-        files.append(f"{label}/f{name}_walk_{frame.index:06}.jpg")
-        shown = hiding.without_faces(frame) if hiding else frame
-        write_new(root / files[-1], encode_image(shown.pixels(chosen[frame.index])))
-    warnings = []
-    if len(files) < count / 2:
-        warnings.append(f"{source.shown}: it has only {len(files)} sharp views that differ; walk further, and slowly")
-    sheet = save_dataset_sheet(root, files)
+    for frame in play(source):
+        if frame.index in windows:
+            write_new(root / files[frame.index], encode_image(hider.without_faces(frame).pixels(windows[frame.index])))
+    too_few = f"{source.shown}: it has only {len(files)} sharp views that differ; walk further, and slowly"
     return SourcePhotosResult(
-        label, tuple(files), len(candidates) - len(sharp), sheet, tuple(warnings), problems=tuple(problems)
+        root,
+        label,
+        tuple(files.values()),
+        blurred=len(candidates) - len(sharp),
+        sheet=save_dataset_sheet(root, list(files.values())),
+        warnings=(too_few,) if len(files) < count / 2 else (),
+        problems=tuple(Problem(source.shown, cause) for cause in damage),
     )
 
 
-def _candidates(source: Source, places: dict[int, Place], margin: float) -> Iterator[_Candidate]:
-    """The frames in which the product's box is sure, and is not cut by the picture's edge."""
-    for frame in replay(source):
-        place = places.get(frame.index)
-        if place and place.sure and place.corners.min() > 0.002 and place.corners.max() < 0.998:
-            window = pixel_box(place_as_box(place, frame.size_wh).corners, frame.size_wh, margin)
+def _candidates(source: Source, boxes: dict[int, Box], margin: float) -> Iterator[_Candidate]:
+    """The frames that show the whole product. `boxes` are by the frame's index, as fractions of it."""
+    for frame in play(source):
+        box = boxes.get(frame.index)
+        if box and min(box.corners) > _EDGE and max(box.corners) < 1 - _EDGE:
+            window = pixel_box(placed(box, frame.size_wh).corners, frame.size_wh, margin)
             crop = shrink(frame.pixels(window), _MEASURED_PX)
-            look = look_of(crop, (0, 0, crop.shape[1], crop.shape[0]), 1)[0]
-            yield _Candidate(frame.index, window, _sharpness(crop), look)
+            thumbnail = Thumbnail.of(crop, (0, 0, crop.shape[1], crop.shape[0]))._replace(sharpness=0)
+            yield _Candidate(frame.index, window, _sharpness(crop), thumbnail)
 
 
-def _sharpness(crop: Pixels) -> float:
+def _sharpness(crop: Image) -> float:
     """Fine detail over coarse detail, in the direction that has less: shake blurs along one direction only."""
     grey = cv2.GaussianBlur(cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY).astype(np.float32), (0, 0), 0.7)
     soft = cv2.GaussianBlur(grey, (0, 0), 3)
@@ -138,9 +149,10 @@ def _sharp(candidates: Sequence[_Candidate]) -> list[_Candidate]:
 
 def _varied(candidates: Sequence[_Candidate], count: int) -> list[_Candidate]:
     """The sharpest of each of `count` stretches over which the look changes equally, less any that repeat another."""
-    changes = [np.abs(new.look - old.look).mean() for old, new in itertools.pairwise(candidates)]
+    changes = [new.thumbnail.difference(old.thumbnail) for old, new in itertools.pairwise(candidates)]
     along = np.cumsum([0, *changes])
     stretches = (along / (along[-1] + 1e-6) * count).astype(int).clip(0, count - 1)
     groups = itertools.groupby(zip(stretches, candidates, strict=True), key=lambda pair: pair[0])
-    kept, sharpest = KeptLooks(), (max((c for _, c in group), key=lambda c: c.sharpness) for _, group in groups)
-    return [candidate for candidate in sharpest if kept.add_if_new(candidate.look, 0)]
+    sharpest = [max((each for _, each in group), key=lambda each: each.sharpness) for _, group in groups]
+    recent = RecentThumbnails()
+    return [candidate for candidate in sharpest if recent.add_if_new(candidate.thumbnail)]

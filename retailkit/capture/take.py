@@ -1,232 +1,280 @@
-"""Runs one take: gathers the cameras' crops, saves them, watches the cameras, and decides when it is over."""
+"""Runs one take. Each camera's frames are cropped in a thread of their own; the take's thread saves the crops in order
+of time, watches the cameras, and decides when it is over."""
 
+import queue
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
 
-from retailkit._core.writing import write_new
-from retailkit.capture.camera_worker import CameraCount, CameraWorker
-from retailkit.capture.cropper import Cropped
-from retailkit.data.results import Result
-from retailkit.data.writer import DatasetWriter, Staged, stage
+from retailkit._core.messages import logger
+from retailkit._core.opencv import single_threaded
+from retailkit.capture.cropping import CroppedFrame, Cropper, CropSettings
+from retailkit.capture.live import LiveReader
+from retailkit.capture.takes import TakeWriter
+from retailkit.detect.finder import share_passes
 from retailkit.errors import Problem
-from retailkit.imaging.images import can_be_decoded
-from retailkit.labels.boxes import LabelledImage, pixel_box
-from retailkit.labels.formats import voc
+from retailkit.labels.boxes import Box
+from retailkit.video.frames import DamagedFrame, Frame
+from retailkit.video.recording import Recorder, Spool
+from retailkit.video.sources import Source, play
 
 PHASES = ("hold still", "turn slowly", "cover", "shake")
-_PHASE_S = 4.0
+_PHASE_S = 4.0  # the time for each
+_POLL_S = 0.02  # how soon a waiting thread notices that something has happened
+_DRAIN_S = 1.5  # for how long waiting frames are still cropped after the end
+_GIVE_UP_S = 30  # a take ends if no camera has worked for this long
 _TELLING_CROPS = 30  # by the time that one camera has this many, every other should have had its chance
-_POLL_S, _DRAIN_S, _GIVE_UP_S = 0.02, 1.5, 30
+_WAITING_JPEGS = 45  # frames of a live camera that may wait to be cropped
+_WAITING_DECODED = 8  # the same where it sends no JPEGs, at 6 MB each
+_WAITING_RESULTS = 64  # cropped frames that may wait to be saved
+_SAVED_AT_ONCE = 200  # cropped frames, between two looks at the cameras
 
 
 @dataclass(frozen=True)
-class TakeResult(Result):
-    """`frames` counts whole frames saved for labelling. `replaced` counts crops of an earlier pass that were set
-    aside. `warnings` say why the crops are in doubt, and what to do."""
+class TakePlan:
+    """A take ends at `count` crops or after `seconds`; or, once every phase has had its turn, at `quota` crops."""
 
     take: str
     product: str | None
-    crops: int
-    seconds: float
-    cameras: tuple[CameraCount, ...]
-    frames: int
-    replaced: int
-    interrupted: bool
-    recording: Path | None
-    sheet: Path | None
-    warnings: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A take ends at `count` crops or after `seconds`; or, once every phase has had its turn, at `quota` crops.
-    One that `only_records` counts the motion detector's crops to call the phases, and saves none. `details` are
-    the product's barcode and category."""
-
-    take: str
-    product: str | None
-    cropping: str
     count: int | None
     seconds: float | None
     quota: int | None
-    only_records: bool = False
-    details: Mapping[str, str] = field(default_factory=dict)
 
 
-class Take:
+@dataclass
+class CameraCount:
+    """`dropped` frames came but were not looked at, because the detector was behind; they are still recorded.
+    In `followed` ones, a model's last boxes were tracked, to catch up. `scraps` are boxes too small or too cut off to
+    save."""
+
+    name: str
+    frames: int = 0
+    dropped: int = 0
+    damaged: int = 0
+    crops: int = 0
+    followed: int = 0
+    scraps: int = 0
+
+
+class CameraWorker:
+    """One camera during one take. A live one loses its oldest waiting frame when too many wait. A file is read as fast
+    as it is cropped."""
+
     def __init__(
-        self,
-        plan: Plan,
-        workers: Sequence[CameraWorker],
-        crops: DatasetWriter,
-        frames: DatasetWriter | None,
-        earlier: "EarlierCrops",
-        say: Callable[[str], None],
+        self, source: Source, settings: CropSettings, reader: LiveReader | None, recorder: Recorder | Spool | None
     ) -> None:
-        self.plan, self.workers, self.earlier = plan, workers, earlier
-        self.files: list[str] = []
-        self.written: list[str] = []  # those of `files` that an earlier pass has not saved
-        self.problems: list[Problem] = []
-        self.faults: dict[str, str | None] = {}
-        self.frames, self.time_s, self.interrupted = 0, 0.0, False
+        self.source = source
+        self.reader = reader
+        self.cropper = Cropper(source, settings)
+        self.count = CameraCount(source.name)
+        self.results: queue.Queue[CroppedFrame] = queue.Queue(_WAITING_RESULTS)
+        self.damage: list[str] = []
+        self.fault: str | None = None
+        self.shown: tuple[Frame, list[Box]] | None = None
+        self.looked_ahead_s = 0.0
+        self._recorder = recorder
+        self._waiting: deque[Frame] = deque()
+        self._arrivals: deque[float] = deque(maxlen=60)
+        self._condition = threading.Condition()
+        self._write_error: OSError | None = None
+        self._ended = self._closed = False
+
+    def run(self, zero: float, seconds: float | None, looked_ahead: threading.Barrier) -> None:
+        """`zero` is the take's start on `time.monotonic`. Footage is read for its first `seconds`."""
+        self.cropper.look_ahead(lambda: self._file_frames(seconds, is_ahead=True))
+        looked_ahead.wait()
+        for frame in self._live_frames(self.reader, zero) if self.reader else self._file_frames(seconds):
+            try:
+                result = self.cropper.crop(frame, hurry=len(self._waiting) > 1)
+            except DamagedFrame:
+                self.count.damaged += 1
+                continue
+            self.count.followed = self.cropper.finder.followed
+            self.count.scraps = self.cropper.finder.quality.scraps
+            self.shown = Frame(frame.data), result.boxes  # without its decoded pixels
+            while not self._closed:
+                with suppress(queue.Full):
+                    self.results.put(result, timeout=_POLL_S)
+                    break
+
+    def fps(self) -> float:
+        now = time.monotonic()
+        recent = [arrival for arrival in self._arrivals.copy() if arrival > now - 2]
+        return (len(recent) - 1) / max(now - recent[0], 1e-3) if recent else 0
+
+    def end(self, drop_waiting: bool) -> None:
+        """Take in no more frames."""
+        with self._condition:
+            self._ended = True
+            if drop_waiting:
+                self.count.dropped += len(self._waiting)
+                self._waiting.clear()
+            self._condition.notify()
+
+    def close(self) -> None:
+        self.end(drop_waiting=True)
+        self._closed = True
+
+    def _file_frames(self, seconds: float | None, is_ahead: bool = False) -> Iterator[Frame]:
+        for frame in play(self.source) if is_ahead else play(self.source, self.damage.append):
+            if self._ended or (seconds is not None and frame.time_s >= seconds):
+                return
+            if is_ahead:
+                self.looked_ahead_s = frame.time_s
+            else:
+                self._take_in(frame)
+            yield frame
+
+    def _live_frames(self, reader: LiveReader, zero: float) -> Iterator[Frame]:
+        reader.sink = lambda frame: self._receive(frame, zero)
+        while not self._write_error:
+            with self._condition:
+                self._condition.wait_for(lambda: self._waiting or self._ended)
+                if not self._waiting:
+                    return
+                frame = self._waiting.popleft()
+            yield frame
+        raise self._write_error
+
+    def _receive(self, frame: Frame | None, zero: float) -> None:
+        """In the reader's thread. The frame is recorded here, before it can be dropped."""
+        with self._condition:
+            if self._ended or self._write_error:
+                return
+            if frame is None:
+                self.count.damaged += 1
+                return
+            frame = Frame(frame.data, self.count.frames, round(max(frame.time_s - zero, 0), 4))
+            try:
+                self._take_in(frame)
+            except OSError as error:
+                self._write_error = error
+            if len(self._waiting) >= (_WAITING_JPEGS if isinstance(frame.data, bytes) else _WAITING_DECODED):
+                self._waiting.popleft()
+                self.count.dropped += 1
+            self._waiting.append(frame)
+            self._condition.notify()
+
+    def _take_in(self, frame: Frame) -> None:
+        self.count.frames += 1
+        self._arrivals.append(time.monotonic())
+        if self._recorder:
+            self._recorder.add(frame)
+
+
+class RunningTake:
+    """With no `writer` it only records, and counts its crops to call the phases."""
+
+    def __init__(self, plan: TakePlan, workers: Sequence[CameraWorker], writer: TakeWriter | None) -> None:
+        self.plan = plan
+        self.workers = workers
+        self.writer = writer
         self.live = any(worker.reader for worker in workers)
-        self._crops, self._frames, self._say = crops, frames, say
+        self.problems: list[Problem] = []
+        self.interrupted = False
+        self.time_s = 0.0
         self._first_crop_s: float | None = None
         self._alive_s = 0.0
 
+    @property
+    def crops(self) -> int:
+        return sum(worker.count.crops for worker in self.workers)
+
     def phase(self) -> str:
         """What the operator should be doing. The phases start with the first crop."""
-        plan = self.plan
         if self._first_crop_s is None:
             return "bring the product in"
-        spent = self.time_s - self._first_crop_s
-        if plan.seconds:
-            return PHASES[min(3, int(4 * spent / max(plan.seconds - self._first_crop_s, 1e-3)))]
-        if plan.count:  # a still product gives few crops, so that phase goes by the clock
-            return PHASES[min(3, max(4 * len(self.files) // plan.count, spent > _PHASE_S / 2))]
-        return PHASES[int(spent / _PHASE_S) % 4]
+        spent_s = self.time_s - self._first_crop_s
+        if self.plan.seconds:
+            return PHASES[min(3, int(4 * spent_s / max(self.plan.seconds - self._first_crop_s, 1e-3)))]
+        if self.plan.count:  # a still product gives few crops, so that phase goes by the clock
+            return PHASES[min(3, max(4 * self.crops // self.plan.count, spent_s > _PHASE_S / 2))]
+        return PHASES[int(spent_s / _PHASE_S) % 4]
 
-    def run(self, stop: threading.Event, watch: Callable[["Take"], None]) -> None:
+    def run(self, stop: threading.Event, watch: Callable[["RunningTake"], None]) -> None:
         zero, ended = time.monotonic(), None
-        try:
-            for worker in self.workers:
-                worker.start(zero, self.workers)
-            while True:
-                finished = all(worker.done for worker in self.workers)
-                self._save(ready := list(self._ready()))
-                if self.live and ended is None:
-                    self.time_s = time.monotonic() - zero
-                    self._check_cameras()
-                self._check_workers()
-                watch(self)
-                if (finished and not ready) or self._is_full():
-                    return
-                if ended is None and (stop.is_set() or self._is_over()):
-                    self.interrupted, ended = stop.is_set(), time.monotonic()
-                    for worker in self.workers:
-                        worker.end()
-                for worker in self.workers if ended and time.monotonic() - ended > _DRAIN_S else ():
-                    worker.abandon()
-                time.sleep(_POLL_S)
-        finally:
-            for worker in self.workers:
-                worker.end()
-            for worker in self.workers:
-                worker.close()
+        finders = [worker.cropper.finder for worker in self.workers]
+        looked_ahead = threading.Barrier(len(finders), lambda: share_passes(finders))
+        with single_threaded(), ThreadPoolExecutor(len(finders)) as pool:
+            try:
+                jobs = {
+                    worker: pool.submit(worker.run, zero, self.plan.seconds, looked_ahead) for worker in self.workers
+                }
+                while True:
+                    done = [worker for worker, job in jobs.items() if job.done()]
+                    has_saved = self._save_results(done)
+                    for worker in done:
+                        jobs[worker].result()  # raises the worker's error
+                    if self.live and ended is None:
+                        self.time_s = time.monotonic() - zero
+                        self._check_cameras(done)
+                    watch(self)
+                    if (len(done) == len(jobs) and not has_saved) or self.crops == self.plan.count:
+                        break
+                    if ended is None and (stop.is_set() or self._is_over()):
+                        self.interrupted, ended = stop.is_set(), time.monotonic()
+                    if ended:
+                        for worker in self.workers:
+                            worker.end(drop_waiting=time.monotonic() - ended > _DRAIN_S)
+                    time.sleep(_POLL_S)
+            finally:
+                looked_ahead.abort()
+                for worker in self.workers:
+                    worker.close()
+        self.problems += [Problem(worker.source.shown, cause) for worker in self.workers for cause in worker.damage]
 
-    def warnings(self) -> tuple[str, ...]:
-        """Why the crops are in doubt, camera by camera."""
-        return tuple(f"{worker.source}: {doubt}" for worker in self.workers for doubt in worker.cropper.doubts())
-
-    def blind_cameras(self) -> list[CameraWorker]:
+    def blind_cameras(self) -> list[Source]:
         """Those that gave no crop while another did. A take that was cut short may just not have got to them."""
         most = max(worker.count.crops for worker in self.workers)
-        is_telling = most >= (_TELLING_CROPS if self.interrupted or self._is_full() else 1)
-        return [worker for worker in self.workers if is_telling and not worker.count.crops]
+        is_telling = most >= (_TELLING_CROPS if self.interrupted or self.crops == self.plan.count else 1)
+        return [worker.source for worker in self.workers if is_telling and not worker.count.crops]
 
-    def _ready(self) -> Iterator[tuple[CameraWorker, Cropped]]:
-        """Results in order of time. With files, none is given until every camera has one, so that the order is
-        fixed."""
-        for _ in range(200):
-            if not self.live and any(not worker.done and worker.results.empty() for worker in self.workers):
-                return
+    def _save_results(self, done: Sequence[CameraWorker]) -> bool:
+        """Save those that are ready, and say whether there were any. With files, none is saved until every camera has
+        one, so that their order is fixed."""
+        ready: list[tuple[Source, CroppedFrame]] = []
+        while len(ready) < _SAVED_AT_ONCE and self.crops != self.plan.count:
             waiting = [worker for worker in self.workers if not worker.results.empty()]
-            if not waiting:
-                return
-            worker = min(waiting, key=lambda worker: worker.results.queue[0].time_s)
-            yield worker, worker.results.get()
-
-    def _save(self, ready: Sequence[tuple[CameraWorker, Cropped]]) -> None:
-        plan, crops, frames = self.plan, list[Staged](), list[Staged]()
-        for worker, result in ready:
-            if self._is_full():
+            if not waiting or (not self.live and len({*waiting, *done}) < len(self.workers)):
                 break
+            worker = min(waiting, key=lambda worker: worker.results.queue[0].time_s)
+            result = worker.results.get()
+            if self.plan.count:
+                del result.crops[self.plan.count - self.crops :]
+            worker.count.crops += len(result.crops)
             self.time_s = max(self.time_s, result.time_s)
-            name = f"{plan.take}_{worker.source.name}_{result.index:06}"
-            known = {"take": plan.take, "camera": worker.source.name, "frame": result.index, "time": result.time_s}
-            known |= {"video": video} if (video := worker.source.video) else {}
-            for crop in result.crops[: plan.count - len(self.files) if plan.count else None]:
-                file = f"{f'{plan.product}/' if plan.product else ''}{name}_{crop.fields['track']}{plan.cropping}.jpg"
-                dealt_with = self.earlier.has_frame(worker.source.name, result.index) and file not in self.earlier.lost
-                if not (dealt_with or file in self.earlier.files or plan.only_records):
-                    fields = {**known, **crop.fields, **plan.details}
-                    crops.append(stage(self._crops.root, file, plan.product, crop.data, fields))
-                    self.written.append(file)
-                self.files.append(file)
-                worker.count.crops += 1
-                self._first_crop_s = result.time_s if self._first_crop_s is None else self._first_crop_s
-            if self._frames and result.whole:
-                self.frames += 1
-                if not (self._frames.line(f"{name}.jpg") and can_be_decoded(self._frames.root / f"{name}.jpg")):
-                    boxes = [list(pixel_box(box.corners, result.size_wh)) for box in result.boxes]
-                    frames.append(stage(self._frames.root, f"{name}.jpg", None, result.whole, known | {"boxes": boxes}))
-                    _save_boxes(self._frames.root / f"{name}.jpg", result)
-        self.problems += self._crops.commit(crops) + (self._frames.commit(frames) if self._frames else [])
-
-    def _is_full(self) -> bool:
-        return len(self.files) == self.plan.count
+            if result.crops and self._first_crop_s is None:
+                self._first_crop_s = result.time_s
+            ready.append((worker.source, result))
+        if self.writer:
+            self.problems += self.writer.save(ready)
+        return bool(ready)
 
     def _is_over(self) -> bool:
-        plan, first = self.plan, self._first_crop_s
-        if self.time_s - self._alive_s > _GIVE_UP_S and self.live:
-            self._report(Problem(plan.take, f"no camera has worked for {_GIVE_UP_S} s, so the take was ended"))
+        if not self.live:
+            return False
+        if self.time_s - self._alive_s > _GIVE_UP_S:
+            self._report(Problem(self.plan.take, f"no camera has worked for {_GIVE_UP_S} s, so the take was ended"))
             return True
-        if plan.quota and first is not None and len(self.files) >= plan.quota and self.time_s - first >= 4 * _PHASE_S:
-            return True
-        return self.live and plan.seconds is not None and self.time_s >= plan.seconds
+        if self.plan.quota and self._first_crop_s is not None:
+            return self.crops >= self.plan.quota and self.time_s - self._first_crop_s >= len(PHASES) * _PHASE_S
+        return self.plan.seconds is not None and self.time_s >= self.plan.seconds
 
-    def _check_cameras(self) -> None:
+    def _check_cameras(self, done: Sequence[CameraWorker]) -> None:
         for worker in self.workers:
-            before, fault = self.faults.get(worker.source.name), worker.reader.fault() if worker.reader else None
-            self.faults[worker.source.name] = fault
-            if fault and not before:
+            fault = worker.reader.fault() if worker.reader else None
+            if fault and not worker.fault:
                 self._report(Problem(str(worker.source), f"{fault} at {self.time_s:.1f} s; reconnecting"))
-            elif before and not fault:
-                self._say(f"{worker.source}: working again at {self.time_s:.1f} s")
-            if not fault and not worker.done:
+            elif worker.fault and not fault:
+                logger.info(f"{worker.source}: working again at {self.time_s:.1f} s")
+            worker.fault = fault
+            if not fault and worker not in done:
                 self._alive_s = self.time_s
-
-    def _check_workers(self) -> None:
-        for worker in self.workers:
-            if worker.error:
-                raise worker.error
-            while worker.notes:
-                self.problems.append(Problem(worker.source.shown, worker.notes.popleft()))
 
     def _report(self, problem: Problem) -> None:
         self.problems.append(problem)
-        self._say(str(problem))
-
-
-def _save_boxes(frame: Path, result: Cropped) -> None:
-    """As a file for labelImg, unless the frame has labels. An empty one would claim that it shows no product."""
-    if result.boxes and not any(frame.with_suffix(suffix).exists() for suffix in (".txt", ".json")):
-        image = LabelledImage(frame.name, result.size_wh, tuple(result.boxes), model_labelled=True)
-        write_new(frame.with_suffix(".xml"), voc.write([image], {}))
-
-
-class EarlierCrops:
-    """These crops are never written again: they may have been reviewed or split, and the same footage need not give
-    the same bytes. A recording, for one, is a lossy copy of what most cameras sent."""
-
-    def __init__(
-        self, writer: DatasetWriter, take: str, label: str | None, marks: dict[bool, str], recorded: bool
-    ) -> None:
-        """`marks` end the names of crops with these settings, by whether the cameras were live."""
-        ends = tuple(f"{mark}.jpg" for mark in marks.values())
-        listed = writer.samples(file for file in writer.files() if take in file and file.endswith(ends))
-        samples = [sample for sample in listed if sample.take == take and sample.label == label]
-        self.files = {sample.file for sample in samples if can_be_decoded(writer.root / sample.file)}
-        self.lost = {sample.file for sample in samples} - self.files
-        self._frames = {(sample.camera, sample.fields["frame"]) for sample in samples if recorded}
-        self._last_frame: dict[str | None, int] = {}
-        for sample in samples:
-            if recorded and sample.file.endswith(f"{marks[False]}.jpg"):  # a pass over files leaves no frame out
-                self._last_frame[sample.camera] = max(sample.fields["frame"], self._last_frame.get(sample.camera, 0))
-
-    def has_frame(self, camera: str, frame: int) -> bool:
-        """Whether a frame was dealt with, so that it gets no new crop."""
-        return (camera, frame) in self._frames or frame < self._last_frame.get(camera, 0)
+        logger.warning(str(problem))

@@ -1,4 +1,4 @@
-"""The takes in a dataset of crops: their order, and setting them aside without losing them."""
+"""The takes in a dataset of crops: writing them, their order, and setting them aside without losing them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,25 +8,120 @@ from pathlib import Path
 from retailkit._core.files import read_bytes
 from retailkit._core.paths import clean_name, folder_name, name_key, sibling_path
 from retailkit._core.types import StrPath
+from retailkit._core.writing import write_new
+from retailkit.capture.cropping import CroppedFrame
 from retailkit.data.manifest import MANIFEST
-from retailkit.data.results import Result
+from retailkit.data.results import DatasetResult
 from retailkit.data.sample import Sample
-from retailkit.data.writer import DatasetWriter, stage
+from retailkit.data.writer import DatasetWriter, Staged, stage
 from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.imaging.images import can_be_decoded
+from retailkit.labels.boxes import LabelledImage, pixel_box
+from retailkit.labels.formats import voc
 from retailkit.project.class_ids import number_classes
+from retailkit.project.details import ProductDetails
 from retailkit.video import recording
+from retailkit.video.sources import Source
 
 STAGE = "capture"
+_MOVED_AT_ONCE = 100  # crops, which are on the disk twice meanwhile
+
+
+class TakeWriter:
+    """Saves one take's crops, and its whole frames.
+
+    The crops of an earlier pass with the same settings are never written again: they may have been reviewed or split,
+    and the same footage need not give the same bytes. A recording, for one, is a lossy copy of what most cameras sent.
+
+    Args:
+        marks: The end of a crop's name with these settings, by whether the cameras are `live`.
+
+    Attributes:
+        files: The take's crops with these settings, earlier ones included.
+        frames: The number of whole frames.
+    """
+
+    def __init__(
+        self,
+        crops: DatasetWriter,
+        frames: DatasetWriter | None,
+        take: str,
+        product: str | None,
+        marks: dict[bool, str],
+        live: bool,
+    ) -> None:
+        self._crop_writer = crops
+        self._frame_writer = frames
+        self._take = take
+        self._product = product
+        self._mark = marks[live]
+        self._details = ProductDetails(crops.root).of(product)
+        self.frames = 0
+        ends = tuple(f"{mark}.jpg" for mark in marks.values())
+        earlier = [sample for sample in self._stored() if sample.label == product and sample.file.endswith(ends)]
+        self.files = {sample.file for sample in earlier if can_be_decoded(crops.root / sample.file)}
+        self._lost = {sample.file for sample in earlier} - self.files
+        self._cropped_frames = {(sample.camera, sample.fields["frame"]) for sample in earlier}
+        self._reached: dict[str | None, int] = defaultdict(int)
+        for sample in earlier:
+            if sample.file.endswith(f"{marks[False]}.jpg"):  # a pass over files leaves no frame out
+                self._reached[sample.camera] = max(sample.fields["frame"], self._reached[sample.camera])
+
+    def save(self, results: Iterable[tuple[Source, CroppedFrame]]) -> list[Problem]:
+        crops: list[Staged] = []
+        frames: list[Staged] = []
+        for source, result in results:
+            name = f"{self._take}_{source.name}_{result.index:06}"
+            known = {"take": self._take, "camera": source.name, "frame": result.index, "time": result.time_s}
+            if source.video:
+                known["video"] = source.video
+            was_cropped = (source.name, result.index) in self._cropped_frames or result.index < self._reached[
+                source.name
+            ]
+            for data, fields in result.crops:
+                file = Path(self._product or "", f"{name}_{fields['track']}{self._mark}.jpg").as_posix()
+                is_dealt_with = was_cropped and source.kind == "recording" and file not in self._lost
+                if not is_dealt_with and file not in self.files:
+                    crops.append(
+                        stage(self._crop_writer.root, file, self._product, data, known | fields | self._details)
+                    )
+                    self.files.add(file)
+            if self._frame_writer and result.whole:
+                self.frames += 1
+                path = self._frame_writer.root / f"{name}.jpg"
+                if not (self._frame_writer.line(path.name) and can_be_decoded(path)):
+                    boxes = [list(pixel_box(box.corners, result.size_wh)) for box in result.boxes]
+                    frames.append(stage(path.parent, path.name, None, result.whole, known | {"boxes": boxes}))
+                    _save_boxes(path, result)
+        return self._crop_writer.commit(crops) + (self._frame_writer.commit(frames) if self._frame_writer else [])
+
+    def set_others_aside(self, cameras: Sequence[str]) -> "MovedTake | None":
+        """Crops of the same footage from another detector, or under another name, go to `<out>-replaced`."""
+        others = [sample for sample in self._stored() if sample.camera in cameras and sample.file not in self.files]
+        if not others:
+            return None
+        with DatasetWriter(sibling_path(self._crop_writer.root, "replaced"), STAGE) as aside:
+            return _move(others, self._crop_writer, aside)
+
+    def _stored(self) -> list[Sample]:
+        named = (file for file in self._crop_writer.files() if self._take in file)
+        return [sample for sample in self._crop_writer.samples(named) if sample.take == self._take]
+
+
+def _save_boxes(frame: Path, result: CroppedFrame) -> None:
+    """As a file for labelImg, unless the frame has labels. An empty one would claim that it shows no product."""
+    if result.boxes and not any(frame.with_suffix(suffix).exists() for suffix in (".txt", ".json")):
+        image = LabelledImage(frame.name, result.size_wh, tuple(result.boxes), model_labelled=True)
+        write_new(frame.with_suffix(".xml"), voc.write([image], {}))
 
 
 @dataclass(frozen=True)
-class MovedTake(Result):
+class MovedTake(DatasetResult):
     """`folder` is where its crops now are."""
 
     take: str
     product: str | None
     crops: int
-    folder: Path
 
     def __str__(self) -> str:
         return f"Moved take {self.take} of {self.product or 'no product'}, {self.crops:,} crops, to {self.folder}."
@@ -73,34 +168,36 @@ def withdraw(writer: DatasetWriter, take: str | None) -> MovedTake:
             raise FileError(folder, "has not been cropped yet; to discard the take, delete this folder")
     samples = _take(writer, take, "withdraw")
     with DatasetWriter(sibling_path(writer.root, "withdrawn"), STAGE) as aside:
-        return move(samples, writer, aside)
+        return _move(samples, writer, aside)
 
 
 def restore(writer: DatasetWriter, take: str | None) -> MovedTake:
     if not (sibling_path(writer.root, "withdrawn") / MANIFEST).exists():
         raise FileError(writer.root, "has no withdrawn take to restore")
     with DatasetWriter(sibling_path(writer.root, "withdrawn"), STAGE) as aside:
-        return move(_take(aside, take, "restore"), aside, writer)
+        return _move(_take(aside, take, "restore"), aside, writer)
 
 
-def move(samples: Sequence[Sample], old: DatasetWriter, new: DatasetWriter) -> MovedTake:
+def _move(samples: Sequence[Sample], old: DatasetWriter, new: DatasetWriter) -> MovedTake:
     """Each crop is listed in its new place before it leaves the old, so a kill loses none."""
-    take, product, problems = samples[0].fields["take"], samples[0].label, []
+    take, product = samples[0].fields["take"], samples[0].label
     note_take(new, take, [product] if product else [])
-    for start in range(0, len(samples), 100):
-        batch = samples[start : start + 100]
+    problems = []
+    for start in range(0, len(samples), _MOVED_AT_ONCE):
+        batch = samples[start : start + _MOVED_AT_ONCE]
         there = [sample for sample in batch if (old.root / sample.file).exists()]
         refused = new.commit([stage(new.root, s.file, s.label, read_bytes(old.root / s.file), s.fields) for s in there])
         problems += refused
         for sample in batch:
             if f"{new.root}/{sample.file}" not in {problem.file for problem in refused} and not old.remove(sample.file):
                 problems.append(Problem(str(old.root / sample.file), "was edited, so it was copied and not removed"))
-    return MovedTake(take, product, len(samples), new.root, problems=tuple(problems))
+    return MovedTake(new.root, take, product, len(samples), problems=tuple(problems))
 
 
 def product_label(product: str, known: Iterable[str]) -> str:
     """Its folder's name. A `known` class that differs only in letter case is the same one, as on most disks."""
-    if not (name := folder_name(clean_name(product))) or len(name.encode(errors="replace")) > 200:
+    name = folder_name(clean_name(product))
+    if not name or len(name.encode(errors="replace")) > 200:
         raise RetailkitError(f"{product!r} cannot be a product's name; give 1 to 200 characters")
     return next((other for other in known if name_key(other).lower() == name_key(name).lower()), name)
 

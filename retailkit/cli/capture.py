@@ -133,7 +133,7 @@ def _capture_takes(terminal: Terminal, out: Path, product: str | None, options: 
     takes: list[TakeResult] = []
     unavailable = None
     for footage in uncropped_takes(out) if options["finish"] else [_chosen_cameras(options["cameras"])]:
-        with rk.capture.Rig(footage, out, say=terminal.tell, **given) as rig:
+        with rk.capture.Rig(footage, out, **given) as rig:
             if project and options["all"]:
                 takes += rk.capture.capture_products(
                     rig,
@@ -141,7 +141,6 @@ def _capture_takes(terminal: Terminal, out: Path, product: str | None, options: 
                     capture_view.ask,
                     takes=settings.takes_per_product,
                     record=partial(record, rig),
-                    say=terminal.tell,
                 )
             else:
                 takes.append(record(rig, product))

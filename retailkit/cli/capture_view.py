@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from retailkit.capture import TakeResult, window
-from retailkit.capture.take import Take
+from retailkit.capture.take import RunningTake
 from retailkit.cli.terminal import PROGRESS_LINE_S, say
 from retailkit.errors import count
 
@@ -32,7 +32,7 @@ class View:
         self._told = time.monotonic()
         self._phase = ""
 
-    def watch(self, take: Take) -> None:
+    def watch(self, take: RunningTake) -> None:
         now = time.monotonic()
         if now - self._drawn < _REDRAW_S:
             return
@@ -100,20 +100,20 @@ def summary(result: TakeResult) -> Iterator[str]:
         yield f"See {result.sheet}"
 
 
-def _progress(take: Take) -> str:
-    if take.plan.only_records:
+def _progress(take: RunningTake) -> str:
+    if not take.writer:
         return f"recording, {take.time_s:.0f} s"
     looked_s = min(worker.looked_ahead_s for worker in take.workers)
     if looked_s and not take.time_s:
         return f"finding products, {looked_s:.0f} s of footage so far"
     quota = take.plan.count or take.plan.quota
-    return f"{len(take.files):,}{f' of {quota:,}' if quota else ''} crops, {take.time_s:.0f} s"
+    return f"{take.crops:,}{f' of {quota:,}' if quota else ''} crops, {take.time_s:.0f} s"
 
 
-def _panel(take: Take) -> Group:
+def _panel(take: RunningTake) -> Group:
     table = Table("camera", "fps", "frames", "dropped", "crops", "", box=None)
     for worker in take.workers:
-        fault, seen = take.faults.get(worker.source.name), worker.count
+        fault, seen = worker.fault, worker.count
         cells = seen.name, f"{worker.fps():.1f}", seen.frames, seen.dropped, seen.crops, fault or ""
         table.add_row(*(Text(str(cell)) for cell in cells), style="bold red" if fault else None)
     phase = (f" {take.phase().upper()} ", "bold reverse") if take.live else ""
@@ -121,6 +121,6 @@ def _panel(take: Take) -> Group:
         (take.plan.product or "unlabelled", "bold"), "  ", phase, f"  {_progress(take)}  (Ctrl-C ends the take)"
     )
     quota = take.plan.count or take.plan.quota
-    if quota and not take.plan.only_records:
-        return Group(heading, ProgressBar(quota, len(take.files), 60), Text(), table)
+    if quota and take.writer:
+        return Group(heading, ProgressBar(quota, take.crops, 60), Text(), table)
     return Group(heading, table)

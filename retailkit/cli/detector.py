@@ -34,8 +34,8 @@ def detector_options(
 
     The library itself chooses a detector where none is given, unless the job `needs_open`-vocabulary detection.
     """
-    from retailkit.detect.choosing import default_detector, model_in
     from retailkit.detect.detector import is_open_vocabulary
+    from retailkit.detect.finder import default_detector, model_in
 
     if detector is None and needs_open:
         usual, _ = default_detector(Path(), ())
@@ -69,7 +69,7 @@ def teach(terminal: Terminal, footage: Sequence[Path], out: Path | None, **optio
     The same command resumes, and uses any labels that you have corrected in MODEL-labels.
     """
     from retailkit.data.folders import scan
-    from retailkit.detect.choosing import default_detector
+    from retailkit.detect.finder import default_detector
 
     options = detector_options(needs_open=True, **cli.project_options(**options))
     source = cli.in_project(None, "source")

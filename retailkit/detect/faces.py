@@ -1,7 +1,6 @@
 """Finds faces, with YuNet (Wu, Peng and Yu, 2023) through OpenCV, or else with the open detector."""
 
 import hashlib
-import logging
 import os
 import threading
 import urllib.request
@@ -14,12 +13,14 @@ import numpy as np
 from retailkit._core.cache import user_folder
 from retailkit._core.files import read_bytes
 from retailkit._core.hashing import content_hash
+from retailkit._core.messages import logger
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels, StrPath
+from retailkit._core.types import Array, Image, StrPath
 from retailkit._core.writing import write_atomic
-from retailkit.detect.open_vocabulary import OpenDetector, Sighting
+from retailkit.detect.open_vocabulary import OpenDetector
 from retailkit.errors import FileError, RetailkitError
 from retailkit.imaging.images import shrink
+from retailkit.video.key_frames import Detections
 
 MODEL_VARIABLE = "RETAILKIT_FACE_MODEL"
 _REPOSITORY = "opencv/face_detection_yunet"
@@ -34,7 +35,6 @@ _MAX_SIDE_PX = 2048  # keeps a phone's photo to a third of a second
 _MAX_FACE_PX = 400  # YuNet was trained on smaller faces, so a larger image is also searched scaled down
 _SCALE_STEP = 3
 
-_log = logging.getLogger(__name__)
 _network_lock = threading.Lock()  # the network keeps the size of its input, and cameras share it
 
 
@@ -49,7 +49,7 @@ class YuNet:
         except cv2.error as error:
             raise FileError(path, f"is not a YuNet model; take {_FILE} from {_REPOSITORY} on Hugging Face") from error
 
-    def look(self, image: Pixels) -> Sighting:
+    def look(self, image: Image) -> Detections:
         """The faces in an RGB image. It sees no products and no hands."""
         sides_px = [min(max(image.shape[:2]), _MAX_SIDE_PX)]
         while sides_px[-1] > _MAX_FACE_PX:
@@ -59,9 +59,9 @@ class YuNet:
         kept = cv2.dnn.NMSBoxes(rows[:, :4].tolist(), rows[:, 4].tolist(), _MIN_SCORE, _SAME_FACE_IOU)
         faces = rows[np.array(kept, int).ravel()]
         faces[:, 2:4] += faces[:, :2]
-        return Sighting(products=np.zeros((0, 5)), hands=np.zeros((0, 5)), faces=faces)
+        return Detections(products=np.zeros((0, 5)), hands=np.zeros((0, 5)), faces=faces)
 
-    def _faces_at(self, image: Pixels, side_px: int) -> Pixels:
+    def _faces_at(self, image: Image, side_px: int) -> Array:
         """Rows of (left, top, width, height, score), in the pixels of `image`."""
         small = cv2.cvtColor(shrink(image, side_px), cv2.COLOR_RGB2BGR)
         with _network_lock:
@@ -97,7 +97,7 @@ def open_face_detector(model: StrPath | bool = True) -> FaceDetector:
             f"faces cannot be obscured: {cause}. Fetch its {_FILE} elsewhere and set {MODEL_VARIABLE} to that file, "
             f"or leave faces as they are with `keep_faces`. The open detector can stand in, but {error}"
         ) from error
-    _log.warning("Note: %s, so the open detector finds the faces, which takes seconds an image.", cause)
+    logger.warning(f"Note: {cause}, so the open detector finds the faces, which takes seconds an image.")
     return detector
 
 
@@ -106,7 +106,7 @@ def _downloaded_yunet() -> Path:
     if not path.exists():
         if os.environ.get("HF_HUB_OFFLINE", "0").lower() not in ("", "0", "false"):
             raise OSError("HF_HUB_OFFLINE is set")
-        _log.warning("Downloading the face detector %s (230 KB) from Hugging Face", _REPOSITORY)
+        logger.warning(f"Downloading the face detector {_REPOSITORY} (230 KB) from Hugging Face")
         hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
         with urllib.request.urlopen(f"{hub}/{_REPOSITORY}/resolve/main/{_FILE}", timeout=_TIMEOUT_S) as response:
             data = response.read()

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +13,12 @@ from retailkit._core.cache import Cache
 from retailkit._core.fingerprint import digest
 from retailkit._core.hashing import content_hash, file_hash
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels
+from retailkit._core.types import Array, Boxes, Image, Scores
 from retailkit.errors import RetailkitError, missing_extra
 from retailkit.imaging.conversion import ImageLike, as_rgb
 from retailkit.imaging.images import shrink
 from retailkit.labels.boxes import PRODUCT, Box, containment
-from retailkit.video.flow import changed_pixels, sampled
+from retailkit.video.key_frames import FLOW_SIDE_PX, Detections, changed_pixels, sample_boxes
 
 DEFAULT_MODEL = "google/owlvit-base-patch32"
 _GOODS = (
@@ -27,23 +27,13 @@ _GOODS = (
 )
 # Arms, people and watches are asked for only so that they are not taken for products.
 _OTHERS = ("hand", "human face", "human arm", "person", "wristwatch")
-_LEAST_SCORE, _MOST_BOXES, _SAME_IOU = 0.015, 32, 0.5
-_HAND_SCORE, _FACE_SCORE = 0.04, 0.06
-_CACHED_FRAMES, _CACHE_VERSION, _CHANGE_PX = 100_000, 1, 320
-
-
-class Sighting(NamedTuple):
-    """What one image shows. Each array has a row (left, top, right, bottom, score) for a box, the surest first."""
-
-    products: Pixels
-    hands: Pixels
-    faces: Pixels
-
-    def touched(self) -> Pixels:
-        """For each product, from 0 to 1, how surely a hand is on it."""
-        corners = self.products[:, :4]
-        shared = containment(corners + 0.05 * (corners - corners[:, [2, 3, 0, 1]]), self.hands[:, :4])
-        return (shared / 0.15).clip(0, 1).max(axis=1, initial=0)
+_PRODUCT_SCORE = 0.015  # the least; right boxes often score little, so they are ranked by their motion later
+_HAND_SCORE = 0.04  # the least for a hand
+_FACE_SCORE = 0.06  # the least for a face
+_MAX_PRODUCTS = 32  # boxes that are kept of one image
+_SAME_IOU = 0.5  # of two boxes that overlap more, the surer is kept
+_CACHED_FRAMES = 100_000  # about nine hours of key frames
+_CACHE_VERSION = 1
 
 
 class OpenDetector:
@@ -72,7 +62,9 @@ class OpenDetector:
         from retailkit.detect.owl_network import OwlNetwork
 
         texts = [_as_caption(text) for text in (*(prompts or _GOODS), *_OTHERS)]
-        self._network, self._confidence, self._standing = OwlNetwork(model, texts), confidence, standing
+        self._network = OwlNetwork(model, texts)
+        self._confidence = confidence
+        self._standing = standing
         files = [file_hash(path) for path in sorted(Path(model).glob("*")) if path.is_file()]
         self.identity = digest([files or model, texts])
         self._cache = Cache("sightings", "/")
@@ -84,10 +76,10 @@ class OpenDetector:
         seen = self.look(image)
         ranks = seen.products[:, 4] * (1 if self._standing else seen.touched())
         if before is not None and before.shape == image.shape and not self._standing:
-            changed = changed_pixels(shrink(before, _CHANGE_PX), shrink(image, _CHANGE_PX))
-            moved = sampled(changed, seen.products * (len(changed) / len(image))).mean(axis=1)
+            changed = changed_pixels(shrink(before, FLOW_SIDE_PX), shrink(image, FLOW_SIDE_PX))
+            moved = sample_boxes(changed, seen.products * (len(changed) / len(image))).mean(axis=1)
             ranks *= (0.3 + 2 * moved).clip(0, 1)
-        chosen: list[Pixels] = []
+        chosen: list[Array] = []
         for index in np.argsort(-ranks, kind="stable"):
             row = seen.products[index]
             is_likely = ranks[index] > max(0.02, (0.35 if self._standing else 0.85) * ranks.max())
@@ -96,14 +88,15 @@ class OpenDetector:
         rows = [row.tolist() for row in chosen[: None if self._standing else 2]]
         return [Box(PRODUCT, (left, top, right, bottom), score) for left, top, right, bottom, score in rows]
 
-    def look(self, image: Pixels) -> Sighting:
+    def look(self, image: Image) -> Detections:
         """Everything that may be a product, a hand or a face. Answers are cached, so a killed job resumes quickly."""
         key = f"{_CACHE_VERSION} {self.identity} {image.shape} {content_hash(image.tobytes())}".encode()
-        if (stored := self._cache.get([key]).get(key)) is None:
+        stored = self._cache.get([key]).get(key)
+        if stored is None:
             stored = json.dumps(_likely_boxes(*self._network.run(image))).encode()
             self._cache.put([(key, stored)], keep=_CACHED_FRAMES)
         products, hands, faces = (np.array(rows, float).reshape(-1, 5) for rows in json.loads(stored))
-        return Sighting(products[products[:, 4] >= self._confidence], hands, faces)
+        return Detections(products[products[:, 4] >= self._confidence], hands, faces)
 
 
 def _as_caption(prompt: str) -> str:
@@ -113,12 +106,12 @@ def _as_caption(prompt: str) -> str:
     return f"a photo of {'' if prompt.lower().startswith(('a ', 'an ', 'the ')) else 'a '}{prompt}"
 
 
-def _likely_boxes(corners: Pixels, scores: Pixels) -> list[list[list[float]]]:
-    """The rows of a `Sighting`, after non-maximum suppression."""
+def _likely_boxes(corners: Boxes, scores: Scores) -> list[list[list[float]]]:
+    """The rows of a `Detections`, after non-maximum suppression."""
     goods, others = scores[:, : -len(_OTHERS)].max(axis=1), scores[:, -len(_OTHERS) :]
     sized = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
     kinds = (
-        (goods * (goods > others.max(axis=1)), _LEAST_SCORE),
+        (goods * (goods > others.max(axis=1)), _PRODUCT_SCORE),
         (others[:, 0], _HAND_SCORE),
         (others[:, 1], _FACE_SCORE),
     )
@@ -127,14 +120,14 @@ def _likely_boxes(corners: Pixels, scores: Pixels) -> list[list[list[float]]]:
         own = own * (sized[:, 2:].min(axis=1) >= 2)
         kept = np.array(cv2.dnn.NMSBoxes(sized.tolist(), own.tolist(), least, _SAME_IOU), int).ravel()
         found.append(np.column_stack([corners, own])[kept].round(4).tolist())
-    return [found[0][:_MOST_BOXES], *found[1:]]
+    return [found[0][:_MAX_PRODUCTS], *found[1:]]
 
 
-def detect_in_turn(detector: Any) -> Callable[[Pixels], list[Box]]:
+def detect_in_turn(detector: Any) -> Callable[[Image], list[Box]]:
     """A detector's `detect`, for frames that come in order. The open one then compares each with the one before."""
-    before: deque[Pixels] = deque(maxlen=1)
+    before: deque[Image] = deque(maxlen=1)
 
-    def detect(image: Pixels) -> list[Box]:
+    def detect(image: Image) -> list[Box]:
         boxes = detector.detect(image, *before)
         before.append(image)
         return boxes

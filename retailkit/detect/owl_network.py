@@ -1,6 +1,5 @@
 """OWL-ViT or OWLv2 through transformers: a box for each patch of an image, and its score for each text."""
 
-import logging
 import os
 import threading
 from collections.abc import Sequence
@@ -10,14 +9,16 @@ import torch
 import transformers
 from huggingface_hub import try_to_load_from_cache
 
+from retailkit._core.messages import logger
 from retailkit._core.opencv import cv2
 from retailkit._core.runtimes import cpu_has_bfloat16
-from retailkit._core.types import Pixels
+from retailkit._core.types import Boxes, Image, Scores
 from retailkit.errors import FileError, UnavailableError
 
 _FAMILIES = ("owlvit", "owlv2")
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
-_MEAN, _STD = 255 * np.array([(0.4815, 0.4578, 0.4082), (0.2686, 0.2613, 0.2758)], np.float32)  # CLIP's
+_MEAN = 255 * np.array([0.4815, 0.4578, 0.4082], np.float32)  # of CLIP's training images
+_STD = 255 * np.array([0.2686, 0.2613, 0.2758], np.float32)
 
 
 class OwlNetwork:
@@ -28,7 +29,7 @@ class OwlNetwork:
         try:
             is_here = os.path.isdir(name) or _is_cached(name)
             if not is_here:
-                logging.getLogger(__name__).warning("Downloading the model %s from huggingface.co", name)
+                logger.warning(f"Downloading the model {name} from huggingface.co")
             options = {"trust_remote_code": False, "local_files_only": is_here}
             family = transformers.AutoConfig.from_pretrained(name, **options).model_type
             if family not in _FAMILIES:
@@ -44,12 +45,14 @@ class OwlNetwork:
                 "and give it as the detector"
             ) from error
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
-        self._model, self._pads, self._turn = model.to(self._device).eval(), family == "owlv2", threading.Lock()
-        self._side_px, self._patch_px = model.config.vision_config.image_size, model.config.vision_config.patch_size
-        both, most_tokens = getattr(model, family), model.config.text_config.max_position_embeddings
-        tokens = tokenizer(
-            list(texts), padding="max_length", truncation=True, max_length=most_tokens, return_tensors="pt"
-        )
+        self._model = model.to(self._device).eval()
+        self._pads = family == "owlv2"
+        self._turn = threading.Lock()  # cameras share the network
+        self._side_px = model.config.vision_config.image_size
+        self._patch_px = model.config.vision_config.patch_size
+        both = getattr(model, family)
+        length = model.config.text_config.max_position_embeddings
+        tokens = tokenizer(list(texts), padding="max_length", truncation=True, max_length=length, return_tensors="pt")
         with torch.no_grad():
             self._queries = both.text_projection(both.text_model(**tokens.to(self._device))[1])[None]
         # The heads stay in float32, since bfloat16 would round a box's edge by several pixels.
@@ -57,7 +60,7 @@ class OwlNetwork:
         for part in both.vision_model, model.layer_norm:
             part.to(self._type)
 
-    def run(self, image: Pixels) -> tuple[Pixels, Pixels]:
+    def run(self, image: Image) -> tuple[Boxes, Scores]:
         """Each patch's corners in the image's pixels, and its scores from 0 to 1."""
         height, width = image.shape[:2]
         if self._pads:  # OWLv2 was trained on padded squares, and OWL-ViT on squeezed ones

@@ -19,9 +19,9 @@ from retailkit._core.writing import write_atomic
 from retailkit.data.dataset import Dataset, as_catalogue, open_input
 from retailkit.data.output import OutputFolder
 from retailkit.data.results import Result
-from retailkit.detect.choosing import face_detector
 from retailkit.detect.detector import Detector, as_detector, open_detector
 from retailkit.detect.evaluate import Agreement, agreement, evaluate_detector
+from retailkit.detect.finder import face_detector
 from retailkit.detect.isolation import has_gpu
 from retailkit.detect.open_vocabulary import OpenDetector
 from retailkit.detect.teacher import Teacher, footage_sources

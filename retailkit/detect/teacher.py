@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from retailkit._core.fingerprint import digest
 from retailkit._core.paths import folder_name
 from retailkit._core.types import Pixels, Progress
@@ -15,19 +13,18 @@ from retailkit.data.folders import scan
 from retailkit.data.layouts import manifest_fields
 from retailkit.data.output import OutputFolder
 from retailkit.detect.faces import FaceDetector
-from retailkit.detect.finders import place_as_box
-from retailkit.detect.key_frames import LookAhead
 from retailkit.detect.open_vocabulary import OpenDetector, detect_in_turn
-from retailkit.detect.passes import Place, handled_passes
-from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.errors import FileError, Problem
 from retailkit.imaging.images import encode_image, read_image
 from retailkit.imaging.sharing import obscured
 from retailkit.imaging.sheets import evenly_spaced
-from retailkit.labels.boxes import Box, LabelledImage
+from retailkit.labels.boxes import Box, LabelledImage, placed
 from retailkit.labels.formats import voc
 from retailkit.measure.takes import group_by_take, thumbnails_in
 from retailkit.video import recording
-from retailkit.video.sources import VIDEO_SUFFIXES, Source, find_sources, fingerprint, play, replay
+from retailkit.video.key_frames import FaceHider, KeyFrame, find_key_frames
+from retailkit.video.linking import handled_passes
+from retailkit.video.sources import VIDEO_SUFFIXES, Source, find_footage, fingerprint, play
 
 _EVERY_S = 0.06
 _FRAMES_PER_CAMERA, _EMPTY_FRACTION = 250, 0.1
@@ -47,9 +44,7 @@ def footage_sources(footage: Sequence[Path]) -> list[Source]:
     sources = []
     for path in footage:
         inner = [] if not path.is_dir() or recording.is_recording(path) else list(_footage_in(path))
-        sources += [source for each in inner or [path] for source in find_sources([each])]
-    if live := [source for source in sources if source.live]:
-        raise RetailkitError(f"{live[0].shown} is a camera; record it first, with `retailkit capture --record`")
+        sources += [source for each in inner or [path] for source in find_footage([each])]
     return sources
 
 
@@ -82,32 +77,31 @@ class Teacher:
         times = {
             f.index: f.time_s for f in play(source, lambda cause: self.problems.append(Problem(source.shown, cause)))
         }
-        ahead = LookAhead(replay(source, len(times), self._progress), self._detector, source.window)
-        hiding = self._faces and LookAhead(replay(source), self._faces)
-        chosen, take = self._choose(ahead, times), _take_folder(source)
-        for frame in (frame for frame in replay(source) if frame.index in chosen):
-            left, top, right, bottom = window = source.window(frame)
-            boxes = [place_as_box(place, (right - left, bottom - top)) for place in chosen[frame.index]]
-            pixels = (hiding.without_faces(frame) if hiding else frame).pixels(window)
+        keys = find_key_frames(play(source, progress=self._progress), self._detector.look, source.window)
+        hider = FaceHider(find_key_frames(play(source), self._faces.look) if self._faces else ())
+        chosen, take = self._choose(keys, times), _take_folder(source)
+        for frame in (frame for frame in play(source) if frame.index in chosen):
+            pixels = hider.without_faces(frame).pixels(source.window(frame))
+            boxes = [placed(box, pixels.shape[1::-1]) for box in chosen[frame.index]]
             yield Labelled(f"{take}/{source.name}_{frame.index:06}.jpg", pixels, boxes)
 
-    def _choose(self, ahead: LookAhead, times: dict[int, float]) -> dict[int, list[Place]]:
+    def _choose(self, keys: Sequence[KeyFrame], times: dict[int, float]) -> dict[int, list[Box]]:
         """By index: frames whose every box is sure, and a few with no hand that are far from any pass."""
-        places, busy = defaultdict[int, list[Place]](list), np.zeros(len(ahead.indices), bool)
-        for each in handled_passes(ahead.keys):
-            busy[min(each.places) : max(each.places) + 1] = True
-            for position, place in each.places.items():
-                places[ahead.indices[position]].append(place)
-        sure = [index for index in sorted(places) if all(p.sure and p.confidence >= _SURE_SCORE for p in places[index])]
-        self.doubtful += int(busy.sum()) - len(sure)
+        boxes, busy, doubtful = defaultdict[int, list[Box]](list), set[int](), set[int]()
+        for each in handled_passes(keys):
+            busy.update(times.keys() & range(min(each.boxes), max(each.boxes) + 1))
+            for index, box in each.boxes.items():
+                boxes[index].append(box)
+                if index not in each.sure or (box.confidence or 0) < _SURE_SCORE:
+                    doubtful.add(index)
+        sure = sorted(boxes.keys() - doubtful)
+        self.doubtful += len(busy) - len(sure)
         spaced = {int(times[index] / _EVERY_S): index for index in sure}
-        chosen = {index: places[index] for index in evenly_spaced(list(spaced.values()), _FRAMES_PER_CAMERA)}
+        chosen = {index: boxes[index] for index in evenly_spaced(list(spaced.values()), _FRAMES_PER_CAMERA)}
         empty = [
-            ahead.indices[key.position]
-            for number, key in enumerate(ahead.keys)
-            if not any(
-                busy[near.position] or len(near.seen.hands) for near in ahead.keys[max(number - 1, 0) : number + 2]
-            )
+            key.index
+            for number, key in enumerate(keys)
+            if not any(near.index in busy or len(near.seen.hands) for near in keys[max(number - 1, 0) : number + 2])
         ]
         return chosen | {index: [] for index in evenly_spaced(empty, 1 + int(_EMPTY_FRACTION * len(chosen)))}
 

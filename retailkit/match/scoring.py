@@ -1,7 +1,6 @@
 """The second pass: from each image's candidates to one product, a confidence and a box."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -16,6 +15,7 @@ from retailkit.imaging.images import read_image, shrink
 from retailkit.labels.boxes import pixel_box
 from retailkit.match.search import WORKING_PX, Candidate, Catalogue, SearchResult
 from retailkit.match.templates import MAX_EXAMPLES, MIN_EXAMPLES, AveragedTemplate, Template
+from retailkit.video.votes import vote_on_labels
 
 # Each score at which a match is as likely wrong as right, and the step that multiplies the odds by e. They were chosen
 # on ten cartons, with each in turn taken out of the catalogue.
@@ -141,17 +141,16 @@ _MAJORITY, _MIN_SUPPORT = 0.8, 0.9
 def propagate_along_tracks(matches: Sequence[Match], tracks: Sequence[object], min_confidence: float) -> list[Match]:
     """`tracks` has each match's track, or None. A track whose sure matches agree gives their product to all its
     crops; one whose matches disagree may have jumped between two products, and spreads nothing."""
-    support: dict[object, Counter[str]] = {}
-    best: dict[tuple[object, str], float] = {}
+    ballots: dict[object, list[tuple[str, float]]] = {}
     for match, track in zip(matches, tracks, strict=True):
         if track is not None and match.product is not None and match.confidence >= min_confidence:
-            support.setdefault(track, Counter()).update({match.product: match.confidence})
-            best[track, match.product] = max(best.get((track, match.product), 0), match.confidence)
+            ballots.setdefault(track, []).append((match.product, match.confidence))
     agreed = {}
-    for track, votes in support.items():
-        [(product, weight)] = votes.most_common(1)
-        if weight >= _MIN_SUPPORT and (fraction := weight / votes.total()) >= _MAJORITY:
-            agreed[track] = Match(product, round(fraction * best[track, product], 4), None, "track")
+    for track, cast in ballots.items():
+        product, fraction = vote_on_labels(cast)
+        confidences = [confidence for label, confidence in cast if label == product]
+        if sum(confidences) >= _MIN_SUPPORT and fraction >= _MAJORITY:
+            agreed[track] = Match(product, round(fraction * max(confidences), 4), None, "track")
     spread = []
     for match, track in zip(matches, tracks, strict=True):
         given = agreed.get(track, match)

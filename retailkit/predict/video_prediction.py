@@ -1,26 +1,38 @@
-"""`predict_video`: one answer for each pass of a product."""
+"""`predict_video`: one answer for each pass of a product.
+
+A frame goes to the finder, and each box that it gives to the classifier. The boxes' tracks are then repaired, grouped
+across the cameras, and voted on.
+"""
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from retailkit._core.types import Pixels, Progress, StrPath
-from retailkit.data.results import Result
-from retailkit.detect.choosing import default_detector, open_cropping
-from retailkit.detect.detector import Detector
-from retailkit.detect.faces import open_face_detector
-from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.labels.boxes import Box
-from retailkit.predict.annotation import write_annotated
-from retailkit.predict.classifier import Classifier, Prediction, Scores
-from retailkit.predict.sightings import Sighting, find_sightings
-from retailkit.video.recording import is_recording
-from retailkit.video.sources import VIDEO_SUFFIXES, Source, find_sources
-from retailkit.video.votes import across_cameras, mean_scores
+import numpy as np
 
-_MARGIN = 0.1  # that of capture's crops, on which classifiers are trained
+from retailkit._core.types import Image, Progress, StrPath
+from retailkit.data.results import Result
+from retailkit.detect.detector import Detector
+from retailkit.detect.faces import FaceDetector, YuNet, open_face_detector
+from retailkit.detect.finder import ProductFinder, default_detector, footage_detector
+from retailkit.errors import FileError, Problem
+from retailkit.imaging.images import shrink
+from retailkit.imaging.sharing import obscured
+from retailkit.labels.boxes import Box, draw_boxes, pixel_box
+from retailkit.predict.classifier import Classifier, Scores
+from retailkit.video.frames import DamagedFrame
+from retailkit.video.key_frames import FaceHider, colour_histograms, find_key_frames
+from retailkit.video.recording import is_recording
+from retailkit.video.sources import VIDEO_SUFFIXES, Source, find_footage, play
+from retailkit.video.tracking import CropAnswer, TrackPoint, repair_tracks, track_label
+from retailkit.video.votes import TrackSpan, across_cameras, pooled
+
+_MARGIN = 0.1  # of a box's size, as in capture's crops, on which classifiers are trained
+_EVERY_S = 0.095  # a track is classified ten times a second, less what frames' times are rounded by
+_EDGE = 0.02  # of the picture's width; a box that is closer to the edge may be leaving
+_ANNOTATED_PX = 1280  # the longer side of an annotated video
 
 
 @dataclass(frozen=True)
@@ -82,28 +94,96 @@ def predict_video(
     Raises:
         RetailkitError: The footage is a live camera or cannot be read, or `annotated` is there already.
     """
-    sources = find_sources(footage)
-    if live := [source for source in sources if source.live]:
-        raise RetailkitError(f"{live[0].shown} is a camera; record it first, with `retailkit capture --record`")
+    sources = find_footage(footage)
     videos = _annotated_paths(Path(annotated), sources) if annotated else {}
     if detector is None:
         detector, prompts = default_detector(Path(sources[0].place), prompts)
     faces = open_face_detector() if annotated and not keep_faces else None
-    cropping = open_cropping(detector, prompts, None, _MARGIN, standing=False, frames=False, obscure_faces=False)
-    problems, warnings = list[Problem](), list[str]()
+    model = footage_detector(detector, prompts)
+    problems: list[Problem] = []
+    warnings: list[str] = []
+    tracks: list[tuple[TrackSpan, list[TrackPoint]]] = []
+    for source in sources:
+        finder = ProductFinder(source, model)
+        pieces = _classify_tracks(source, finder, classifier, min_confidence, problems, progress)
+        for track in repair_tracks(pieces, in_parts=model is None):
+            tracks.append((TrackSpan(source.name, track[0].time_s, track[-1].time_s, track_label(track)), track))
+        warnings += (f"{source}: {doubt}" for doubt in finder.quality.doubts())
 
-    def classify(crop: Pixels) -> tuple[Scores, Prediction]:
-        scores = classifier.score(classifier.view(crop)[None])
-        return scores, classifier.predictions(scores, min_confidence)[0]
-
-    sightings = [s for each in sources for s in find_sightings(each, cropping, classify, problems, warnings, progress)]
-    groups = [[sightings[number] for number in group] for group in across_cameras([each.span for each in sightings])]
-    passes = [(_voted(group, classifier, min_confidence), group) for group in groups]
+    passes = []
+    boxes: dict[tuple[str, int], list[Box]] = defaultdict(list)
+    for numbers in across_cameras([span for span, _ in tracks]):
+        group = [tracks[number] for number in numbers]
+        voted = _vote(group, classifier, min_confidence)
+        passes.append(voted)
+        for span, track in group:
+            for index, corners in {point.frame: point.corners for point in reversed(track)}.items():
+                boxes[span.camera, index].append(Box(voted.label or "?", corners, voted.confidence))
     for source, path in videos.items():
-        write_annotated(source, _boxes(passes, source.name), classifier.card.classes, path, faces)
-    in_order = tuple(sorted((each for each, _ in passes), key=lambda each: each.start))
+        from retailkit.video.decoding import write_video  # PyAV is slow to import
+
+        write_video(path, _annotated_images(source, boxes, classifier.card.classes, faces))
+    passes.sort(key=lambda each: each.start)
     calibrated = classifier.card.temperature is not None
-    return VideoResult(in_order, calibrated, tuple(videos.values()), tuple(warnings), problems=tuple(problems))
+    return VideoResult(tuple(passes), calibrated, tuple(videos.values()), tuple(warnings), problems=tuple(problems))
+
+
+def _classify_tracks(
+    source: Source,
+    finder: ProductFinder,
+    classifier: Classifier,
+    min_confidence: float | None,
+    problems: list[Problem],
+    progress: Progress | None,
+) -> list[list[TrackPoint]]:
+    """One camera's tracks, broken wherever a frame has no box. Each piece begins with an answer."""
+    finder.look_ahead(play(source, progress=progress))
+    pieces: dict[int, list[list[TrackPoint]]] = defaultdict(list)
+    classified_s: dict[int, float] = {}
+    for frame in play(source, lambda cause: problems.append(Problem(source.shown, cause)), progress):
+        try:
+            found = finder.find(frame)
+        except DamagedFrame:
+            problems.append(Problem(source.shown, f"frame {frame.index} is damaged"))
+            continue
+        for track, box in zip(found.tracks, found.boxes, strict=True):
+            own = pieces[track.number]
+            if not own or own[-1][-1].frame < frame.index - 1:
+                own.append([])
+            answer = None
+            if not own[-1] or frame.time_s - classified_s[track.number] >= _EVERY_S:
+                crop = frame.pixels(pixel_box(box.corners, frame.size_wh, _MARGIN))
+                answer = _classify(crop, classifier, min_confidence)
+                classified_s[track.number] = frame.time_s
+            window = source.window(frame)
+            gaps = np.subtract(box.corners, window) * (1, 1, -1, -1)
+            at_edge = bool(gaps.min() < _EDGE * (window[2] - window[0]))
+            own[-1].append(TrackPoint(frame.index, frame.time_s, box.corners, at_edge, answer))
+    return [piece for own in pieces.values() for piece in own]
+
+
+def _classify(crop: Image, classifier: Classifier, min_confidence: float | None) -> CropAnswer:
+    scores = classifier.score(classifier.view(crop)[None])
+    [prediction] = classifier.predictions(scores, min_confidence)
+    colours = colour_histograms(crop, np.array([[0, 0, crop.shape[1], crop.shape[0]]]))
+    return CropAnswer(prediction.label, prediction.confidence, scores, colours)
+
+
+def _vote(
+    group: Sequence[tuple[TrackSpan, list[TrackPoint]]], classifier: Classifier, min_confidence: float | None
+) -> ProductPass:
+    """If any camera can name the product, the cameras and crops that cannot, as from behind or in a blur, abstain."""
+    naming = [(span, track) for span, track in group if span.label is not None]
+    answers = [point.answer for _, track in naming or group for point in track if point.answer]
+    ballots = [answer.scores for answer in answers if answer.label is not None or not naming]
+    scores = pooled(Scores.joined(ballots), [list(range(len(ballots)))])
+    return ProductPass(
+        start=round(min(span.start_s for span, _ in group), 2),
+        end=round(max(span.end_s for span, _ in group), 2),
+        cameras=tuple(span.camera for span, _ in naming or group),
+        votes=len(ballots),
+        **asdict(classifier.predictions(scores, min_confidence)[0]),
+    )
 
 
 def _annotated_paths(path: Path, sources: Sequence[Source]) -> dict[Source, Path]:
@@ -115,23 +195,17 @@ def _annotated_paths(path: Path, sources: Sequence[Source]) -> dict[Source, Path
     return paths
 
 
-def _voted(group: Sequence[Sighting], classifier: Classifier, min_confidence: float | None) -> ProductPass:
-    """A camera that cannot name the product, as from behind, does not vote against those that can."""
-    voting = [sighting for sighting in group if sighting.span.label is not None] or group
-    scores = Scores.joined([scores for sighting in voting for scores in sighting.scores])
-    [answer] = classifier.predictions(mean_scores(scores), min_confidence)
-    return ProductPass(
-        start=round(min(sighting.span.start_s for sighting in group), 2),
-        end=round(max(sighting.span.end_s for sighting in group), 2),
-        cameras=tuple(dict.fromkeys(sighting.span.camera for sighting in voting)),
-        votes=len(scores.probabilities),
-        **asdict(answer),
-    )
-
-
-def _boxes(passes: Sequence[tuple[ProductPass, list[Sighting]]], camera: str) -> dict[int, list[Box]]:
-    boxes = defaultdict[int, list[Box]](list)
-    for voted, group in passes:
-        for index, corners in (pair for each in group if each.span.camera == camera for pair in each.boxes.items()):
-            boxes[index].append(Box(voted.label or "?", corners, voted.confidence))
-    return boxes
+def _annotated_images(
+    source: Source, boxes: Mapping[tuple[str, int], list[Box]], classes: Sequence[str], faces: FaceDetector | None
+) -> Iterator[tuple[Image, float]]:
+    """Each frame with its time. `boxes` are by the camera and the frame's index."""
+    hider = FaceHider(find_key_frames(play(source), faces.look) if faces else ())
+    for frame in play(source):
+        try:
+            image = shrink(hider.without_faces(frame).pixels(), _ANNOTATED_PX)
+        except DamagedFrame:
+            continue
+        if isinstance(faces, YuNet):  # it is fast enough to catch a face that shows between two key frames
+            image = obscured(image, faces.look(image).faces[:, :4])
+        shown = boxes.get((source.name, frame.index), ())
+        yield draw_boxes(image, shown, classes, _ANNOTATED_PX, frame.size_wh[0]), frame.time_s

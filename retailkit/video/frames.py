@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels
+from retailkit._core.types import Image
 from retailkit.imaging.images import encode_image, jpeg_size
 
 Window = tuple[int, int, int, int]
+"""The left, top, right and bottom of a part of a frame, in pixels."""
 
 _REDUCED = {
     8: cv2.IMREAD_REDUCED_COLOR_8,
@@ -19,7 +20,7 @@ _REDUCED = {
 
 
 class DamagedFrame(Exception):
-    pass
+    """A JPEG that cannot be decoded. The jobs count it and go on."""
 
 
 def whole_jpeg(packet: bytes) -> bytes | None:
@@ -36,27 +37,26 @@ class Frame:
     cost.
     """
 
-    data: bytes | Pixels
+    data: bytes | Image
     index: int = 0
     time_s: float = 0
-    _bgr: Pixels | None = None
+    _bgr: Image | None = None
 
     @property
     def size_wh(self) -> tuple[int, int]:
         if not isinstance(self.data, bytes):
             return self.data.shape[1], self.data.shape[0]
-        if size := jpeg_size(self.data):
-            return size
-        raise DamagedFrame
+        size_wh = jpeg_size(self.data)
+        if not size_wh:
+            raise DamagedFrame
+        return size_wh
 
-    def pixels(self, window: Window | None = None) -> Pixels:
+    def pixels(self, window: Window | None = None) -> Image:
         """RGB at full resolution."""
-        if self._bgr is None:
-            self._bgr = self._decode(1)
         left, top, right, bottom = window or (0, 0, *self.size_wh)
-        return cv2.cvtColor(self._bgr[top:bottom, left:right], cv2.COLOR_BGR2RGB)
+        return cv2.cvtColor(self._decode(1)[top:bottom, left:right], cv2.COLOR_BGR2RGB)
 
-    def small(self, side_px: int, window: Window | None = None) -> Pixels:
+    def small(self, side_px: int, window: Window | None = None) -> Image:
         """RGB, with the window's longer side from `side_px` to twice that, unless it is smaller to begin with."""
         left, top, right, bottom = window or (0, 0, *self.size_wh)
         longer = max(right - left, bottom - top)
@@ -75,9 +75,11 @@ class Frame:
             return other is not None and type(self.data) is type(other.data) and self.data == other.data
         return np.array_equal(self.data[::16], other.data[::16]) and np.array_equal(self.data, other.data)
 
-    def _decode(self, by: int) -> Pixels:
+    def _decode(self, by: int) -> Image:
         if not isinstance(self.data, bytes):
             return self.data
+        if by == 1 and self._bgr is not None:
+            return self._bgr
         decoded = cv2.imdecode(np.frombuffer(self.data, np.uint8), _REDUCED[by] | cv2.IMREAD_IGNORE_ORIENTATION)
         if decoded is None:
             raise DamagedFrame

@@ -1,6 +1,7 @@
 """A take's streams on disk: for each camera, its JPEGs end to end and a list of their times. See docs/formats.md."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -15,7 +16,9 @@ from retailkit.project.project import CameraSettings
 from retailkit.video.frames import Frame
 
 _FORMAT = RecordFormat("recording", "copy it again")
-_INFO, _HEADER = "recording.json", b"frame,time,offset,length\n"
+_INFO = "recording.json"
+_HEADER = b"frame,time,offset,length\n"
+_MAX_FRAME_BYTES = 2**28  # a damaged list must not make us read gigabytes
 UNCROPPED = "uncropped"
 """An empty file in a recording that was made to be cropped afterwards, until that is done."""
 
@@ -56,8 +59,10 @@ class Recorder:
         listed = list(_lines(stream)) if _times_path(stream).exists() else []
         self._last = listed[-1][0] if listed else -1
         write_atomic(_times_path(stream), _HEADER + b"".join(_line(*fields) for fields in listed))
-        self._path, self._stream, self._times = stream, stream.open("ab"), _times_path(stream).open("ab")
-        if self._stream.tell() > (end := sum(listed[-1][2:]) if listed else 0):  # a frame that got no line
+        self._stream = stream.open("ab")
+        self._times = _times_path(stream).open("ab")
+        end = sum(listed[-1][2:]) if listed else 0
+        if self._stream.tell() > end:  # a frame that got no line
             self._stream.seek(self._stream.truncate(end))
 
     def add(self, frame: Frame) -> None:
@@ -65,18 +70,16 @@ class Recorder:
             return
         data, offset = frame.jpeg(), self._stream.tell()
         try:
-            for file, content in (
-                (self._stream, data),
-                (self._times, _line(frame.index, frame.time_s, offset, len(data))),
-            ):
-                file.write(content)
-                file.flush()
+            self._stream.write(data)
+            self._stream.flush()
+            self._times.write(_line(frame.index, frame.time_s, offset, len(data)))
+            self._times.flush()
         except OSError as error:
-            error.filename = str(self._path)
+            error.filename = self._stream.name
             raise
 
     def close(self) -> None:
-        with self._times:
+        with suppress(OSError), self._times:  # `add` has raised any failure to write
             self._stream.close()
 
 
@@ -90,9 +93,6 @@ class Spool:
     def add(self, frame: Frame) -> None:
         self._listed.append((frame.index, frame.time_s, self._file.write(frame.jpeg())))
 
-    def close(self) -> None:
-        self._file.flush()
-
     def frames(self) -> Iterator[Frame]:
         self._file.seek(0)
         for index, time_s, length in self._listed:
@@ -104,7 +104,8 @@ def read_frames(stream: Path, report: Callable[[str], None]) -> Iterator[Frame]:
     with stream.open("rb") as file:
         for number, (index, time_s, offset, length) in enumerate(listed):
             file.seek(offset)
-            if len(data := file.read(length)) < length:
+            data = file.read(length)
+            if len(data) < length:
                 report(f"is cut off: the last {len(listed) - number:,} frames are missing")
                 return
             yield Frame(data, index, time_s)
@@ -122,6 +123,6 @@ def _lines(stream: Path) -> Iterator[tuple[int, float, int, int]]:
     for number, line in enumerate(read_bytes(_times_path(stream)).split(b"\n")[1:-1], 2):  # less a torn last line
         try:
             index, time_s, offset, length = line.split(b",")
-            yield int(index), float(time_s), abs(int(offset)), min(abs(int(length)), 2**28)
+            yield int(index), float(time_s), abs(int(offset)), min(abs(int(length)), _MAX_FRAME_BYTES)
         except ValueError:
             raise FileError(_times_path(stream), "damaged line; correct or delete it", number) from None

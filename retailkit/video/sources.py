@@ -1,5 +1,6 @@
-"""What a camera's `source` turns out to be."""
+"""Tells what a camera's `source` is, and plays those that are footage: videos, folders of frames and recordings."""
 
+import itertools
 import os
 import re
 import stat
@@ -20,7 +21,7 @@ from retailkit.video.frames import Frame, Window
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".ts", ".mpg", ".wmv")
 Camera = CameraSettings | str | int | os.PathLike[str]
-Kind = Literal["device", "address", "video", "folder", "recording"]
+Report = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Source:
     """`place` may hold a password; `shown` never does. A recording that has no folder lies in a `spool`."""
 
     settings: CameraSettings
-    kind: Kind
+    kind: Literal["device", "address", "video", "folder", "recording"]
     place: str = field(repr=False)
     spool: recording.Spool | None = None
 
@@ -72,14 +73,20 @@ def find_sources(cameras: Camera | Sequence[Camera]) -> list[Source]:
     sources = [source for number, camera in enumerate(cameras, 1) for source in _sources(camera, number)]
     if not sources:
         raise RetailkitError("no cameras; give `cameras`, or add [[cameras]] to retailkit.toml")
-    for index, source in enumerate(sources):
-        for other in sources[:index]:
-            if source.name.lower() == other.name.lower():
-                raise RetailkitError(
-                    f"two cameras are named {source.name}; rename one, or crop one recording at a time"
-                )
-            if source.kind == other.kind == "device" and _device(source.place) == _device(other.place):
-                raise RetailkitError(f"{source} and {other} are the same device; `retailkit cameras` lists them")
+    for other, source in itertools.combinations(sources, 2):
+        if source.name.lower() == other.name.lower():
+            raise RetailkitError(f"two cameras are named {source.name}; rename one, or crop one recording at a time")
+        if source.kind == other.kind == "device" and _device(source.place) == _device(other.place):
+            raise RetailkitError(f"{source} and {other} are the same device; `retailkit cameras` lists them")
+    return sources
+
+
+def find_footage(cameras: Camera | Sequence[Camera]) -> list[Source]:
+    """As `find_sources`, for the jobs that must play a source more than once."""
+    sources = find_sources(cameras)
+    for source in sources:
+        if source.live:
+            raise RetailkitError(f"{source.shown} is a camera; record it first, with `retailkit capture --record`")
     return sources
 
 
@@ -88,6 +95,7 @@ def _sources(camera: Camera, number: int) -> Iterator[Source]:
         camera = CameraSettings(name=f"cam{number}", source=camera if isinstance(camera, int) else os.fspath(camera))
     place = str(camera.source)
     path = Path(place).expanduser() if place.startswith("~/") else Path(place)
+    folder = path.parent if path.suffix == ".mjpeg" and not os.path.isdir(path) else path
     if "://" in place:
         if not re.match(r"(?i)(rtsps?|https?)://", place):
             raise FileError(hide_passwords(place), "an address must start with rtsp://, rtsps://, http:// or https://")
@@ -95,18 +103,14 @@ def _sources(camera: Camera, number: int) -> Iterator[Source]:
     elif place.isdecimal() or (os.path.exists(path) and stat.S_ISCHR(path.stat().st_mode)):
         yield Source(camera, "device", place)
     elif not place or not os.path.exists(path):
-        raise FileError(
-            re.sub(r".*@", "***@", place), "no such device, video or folder; `retailkit cameras` lists devices"
-        )
-    elif recording.is_recording(folder := path if path.is_dir() else path.parent) and (
-        path.is_dir() or path.suffix == ".mjpeg"
-    ):
+        without_login = re.sub(r".*@", "***@", place)
+        raise FileError(without_login, "no such device, video or folder; `retailkit cameras` lists devices")
+    elif recording.is_recording(folder):
         for recorded in recording.read_info(folder).cameras:
             stream = recording.stream_path(folder, recorded.name)
-            if path.is_dir() or stream.name == path.name:
-                yield Source(
-                    recorded.model_copy(update={"region": camera.region or recorded.region}), "recording", str(stream)
-                )
+            if path in (folder, stream):
+                settings = recorded.model_copy(update={"region": camera.region or recorded.region})
+                yield Source(settings, "recording", str(stream))
     else:
         yield Source(camera, "folder" if path.is_dir() else "video", str(path.absolute() if ":" in place else path))
 
@@ -115,29 +119,25 @@ def _device(place: str) -> str:
     return os.path.realpath(f"/dev/video{place}" if place.isdecimal() else place)
 
 
-Report = Callable[[str], None]
+def play(source: Source, report: Report = lambda _: None, progress: Progress | None = None) -> Iterator[Frame]:
+    """The frames of footage. `report` hears of those that are lost to damage."""
+    total = sum(1 for _ in play(source)) if progress else 0
+    for done, frame in enumerate(_read(source, report), 1):
+        yield frame
+        if progress:
+            progress(done, total)
 
 
-def play(source: Source, report: Report) -> Iterator[Frame]:
-    """`report` hears of frames that are lost to damage."""
+def _read(source: Source, report: Report) -> Iterator[Frame]:
     if source.spool:
         return source.spool.frames()
     if source.kind == "recording":
         return recording.read_frames(Path(source.place), report)
     if source.kind == "folder":
-        return _folder(source, report)
-    # PyAV must be imported after OpenCV, whose windows otherwise hang on Linux.
-    from retailkit.video.decoding import read_video
+        return _read_folder(source, report)
+    from retailkit.video.decoding import read_video  # PyAV is slow to import
 
-    return read_video(source, report)
-
-
-def replay(source: Source, total: int = 0, progress: Progress | None = None) -> Iterator[Frame]:
-    """For footage whose damage has been reported, and whose `total` of frames is known from that pass."""
-    for done, frame in enumerate(play(source, lambda _: None), 1):
-        yield frame
-        if progress:
-            progress(done, total)
+    return read_video(source.place, source.settings, report)
 
 
 def fingerprint(source: Source) -> str:
@@ -150,7 +150,7 @@ def fingerprint(source: Source) -> str:
     return content_hash(b" ".join(parts))
 
 
-def _folder(source: Source, report: Report) -> Iterator[Frame]:
+def _read_folder(source: Source, report: Report) -> Iterator[Frame]:
     for index, file in enumerate(_frame_files(Path(source.place))):
         try:
             pixels = cv2.cvtColor(read_image(file), cv2.COLOR_RGB2BGR)

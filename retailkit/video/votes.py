@@ -2,29 +2,28 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from operator import itemgetter
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from retailkit._core.types import Array, Scores
 from retailkit.data.sample import Sample
 from retailkit.measure.takes import track_of
 
 Vote = Literal["track", "cameras"]
 
 
-class _Scores(Protocol):
-    """A classifier's output: a named tuple of arrays, each with a row for every crop."""
+class _ClassifierOutput(Protocol):
+    """A named tuple of arrays, each with a row for every crop."""
 
     @property
-    def probabilities(self) -> NDArray[Any]: ...
+    def probabilities(self) -> Scores: ...
 
-    def __iter__(self) -> Iterator[NDArray[Any]]: ...
+    def __iter__(self) -> Iterator[Array]: ...
 
 
-ScoresT = TypeVar("ScoresT", bound=_Scores)
+OutputT = TypeVar("OutputT", bound=_ClassifierOutput)
 
 
 class TrackSpan(NamedTuple):
@@ -36,28 +35,34 @@ class TrackSpan(NamedTuple):
     label: str | None = None
 
 
-def mean_scores(scores: ScoresT) -> ScoresT:
-    """One row for all. A mean, since crops of one track are too alike for their probabilities to be multiplied;
-    weighted by confidence, so that a few sharp crops outvote many smeared ones."""
-    confidences = scores.probabilities.max(1)
-    return _each_column(scores, lambda column: np.average(column, 0, confidences, keepdims=True))
+def _vote(ballots: Array, confidences: Sequence[float] | Scores) -> Array:
+    """The mean of the crops' rows, since crops of one track are too alike for their probabilities to be multiplied.
+    It is weighted by confidence, so that a few sharp crops outvote many smeared ones."""
+    return np.average(ballots, axis=0, weights=confidences)
 
 
-def pooled(scores: ScoresT, groups: Sequence[Sequence[int]]) -> ScoresT:
-    """Each crop with its group's mean scores."""
-    result = _each_column(scores, np.copy)
-    for group in map(list, groups):
-        means = mean_scores(_each_column(scores, itemgetter(group)))
-        for column, mean in zip(result, means, strict=True):
-            column[group] = mean
-    return result
+def vote_on_labels(ballots: Sequence[tuple[str, float]]) -> tuple[str, float]:
+    """From each crop's label and confidence, the winning label and its fraction of the vote."""
+    labels, confidences = zip(*ballots, strict=True)
+    names = list(dict.fromkeys(labels))
+    fractions = _vote(np.equal.outer(labels, names), confidences)
+    return names[fractions.argmax()], float(fractions.max())
+
+
+def pooled(scores: OutputT, groups: Sequence[list[int]]) -> OutputT:
+    """A classifier's output, in which each crop of a group has the result of that group's vote."""
+    confidences = scores.probabilities.max(axis=1)
+    columns = [column.copy() for column in scores]
+    for column, group in itertools.product(columns, groups):
+        column[group] = _vote(column[group], confidences[group])
+    return type(scores)(*columns)
 
 
 def voters(samples: Sequence[Sample], vote: Vote) -> list[list[int]]:
     """The samples' numbers, in groups that vote together. A sample with no track is in none."""
     tracks = defaultdict[tuple[str, str, str], list[int]](list)
-    for number, sample in enumerate(samples):
-        if track := track_of(sample):
+    for number, track in enumerate(map(track_of, samples)):
+        if track:
             tracks[track].append(number)
     groups = []
     takes = defaultdict[str, list[tuple[TrackSpan, list[int]]]](list)
@@ -98,10 +103,6 @@ def across_cameras(tracks: Sequence[TrackSpan]) -> list[list[int]]:
             for number in joined:
                 groups[number] = joined
     return [group for number, group in enumerate(groups) if group[0] == number]
-
-
-def _each_column(scores: ScoresT, change: Callable[[NDArray[Any]], NDArray[Any]]) -> ScoresT:
-    return type(scores)(*map(change, scores))
 
 
 def _shared_s(first: TrackSpan, second: TrackSpan) -> float:

@@ -8,7 +8,7 @@ import pytest
 from retailkit import RetailkitError
 from retailkit.capture import Rig
 from retailkit.data import Dataset, Project
-from retailkit.detect.choosing import default_detector
+from retailkit.detect.finder import default_detector
 from tests.capture.samples import shots, take_video, video
 
 

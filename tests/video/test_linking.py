@@ -5,13 +5,14 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from retailkit.detect.key_frames import View, find_key_frames
-from retailkit.detect.open_vocabulary import Sighting
-from retailkit.detect.passes import all_passes, handled_passes, matching_passes
 from retailkit.labels.boxes import overlaps
+from retailkit.video.frames import Frame
+from retailkit.video.key_frames import Detections, find_key_frames
+from retailkit.video.linking import all_passes, handled_passes, matching_passes
 from tests.samples import photo
 
 SIZE = np.array([320, 240, 320, 240])
+SHELF = photo(0, 320, 240) // 2
 STANDING = [250, 10, 300, 60]
 
 
@@ -25,43 +26,50 @@ def key_frames(paths, count=60, missed=()):
     """`paths` give each held product's box in a frame, or None. The detector is blind in the frames `missed`."""
     looked = []
 
-    def view(number):
-        image, boxes = photo(0, 320, 240) // 2, [box for path in paths if (box := path(number))]
-        for seed, (left, top, right, bottom) in enumerate([STANDING, *boxes], 1):
+    class DrawnFrame(Frame):
+        def pixels(self, window=None):
+            looked.append(self.index)
+            return super().pixels(window)
+
+    def boxes_in(number):
+        return [path(number) for path in paths if path(number)]
+
+    def frame(number):
+        image = SHELF.copy()
+        for seed, (left, top, right, bottom) in enumerate([STANDING, *boxes_in(number)], 1):
             blocks = np.random.default_rng(seed).integers(0, 255, (6, 5, 3), np.uint8)
             image[top:bottom, left:right] = cv2.resize(blocks, (right - left, bottom - top))
-        return View(number / 30, image, lambda: looked.append((number, boxes)) or image)
+        return DrawnFrame(cv2.cvtColor(image, cv2.COLOR_RGB2BGR), number, number / 30)
 
     def look(_):
-        number, boxes = looked[-1]
-        held = np.array([[*box, 0.2] for box in boxes if number not in missed]).reshape(-1, 5)
-        return Sighting(np.vstack([[*STANDING, 0.9], held]), held + (30, 30, 30, 30, 0), np.zeros((0, 5)))
+        held = np.array([[*box, 0.2] for box in boxes_in(looked[-1]) if looked[-1] not in missed]).reshape(-1, 5)
+        return Detections(np.vstack([[*STANDING, 0.9], held]), held + (30, 30, 30, 30, 0), np.zeros((0, 5)))
 
-    return find_key_frames(map(view, range(count)), look), looked
+    return find_key_frames(map(frame, range(count)), look), looked
 
 
 def least_iou(found, path):
-    return min(overlaps(place.corners * SIZE, path(number))[0, 0] for number, place in found.places.items())
+    return min(overlaps(box.corners * SIZE, path(number))[0, 0] for number, box in found.boxes.items())
 
 
 def test_a_swung_product_is_followed_between_and_across_missed_key_frames():
     keys, looked = key_frames([swung], missed=range(15, 35))
     [found] = handled_passes(keys)
-    assert len(looked) == 7 and list(found.places) == list(range(60)) and least_iou(found, swung) > 0.6
-    assert found.places[5].sure and not found.places[25].sure
+    assert len(looked) == 7 and list(found.boxes) == list(range(60)) and least_iou(found, swung) > 0.6
+    assert 5 in found.sure and 25 not in found.sure
     assert len(all_passes(keys)) == 2
 
 
 def test_two_held_products_are_two_passes():
     paths = [swung, lambda number: swung(number + 9, 170)]
-    first, second = sorted(handled_passes(key_frames(paths)[0]), key=lambda found: found.places[0].corners[1])
+    first, second = sorted(handled_passes(key_frames(paths)[0]), key=lambda found: found.boxes[0].corners[1])
     assert least_iou(first, paths[0]) > 0.6 and least_iou(second, paths[1]) > 0.6
 
 
 def test_a_product_that_comes_twice_makes_two_passes_and_an_idle_shelf_costs_nothing():
     keys, looked = key_frames([lambda number: swung(number) if number % 120 < 35 else None], 160)
-    assert [(min(found.places), max(found.places)) for found in handled_passes(keys)] == [(0, 34), (120, 154)]
-    assert not [number for number, _ in looked if 40 < number < 120]
+    assert [(min(found.boxes), max(found.boxes)) for found in handled_passes(keys)] == [(0, 34), (120, 154)]
+    assert not [number for number in looked if 40 < number < 120]
 
 
 def test_packs_that_follow_each_other_across_the_picture_are_a_pass_each():
@@ -70,7 +78,7 @@ def test_packs_that_follow_each_other_across_the_picture_are_a_pass_each():
         return [x, 90, x + 50, 150] if x <= 270 else None
 
     found = handled_passes(key_frames([carried_past], 115)[0])
-    assert [min(each.places) for each in found] == [0, 40, 80]
+    assert [min(each.boxes) for each in found] == [0, 40, 80]
     assert all(least_iou(each, carried_past) > 0.6 for each in found)
 
 
