@@ -1,49 +1,41 @@
 """What the network is shown of an image: training crops, and NVC's positive and negative views."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
+import torch
+from torch import Tensor
+from torchvision.transforms import v2
 
-from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels
+from retailkit._core.types import Image
 from retailkit.adapt.recipe import ImageSettings
 
-_PAPER_PX = 224
-_PAPER_GRID = 7
+_PAPER_PX = 224  # the image size for which the paper gives its blur
+_PAPER_GRID = 7  # squares along each side of the paper's negative view
 
 
-def random_crop(image: Pixels, settings: ImageSettings, rng: np.random.Generator) -> Pixels:
-    """A random resized crop, perhaps mirrored. Area and aspect are those of the image once squeezed to a square."""
-    across = down = 1.0
-    for area, stretch in rng.random((10, 2)).tolist():
-        area = settings.crop_area[0] + area * (settings.crop_area[1] - settings.crop_area[0])
-        aspect = settings.crop_aspect ** (2 * stretch - 1)
-        if max(area * aspect, area / aspect) <= 1:
-            across, down = math.sqrt(area * aspect), math.sqrt(area / aspect)
-            break
-    x, y, mirror = rng.random(3).tolist()
-    x, y = (0.5, 0.5) if settings.centred else (x, y)
-    height, width = max(1, round(down * image.shape[0])), max(1, round(across * image.shape[1]))
-    left, top = int(x * (image.shape[1] - width + 1)), int(y * (image.shape[0] - height + 1))
-    how = cv2.INTER_AREA if max(height, width) > 1.5 * settings.size_px else cv2.INTER_LINEAR
-    crop = cv2.resize(image[top : top + height, left : left + width], (settings.size_px,) * 2, interpolation=how)
-    return cv2.flip(crop, 1) if mirror < settings.flip else crop
+def random_crop(image: Image, settings: ImageSettings, rng: np.random.Generator) -> Image:
+    """A random resized crop, perhaps mirrored."""
+    with _torch_seeded_from(rng):
+        return _as_image(_crop(image, settings, settings.flip))
 
 
-def positive_view(image: Pixels, images: ImageSettings, colour: float, flip: float, rng: np.random.Generator) -> Pixels:
-    """Another crop, with colour jitter, grey and Gaussian blur. The blur's σ is 0.1 to 2 at 224 px, and in proportion
-    at other sizes."""
-    view = random_crop(image, images.model_copy(update={"flip": flip}), rng)
-    if rng.random() < 0.8:
-        view = _jitter(view, colour, rng)
-    if rng.random() < 0.2 * colour:
-        view = _grey(view)
-    return cv2.GaussianBlur(view, (0, 0), rng.uniform(0.1, 2) * images.size_px / _PAPER_PX)
+def positive_view(image: Image, images: ImageSettings, colour: float, flip: float, rng: np.random.Generator) -> Image:
+    """Another crop, with SimCLR's colour jitter, greying and Gaussian blur. `colour` scales the first two."""
+    scale = images.size_px / _PAPER_PX
+    transforms = [
+        v2.RandomApply([v2.ColorJitter(0.8 * colour, 0.8 * colour, 0.8 * colour, 0.2 * colour)], p=0.8),
+        v2.RandomGrayscale(0.2 * colour),
+        v2.GaussianBlur(kernel_size=2 * math.ceil(6 * scale) + 1, sigma=(0.1 * scale, 2 * scale)),
+    ]
+    with _torch_seeded_from(rng):
+        return _as_image(v2.Compose(transforms)(_crop(image, images, flip)))
 
 
-def shuffle_patches(image: Pixels, side: int, rng: np.random.Generator) -> Pixels:
-    """The negative view, P-Shuffle: a square image cut into squares, in a random order. Texture stays, shape is
-    lost."""
+def shuffle_patches(image: Image, side: int, rng: np.random.Generator) -> Image:
+    """The negative view, P-Shuffle: a square image cut into squares, in a random order. It keeps only the texture."""
     count = len(image) // side
     squares = image.reshape(count, side, count, side, 3).swapaxes(1, 2).reshape(count**2, side, side, 3)
     return squares[rng.permutation(count**2)].reshape(count, count, side, side, 3).swapaxes(1, 2).reshape(image.shape)
@@ -55,22 +47,24 @@ def square_px(size_px: int, patch_px: int) -> int:
     return min(sides, key=lambda side: abs(size_px / side - _PAPER_GRID))
 
 
-def _grey(image: Pixels) -> Pixels:
-    return cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+def _crop(image: Image, settings: ImageSettings, flip: float) -> Tensor:
+    """The crop's aspect is relative to the image's own, since prediction squeezes an image to a square."""
+    whole, aspect = torch.from_numpy(image.copy()).permute(2, 0, 1), image.shape[1] / image.shape[0]
+    ratios = aspect / settings.crop_aspect, aspect * settings.crop_aspect
+    top, left, height, width = v2.RandomResizedCrop.get_params(whole, settings.crop_area, ratios)
+    if settings.centred:
+        top, left = (image.shape[0] - height) // 2, (image.shape[1] - width) // 2
+    crop = v2.functional.resized_crop_image(whole, top, left, height, width, [settings.size_px] * 2)
+    return v2.functional.horizontal_flip(crop) if flip and torch.rand(()) < flip else crop
 
 
-def _jitter(image: Pixels, strength: float, rng: np.random.Generator) -> Pixels:
-    """Brightness, contrast, saturation and hue, in a random order: by up to 0.8, 0.8, 0.8 and 0.2 at strength 1."""
-    for change, amount in zip(rng.permutation(4).tolist(), rng.uniform(-strength, strength, 4).tolist(), strict=True):
-        factor = 1 + 0.8 * amount
-        if change == 0:
-            image = cv2.addWeighted(image, factor, image, 0, 0)
-        elif change == 1:
-            image = cv2.addWeighted(image, factor, image, 0, (1 - factor) * cv2.mean(_grey(image))[0])
-        elif change == 2:
-            image = cv2.addWeighted(image, factor, _grey(image), 1 - factor, 0)
-        else:
-            hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV_FULL)
-            hsv[..., 0] += np.uint8(round(0.2 * amount * 256) % 256)
-            image = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL)
-    return image
+def _as_image(view: Tensor) -> Image:
+    return view.permute(1, 2, 0).contiguous().numpy()
+
+
+@contextmanager
+def _torch_seeded_from(rng: np.random.Generator) -> Iterator[None]:
+    """torchvision draws from torch's global generator, which is put back afterwards."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(rng.integers(2**32)))
+        yield
