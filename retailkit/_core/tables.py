@@ -4,15 +4,19 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from retailkit._core.files import read_bytes
 from retailkit._core.types import StrPath
 from retailkit.errors import FileError
 
-DELIMITERS = ",;\t|"
-_LONGEST_CELL = 2**30  # a shop's product descriptions pass the csv module's own limit
+HEADER_LINES = 20  # within which the header must come, below any titles
+_SEPARATORS = "\t;,|"  # in order of preference, since cells hold commas more often than tabs or semicolons
+_SNIFFED_CHARACTERS = 1000  # of a line; the sniffer's time grows with their square
+
+csv.field_size_limit(2**30)  # a shop's product descriptions pass the module's own limit
 
 
 class Row(NamedTuple):
@@ -23,12 +27,27 @@ class Row(NamedTuple):
         return self.cells[column] if column is not None and column < len(self.cells) else ""
 
 
-def csv_rows(text: str, path: StrPath, delimiter: str | None = None, *, quoted: bool = True) -> Iterator[Row]:
-    """The rows that are not empty. The default `delimiter` is the one that is commonest in the first lines."""
-    csv.field_size_limit(_LONGEST_CELL)
+def find_separator(text: str, rank: Callable[[list[str]], Any] = len) -> str:
+    """That of the header: of the first lines, the one whose cells `rank` highest.
+
+    Only single lines are sniffed, since titles, short rows and long descriptions mislead the sniffer.
+    """
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    ranked = []
+    for line in text.split("\n", HEADER_LINES)[:HEADER_LINES]:
+        separator = ","
+        with suppress(csv.Error):  # a line of one cell
+            separator = sniffer.sniff(line[:_SNIFFED_CHARACTERS], _SEPARATORS).delimiter
+        ranked.append((rank(next(csv.reader([line], delimiter=separator, skipinitialspace=True))), separator))
+    return max(ranked, key=lambda pair: pair[0])[1]
+
+
+def csv_rows(text: str, path: StrPath, separator: str | None = None, *, quoted: bool = True) -> Iterator[Row]:
+    """The rows that are not empty."""
     reader = csv.reader(
         io.StringIO(text),
-        delimiter=delimiter or max(DELIMITERS, key=text[:1000].count),
+        delimiter=separator or find_separator(text),
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=True,
         strict=True,
@@ -36,8 +55,9 @@ def csv_rows(text: str, path: StrPath, delimiter: str | None = None, *, quoted: 
     line = 1
     try:
         for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]):
-                yield Row(line, cells)
+            stripped = [cell.strip() for cell in cells]
+            if any(stripped):
+                yield Row(line, stripped)
             line = reader.line_num + 1
     except csv.Error as error:
         raise FileError(path, f"is not valid CSV ({error}); check its quotes", line) from error

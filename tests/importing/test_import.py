@@ -1,5 +1,7 @@
 import csv
+import shlex
 import shutil
+import socket
 import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -7,10 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import openpyxl
 import pytest
 
+from retailkit import RetailkitError, importing
 from retailkit.data import Dataset, Product, Project
 from retailkit.data.decisions import Decisions
 from retailkit.imaging.images import encode_image
-from retailkit.importing import downloads, import_products
+from retailkit.importing import import_products
 from tests.capture.samples import take_video
 from tests.labels.samples import make
 from tests.samples import contents, photo
@@ -82,20 +85,8 @@ def test_a_workbook_keeps_zeros_and_digits_and_its_columns_can_be_named(cli, tmp
         sheet.append(row)
     sheet["B2"].number_format = "0" * 13
     book.save(make(tmp_path, {"pictures/a.jpg": None}) / "t.xlsx")
-    line = [
-        "import",
-        "t.xlsx",
-        "-o",
-        "shop",
-        "--sheet",
-        "Range",
-        "--images",
-        "pictures",
-        "--barcode-column",
-        "Strichcode",
-        "--image-column",
-        "bild",
-    ]
+    line = shlex.split("import t.xlsx -o shop --sheet Range --images pictures")
+    line += ["--barcode-column", "Strichcode", "--image-column", "bild"]
     assert "--name-column" in cli(*line, code=2).stderr
     assert "t.xlsx:4: looks like a row of totals" in cli(*line, "--name-column", "Artikel", code=1).stderr
     assert Project.open("shop").products() == (Product("Cola", "0012345678905"), Product("Milch", "4006381333931"))
@@ -182,25 +173,29 @@ def test_names_stay_text_in_a_spreadsheet_and_in_a_path(shop, tmp_path):
 @pytest.fixture
 def server(monkeypatch):
     """The address of a local server, and how often it was asked for each path."""
-    monkeypatch.setattr(downloads, "_PAUSES_S", (0, 0))
+    monkeypatch.setattr(importing, "_RETRY", importing._RETRY.new(backoff_factor=0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     asked = Counter()
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            asked[name := self.path[1:].partition(".")[0]] += 1
+            name = self.path.rpartition("/")[2].partition(".")[0]
+            asked[name] += 1
+            asked["by proxy"] += self.path.startswith("http://") and "Proxy-Authorization" in self.headers
             data = {"page": b"<html>", "huge": bytes(200_000)}.get(name, encode_image(photo(len(name))))
-            self.send_response({"gone": 404, "down": 503, "busy": 429 if asked[name] < 3 else 200}.get(name, 200))
+            statuses = {"gone": 404, "down": 503, "busy": 429 if asked[name] < 3 else 200, "moved": 302, "loop": 302}
+            self.send_response(statuses.get(name, 200))
+            self.send_header("Location", "/loop.jpg?key=secret" if name == "loop" else "/a.jpg")
             if name != "huge":
                 self.send_header("Content-Length", str(len(data)))
             self.end_headers()
-            self.wfile.write(data[:100] if name == "cut" and asked[name] == 1 else data)
+            self.wfile.write(data[:100] if name == "torn" or (name == "cut" and asked[name] == 1) else data)
 
         def log_message(self, *_):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
-        threading.Thread(target=running.serve_forever, daemon=True).start()
+        threading.Thread(target=running.serve_forever, args=[0.01], daemon=True).start()
         yield f"http://127.0.0.1:{running.server_port}", asked
         running.shutdown()
 
@@ -209,13 +204,54 @@ def test_photos_are_downloaded_only_when_asked_with_retries_and_a_limit(shop, se
     address, asked = server
     names = "é a", "busy", "cut", "gone", "down", "page", "huge"
     table = "name,image\n" + "".join(f"{name},{address}/{name}.jpg?key=secret\n" for name in names)
-    assert any("7 photos given by address" in note for note in shop(table).notes) and not asked
+    assert any("7 photos given by address" in note for note in shop(table).notes) and not asked.total()
     result = shop(table, download=True, max_mb=0.1)
-    assert result.photos == 3 and (asked["busy"], asked["cut"], asked["gone"], asked["down"]) == (3, 2, 1, 3)
+    assert result.photos == 3 and (asked["busy"], asked["cut"], asked["gone"], asked["down"]) == (3, 2, 1, 4)
     for problem, cause in zip(result.problems, ["404", "503", "not an image", "larger than 0.1 MB"], strict=True):
         assert cause in problem.cause and "secret" not in problem.cause
     shop(table, download=True, max_mb=0.1)
     assert (asked["busy"], asked["gone"]) == (3, 2)
+
+
+def test_redirects_are_followed_and_a_failed_download_is_explained_without_its_key(shop, server):
+    address, asked = server
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        refusing = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        cells = [f"{address}/{name}" for name in ("moved", "loop", "torn")]
+        cells += [f"{refusing}/a", "http://127.0.0.1:port/a", address.replace("//", "//me:secret@") + "/a"]
+        result = shop("name,image\n" + "".join(f"Cola,{cell}.jpg?key=secret\n" for cell in cells), download=True)
+    assert (len(result.dataset), asked["a"], asked["torn"]) == (1, 1, 4)
+    causes = ["too many redirects", "IncompleteRead", "refused", "not a valid address", "needs a login"]
+    for problem, cause in zip(result.problems, causes, strict=True):
+        assert cause in problem.cause and "secret" not in problem.cause
+
+
+def test_downloads_go_through_the_systems_proxy(shop, server, monkeypatch):
+    address, asked = server
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("http_proxy", address.replace("//", "//me:secret@"))
+    assert shop(f"name,image\nCola,{address}/a.jpg", download=True).photos == asked["by proxy"] == 1
+
+
+@pytest.mark.parametrize("saved_as", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_an_encoding_serves_only_where_the_table_is_not_unicode(shop, saved_as):
+    table = "name;Weight, kg\nØ;0,5\n5 €;1,5\n".encode(saved_as)
+    if saved_as == "cp1252":
+        with pytest.raises(RetailkitError, match=r"t.csv:2: is not UTF-8 text; .* `encoding`"):
+            shop(table)
+    assert Project.open(shop(table, encoding="windows-1252").folder).classes() == ("Ø", "5 €")
+
+
+def test_a_name_from_copied_text_is_the_product_as_it_is_typed(shop):
+    shop("name\nCafe\u0301\xa0noir\n")
+    result = shop("name\nCafé noir\n")
+    assert Project.open(result.folder).products() == (Product("Café noir"),)
+
+
+def test_a_variant_with_a_mistyped_handle_is_named(shop):
+    with pytest.raises(RetailkitError, match=r"t.csv:3: no row with the handle 'Cola' has a title"):
+        shop("Handle,Title,Option1 Value,Variant Barcode\ncola,Cola,330 ml,1\nCola,,1 l,2")
 
 
 def test_barcodes_and_categories_reach_the_manifests(shop, cli, monkeypatch):
