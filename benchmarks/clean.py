@@ -14,8 +14,7 @@ import numpy as np
 from benchmarks.harness import DATA, RETAILKIT, Table, peer_python, run
 from benchmarks.leaks import EDITS
 from benchmarks.mosaics import mosaics
-from retailkit.clean.backbone import BackboneEmbedder
-from retailkit.clean.features import backbone_features
+from retailkit.clean.appearance import backbone_features
 from retailkit.data import Dataset, read_image
 from retailkit.data.dataset import open_input
 from retailkit.imaging.images import encode_image, shrink
@@ -92,7 +91,7 @@ def flagged_by(folder: Path, *options) -> set[str]:
 def flagged_by_peers(folder: Path) -> set[str]:
     """They get the same DINOv2 features."""
     dataset = open_input(folder, required=False)
-    features = backbone_features(folder, dataset.samples, BackboneEmbedder("facebook/dinov2-small"), None)
+    features = backbone_features(dataset, "facebook/dinov2-small", None)
     np.savez(given := folder.with_suffix(".npz"), features=features, files=[sample.file for sample in dataset])
     peers = Path(__file__).with_name("clean_peers.py")
     return set(json.loads(run([peer_python("cleanlab"), "-P", peers, folder, given]).output.splitlines()[-1]))

@@ -24,8 +24,8 @@ from benchmarks.tasks import PRODUCTS, some_of
 from retailkit._core.hashing import file_hash
 from retailkit.data import Dataset
 from retailkit.predict import open_model
+from retailkit.predict.classifier import card_text
 from retailkit.predict.onnx_head import attach, attached
-from retailkit.predict.onnx_model import card_text
 
 KINDS = "cartons", "covers", "produce"
 TARGETS = {"packshots": (80, 90, 65), "unlabelled": (92, 95, 75)}

@@ -16,11 +16,11 @@ import numpy as np
 
 from benchmarks.grade import smear
 from benchmarks.harness import DATA, RETAILKIT, Table, run
-from retailkit.data import Dataset, DatasetWriter, parallel_map, read_image
+from retailkit.data import Dataset, DatasetWriter, Sample, parallel_map, read_image
 from retailkit.data.writer import stage
 from retailkit.imaging.images import encode_image
-from retailkit.measure.duplicates import DuplicateSearch
-from retailkit.measure.measurements import thumbnail
+from retailkit.measure.duplicates import RepeatSearch
+from retailkit.measure.measurements import Measurements, thumbnail
 from retailkit.review import ReviewServer
 from tools.browser import open_browser
 
@@ -75,14 +75,15 @@ def duplicates(table: Table, crowd: list) -> None:
         changes | {"shifted, blurred, recompressed": lambda image: recompress(blur(shift(image)))}
     ).items():
         thumbnails = [*known, *(thumbnail(change(photos[index])) for index in chosen)]
-        search = DuplicateSearch(thumbnails.__getitem__, lambda *_: False)
-        found = set(
-            search.pairs(list(range(len(known), len(known) + len(chosen))), list(range(len(known))), lambda *_: False)
+        search = RepeatSearch(
+            Measurements([Sample("")] * len(thumbnails), None, None, thumbnails.__getitem__, None, [])
         )
+        pairs = search.same_views(range(len(known), len(thumbnails)), range(len(known)), lambda *_: False)
+        found = {(query, other) for query, other, _ in pairs}
         table.figure(
             f"copies found, {name}", np.mean([(len(known) + at, index) in found for at, index in enumerate(chosen)])
         )
-    paired = {query for query, _ in search.pairs(chosen, list(range(len(photos))), lambda *_: False)}
+    paired = {query for query, *_ in search.same_views(chosen, list(range(len(photos))), lambda *_: False)}
     table.figure(f"separate photos taken for copies, of {len(chosen)}", len(paired))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from retailkit._core.types import Progress, StrPath
+from retailkit._core.types import Array, Progress, StrPath
 from retailkit.adapt.report import write_report
 from retailkit.adapt.run_files import Seen, count_seen
 from retailkit.adapt.trained import Scored, TrainedRun, score_labelled
@@ -18,7 +18,7 @@ from retailkit.data.results import Result
 from retailkit.data.sample import DIFFICULTIES, Sample
 from retailkit.errors import first_few
 from retailkit.measure.takes import take_of
-from retailkit.predict.classifier import UNKNOWN, Array
+from retailkit.predict.classifier import UNKNOWN
 from retailkit.project.runs import EVALUATE
 
 _Z_95 = 1.959964

@@ -22,8 +22,7 @@ from retailkit.data.dataset import Dataset
 from retailkit.data.results import Result
 from retailkit.errors import FileError, RetailkitError, missing_extra
 from retailkit.imaging.sheets import evenly_spaced
-from retailkit.predict.classifier import Classifier, Scores
-from retailkit.predict.onnx_model import INPUT, KEY, card_text, open_model, require_replaceable
+from retailkit.predict.classifier import INPUT, KEY, Classifier, Scores, card_text, open_model, require_replaceable
 from retailkit.project.inputs import details_input
 from retailkit.project.runs import EXPORT
 

@@ -14,11 +14,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import NearestNeighbors
 from torch import Tensor
 
-from retailkit._core.types import Progress
+from retailkit._core.types import Array, Progress
 from retailkit.adapt.domain import UNLABELLED, Item
 from retailkit.adapt.methods.method import Setup, outputs_of
 from retailkit.imaging.sheets import evenly_spaced
-from retailkit.predict.classifier import Array
 from retailkit.predict.discriminant import Discriminant, leads, softmax
 from retailkit.predict.enrol import ANY_WAY_UP
 from retailkit.project.runs import CALIBRATION, run_format
@@ -221,7 +220,7 @@ def find_unlisted(examples: Array, labels: Array, unmatched: Array, is_candidate
         return none
     first = 2 * examples.shape[1] // 3
     late = Discriminant.fit(examples[:, first:], labels, labels.max() + 1, 1)
-    rows = (np.vstack([examples, unmatched])[:, first:] - late.centre) @ late.whitening
+    rows = late.whiten(np.vstack([examples, unmatched])[:, first:])
     neighbours = NearestNeighbors(n_neighbors=_NEIGHBOURS, metric="cosine").fit(rows).kneighbors()[1][len(examples) :]
     is_unlisted = is_candidate & ((neighbours >= len(examples)).sum(1) >= _UNMATCHED_NEIGHBOURS)
     if is_unlisted.sum() < _NEIGHBOURS:

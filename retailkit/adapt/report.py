@@ -11,7 +11,7 @@ import torch
 from retailkit._core.fingerprint import digest
 from retailkit._core.opencv import cv2
 from retailkit._core.paths import folder_name, relative_path
-from retailkit._core.types import Pixels
+from retailkit._core.types import Array, Pixels
 from retailkit.adapt.methods.clustering import l2_normalise
 from retailkit.adapt.network import Network, as_input
 from retailkit.adapt.run_files import read_metrics
@@ -21,7 +21,7 @@ from retailkit.data.dataset import Dataset
 from retailkit.errors import RetailkitError
 from retailkit.imaging.pages import embedded_image, embedded_pixels, render, save_page
 from retailkit.imaging.sheets import evenly_spaced
-from retailkit.predict.classifier import UNKNOWN, Array
+from retailkit.predict.classifier import UNKNOWN
 
 if TYPE_CHECKING:
     from retailkit.adapt.evaluating import Evaluation

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from retailkit._core.paths import name_key
-from retailkit._core.types import Pixels, Progress, StrPath
+from retailkit._core.types import Array, Pixels, Progress, StrPath
 from retailkit.adapt.device import DeviceContext
 from retailkit.adapt.fitting import RunCalibration
 from retailkit.adapt.methods import METHODS
@@ -23,7 +23,7 @@ from retailkit.adapt.views import shuffle_patches, square_px
 from retailkit.data.dataset import Dataset, open_input
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, first_few
-from retailkit.predict.classifier import UNKNOWN, Array, Classifier, ModelCard, Scores
+from retailkit.predict.classifier import UNKNOWN, Classifier, ModelCard, Scores
 from retailkit.predict.discriminant import Discriminant
 from retailkit.project.details import ProductDetails
 from retailkit.project.runs import MODEL, RUN, read_run, weights_file

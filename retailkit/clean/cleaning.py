@@ -1,34 +1,44 @@
 """`clean_dataset`: weighs the evidence on each image."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
 from retailkit._core.paths import name_key, shown_name
-from retailkit._core.types import Pixels, Progress, StrPath
-from retailkit.clean.appearance import UNLABELLED, assign_folds, class_scores, strangeness
-from retailkit.clean.features import backbone_features, colour_features
-from retailkit.clean.findings import Finding, save_findings
-from retailkit.data.dataset import as_catalogue, open_input
+from retailkit._core.types import Features, Progress
+from retailkit.clean.appearance import (
+    UNLABELLED,
+    assign_folds,
+    backbone_features,
+    class_scores,
+    colour_features,
+    strangeness,
+)
+from retailkit.clean.findings import Finding, load_findings, save_findings
+from retailkit.data.dataset import DatasetLike, as_catalogue, open_input
 from retailkit.data.results import Result
 from retailkit.data.sample import Sample
-from retailkit.errors import RetailkitError, missing_extra
-from retailkit.match.image_matching import find_matches
-from retailkit.match.scoring import Match
+from retailkit.errors import RetailkitError
+from retailkit.match.scoring import Match, find_matches
 from retailkit.match.search import Catalogue
-from retailkit.measure.duplicates import find_originals
+from retailkit.measure.duplicates import RepeatSearch
 from retailkit.measure.measurements import Measurements, measure_images, plain_junk
-from retailkit.measure.takes import take_of, track_of, with_named_takes
+from retailkit.measure.takes import DisjointSets, is_captured, take_of, with_named_takes
+from retailkit.video.votes import voters
 
 _BACKBONE = "facebook/dinov2-small"
-_COLOUR_WEIGHT = 1.0
-_DOUBTFUL_LOG_ODDS, _STRANGE, _STRANGE_IF_BLURRED = 3.5, 3.0, 4.5
-_BLURRED_PX, _SURE_MATCH, _MAJORITY = 8, 0.9, 0.8
+_EMBEDDING_WEIGHT = 2**0.5  # the length of the backbone's features, beside colours of length 1
+_DOUBTFUL_LOG_ODDS = 3.5  # against a label, from which it is suspect
+_STRANGE = 3.0  # robust standard deviations from every product, from which an image is junk
+_STRANGE_IF_BLURRED = 4.5  # blur makes an image strange too, and is no fault
+_BLURRED_PX = 8  # at the reference size
+_SURE_MATCH = 0.9  # the confidence from which a packshot outweighs appearance
+_LEAST_CROPS = 5  # for a track to overrule one of them
+_MAJORITY = 0.8  # the fraction of its crops that must then agree
 
 
 @dataclass(frozen=True)
@@ -43,9 +53,9 @@ class CleanResult(Result):
 
 
 def clean_dataset(
-    folder: StrPath,
+    folder: DatasetLike,
     *,
-    catalogue: StrPath | None = None,
+    catalogue: DatasetLike | None = None,
     backbone: str = "auto",
     workers: int | None = None,
     progress: Progress | None = None,
@@ -53,7 +63,7 @@ def clean_dataset(
     """Rank the images whose label may be wrong, that may be junk, or that repeat another. No image is changed.
 
     Args:
-        folder: A dataset. Labels that were given in review are not doubted.
+        folder: A dataset, a filtered one, or a path. Labels that were given in review are not doubted.
         catalogue: Packshots, against which the images are also matched.
         backbone: A timm model's name, "facebook/dinov2-small", or "none". "auto" is DINOv2 where torch is installed.
         workers: The number of processes. The default is one for each core.
@@ -71,89 +81,105 @@ def clean_dataset(
         >>> worst.file, worst.suspect, worst.original
         ('cola/again.jpg', 'duplicate', 'cola/0.jpg')
     """
-    dataset, notes = open_input(folder), list[str]()
-    packshots = Catalogue.read(as_catalogue(open_input(catalogue)), workers, progress) if catalogue else None
+    dataset = open_input(folder)
+    packshots = None if catalogue is None else Catalogue.read(as_catalogue(open_input(catalogue)), workers, progress)
     measured = with_named_takes(measure_images(dataset, workers=workers, progress=progress))
-    samples, problems, evidence = measured.samples, list(measured.problems), ["colours"]
-    features = colour_features(dataset.root, samples, workers, progress)
-    if (embedded := _embedded(dataset.root, samples, backbone, notes, progress)) is not None:
-        evidence.append(_BACKBONE if backbone == "auto" else backbone)
-    originals = find_originals(measured)
-    findings = _by_appearance(measured, dataset.classes, features, embedded, originals)
+    readable = replace(dataset, samples=tuple(measured.samples))
+    problems, evidence, notes = measured.problems, ["colours"], []
+    colours, embeddings = colour_features(readable, workers, progress), None
+    if backbone != "none":
+        name = _BACKBONE if backbone == "auto" else backbone
+        try:
+            embeddings = backbone_features(readable, name, progress)
+            evidence.append(name)
+        except RetailkitError as error:
+            if backbone != "auto":
+                raise
+            notes.append(f"colours alone do not tell a product from another object, but {error}")
+    originals = _find_originals(measured)
+    findings = _by_appearance(measured, dataset.classes, colours, embeddings, originals)
     if packshots:
-        searched, _, matches = find_matches(
-            packshots, replace(dataset, samples=tuple(samples)), workers, progress, problems
-        )
-        by_file = {sample.file: match for sample, match in zip(searched, matches, strict=True)}
-        findings = [_by_catalogue(finding, by_file.get(finding.file), packshots.products) for finding in findings]
-        problems += packshots.problems
+        matches, unusable = find_matches(packshots, readable, workers, progress)
+        findings = [_by_catalogue(finding, matches.get(finding.file), packshots.products) for finding in findings]
+        problems += unusable
         evidence.append("the catalogue")
-    findings = _by_track(samples, findings)
+    findings = _by_track(measured.samples, findings)
     findings = [_settled(finding, measured, index, originals) for index, finding in enumerate(findings)]
-    save_findings(dataset.root, [sample.hash for sample in samples], findings)
+    earlier = load_findings(dataset.root) if dataset.is_selection else {}
+    save_findings(dataset.root, earlier | {(s.file, s.hash): f for s, f in zip(readable, findings, strict=True)})
     counted = Counter(finding.suspect for finding in findings)
     counts = {kind: counted[kind] for kind in ("label", "junk", "duplicate")}
     ranked = tuple(sorted(findings, key=lambda finding: -finding.score))
     return CleanResult(dataset.root, ranked, counts, tuple(evidence), notes=tuple(notes), problems=tuple(problems))
 
 
-def _embedded(
-    root: Path, samples: Sequence[Sample], backbone: str, notes: list[str], progress: Progress | None
-) -> Pixels | None:
-    if backbone == "none":
-        return None
-    try:
-        if not (find_spec("torch") and find_spec("timm")):
-            raise missing_extra("adapt", "a pretrained backbone")
-        from retailkit.clean.backbone import BackboneEmbedder
+def _find_originals(measured: Measurements) -> dict[int, int]:
+    """For each duplicate, the image to keep: the largest, then the one with the shortest name.
 
-        embedder = BackboneEmbedder(_BACKBONE if backbone == "auto" else backbone)
-    except RetailkitError as error:
-        if backbone != "auto":
-            raise
-        notes.append(f"colours alone do not tell a product from another object, but {error}")
-        return None
-    return backbone_features(root, samples, embedder, progress)
+    Frames of one take are alike by design, as are synthetic images and their source, and a fixed camera repeats views
+    from take to take. Among those, only identical files count.
+    """
+    samples = measured.samples
+    joined, first = DisjointSets(len(samples)), dict[object, int]()
+    for index, sample in enumerate(samples):
+        joined.join(index, first.setdefault(measured.pixel_hashes.get(sample.hash or "", sample.hash), index))
+
+    def are_related(one: int, other: int) -> bool:
+        take = take_of(samples[one])
+        return joined.of(one) == joined.of(other) or (take is not None and take == take_of(samples[other]))
+
+    def preference(index: int) -> tuple[int, int]:
+        return -measured.sides_px[index], len(samples[index].file.rpartition("/")[2])
+
+    photos = [index for index, sample in enumerate(samples) if not sample.fields.get("params")]
+    loose = [index for index in photos if not is_captured(samples[index])]
+    for query, other, _ in RepeatSearch(measured).pairs(loose, photos, are_related):
+        joined.join(query, other)
+    kept: dict[int, int] = {}
+    originals = {i: kept.setdefault(joined.of(i), i) for i in sorted(range(len(samples)), key=preference)}
+    return {index: original for index, original in originals.items() if original != index}
 
 
 def _score(value: float, threshold: float) -> float:
     """From 0 to 1, and 0.5 at the threshold."""
-    return (
-        0.0 if math.isnan(value) else round(0.5 + 0.49 * (value - threshold) / (abs(value - threshold) + threshold), 4)
-    )
+    excess = value - threshold
+    return 0.0 if math.isnan(value) else round(0.5 + 0.49 * excess / (abs(excess) + threshold), 4)
 
 
 def _by_appearance(
-    measured: Measurements, classes: Sequence[str], colours: Pixels, embedded: Pixels | None, originals: dict[int, int]
+    measured: Measurements,
+    classes: Sequence[str],
+    colours: Features,
+    embeddings: Features | None,
+    originals: dict[int, int],
 ) -> list[Finding]:
     """Each image is judged by the dataset's other takes or photos."""
-    samples, ids = measured.samples, {name: index for index, name in enumerate(classes)}
-    findings = [Finding(sample.file, sample.label) for sample in samples]
+    samples = measured.samples
+    ids = {name: index for index, name in enumerate(classes)}
     labels = np.array([UNLABELLED if sample.label is None else ids[sample.label] for sample in samples], int)
-    groups = [take_of(s) or s.origin_hash or originals.get(index, index) for index, s in enumerate(samples)]
-    folds, usable = assign_folds(labels, groups), np.array([not plain_junk(measured, i) for i in range(len(samples))])
-    features = colours if embedded is None else np.hstack([embedded, colours * np.float16(_COLOUR_WEIGHT)])
+    folds = assign_folds(labels, [take_of(s) or s.origin_hash or originals.get(i, i) for i, s in enumerate(samples)])
+    findings = [Finding(sample.file, sample.label) for sample in samples]
     candidates = labels[:, None]
     if len(np.setdiff1d(labels, [UNLABELLED])) > 1:
-        scores = class_scores(features, labels, folds, usable)
-        candidates = np.column_stack([labels, scores.guesses[:, :2]])
-        rows = zip(scores.guesses[:, :3].tolist(), scores.alternatives(labels), scores.log_odds.tolist(), strict=True)
-        for index, (guesses, other, log_odds) in enumerate(rows):
-            score, finding = _score(log_odds, _DOUBTFUL_LOG_ODDS), findings[index]
-            finding = replace(finding, score=score, guesses=tuple(classes[guess] for guess in guesses))
-            if score >= 0.5:
-                finding = _doubting(finding, classes[other], score, "it looks like")
-            findings[index] = finding if finding.label else replace(finding, suggested=classes[other])
-    if embedded is not None:
-        strange = strangeness(embedded * np.float16(0.5**0.5), labels, candidates, folds)
-        for index, (value, blur) in enumerate(zip(strange.tolist(), measured.blurs.tolist(), strict=True)):
-            if (score := _score(value, _STRANGE_IF_BLURRED if blur > _BLURRED_PX else _STRANGE)) >= 0.5:
-                findings[index] = _junk(
-                    findings[index], max(score, findings[index].score), "it is unlike every product"
-                )
-            elif score > findings[index].score:
-                findings[index] = replace(findings[index], score=score)
+        features = colours if embeddings is None else np.hstack([embeddings * _EMBEDDING_WEIGHT, colours])
+        usable = np.array([not plain_junk(measured, index) for index in range(len(samples))])
+        guesses, log_odds = class_scores(features, labels, folds, usable)
+        candidates = np.column_stack([labels, guesses[:, :2]])
+        for index, likeliest in enumerate(guesses[:, :3].tolist()):
+            findings[index] = _by_label(findings[index], [classes[guess] for guess in likeliest], log_odds.item(index))
+    if embeddings is not None:
+        for index, distance in enumerate(strangeness(embeddings, labels, candidates, folds).tolist()):
+            score = _score(distance, _STRANGE_IF_BLURRED if measured.blurs[index] > _BLURRED_PX else _STRANGE)
+            finding = replace(findings[index], score=max(score, findings[index].score))
+            findings[index] = _junk(finding, finding.score, "it is unlike every product") if score >= 0.5 else finding
     return findings
+
+
+def _by_label(finding: Finding, guesses: list[str], log_odds: float) -> Finding:
+    finding = replace(finding, score=_score(log_odds, _DOUBTFUL_LOG_ODDS), guesses=tuple(guesses))
+    if finding.label is None:
+        return replace(finding, suggested=guesses[0])
+    return _doubting(finding, guesses[0], finding.score, "it looks like") if finding.score >= 0.5 else finding
 
 
 def _by_catalogue(finding: Finding, match: Match | None, products: Sequence[str]) -> Finding:
@@ -175,13 +201,11 @@ def _by_catalogue(finding: Finding, match: Match | None, products: Sequence[str]
 def _by_track(samples: Sequence[Sample], findings: Sequence[Finding]) -> list[Finding]:
     """A track follows one product. So a label that differs from the rest of its track is doubted, and a doubt that the
     rest of the track does not share is dropped."""
-    tracks, judged = defaultdict[object, list[int]](list), list(findings)
-    for index, sample in enumerate(samples):
-        tracks[track_of(sample)].append(index)
-    for members in (members for track, members in tracks.items() if track is not None and len(members) > 4):
+    judged = list(findings)
+    for members in voters(samples, "track"):
         votes = Counter(findings[index].suggested or findings[index].label for index in members)
         [(winner, number)] = votes.most_common(1)
-        if winner is None or number < _MAJORITY * len(members):
+        if winner is None or len(members) < _LEAST_CROPS or number < _MAJORITY * len(members):
             continue
         for index in members:
             finding = findings[index]
@@ -197,21 +221,20 @@ def _settled(finding: Finding, measured: Measurements, index: int, originals: di
     sample = measured.samples[index]
     if sample.review.label and finding.suspect:
         finding = Finding(finding.file, finding.label, guesses=finding.guesses)
-    if (cause := plain_junk(measured, index)) and not sample.review.difficulty:
+    cause = plain_junk(measured, index)
+    if cause and not sample.review.difficulty:
         return _junk(finding, 1.0, cause)
     if index in originals and finding.suspect is None:
         original = measured.samples[originals[index]]
         score = 0.95 if original.hash == sample.hash or original.label != sample.label else 0.7
-        return replace(
-            finding, suspect="duplicate", score=score, reason=f"it repeats {original.file}", original=original.file
-        )
+        reason = f"it repeats {original.file}"
+        return replace(finding, suspect="duplicate", score=score, reason=reason, original=original.file)
     return finding
 
 
 def _doubting(finding: Finding, suggested: str, score: float, how: str) -> Finding:
-    return replace(
-        finding, suspect="label", score=round(score, 4), suggested=suggested, reason=f"{how} {shown_name(suggested)}"
-    )
+    reason = f"{how} {shown_name(suggested)}"
+    return replace(finding, suspect="label", score=round(score, 4), suggested=suggested, reason=reason)
 
 
 def _junk(finding: Finding, score: float, reason: str) -> Finding:

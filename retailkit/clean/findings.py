@@ -1,7 +1,6 @@
 """What `clean` found, which is kept in the dataset so that the review page can show it."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -44,9 +43,9 @@ class Finding:
 _STORED = TypeAdapter(tuple[str | None, Finding])
 
 
-def save_findings(folder: Path, hashes: Sequence[str | None], findings: Sequence[Finding]) -> None:
+def save_findings(folder: Path, findings: dict[tuple[str, str | None], Finding]) -> None:
     """Those of a read-only dataset go to the cache."""
-    pairs = map(_STORED.dump_python, zip(hashes, findings, strict=True))
+    pairs = (_STORED.dump_python((found, finding)) for (_, found), finding in findings.items())
     if is_writable(folder):
         _FORMAT.write_lines(folder / FINDINGS, {}, (json_line({"hash": found, **values}) for found, values in pairs))
     else:

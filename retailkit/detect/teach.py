@@ -40,7 +40,7 @@ from retailkit.imaging.images import decode_packshot, encode_image
 from retailkit.imaging.sheets import evenly_spaced, save_sheet_beside
 from retailkit.labels.boxes import PRODUCT, SHEET_IMAGES, Box, LabelledImage, LabelSet, boxes_sheet
 from retailkit.labels.reading import read_labels
-from retailkit.measure.validation import FrameSplit, choose_validation
+from retailkit.measure.takes import FrameSplit, choose_validation
 from retailkit.project.inputs import file_input
 from retailkit.project.stages import Stage
 from retailkit.synth import Synthesiser

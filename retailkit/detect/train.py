@@ -28,7 +28,7 @@ from retailkit.errors import FileError, RetailkitError, count
 from retailkit.labels.boxes import PRODUCT, LabelSet
 from retailkit.labels.convert import choose_subsets
 from retailkit.labels.reading import LABEL_FILES, as_labels, reading_again, record_labels_job
-from retailkit.measure.validation import FrameSplit
+from retailkit.measure.takes import FrameSplit
 from retailkit.project.stages import Stage
 
 DETECTOR_RUN = RecordFormat("detector-run", "choose another output folder")

@@ -21,7 +21,7 @@ from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.imaging.images import decode_image, encode_image, shrink
 from retailkit.labels.boxes import LabelledImage, LabelSet
 from retailkit.labels.formats import yolo
-from retailkit.measure.validation import FrameSplit
+from retailkit.measure.takes import FrameSplit
 
 MODEL_FILES = "detector.pt", "detector.onnx"
 SCRATCH_RATE, PRETRAINED_RATE = 0.002, 0.0005

@@ -27,8 +27,7 @@ from retailkit.labels.boxes import Box, LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.formats import WRITTEN_FORMATS, label_format
 from retailkit.labels.label_files import stem, without_layout
 from retailkit.labels.reading import LABEL_FILES, LabelsLike, as_labels, reading_again, reading_words, record_labels_job
-from retailkit.measure.takes import group_by_take, thumbnails_in
-from retailkit.measure.validation import choose_validation
+from retailkit.measure.takes import choose_validation, group_by_take, thumbnails_in
 from retailkit.project.inputs import WHOLE
 from retailkit.project.stages import Stage
 

@@ -1,4 +1,4 @@
-"""Local features: RootSIFT (Arandjelović and Zisserman, CVPR 2012)."""
+"""Local features: RootSIFT (Arandjelović and Zisserman, CVPR 2012), an index of them, and geometric verification."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,25 +6,31 @@ from typing import NamedTuple
 import numpy as np
 
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels
+from retailkit._core.types import Array, Image, Mask, Points, Transform
 
-DESCRIPTOR_SCALE = 512
-"""Descriptors have this length, so that they fit in bytes."""
+_DESCRIPTOR_LENGTH = 512  # so that descriptors fit in bytes
+_MAX_PAIRS = 100  # of features, the most alike, that are checked for their geometry
+_MIN_COSINE = 0.85  # between the descriptors of a pair
+_MIN_INLIERS = 4  # pairs that must agree on a placement
+_COMPONENTS = 48  # principal components that the index keeps of a descriptor
+_PCA_SAMPLE = 20_000  # descriptors from which those are found
+_NEIGHBOURS = 6  # in the index, for which a feature votes
+_CHECKS = 32  # leaves that are visited to find them
 
 
-class Features(NamedTuple):
+class Keypoints(NamedTuple):
     """`places` are complex, x + iy. So are `frames`: a feature's size, rotated by its angle."""
 
-    places: Pixels
-    frames: Pixels
-    descriptors: Pixels
+    places: Array
+    frames: Array
+    descriptors: Array
 
     @classmethod
-    def joined(cls, parts: Sequence["Features"]) -> "Features":
+    def joined(cls, parts: Sequence["Keypoints"]) -> "Keypoints":
         return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
 
-def find_features(image: Pixels, stretch: tuple[float, float], most: int, mask: Pixels | None = None) -> Features:
+def find_features(image: Image, stretch: tuple[float, float], most: int, mask: Mask | None = None) -> Keypoints:
     """The strongest features of an RGB image once stretched by (across, down), placed in the image as it is."""
     size = max(8, round(image.shape[1] * stretch[0])), max(8, round(image.shape[0] * stretch[1]))
     how = cv2.INTER_AREA if max(stretch) <= 1 else cv2.INTER_LINEAR
@@ -32,34 +38,31 @@ def find_features(image: Pixels, stretch: tuple[float, float], most: int, mask: 
     within = None if mask is None else cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST)
     points, descriptors = cv2.SIFT.create(most, contrastThreshold=0.025).detectAndCompute(grey, within)
     if not points:
-        return Features(np.zeros(0, np.complex64), np.zeros(0, np.complex64), np.zeros((0, 128), np.uint8))
+        return Keypoints(np.zeros(0, np.complex64), np.zeros(0, np.complex64), np.zeros((0, 128), np.uint8))
     x, y, side, angle = np.array([(*point.pt, point.size, point.angle) for point in points], np.float32).T
     across, down, angle = image.shape[1] / size[0], image.shape[0] / size[1], np.radians(angle)
     places = (x + 0.25) * across - 0.5 + 1j * ((y + 0.25) * down - 0.5)  # OpenCV's SIFT is off by a quarter pixel
     # The angle is a gradient's, which turns against the stretch.
     frames = side * np.sqrt(across * down) * np.exp(1j * np.angle(np.cos(angle) / across + 1j * np.sin(angle) / down))
-    roots = np.sqrt(descriptors / np.maximum(descriptors.sum(1, keepdims=True), 1)) * DESCRIPTOR_SCALE
-    return Features(places.astype(np.complex64), frames.astype(np.complex64), roots.clip(0, 255).astype(np.uint8))
-
-
-_PAIRS, _MIN_COSINE, _MIN_INLIERS = 100, 0.85, 4
+    roots = np.sqrt(descriptors / np.maximum(descriptors.sum(1, keepdims=True), 1)) * _DESCRIPTOR_LENGTH
+    return Keypoints(places.astype(np.complex64), frames.astype(np.complex64), roots.clip(0, 255).astype(np.uint8))
 
 
 class Placement(NamedTuple):
     """`homography` leads from the reference to the image. `inliers` counts the separate places that agree with it."""
 
-    homography: Pixels
+    homography: Transform
     inliers: int
 
 
-def place(reference: Features, image: Features, side_px: float) -> Placement | None:
+def place(reference: Keypoints, image: Keypoints, side_px: float) -> Placement | None:
     """The best placement of a reference whose longer side is `side_px`, if there is any."""
     if min(len(reference.places), len(image.places)) < _MIN_INLIERS:
         return None
     cosines = image.descriptors.astype(np.float32) @ reference.descriptors.T.astype(np.float32)
     nearest = cosines.argmax(1)
-    similarity = cosines[np.arange(len(nearest)), nearest] / DESCRIPTOR_SCALE**2
-    chosen = np.argsort(-similarity, kind="stable")[: min(_PAIRS, np.count_nonzero(similarity > _MIN_COSINE))]
+    similarity = cosines[np.arange(len(nearest)), nearest] / _DESCRIPTOR_LENGTH**2
+    chosen = np.argsort(-similarity, kind="stable")[: min(_MAX_PAIRS, np.count_nonzero(similarity > _MIN_COSINE))]
     if len(chosen) < _MIN_INLIERS:
         return None
     here, there = reference.places[nearest[chosen]], image.places[chosen]
@@ -81,11 +84,7 @@ def place(reference: Features, image: Features, side_px: float) -> Placement | N
     return best
 
 
-def as_xy(places: Pixels) -> Pixels:
-    return np.stack([places.real, places.imag], 1).astype(np.float32)
-
-
-def is_plausible(homography: Pixels, size_wh: tuple[float, float]) -> bool:
+def is_plausible(homography: Transform, size_wh: tuple[float, float]) -> bool:
     """Whether a camera could see a flat pack so: not mirrored, and neither squeezed nor tapered beyond reason."""
     corners = np.array([[0, 0, 1], [size_wh[0], 0, 1], [*size_wh, 1], [0, size_wh[1], 1]]) @ homography.T
     depths = corners[:, 2] / homography[2, 2]
@@ -97,34 +96,34 @@ def is_plausible(homography: Pixels, size_wh: tuple[float, float]) -> bool:
     return bool(np.linalg.det(linear) > 0 and least > most / 3.5)
 
 
-def _fit_affine(here: Pixels, there: Pixels, tolerance_px: float, side_px: float) -> Placement | None:
+def _fit_affine(here: Array, there: Array, tolerance_px: float, side_px: float) -> Placement | None:
     for estimate in cv2.estimateAffine2D, cv2.estimateAffinePartial2D:
-        affine, kept = estimate(as_xy(here), as_xy(there), ransacReprojThreshold=tolerance_px, maxIters=150)
-        if affine is not None and is_plausible(homography := np.vstack([affine, [0, 0, 1]]), (side_px, side_px)):
+        affine, kept = estimate(_as_points(here), _as_points(there), ransacReprojThreshold=tolerance_px, maxIters=150)
+        homography = None if affine is None else np.vstack([affine, [0, 0, 1]])
+        if homography is not None and is_plausible(homography, (side_px, side_px)):
             inliers = len(np.unique(np.round(here[kept[:, 0] > 0] / (0.015 * side_px))))
             return Placement(homography, inliers) if inliers >= _MIN_INLIERS - 1 else None
     return None
 
 
-_NEIGHBOURS, _CHECKS, _WIDTH = 6, 32, 48
-_KD_TREES: dict[str, bool | int | float | str] = {"algorithm": 1, "trees": 3}
-_SAMPLE = 20_000
+def _as_points(places: Array) -> Points:
+    return np.stack([places.real, places.imag], 1).astype(np.float32)
 
 
-class Index:
+class KeypointIndex:
     """Randomised k-d trees over the descriptors' first principal components."""
 
-    def __init__(self, references: Sequence[Features]) -> None:
-        every = Features.joined(references)
+    def __init__(self, references: Sequence[Keypoints]) -> None:
+        every = Keypoints.joined(references)
         self._count, self._frames = len(references), every.frames
         self._owners = np.repeat(np.arange(len(references)), [len(features.places) for features in references])
-        sample = every.descriptors[:: len(every.descriptors) // _SAMPLE + 1].astype(np.float32)
-        self._axes = np.linalg.eigh(np.cov(sample.T))[1][:, -_WIDTH:].astype(np.float32)
+        sample = every.descriptors[:: len(every.descriptors) // _PCA_SAMPLE + 1].astype(np.float32)
+        self._axes = np.linalg.eigh(np.cov(sample.T))[1][:, -_COMPONENTS:].astype(np.float32)
         self._points = np.concatenate([self._project(features) for features in references])
         cv2.setRNGSeed(0)
-        self._trees = cv2.flann.Index(self._points, _KD_TREES)
+        self._trees = cv2.flann.Index(self._points, {"algorithm": 1, "trees": 3})
 
-    def shortlist(self, features: Features, count: int) -> list[int]:
+    def shortlist(self, features: Keypoints, count: int) -> list[int]:
         """The likeliest references, best first. A feature votes for its neighbours by how much nearer they are than
         the last one, and votes add up only where they agree on the pack's rotation."""
         if self._count <= count or not len(features.places):
@@ -138,5 +137,5 @@ class Index:
         votes = np.bincount((owners * 12 + rotations).ravel(), weights.ravel(), self._count * 12).reshape(-1, 12)
         return np.argsort(-(votes + np.roll(votes, 1, 1)).max(1), kind="stable")[:count].tolist()
 
-    def _project(self, features: Features) -> Pixels:
+    def _project(self, features: Keypoints) -> Array:
         return features.descriptors.astype(np.float32) @ self._axes

@@ -1,15 +1,16 @@
 """`match_images`: labels a folder of images from a catalogue."""
 
+import itertools
 import posixpath
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from retailkit._core.hashing import file_hash
-from retailkit._core.parallel import Workers, choose_workers
+from retailkit._core.parallel import choose_workers
 from retailkit._core.paths import folder_name, relative_path, sibling_path
 from retailkit._core.types import Progress, StrPath
 from retailkit.data.classes import merge_classes
@@ -22,16 +23,18 @@ from retailkit.imaging.sheets import save_dataset_sheet
 from retailkit.labels.boxes import LabelFormat
 from retailkit.labels.convert import write_listed_boxes
 from retailkit.labels.formats import WRITTEN_FORMATS, label_format
-from retailkit.match.scoring import Match, SearchedImage, propagate_along_tracks, score_images
-from retailkit.match.search import Catalogue, search_all
-from retailkit.measure.takes import track_of
+from retailkit.match.scoring import Match, find_matches
+from retailkit.match.search import Catalogue
 from retailkit.project.class_ids import number_classes
 from retailkit.project.details import ProductDetails
 from retailkit.project.inputs import LABELLED, details_input
 from retailkit.project.stages import Stage
+from retailkit.video.votes import vote_on_labels, voters
 
 # What capture calls `box` and `confidence` is about the camera's frame.
 _RENAMED = {"box": "frame_box", "confidence": "frame_confidence"}
+_MIN_SUPPORT = 0.9  # the confidences of a track's matches must add up to this, for its other crops to follow
+_MAJORITY = 0.8  # and this fraction of that sum must be for one product
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,7 @@ def match_images(
 
     Args:
         catalogue: A folder of packshots for each product, or one file named for each.
-        images: Crops or photos.
+        images: Crops or photos. Like the catalogue, they are a dataset, a filtered one, or a path.
         out: Gets the labelled images as `<product>/`. The rest go to `<out>-unmatched`.
         min_confidence: Below this confidence an image gets no label.
         labels: A folder that gets the boxes as label files, beside copies of the images.
@@ -89,7 +92,8 @@ def match_images(
         progress: Receives the number of items done, and their total.
 
     Returns:
-        Each image's label, confidence and box, and the products that were never found.
+        Each image's label, confidence and box, and the products that were never found. Its `dataset` has the
+        labelled images.
 
     Raises:
         RetailkitError: No packshot can be matched, there are no images, or `out` holds something else or is being
@@ -105,9 +109,8 @@ def match_images(
     classes = [classes] if isinstance(classes, str) else classes
     pool = choose_workers(workers, scheduler, path_of(catalogue), path_of(images))
     root, rest = Path(out), sibling_path(Path(out), "unmatched")
-    for given in catalogue, images:
-        require_separate(path_of(given), root)
-        require_separate(path_of(given), rest)
+    for given, folder in itertools.product((catalogue, images), (root, rest)):
+        require_separate(path_of(given), folder)
     given_packshots = open_input(catalogue)
     packshots, dataset = as_catalogue(given_packshots), open_input(images, root)
     arguments: dict[str, Any] = {"catalogue": given_packshots, "images": dataset, "classes": list(classes)}
@@ -115,8 +118,7 @@ def match_images(
     arguments |= {"link": True} if link else {}
     reviewed_labels = sorted({sample.review.label for sample in dataset if sample.review.label})
     listed = merge_classes(packshots.classes, reviewed_labels)
-    further = details_input(packshots.root, listed)
-    record = STAGE.record(root, arguments, further=further)
+    record = STAGE.record(root, arguments, further=details_input(packshots.root, listed))
     with ExitStack() as stack:
         writers = [stack.enter_context(DatasetWriter(folder, "match")) for folder in (root, rest)]
         for writer in writers:
@@ -128,14 +130,12 @@ def match_images(
             source = relative_path(dataset.root, writer.root)
             writer.describe({"source": source, "catalogue": relative_path(packshots.root, writer.root)}, known)
 
-        prepared = Catalogue.read(packshots, pool, progress)
-        problems = list(prepared.problems)
-        samples, seen, scored = find_matches(prepared, dataset, pool, progress, problems)
-        matches = propagate_along_tracks(scored, [image.track for image in seen], min_confidence)
-        matched = [_decide(sample, match, min_confidence) for sample, match in zip(samples, matches, strict=True)]
-        guesses = [list(dict.fromkeys(prepared.products[c.reference] for c in s.result.candidates)) for s in seen]
+        matches, problems = find_matches(Catalogue.read(packshots, pool, progress), dataset, pool, progress)
+        samples = [sample for sample in dataset if sample.file in matches]
+        matches |= _along_tracks(samples, matches, min_confidence)
+        matched = [_decide(sample, matches[sample.file], min_confidence) for sample in samples]
         details = ProductDetails(packshots.root, packshots)
-        lines = [details.added_to(line) for line in _lines(samples, matched, guesses)]
+        lines = [details.added_to(line) for line in _lines(samples, matched, matches)]
         for writer in writers:
             own = [line for line in lines if (line.label is not None) == (writer.root == root)]
             problems += _store(writer, dataset, own, link)
@@ -145,9 +145,8 @@ def match_images(
     found_names = {image.label for image in matched}
     sought = {sample.label for sample in packshots} if given_packshots.is_selection else set(packshots.classes)
     unseen = tuple(name for name in packshots.classes if name in sought - found_names)
-    return MatchResult(
-        root, rest, save_dataset_sheet(root, writers[0].files()), tuple(matched), unseen, problems=tuple(problems)
-    )
+    sheet = save_dataset_sheet(root, writers[0].files())
+    return MatchResult(root, rest, sheet, tuple(matched), unseen, problems=tuple(problems))
 
 
 STAGE = Stage(
@@ -163,33 +162,38 @@ STAGE = Stage(
 )
 
 
-def find_matches(
-    catalogue: Catalogue, dataset: Dataset, workers: Workers, progress: Progress | None, problems: list[Problem]
-) -> tuple[list[Sample], list[SearchedImage], list[Match]]:
-    """The samples that can be read, with what was found in each. The others are added to `problems`."""
-    samples, seen = [], []
-    for sample, found in zip(dataset, search_all(catalogue, dataset, workers, progress), strict=True):
-        if isinstance(found, Problem):
-            problems.append(replace(found, file=sample.file))
-        else:
-            samples.append(sample)
-            seen.append(SearchedImage(dataset.path(sample).absolute(), sample.hash or "", found, track_of(sample)))
-    return samples, seen, score_images(catalogue, seen, workers, progress)
+def _along_tracks(samples: Sequence[Sample], matches: dict[str, Match], min_confidence: float) -> dict[str, Match]:
+    """A track whose sure matches agree gives their product to its other crops. One whose matches disagree may have
+    jumped between two products, and gives nothing."""
+    changed = {}
+    for track in voters(samples, "track"):
+        crops = {samples[index].file: matches[samples[index].file] for index in track}
+        sure = {file: match for file, match in crops.items() if match.confidence >= min_confidence}
+        if not sure:
+            continue
+        product, fraction = vote_on_labels([(str(match.product), match.confidence) for match in sure.values()])
+        agreeing = {file: match.confidence for file, match in sure.items() if match.product == product}
+        if sum(agreeing.values()) >= _MIN_SUPPORT and fraction >= _MAJORITY:
+            confidence = round(fraction * max(agreeing.values()), 4)
+            for file in crops.keys() - agreeing.keys():
+                changed[file] = Match(product, confidence, None, crops[file].guesses, "track")
+    return changed
 
 
 def _decide(sample: Sample, match: Match, min_confidence: float) -> MatchedImage:
     """A label from review overrides the match."""
-    if label := sample.review.label:
+    label = sample.review.label
+    if label:
         return MatchedImage(sample.file, label, 1.0, match.box if match.product == label else None, "review")
     if match.confidence >= min_confidence:
-        return MatchedImage(sample.file, *match)
+        return MatchedImage(sample.file, match.product, match.confidence, match.box, match.by)
     return MatchedImage(sample.file, None, match.confidence, None, None)
 
 
-def _lines(samples: Sequence[Sample], matched: Sequence[MatchedImage], guesses: Sequence[list[str]]) -> list[Sample]:
+def _lines(samples: Sequence[Sample], matched: Sequence[MatchedImage], matches: dict[str, Match]) -> list[Sample]:
     """Each image as the output lists it. Files keep their names; those that share one get a number."""
     lines, taken, numbers = [], set(), Counter[str]()
-    for sample, image, likely in zip(samples, matched, guesses, strict=True):
+    for sample, image in zip(samples, matched, strict=True):
         file = posixpath.join(folder_name(image.label) if image.label else "", posixpath.basename(sample.file))
         stem, suffix = posixpath.splitext(file)
         while file.casefold() in taken:
@@ -200,7 +204,8 @@ def _lines(samples: Sequence[Sample], matched: Sequence[MatchedImage], guesses: 
         fields = {renamed.get(key, key): value for key, value in sample.relabelled(image.label).fields.items()}
         # A synthetic image stays tied to the photo that it was made from.
         fields |= {"origin": sample.file, "origin_hash": sample.origin_hash or sample.hash}
-        fields |= {"labelled_by": image.by, "confidence": image.confidence, "box": image.box, "guesses": likely}
+        fields |= {"labelled_by": image.by, "confidence": image.confidence, "box": image.box}
+        fields["guesses"] = list(matches[sample.file].guesses)
         lines.append(Sample(file, image.label, sample.hash, fields))
     return lines
 

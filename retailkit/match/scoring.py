@@ -1,7 +1,7 @@
 """The second pass: from each image's candidates to one product, a confidence and a box."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -10,154 +10,27 @@ import numpy as np
 
 from retailkit._core.opencv import cv2
 from retailkit._core.parallel import Workers, parallel_map
-from retailkit._core.types import Pixels, Progress
+from retailkit._core.types import Image, Mask, Points, Progress
+from retailkit.data.dataset import Dataset
+from retailkit.errors import Problem
 from retailkit.imaging.images import read_image, shrink
 from retailkit.labels.boxes import pixel_box
-from retailkit.match.search import WORKING_PX, Candidate, Catalogue, SearchResult
-from retailkit.match.templates import MAX_EXAMPLES, MIN_EXAMPLES, AveragedTemplate, Template
-from retailkit.video.votes import vote_on_labels
+from retailkit.match.search import WORKING_PX, Candidate, Catalogue, search_all
+from retailkit.match.templates import AveragedTemplate, Template
+from retailkit.measure.takes import track_of
 
-# Each score at which a match is as likely wrong as right, and the step that multiplies the odds by e. They were chosen
-# on ten cartons, with each in turn taken out of the catalogue.
-_PACKSHOT_EVEN, _PACKSHOT_STEP = 0.30, 0.035
-_LEARNT_EVEN, _LEARNT_STEP = 0.36, 0.08
-_MIN_SCORE, _EXAMPLE_SCORE, _NEAR_THE_BEST = 0.1, 0.2, 0.85
-_MIN_AGREEMENT = 0.65
+# These four were chosen on ten cartons, with each in turn taken out of the catalogue.
+_PACKSHOT_EVEN = 0.30  # the score against a packshot at which a match is as likely wrong as right
+_PACKSHOT_STEP = 0.035  # the rise in that score which multiplies the odds by e
+_AVERAGED_EVEN = 0.36  # the same, against an averaged template
+_AVERAGED_STEP = 0.08
+_MIN_SCORE = 0.1  # a lower one makes no candidate
+_EXAMPLE_SCORE = 0.2  # a lower one makes no example for an averaged template
+_NEAR_THE_BEST = 0.85  # of the second best example's score, which the others must reach
+_MIN_EXAMPLES = 3  # so that their median has no hand in it
+_MAX_EXAMPLES = 9
+_MIN_AGREEMENT = 0.65  # the fraction of an averaged template's matches that its packshot must favour too
 _NEIGHBOUR_LOG_ODDS = -3.0  # the most for a pack that the image is not about, however well it matches
-
-
-class Match(NamedTuple):
-    """The likeliest product, however unlikely. `box` is in the image's own pixels."""
-
-    product: str | None = None
-    confidence: float = 0.0
-    box: tuple[int, int, int, int] | None = None
-    by: Literal["match", "track", "review"] = "match"
-
-
-class SearchedImage(NamedTuple):
-    """An image and its result. Images with one `track` count as one example."""
-
-    path: Path
-    hash: str
-    result: SearchResult
-    track: object
-
-
-def score_images(
-    catalogue: Catalogue, images: Sequence[SearchedImage], workers: Workers, progress: Progress | None
-) -> list[Match]:
-    examples = _examples(images)
-    tasks = [(catalogue.references[number].cut_out, chosen) for number, chosen in examples.items()]
-    learnt = dict(zip(examples, parallel_map(_learn, tasks, workers=workers), strict=True))
-    outlines = [
-        cv2.convexHull(cv2.findNonZero(r.cut_out[..., 3] // 128)).astype(np.float32) for r in catalogue.references
-    ]
-
-    def score_all(chosen: Sequence[SearchedImage], trusted: dict[int, AveragedTemplate]) -> list[Match]:
-        one = partial(_score_image, catalogue.products, outlines, trusted)
-        return list(parallel_map(one, chosen, workers=workers, progress=progress))
-
-    matches = score_all(images, learnt)
-    mismatched = _mismatched_products(catalogue.products, images, matches)
-    doubted = {number for number, product in enumerate(catalogue.products) if product in mismatched}
-    again = [n for n, image in enumerate(images) if any(c.reference in doubted for c in image.result.candidates)]
-    sound = {number: known for number, known in learnt.items() if number not in doubted}
-    for number, match in zip(again, score_all([images[n] for n in again], sound), strict=True):
-        matches[number] = match
-    return matches
-
-
-def _mismatched_products(
-    products: Sequence[str], images: Sequence[SearchedImage], matches: Sequence[Match]
-) -> set[str]:
-    """Products that have learnt another flavour's look from a few wrong matches. They then claim many images in which
-    the packshots alone favour another product."""
-    agreed: dict[str, list[bool]] = {}
-    for image, match in zip(images, matches, strict=True):
-        if match.product is not None and match.confidence > 0.3:
-            favoured = products[image.result.candidates[0].reference]
-            agreed.setdefault(match.product, []).append(favoured == match.product)
-    return {product for product, votes in agreed.items() if np.mean(votes) < _MIN_AGREEMENT}
-
-
-def _examples(images: Sequence[SearchedImage]) -> dict[int, list[tuple[Path, Candidate]]]:
-    """For each reference with enough of them, its best matches. Names play no part in the choice."""
-    matched = (image for image in images if image.result.candidates)
-    best: dict[int, dict[object, tuple[Path, Candidate]]] = {}
-    for image in sorted(matched, key=lambda image: (-image.result.candidates[0].score, image.hash)):
-        if (first := image.result.candidates[0]).score > _EXAMPLE_SCORE:
-            best.setdefault(first.reference, {}).setdefault(image.track or image.hash, (image.path, first))
-    examples = {}
-    for number, by_track in best.items():
-        found = list(by_track.values())[:MAX_EXAMPLES]
-        second = found[min(1, len(found) - 1)][1].score
-        if len(near := [pair for pair in found if pair[1].score > _NEAR_THE_BEST * second]) >= MIN_EXAMPLES:
-            examples[number] = near
-    return examples
-
-
-def _learn(task: tuple[Pixels, list[tuple[Path, Candidate]]]) -> AveragedTemplate:
-    packshot = Template(task[0])
-    laid = [packshot.laid_over(shrink(read_image(path), WORKING_PX), found.matrix()) for path, found in task[1]]
-    return AveragedTemplate.of(packshot, laid)
-
-
-def _score_image(
-    products: Sequence[str], outlines: Sequence[Pixels], learnt: dict[int, AveragedTemplate], seen: SearchedImage
-) -> Match:
-    candidates = [candidate for candidate in seen.result.candidates if candidate.score > _MIN_SCORE]
-    if not candidates:
-        return Match()
-    image = shrink(read_image(seen.path), WORKING_PX)
-
-    def log_odds(candidate: Candidate) -> float:
-        plain = (candidate.score - _PACKSHOT_EVEN) / _PACKSHOT_STEP
-        if (known := learnt.get(candidate.reference)) is None:
-            return plain
-        return (known.score(known.template.laid_over(image, candidate.matrix())) - _LEARNT_EVEN) / _LEARNT_STEP
-
-    placed = {c.reference: cv2.perspectiveTransform(outlines[c.reference], c.matrix())[:, 0] + 0.5 for c in candidates}
-    values = {candidate.reference: log_odds(candidate) for candidate in candidates}
-    largest = max((cv2.contourArea(placed[number]) for number, value in values.items() if value > 0), default=0)
-    for candidate in candidates:
-        if not is_subject(placed[candidate.reference], candidate.shown_at_middle, image, largest):
-            values[candidate.reference] = min(values[candidate.reference], _NEIGHBOUR_LOG_ODDS)
-    ranked = sorted(((values[candidate.reference], candidate) for candidate in candidates), reverse=True)
-    odds: dict[str, float] = {}
-    for value, candidate in ranked:
-        odds.setdefault(products[candidate.reference], math.exp(value))
-    best, size_wh = ranked[0][1], seen.result.size_wh
-    outline = placed[best.reference] * max(size_wh) / max(image.shape[:2])
-    box = pixel_box((*outline.min(0).tolist(), *outline.max(0).tolist()), size_wh)
-    product = products[best.reference]
-    # The 1 stands for a product that is not in the catalogue.
-    return Match(product, round(odds[product] / (1 + sum(odds.values())), 4), box)
-
-
-_MAJORITY, _MIN_SUPPORT = 0.8, 0.9
-
-
-def propagate_along_tracks(matches: Sequence[Match], tracks: Sequence[object], min_confidence: float) -> list[Match]:
-    """`tracks` has each match's track, or None. A track whose sure matches agree gives their product to all its
-    crops; one whose matches disagree may have jumped between two products, and spreads nothing."""
-    ballots: dict[object, list[tuple[str, float]]] = {}
-    for match, track in zip(matches, tracks, strict=True):
-        if track is not None and match.product is not None and match.confidence >= min_confidence:
-            ballots.setdefault(track, []).append((match.product, match.confidence))
-    agreed = {}
-    for track, cast in ballots.items():
-        product, fraction = vote_on_labels(cast)
-        confidences = [confidence for label, confidence in cast if label == product]
-        if sum(confidences) >= _MIN_SUPPORT and fraction >= _MAJORITY:
-            agreed[track] = Match(product, round(fraction * max(confidences), 4), None, "track")
-    spread = []
-    for match, track in zip(matches, tracks, strict=True):
-        given = agreed.get(track, match)
-        spread.append(match if match.product == given.product and match.confidence >= min_confidence else given)
-    return spread
-
-
 # A gap is the distance from the image's middle to a pack, over the square root of the pack's area.
 _NEAR_GAP = 0.15  # as when a pack is held a little to one side
 _FAR_GAP = 0.35  # beyond this, a small pack stands on the shelf behind
@@ -170,7 +43,118 @@ _LEAST_SHOWN = 0.25  # of its print at the middle: with less, another pack is he
 _ALIKE = 0.35  # the colours that two facings, or two sides of one pack, have in common
 
 
-def is_subject(outline: Pixels, shown_at_middle: float, image: Pixels, largest_area: float) -> bool:
+class Match(NamedTuple):
+    """The likeliest product, however unlikely. `box` is in the image's own pixels. `guesses` are all candidates."""
+
+    product: str | None = None
+    confidence: float = 0.0
+    box: tuple[int, int, int, int] | None = None
+    guesses: tuple[str, ...] = ()
+    by: Literal["match", "track"] = "match"
+
+
+class _Searched(NamedTuple):
+    """Images with one `track` count as one example."""
+
+    path: Path
+    hash: str
+    track: object
+    size_wh: tuple[int, int]
+    candidates: list[Candidate]
+
+
+def find_matches(
+    catalogue: Catalogue, dataset: Dataset, workers: Workers, progress: Progress | None
+) -> tuple[dict[str, Match], list[Problem]]:
+    """A match for each file that can be read, and the problems of the other files and of the packshots."""
+    images, problems = {}, list(catalogue.problems)
+    for sample, found in zip(dataset, search_all(catalogue, dataset, workers, progress), strict=True):
+        if isinstance(found, Problem):
+            problems.append(found)
+        else:
+            images[sample.file] = _Searched(dataset.path(sample).absolute(), str(sample.hash), track_of(sample), *found)
+
+    # To cope with redesigned packaging, confident matches are averaged into a second template.
+    examples = _examples(images.values())
+    tasks = [(catalogue.references[number].cut_out, chosen) for number, chosen in examples.items()]
+    averaged = dict(zip(examples, parallel_map(_average, tasks, workers=workers), strict=True))
+    masks = (reference.cut_out[..., 3] // 128 for reference in catalogue.references)
+    outlines = [cv2.convexHull(cv2.findNonZero(mask)).astype(np.float32) for mask in masks]
+
+    def score(files: list[str], templates: dict[int, AveragedTemplate]) -> dict[str, Match]:
+        task = partial(_score_image, catalogue.products, outlines, templates)
+        scored = parallel_map(task, [images[file] for file in files], workers=workers, progress=progress)
+        return dict(zip(files, scored, strict=True))
+
+    matches = score(list(images), averaged)
+    doubted = _mismatched_products(matches.values())
+    again = [file for file, match in matches.items() if not doubted.isdisjoint(match.guesses)]
+    sound = {number: template for number, template in averaged.items() if catalogue.products[number] not in doubted}
+    return matches | score(again, sound), problems
+
+
+def _mismatched_products(matches: Iterable[Match]) -> set[str]:
+    """Products that have learnt another flavour's look from a few wrong matches. They then claim many images in which
+    the packshots alone favour another product."""
+    agreed: dict[str, list[bool]] = {}
+    for match in matches:
+        if match.product is not None and match.confidence > 0.3:
+            agreed.setdefault(match.product, []).append(match.guesses[0] == match.product)
+    return {product for product, votes in agreed.items() if np.mean(votes) < _MIN_AGREEMENT}
+
+
+def _examples(images: Iterable[_Searched]) -> dict[int, list[_Searched]]:
+    """For each reference with enough of them, its best matches. Names play no part in the choice."""
+    sure = (image for image in images if image.candidates and image.candidates[0].score > _EXAMPLE_SCORE)
+    best: dict[int, dict[object, _Searched]] = {}
+    for image in sorted(sure, key=lambda image: (-image.candidates[0].score, image.hash)):
+        best.setdefault(image.candidates[0].reference, {}).setdefault(image.track or image.hash, image)
+    examples = {}
+    for number, by_track in best.items():
+        found = list(by_track.values())[:_MAX_EXAMPLES]
+        least = _NEAR_THE_BEST * found[:2][-1].candidates[0].score
+        examples[number] = [image for image in found if image.candidates[0].score > least]
+    return {number: found for number, found in examples.items() if len(found) >= _MIN_EXAMPLES}
+
+
+def _average(task: tuple[Image, list[_Searched]]) -> AveragedTemplate:
+    cut_out, examples = task
+    packshot = Template(cut_out)
+    laid = [packshot.laid_over(shrink(read_image(e.path), WORKING_PX), e.candidates[0].matrix()) for e in examples]
+    return AveragedTemplate.of(packshot, laid)
+
+
+def _score_image(
+    products: Sequence[str], outlines: Sequence[Points], averaged: dict[int, AveragedTemplate], searched: _Searched
+) -> Match:
+    guesses = tuple(dict.fromkeys(products[candidate.reference] for candidate in searched.candidates))
+    candidates = {each.reference: each for each in searched.candidates if each.score > _MIN_SCORE}
+    if not candidates:
+        return Match(guesses=guesses)
+    image = shrink(read_image(searched.path), WORKING_PX)
+    placed = {n: cv2.perspectiveTransform(outlines[n], each.matrix())[:, 0] + 0.5 for n, each in candidates.items()}
+    log_odds = {number: _log_odds(each, averaged.get(number), image) for number, each in candidates.items()}
+    largest = max((cv2.contourArea(placed[number]) for number in candidates if log_odds[number] > 0), default=0)
+    for number, candidate in candidates.items():
+        if not _is_subject(placed[number], candidate.shown_at_middle, image, largest):
+            log_odds[number] = min(log_odds[number], _NEIGHBOUR_LOG_ODDS)
+    ranked = sorted(candidates, key=lambda number: (log_odds[number], number), reverse=True)
+    odds: dict[str, float] = {}
+    for number in ranked:
+        odds.setdefault(products[number], math.exp(log_odds[number]))
+    outline = placed[ranked[0]] * max(searched.size_wh) / max(image.shape[:2])
+    box = pixel_box((*outline.min(0).tolist(), *outline.max(0).tolist()), searched.size_wh)
+    confidence = max(odds.values()) / (1 + sum(odds.values()))  # the 1 stands for a product that the catalogue lacks
+    return Match(products[ranked[0]], round(confidence, 4), box, guesses)
+
+
+def _log_odds(candidate: Candidate, averaged: AveragedTemplate | None, image: Image) -> float:
+    if averaged is None:
+        return (candidate.score - _PACKSHOT_EVEN) / _PACKSHOT_STEP
+    return (averaged.score(averaged.template.laid_over(image, candidate.matrix())) - _AVERAGED_EVEN) / _AVERAGED_STEP
+
+
+def _is_subject(outline: Points, shown_at_middle: float, image: Image, largest_area: float) -> bool:
     """Whether the pack with this convex `outline` is the one that was photographed.
 
     The pack at the middle may be blurred, bent or missing from the catalogue, and a neighbour then matches best. So a
@@ -190,7 +174,7 @@ def is_subject(outline: Pixels, shown_at_middle: float, image: Pixels, largest_a
     return (gap < _FAR_GAP or span > _LARGE) and _colours_shared_with_middle(image, pack) >= _ALIKE
 
 
-def _colours_shared_with_middle(image: Pixels, pack: Pixels) -> float:
+def _colours_shared_with_middle(image: Image, pack: Mask) -> float:
     """From 0 to 1: the intersection of the colour histograms of a pack and of the rest of the image's middle."""
     height, width = pack.shape
     middle = np.zeros_like(pack)

@@ -8,11 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels
+from retailkit._core.types import Array, Image, Mask, Points, Transform
 from retailkit.match.features import is_plausible
 
-_WINDOW, _AROUND = (11, 11), (31, 31)
-_SKIN_HUE, _SKIN_COSINE = np.complex64(np.exp(-0.62j)), 0.91
+_WINDOW_PX = (11, 11)  # over which print is correlated
+_AROUND_PX = (31, 31)  # how far round agreeing print the hue is checked
+_SKIN_HUE = np.complex64(np.exp(-0.62j))  # as a direction in the plane of `_chroma`
+_SKIN_COSINE = 0.91  # a hue this near to that may be a hand
+_CLASH_WEIGHT = 1.5  # print in the wrong hue counts for more than missing print
 _AGREES = 0.3  # print and hue that agree this well are the pack's own
 _LEAST_PRINT_PX = 150  # less print than this cannot show that a pack is hidden
 
@@ -21,16 +24,16 @@ class Similarity(NamedTuple):
     """Maps from 0 to 1, in the template's frame: where the `print_` agrees, where the `hue` does, what looks like
     `skin`, and what of the pack is `seen` inside the image."""
 
-    print_: Pixels
-    hue: Pixels
-    skin: Pixels
-    seen: Pixels
+    print_: Mask
+    hue: Mask
+    skin: Mask
+    seen: Mask
 
 
 class Template:
     """A cut-out pack (RGBA), with what every comparison needs of it. `printed` weighs each pixel by its print."""
 
-    def __init__(self, cut_out: Pixels) -> None:
+    def __init__(self, cut_out: Image) -> None:
         self.cut_out, self.size_wh = cut_out, (cut_out.shape[1], cut_out.shape[0])
         image, solid = np.ascontiguousarray(cut_out[..., :3]), (cut_out[..., 3] > 200).view(np.uint8)
         self.inside = cv2.erode(solid, np.ones((5, 5), np.uint8), borderType=cv2.BORDER_CONSTANT, borderValue=(0,)) > 0
@@ -39,11 +42,11 @@ class Template:
         self.chroma = _chroma(image)
 
     @cached_property
-    def _corners(self) -> tuple[Pixels, Pixels | None]:
+    def _corners(self) -> tuple[Image, Points | None]:
         even = _evened(self.detail, self.contrast)
         return even, cv2.goodFeaturesToTrack(even, 70, 0.02, 7, mask=self.inside.view(np.uint8))
 
-    def refined(self, image: Pixels, homography: Pixels) -> Pixels:
+    def refined(self, image: Image, homography: Transform) -> Transform:
         """Features cluster on a logo. Following corners all over the pack finds its perspective."""
         even, corners = self._corners
         stop = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.1
@@ -54,7 +57,8 @@ class Template:
             moved, found, error = cv2.calcOpticalFlowPyrLK(
                 even, laid, corners, corners.copy(), winSize=(13, 13), maxLevel=1, criteria=stop
             )
-            if (good := (found[:, 0] > 0) & (error[:, 0] < 26)).sum() < 8:
+            good = (found[:, 0] > 0) & (error[:, 0] < 26)
+            if good.sum() < 8:
                 break
             change, kept = cv2.findHomography(corners[good], moved[good], cv2.RANSAC, 1.5, maxIters=60)
             if change is None or kept.sum() < 7 or not is_plausible(homography @ change, self.size_wh):
@@ -62,15 +66,15 @@ class Template:
             homography = homography @ change
         return homography
 
-    def laid_over(self, image: Pixels, homography: Pixels) -> Pixels:
+    def laid_over(self, image: Image, homography: Transform) -> Image:
         """The image in this template's frame, as RGBA that is clear where the image ends."""
         shown = _warp(np.full(image.shape[:2], 255, np.uint8), homography, self.size_wh, cv2.BORDER_CONSTANT)
         return np.dstack([_warp(image, homography, self.size_wh), shown])
 
-    def compare(self, laid: Pixels) -> Similarity:
+    def compare(self, laid: Image) -> Similarity:
         image, seen = np.ascontiguousarray(laid[..., :3]), self.inside & (laid[..., 3] > 250)
         detail, contrast = _detail(image)
-        print_ = np.clip(cv2.blur(detail * self.detail, _WINDOW) / ((contrast + 0.5) * (self.contrast + 0.5)), 0, 1)
+        print_ = np.clip(cv2.blur(detail * self.detail, _WINDOW_PX) / ((contrast + 0.5) * (self.contrast + 0.5)), 0, 1)
         chroma, strength = _chroma(image), np.abs(self.chroma)
         # The light's colour is read from the grey parts whose print agrees.
         grey = seen * print_**2 * np.exp(-10 * strength) + np.float32(1e-9)
@@ -83,17 +87,15 @@ class Template:
         return Similarity(print_, np.exp(-(miss**2) / 2), skin, seen)
 
     def score(self, similarity: Similarity) -> tuple[float, float]:
-        """The fraction of the pack's print that is there in the right colours, and the fraction of the pack around that
-        print that has the right hue.
-        """
+        """The fractions of the pack's print that is there in its colours, and of the pack around that in its hue."""
         print_, hue, skin, seen = similarity
         printed = self.printed * seen
-        around = cv2.blur(printed * (print_ > 0.6), _AROUND) / (cv2.blur(printed, _AROUND) + 1e-3) * (seen & ~skin)
-        return float((print_ * hue * printed).sum() / (self.printed.sum() + 1)), float(
-            (around * hue).sum() / (around.sum() + 1)
-        )
+        around = cv2.blur(printed * (print_ > 0.6), _AROUND_PX) / (cv2.blur(printed, _AROUND_PX) + 1e-3)
+        around *= seen & ~skin
+        agreement = (print_ * hue * printed).sum() / (self.printed.sum() + 1)
+        return float(agreement), float((around * hue).sum() / (around.sum() + 1))
 
-    def shown_at_middle(self, similarity: Similarity, homography: Pixels, size_wh: tuple[int, int]) -> float:
+    def shown_at_middle(self, similarity: Similarity, homography: Transform, size_wh: tuple[int, int]) -> float:
         """Of this pack's print in the middle third of an image, the fraction that is there or under a hand."""
         width, height = size_wh
         middle = np.zeros((height, width), np.uint8)
@@ -103,31 +105,26 @@ class Template:
         return float(printed[is_there].sum() / printed.sum()) if printed.sum() > _LEAST_PRINT_PX else 1.0
 
 
-def _warp(image: Pixels, homography: Pixels, size_wh: tuple[int, int], border: int = cv2.BORDER_REPLICATE) -> Pixels:
-    return cv2.warpPerspective(
-        image, homography, size_wh, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, borderMode=border
-    )
+def _warp(image: Image, homography: Transform, size_wh: tuple[int, int], border: int = cv2.BORDER_REPLICATE) -> Image:
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpPerspective(image, homography, size_wh, flags=flags, borderMode=border)
 
 
-def _detail(image: Pixels) -> tuple[Pixels, Pixels]:
+def _detail(image: Image) -> tuple[Image, Image]:
     """Brightness less its surroundings, and the local strength of that."""
     grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32)
     detail = cv2.GaussianBlur(grey, (5, 5), 0.9) - cv2.blur(grey, (9, 9))
-    return detail, np.sqrt(np.maximum(cv2.blur(detail * detail, _WINDOW), 0))
+    return detail, np.sqrt(np.maximum(cv2.blur(detail * detail, _WINDOW_PX), 0))
 
 
-def _evened(detail: Pixels, contrast: Pixels) -> Pixels:
+def _evened(detail: Image, contrast: Image) -> Image:
     return np.clip(128 + 48 * detail / (contrast + 3), 0, 255).astype(np.uint8)
 
 
-def _chroma(image: Pixels) -> Pixels:
+def _chroma(image: Image) -> Array:
     """Colour as a complex number: the logarithms of red over green, and of blue over both. Light only adds to it."""
     red, green, blue = cv2.split(cv2.log(cv2.GaussianBlur(image, (7, 7), 1.4).astype(np.float32) + 30))
     return (red - green) + np.complex64(1j) * (blue - (red + green) / 2)
-
-
-MIN_EXAMPLES, MAX_EXAMPLES = 3, 9
-_CLASH_WEIGHT = 1.5
 
 
 @dataclass(frozen=True)
@@ -136,10 +133,10 @@ class AveragedTemplate:
     for a side that the packshot shows and the cameras do not."""
 
     template: Template
-    weights: Pixels
+    weights: Mask
 
     @classmethod
-    def of(cls, packshot: Template, examples: Sequence[Pixels]) -> "AveragedTemplate":
+    def of(cls, packshot: Template, examples: Sequence[Image]) -> "AveragedTemplate":
         """`examples` are images laid over the packshot."""
         evened = []
         for laid in examples:
@@ -151,7 +148,7 @@ class AveragedTemplate:
         alike = np.mean([similarity.print_ * similarity.hue for similarity in map(template.compare, examples)], 0)
         return cls(template, template.printed * np.clip((alike - 0.5) / 0.3, 0, 1))
 
-    def score(self, laid: Pixels) -> float:
+    def score(self, laid: Image) -> float:
         """Up to 1: the agreement over what no hand hides, less the fraction in another hue, which betrays a flavour."""
         similarity = self.template.compare(laid)
         agreement = similarity.print_ * similarity.hue

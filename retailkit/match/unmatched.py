@@ -30,21 +30,19 @@ def match_folders(folder: Path) -> tuple[Path, Path] | None:
 
 def catalogue_of(folder: Path) -> Path | None:
     """The packshots that a folder's images were matched against."""
-    if (pair := match_folders(folder)) is None:
-        return None
-    return found if (found := pair[0] / read_header(pair[0] / MANIFEST)["catalogue"]).exists() else None
-
-
-def _labelled(unmatched: Path) -> list[Sample]:
-    return [sample for sample in Dataset.open(unmatched) if sample.review.label and sample.origin]
+    pair = match_folders(folder)
+    catalogue = pair and pair[0] / read_header(pair[0] / MANIFEST)["catalogue"]
+    return catalogue if catalogue and catalogue.exists() else None
 
 
 def waiting_notes(folder: Path) -> list[str]:
     """For a job that reads the matched folder."""
-    if (pair := match_folders(folder)) and pair[0] == folder.resolve() and (waiting := _labelled(pair[1])):
-        cause = f"were labelled in review, and are still in {pair[1].name}"
-        return [f"{count(len(waiting), 'crop')} {cause}; match again, or start and stop `retailkit review`"]
-    return []
+    pair = match_folders(folder)
+    if pair is None or pair[0] != folder.resolve():
+        return []
+    waiting = sum(1 for sample in Dataset.open(pair[1]) if sample.review.label and sample.origin)
+    cause = f"were labelled in review, and are still in {pair[1].name}"
+    return [f"{count(waiting, 'crop')} {cause}; match again, or start and stop `retailkit review`"] if waiting else []
 
 
 def move_relabelled(matched: Path, unmatched: Path) -> list[Problem]:

@@ -3,13 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from retailkit._core.parallel import Workers, choose_workers
-from retailkit._core.types import Pixels, Progress, StrPath
-from retailkit.data.dataset import dataset_notes, open_input
+from retailkit._core.parallel import choose_workers
+from retailkit._core.types import Array, Indices, Progress
+from retailkit.data.dataset import DatasetLike, dataset_notes, open_input, path_of
 from retailkit.data.decisions import THRESHOLDS, Decisions
 from retailkit.data.results import Result, cached_result
 from retailkit.data.sample import DIFFICULTIES, Decision, Difficulty, Sample
@@ -18,9 +17,12 @@ from retailkit.measure.blur import REFERENCE_PX
 from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.project.inputs import dataset_paths
 
-_MIN_IN_GROUP, _MIN_AT_REST, _AT_REST_PX_S = 12, 6, 30
-_SPEED_WEIGHT = 0.35
-_MIN_DECISIONS = 10
+_MIN_IN_GROUP = 12  # crops of a product or a take; fewer say nothing about each other
+_AT_REST_PX_S = 30  # a slower crop has no motion blur
+_MIN_AT_REST = 6  # such crops, to show how soft a product's print is
+_SPEED_WEIGHT = 0.35  # how far a crop's speed moves its estimate
+_MIN_CORRELATION = 0.6  # of blur and speed in a take, for speed to count at all
+_MIN_DECISIONS = 10  # reviewed difficulties, to fit the thresholds
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +54,7 @@ class GradeResult(Result):
 
 
 def grade_dataset(
-    folder: StrPath,
+    folder: DatasetLike,
     *,
     thirds: bool = False,
     workers: int | None = None,
@@ -62,7 +64,7 @@ def grade_dataset(
     """Estimate each image's blur, and call it easy, medium or hard.
 
     Args:
-        folder: A dataset.
+        folder: A dataset, a filtered one, or a path.
         thirds: Whether to make a third of each product's images easy, medium and hard, however sharp they are.
         workers: The number of processes. The default is one for each core.
         scheduler: The address of a Dask cluster to work on instead.
@@ -74,19 +76,19 @@ def grade_dataset(
     Raises:
         RetailkitError: The folder holds no images.
     """
-    job = partial(_grade_dataset, folder, thirds, choose_workers(workers, scheduler, folder), progress)
-    return cached_result(job, folder, GradeResult, thirds, dataset_paths(folder))
+    pool = choose_workers(workers, scheduler, path_of(folder))
 
+    def job() -> GradeResult:
+        dataset = open_input(folder, reviewed=False)
+        measured = measure_images(dataset, workers=pool, progress=progress)
+        grades = tuple(grade(measured, dataset.decisions, thirds))
+        counted = Counter(item.difficulty for item in grades if not item.rejected)
+        counts: dict[str, int] = {name: counted[name] for name in DIFFICULTIES}
+        thresholds = dataset.decisions.thresholds()
+        remarks = (*notes(grades), *dataset_notes(dataset))
+        return GradeResult(grades, counts, thresholds, notes=remarks, problems=tuple(measured.problems))
 
-def _grade_dataset(folder: StrPath, thirds: bool, workers: Workers, progress: Progress | None) -> GradeResult:
-    dataset = open_input(folder, reviewed=False)
-    decisions = dataset.decisions
-    measured = measure_images(dataset, workers=workers, progress=progress)
-    grades = grade(measured, decisions, thirds)
-    counted = Counter(item.difficulty for item in grades if not item.rejected)
-    counts: dict[str, int] = {name: counted[name] for name in DIFFICULTIES}
-    remarks = (*notes(grades), *dataset_notes(dataset))
-    return GradeResult(tuple(grades), counts, decisions.thresholds(), notes=remarks, problems=tuple(measured.problems))
+    return cached_result(job, folder, GradeResult, thirds, dataset_paths(path_of(folder)))
 
 
 def grade(measured: Measurements, decisions: Decisions, thirds: bool = False) -> list[Grade]:
@@ -103,8 +105,9 @@ def grade(measured: Measurements, decisions: Decisions, thirds: bool = False) ->
 
 
 def graded(sample: Sample, decision: Decision, blur_px: float, blur_348: float, estimated: Difficulty) -> Grade:
-    label, difficulty, reviewed = decision.label or sample.label, decision.difficulty or estimated, decision.difficulty
-    return Grade(sample.file, label, blur_px, blur_348, difficulty, bool(reviewed), decision.rejected, estimated)
+    label, difficulty = decision.label or sample.label, decision.difficulty or estimated
+    is_reviewed = bool(decision.difficulty)
+    return Grade(sample.file, label, blur_px, blur_348, difficulty, is_reviewed, decision.rejected, estimated)
 
 
 def notes(grades: Sequence[Grade]) -> tuple[str, ...]:
@@ -134,7 +137,7 @@ def recalibrated(grades: Iterable[Grade]) -> tuple[float, float]:
     return best[0], best[1]
 
 
-def _with_context(measured: Measurements) -> Pixels:
+def _with_context(measured: Measurements) -> Array:
     """Each image's own estimate, improved by what the others show."""
     blurs, samples = measured.blurs.astype(float), measured.samples
     stated = (sample.fields.get("speed") for sample in samples)
@@ -142,35 +145,36 @@ def _with_context(measured: Measurements) -> Pixels:
     speeds *= REFERENCE_PX / measured.sides_px
     for members in _groups(sample.label for sample in samples):
         blurs[members] = np.sqrt(np.maximum(blurs[members] ** 2 - _softness(blurs[members], speeds[members]) ** 2, 0))
-    # Within one camera's take, blur is speed times an exposure, which can be fitted where the two agree.
     for members in _groups(f"{sample.fields.get('take')} {sample.fields.get('camera')}" for sample in samples):
-        own, speed = blurs[members], speeds[members]
-        moving = (speed > 0) & (own > 0)
-        if (
-            moving.sum() >= _MIN_IN_GROUP
-            and own[moving].std() * speed[moving].std() > 0
-            and np.corrcoef(own[moving], speed[moving])[0, 1] > 0.6
-        ):
-            expected = speed * np.median(own[moving] / speed[moving])
-            # A rotation blurs without moving the box, and a box can jump, so speed only refines an estimate near it.
-            agree = moving & (expected < 2 * own) & (own < 2 * expected)
-            blurs[members] = np.where(
-                np.isnan(own), expected, np.where(agree, own + _SPEED_WEIGHT * (expected - own), own)
-            )
+        blurs[members] = _refined_by_speed(blurs[members], speeds[members])
     return np.nan_to_num(blurs).round(2)
 
 
-def _softness(blurs: Pixels, speeds: Pixels) -> float:
+def _refined_by_speed(blurs: Array, speeds: Array) -> Array:
+    """Within one camera's take, blur is speed times an exposure, which can be fitted where the two agree."""
+    moving = (speeds > 0) & (blurs > 0)
+    if moving.sum() < _MIN_IN_GROUP or blurs[moving].std() * speeds[moving].std() == 0:
+        return blurs
+    if not np.corrcoef(blurs[moving], speeds[moving])[0, 1] > _MIN_CORRELATION:
+        return blurs
+    expected = speeds * np.median(blurs[moving] / speeds[moving])
+    # A rotation blurs without moving the box, and a box can jump, so speed only refines an estimate near it.
+    agree = moving & (expected < 2 * blurs) & (blurs < 2 * expected)
+    return np.select([np.isnan(blurs), agree], [expected, blurs + _SPEED_WEIGHT * (expected - blurs)], blurs)
+
+
+def _softness(blurs: Array, speeds: Array) -> float:
     """What a product reads when it is sharp, from its soft print or the focus. Its crops at rest show that. Without
     those its sharpest ones do, unless they are blurred themselves."""
     seen = ~np.isnan(blurs)
-    if len(at_rest := blurs[seen & (speeds < _AT_REST_PX_S)]) >= _MIN_AT_REST:
+    at_rest = blurs[seen & (speeds < _AT_REST_PX_S)]
+    if len(at_rest) >= _MIN_AT_REST:
         return min(float(np.percentile(at_rest, 25)), THRESHOLDS[1])
     sharpest = float(np.percentile(blurs[seen], 10)) if seen.sum() >= _MIN_IN_GROUP else 0
     return sharpest if sharpest < THRESHOLDS[0] else 0
 
 
-def _groups(keys: Iterable[Hashable]) -> list[Pixels]:
+def _groups(keys: Iterable[Hashable]) -> list[Indices]:
     members = defaultdict(list)
     for index, key in enumerate(keys):
         members[key].append(index)

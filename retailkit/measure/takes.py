@@ -1,7 +1,8 @@
-"""Which images must stay in one subset of a split."""
+"""Finds the takes of images, which must stay in one subset, and holds whole takes out for validation."""
 
 import itertools
 import posixpath
+import random
 import re
 import sys
 from collections import defaultdict
@@ -10,9 +11,9 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from retailkit._core.types import Pixels
+from retailkit._core.types import Image
 from retailkit.data.sample import Sample
 from retailkit.data.subsets import subset_named
 from retailkit.errors import FileError
@@ -20,16 +21,36 @@ from retailkit.imaging.images import read_image
 from retailkit.imaging.sheets import evenly_spaced
 from retailkit.measure.measurements import Measurements, similarity, thumbnail
 
-_CAPTURED = re.compile(r"(?:^|/)(\d{8}-\d{6}-[0-9a-f]{4}|f[0-9a-f]{11})_[\w-]+_\d{6,}_")
-INFERRED = "#"
-"""Ends the id of a take that is known only from its frames' names."""
+INFERRED = "#"  # ends the id of a take that is known only from its frames' names
+# Roboflow gives every copy of an image, augmented or not, the image's name and this.
 ROBOFLOW_SUFFIX = re.compile(r"(_(jpe?g|png|bmp|webp))?\.rf\.[0-9a-z]{16,}", re.IGNORECASE)
-"""Roboflow gives every copy of an image, augmented or not, the image's name and this."""
+_CAPTURED = re.compile(r"(?:^|/)(\d{8}-\d{6}-[0-9a-f]{4}|f[0-9a-f]{11})_[\w-]+_\d{6,}_")
+_TIME = re.compile(r"(?<!\d)(20\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)")
+_CAMERA = re.compile(r"(?<![a-z])(cam(era)?[-_ ]?(\d+|[a-z])|left|right|cent(re|er)|middle)(?![a-z])")
+_FRAME_NUMBER = re.compile(r"[\W_]*(\d+(\.\d+)?)\W*$")
+_SAYS_VIDEO = re.compile(r"(?<![a-z])(frames?|takes?|clip|vid(eo)?|mp4|mov|avi|mkv|webm|cam(era)?[-_ ]?\d+)(?![a-z])")
+_PHOTO_CAMERA = re.compile(r"_?(img|imgp|mvimg|dsc[fn]?|dji|gopr|pict|sam)")
+_DIFFICULTY_FOLDER = re.compile(r"(\d )?(easy|medium|hard)")
+_SAME_TAKE_S = 10  # frames that follow within this time are of one take
+_PAIRS_TRIED = 16  # of neighbours in a numbered series, to see whether it is a video
+_LEAST_PAIRS = 3  # fewer cannot show that
+_ALIKE = 0.85  # the similarity of two frames of a video
+_ALIKE_FRACTION = 0.6  # of the pairs in a video, at least this many are alike
+_VALIDATION_GAP = 0.05  # of a take, left unused between its training and its validation frames
+
+Thumbnails = Callable[[str], Image | None]
+"""Gives a file's thumbnail, or None where it cannot be read."""
+
+Series = list[tuple[float, str]]
+"""Files, each after its time or its number."""
 
 
 def take_of(sample: Sample) -> str | None:
     """From its manifest line or, for a crop that was copied without one, from the name that capture gave it."""
-    return sample.take or (match[1] if (match := _CAPTURED.search(sample.file)) else None)
+    if sample.take:
+        return sample.take
+    match = _CAPTURED.search(sample.file)
+    return match[1] if match else None
 
 
 def is_captured(sample: Sample) -> bool:
@@ -48,9 +69,12 @@ def group_keys(sample: Sample) -> Iterator[str]:
     """Images that share any of these belong together: their content, that of the image they were made from, their
     take."""
     yield from filter(None, (sample.hash, sample.origin_hash))
-    if ".rf." in sample.file and (suffix := ROBOFLOW_SUFFIX.search(name := sample.file.rpartition("/")[2])):
+    name = sample.file.rpartition("/")[2]
+    suffix = ".rf." in name and ROBOFLOW_SUFFIX.search(name)
+    if suffix:
         yield f"original {sample.label}/{name[: suffix.start()]}"
-    if (take := take_of(sample)) is not None:
+    take = take_of(sample)
+    if take is not None:
         yield sys.intern(f"take {take}")
 
 
@@ -62,9 +86,9 @@ class DisjointSets:
 
     def of(self, item: int) -> int:
         """The lowest item of its group."""
-        while (parent := self._parent[item]) != item:
-            self._parent[item] = self._parent[parent]
-            item = parent
+        while self._parent[item] != item:
+            self._parent[item] = self._parent[self._parent[item]]
+            item = self._parent[item]
         return item
 
     def join(self, first: int, second: int) -> None:
@@ -72,27 +96,16 @@ class DisjointSets:
         self._parent[high] = low
 
 
-Thumbnails = Callable[[str], Pixels | None]
-"""Gives a file's thumbnail, or None where it cannot be read."""
-
-_SAME_TAKE_S = 10
-_TIME = re.compile(r"(?<!\d)(20\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)")
-_CAMERA = re.compile(r"(?<![a-z])(cam(era)?[-_ ]?(\d+|[a-z])|left|right|cent(re|er)|middle)(?![a-z])")
-_FRAME_NUMBER = re.compile(r"[\W_]*(\d+(\.\d+)?)\W*$")
-_SAYS_VIDEO = re.compile(r"(?<![a-z])(frames?|takes?|clip|vid(eo)?|mp4|mov|avi|mkv|webm|cam(era)?[-_ ]?\d+)(?![a-z])")
-_PHOTO_CAMERA = re.compile(r"_?(img|imgp|mvimg|dsc[fn]?|dji|gopr|pict|sam)")
-_DIFFICULTY_FOLDER = re.compile(r"(\d )?(easy|medium|hard)")
-_PAIRS_TRIED, _LEAST_PAIRS, _ALIKE, _ALIKE_FRACTION = 16, 3, 0.85, 0.6
-
-
 def group_by_take(files: Sequence[str], fields: Mapping[str, Mapping[str, Any]], look: Thumbnails) -> list[list[str]]:
     """The files of each take, in order of time. `fields` holds the manifest lines that there are. A file that is of no
     take is alone."""
-    takes: dict[str, list[tuple[float, str]]] = defaultdict(list)
+    takes = defaultdict[str, Series](list)
     named = takes_by_name([file for file in files if fields.get(file, {}).get("take") is None], look)
     for file in files:
-        if (take := (known := fields.get(file, {})).get("take")) is not None:
-            takes[f"take {take}"].append((time if isinstance(time := known.get("time"), int | float) else 0, file))
+        known = fields.get(file, {})
+        if known.get("take") is not None:
+            time = known.get("time")
+            takes[f"take {known['take']}"].append((time if isinstance(time, int | float) else 0, file))
         else:
             take, place = named.get(file, (f"file {_plain_name(file)}", 0))
             takes[take].append((place, file))
@@ -104,12 +117,13 @@ def with_named_takes(measured: Measurements) -> Measurements:
     indices = {sample.file: index for index, sample in enumerate(measured.samples) if take_of(sample) is None}
     samples = list(measured.samples)
     for file, (take, _) in takes_by_name(list(indices), lambda file: measured.thumbnail(indices[file])).items():
-        samples[indices[file]] = replace(sample := samples[indices[file]], fields={**sample.fields, "take": take})
+        sample = samples[indices[file]]
+        samples[indices[file]] = replace(sample, fields={**sample.fields, "take": take})
     return replace(measured, samples=samples)
 
 
 def thumbnails_in(folder: Path) -> Thumbnails:
-    def look(file: str) -> Pixels | None:
+    def look(file: str) -> Image | None:
         with suppress(FileError):
             return thumbnail(read_image(folder / file))
         return None
@@ -124,18 +138,21 @@ def takes_by_name(files: Sequence[str], look: Thumbnails) -> dict[str, tuple[str
     where they differ only by a final number and a camera's name. A series is a take if its name says that it is a
     video, or if its neighbours look alike; but never if a photo camera numbered it.
     """
-    timed, numbered = (defaultdict[str, list[tuple[float, str]]](list) for _ in range(2))
+    timed, numbered = defaultdict[str, Series](list), defaultdict[str, Series](list)
     for file in sorted(files):
         name = _plain_name(file)
-        if (seconds := _time_in(name)) is not None:
+        seconds = _time_in(name)
+        number = _FRAME_NUMBER.search(_CAMERA.sub("", name))
+        if seconds is not None:
             timed[posixpath.dirname(_CAMERA.sub("", _without_subsets(name))).strip("/")].append((seconds, file))
-        elif number := _FRAME_NUMBER.search(name := _CAMERA.sub("", name)):
-            numbered[name[: number.start()]].append((float(number[1]), file))
+        elif number:
+            numbered[number.string[: number.start()]].append((float(number[1]), file))
     takes = {}
     for folder, members in timed.items():
         start = last = float("-inf")
         for seconds, file in sorted(members):
-            start, last = start if seconds - last <= _SAME_TAKE_S else seconds, seconds
+            start = start if seconds - last <= _SAME_TAKE_S else seconds
+            last = seconds
             takes[file] = f"{folder}/{start:.0f}{INFERRED}".lstrip("/"), seconds
     for stem, members in _joined_across_subsets(numbered):
         if _is_video(stem, [file for _, file in sorted(members)], look):
@@ -153,9 +170,7 @@ def _without_subsets(file: str) -> str:
     return "/".join([*kept, name])
 
 
-def _joined_across_subsets(
-    series: Mapping[str, list[tuple[float, str]]],
-) -> Iterator[tuple[str, list[tuple[float, str]]]]:
+def _joined_across_subsets(series: Mapping[str, Series]) -> Iterator[tuple[str, Series]]:
     """`train/frame_1` and `test/frame_2` are of one series. Where the subsets repeat many numbers, each has a video of
     its own."""
     namesakes = defaultdict(list)
@@ -182,11 +197,42 @@ def _is_video(stem: str, files: Sequence[str], look: Thumbnails) -> bool:
 
 def _time_in(name: str) -> float | None:
     match = _TIME.search(name)
-    try:
-        return (
-            (datetime.strptime("".join(match.groups()), "%Y%m%d%H%M%S") - datetime.min).total_seconds()
-            if match
-            else None
-        )
-    except ValueError:
-        return None
+    if match:
+        with suppress(ValueError):  # digits that are no date
+            return (datetime.strptime("".join(match.groups()), "%Y%m%d%H%M%S") - datetime.min).total_seconds()
+    return None
+
+
+class FrameSplit(NamedTuple):
+    train: list[str]
+    val: list[str]
+    warning: str | None
+
+
+def choose_validation(
+    takes: Sequence[Sequence[str]], has_boxes: Mapping[str, bool], fraction: float, seed: int
+) -> FrameSplit:
+    """Hold out whole takes that come nearest to a `fraction` of the frames with boxes, or else the end of one take."""
+    sizes = [sum(has_boxes[file] for file in take) for take in takes]
+    total, held, chosen = sum(sizes), 0, set()
+    order = random.Random(seed).sample(range(len(takes)), len(takes))
+    for index in order:
+        if abs(held + sizes[index] - fraction * total) < abs(held - fraction * total) and held + sizes[index] < total:
+            held += sizes[index]
+            chosen.add(index)
+    smallest = min((index for index in order if sizes[index]), key=lambda index: sizes[index])
+    if not chosen and sizes[smallest] < total:
+        chosen.add(smallest)
+    if chosen:
+        train, val = ([f for at, take in enumerate(takes) if (at in chosen) == side for f in take] for side in (0, 1))
+        return FrameSplit(train, val, None)
+    take = takes[smallest]
+    boxed = [at for at, file in enumerate(take) if has_boxes[file]]
+    start = boxed[-min(max(1, round(fraction * total)), total - 1)]
+    end = max(boxed[0] + 1, start - max(1, round(_VALIDATION_GAP * len(take))))
+    others = [file for other in takes if other is not take for file in other]
+    warning = (
+        f"all frames seem to be of one take, so its end validates, after a gap of {start - end} unused; "
+        "the figures will be too high until you label a second take"
+    )
+    return FrameSplit([*others, *take[:end]], list(take[start:]), warning)

@@ -1,26 +1,33 @@
-"""A trained classifier, whether it runs in torch or in onnxruntime."""
+"""A trained classifier, in torch or in onnxruntime, and the ONNX file that it is exported to. See docs/formats.md."""
 
+import json
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
+from pydantic import TypeAdapter
 
 from retailkit._core.files import read_bytes
 from retailkit._core.hashing import content_hash
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels, Progress, StrPath
+from retailkit._core.records import RecordFormat
+from retailkit._core.runtimes import open_session
+from retailkit._core.types import Array, Features, Image, Indices, Progress, StrPath
 from retailkit.data.dataset import Dataset
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.imaging.conversion import as_rgb
 from retailkit.imaging.images import decode_image, read_image
 
-Array = NDArray[Any]
-UNKNOWN = -1
-BATCH = 32
+UNKNOWN = -1  # in place of a class id
+BATCH = 32  # images that are scored at once
+KEY = "retailkit"  # of the card, in an exported model's metadata
+INPUT = "images"  # the name of its graph's input
+_FORMAT = RecordFormat("classifier", "give the file that `retailkit export` wrote")
 
 
 @dataclass(frozen=True)
@@ -49,10 +56,10 @@ class Scores(NamedTuple):
     """One row per image. `strangeness` is above 0 where the image shows none of the model's products."""
 
     probabilities: Array
-    features: Array
+    features: Features
     strangeness: Array
 
-    def choices(self, min_confidence: float | None = None) -> Array:
+    def choices(self, min_confidence: float | None = None) -> Indices:
         """Each image's class id, or `UNKNOWN`. A `min_confidence` of 0 forces an answer, for a strange image too."""
         if min_confidence is not None and not 0 <= min_confidence <= 1:
             raise RetailkitError(f"the minimum confidence is a number from 0 to 1, not {min_confidence}")
@@ -80,7 +87,7 @@ class Prediction:
 class Classifier:
     """Made by `open_model`, or by `retailkit.adapt.open_run`."""
 
-    def __init__(self, card: ModelCard, forward: Callable[[Pixels], Scores]) -> None:
+    def __init__(self, card: ModelCard, forward: Callable[[Array], Scores]) -> None:
         self.card, self._forward = card, forward
 
     @overload
@@ -112,11 +119,11 @@ class Classifier:
             predictions += self.predictions(self.score(np.stack(list(map(self.view, pixels)))), min_confidence)
         return predictions
 
-    def view(self, image: Pixels) -> Pixels:
+    def view(self, image: Image) -> Image:
         """An RGB `image` resized and cropped as the network takes it."""
         return centre_view(as_rgb(image), self.card.size_px, self.card.centre_crop)
 
-    def score(self, views: Pixels) -> Scores:
+    def score(self, views: Array) -> Scores:
         """Of N×S×S×3 bytes, as from `view`."""
         return self._forward(views)
 
@@ -133,7 +140,7 @@ class Classifier:
 
     def views(
         self, dataset: Dataset, problems: list[Problem], progress: Progress | None = None
-    ) -> Iterator[tuple[list[Sample], Pixels]]:
+    ) -> Iterator[tuple[list[Sample], Array]]:
         """Batches of the images that can be read, with their present hashes. The rest are added to `problems`."""
         found = False
         for start in range(0, len(dataset), BATCH):
@@ -154,9 +161,64 @@ class Classifier:
             raise FileError(dataset.root, f"holds no image that can be read; for example, {problems[-1]}")
 
 
-def centre_view(image: Pixels, size_px: int, centre_crop: float) -> Pixels:
+def centre_view(image: Image, size_px: int, centre_crop: float) -> Image:
     """The image squeezed to a square of `size_px / centre_crop`, and the middle `size_px` of that."""
     side = round(size_px / centre_crop)
     how = cv2.INTER_AREA if max(image.shape[:2]) > side else cv2.INTER_LINEAR
     start = (side - size_px) // 2
     return cv2.resize(image, (side, side), interpolation=how)[start : start + size_px, start : start + size_px]
+
+
+def card_text(card: ModelCard) -> str:
+    """The card, with its rules in words for those who run the file without retailkit."""
+    side = round(card.size_px / card.centre_crop)
+    preprocessing = (
+        f"Resize the upright RGB image to {side}x{side} (area mean when shrinking, else bilinear), cut out the middle "
+        f"{card.size_px}x{card.size_px}, divide by 255, and give it as float32 Nx3xHxW. Normalisation is in the model."
+    )
+    unknown = "An image is unknown where `strangeness` is above 0." if card.finds_unknown else None
+    return json.dumps(_FORMAT.stamped(asdict(card)) | {"preprocessing": preprocessing, "unknown": unknown})
+
+
+def open_model(file: StrPath) -> Classifier:
+    """Open an exported model. This needs the `onnx` extra, and no torch.
+
+    Args:
+        file: What `retailkit export` wrote.
+
+    Returns:
+        A classifier that runs in onnxruntime.
+
+    Raises:
+        RetailkitError: The file is not an exported model, or is from a newer retailkit.
+    """
+    path = Path(file)
+    if not path.is_file():
+        raise FileError(path, "no such file; give the .onnx file that `retailkit export` wrote")
+    session = open_session(path, "running an exported model")
+    try:
+        about = _FORMAT.parse(session.get_modelmeta().custom_metadata_map[KEY], path)
+        card = TypeAdapter(ModelCard).validate_python(about)
+    except (KeyError, TypeError, ValueError) as error:
+        raise FileError(path, "is not a classifier from `retailkit export`, or has lost its metadata") from error
+
+    def forward(views: Array) -> Scores:
+        return Scores(*session.run(list(Scores._fields), {INPUT: as_batch(views)}))
+
+    return Classifier(card, forward)
+
+
+def as_batch(views: Array) -> Array:
+    return np.ascontiguousarray(views.transpose(0, 3, 1, 2), np.float32) / 255
+
+
+def require_replaceable(path: Path) -> None:
+    """A model is written only over another."""
+    if path.is_dir():
+        raise FileError(path, "is a folder; name the model's file, such as model.onnx")
+    if os.path.lexists(path):
+        try:
+            open_model(path)
+        except FileError:
+            cause = "is there already, and is not an exported model; move it away or choose another name"
+            raise FileError(path, cause) from None

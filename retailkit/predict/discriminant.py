@@ -9,21 +9,42 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from retailkit.predict.classifier import Array, ModelCard
+from retailkit._core.types import Array, Features, Indices, Scores
+from retailkit.predict.classifier import ModelCard
 
-SCALE = 60.0
-"""Turns cosines into logits."""
-NEVER = -1e4
-"""The logit of a product that is not to be chosen."""
-STEEPNESS = 20.0
-"""Turns a distance, as a multiple of the farthest that is known, into a logit."""
-LEAST_KNOWN = 1e-3
-"""What is left of a strange image's probabilities, so that it keeps its likeliest product."""
+SCALE = 60.0  # turns cosines into logits
+NEVER = -1e4  # the logit of a product that is not to be chosen
+STEEPNESS = 20.0  # turns a distance, as a multiple of the farthest that is known, into a logit
+LEAST_KNOWN = 1e-3  # what is left of a strange image's probabilities, so that it keeps its likeliest product
+_IMPOSSIBLE = -1e9  # the log-likelihood of a class that has no image
 _SHRINKAGE = 0.5  # more suits produce a little better still, but lets absent products pass for known ones
 _UNKNOWN_FRACTION = 0.27  # of the examples' median cosine; at 0.35, a quarter of an enrolled product's photos fail
-_CONFUSABLE_COSINE = 0.5
+_CONFUSABLE_COSINE = 0.5  # products whose means are closer may be taken for each other
+
+
+class ClassMoments:
+    """Each class's count and sum of embeddings, and the sum of all outer products: all that a discriminant needs."""
+
+    def __init__(self, classes: int, width: int) -> None:
+        self.counts = np.zeros(classes, int)
+        self._sums = np.zeros((classes, width))
+        self._products = np.zeros((width, width))
+
+    def add(self, embeddings: Features, labels: Indices, sign: int = 1) -> None:
+        """A `sign` of -1 takes examples out again."""
+        rows = embeddings.astype(float)
+        np.add.at(self.counts, labels, sign)
+        np.add.at(self._sums, labels, sign * rows)
+        self._products += sign * (rows.T @ rows)
+
+    def means(self) -> Features:
+        return self._sums / np.maximum(self.counts, 1)[:, None] * (self.counts > 0)[:, None]
+
+    def covariance(self) -> Array:
+        """Within the classes, and shrunk towards a sphere: photos vary in ways that scenes do not."""
+        covariance = (self._products - self._sums.T @ self.means()) / self.counts.sum()
+        return covariance + (_SHRINKAGE * covariance.diagonal().mean() + 1e-7) * np.eye(len(covariance))
 
 
 @dataclass(frozen=True)
@@ -33,7 +54,7 @@ class Discriminant:
     enrolled product if its cosine to that is below `unknown_cosine`. `unlisted` are weights and a bias, which give the
     log-odds of a product that training saw in the target and not in the source."""
 
-    means: Array
+    means: Features
     whitening: Array
     enrolled: Array
     weight: Array
@@ -41,73 +62,84 @@ class Discriminant:
     unlisted: Array | None = None
 
     @classmethod
-    def fit(cls, embeddings: Array, labels: Array, classes: int, weight: float) -> "Discriminant":
-        examples = Examples(embeddings.shape[1])
-        for label in np.unique(labels).tolist():
-            examples.add(label, embeddings[labels == label])
-        means = np.zeros((classes, embeddings.shape[1]), np.float32)
-        means[list(examples.means)] = list(examples.means.values())
-        fitted = cls(means, _whitening(examples.covariance()), np.zeros(classes, bool), _scalar(weight), _scalar(0))
-        own = np.median((fitted.whitened(embeddings) * fitted.whitened(means)[labels]).sum(1))
-        return replace(fitted, unknown_cosine=_scalar(_UNKNOWN_FRACTION * own))
+    def fit(cls, embeddings: Features, labels: Indices, classes: int, weight: float) -> "Discriminant":
+        moments = ClassMoments(classes, embeddings.shape[1])
+        moments.add(embeddings, labels)
+        fitted = cls.from_moments(moments)
+        own = np.median((_unit(fitted.whiten(embeddings)) * _unit(fitted.whitened_means)[labels]).sum(1))
+        weight_array, unknown_cosine = (np.array(value, np.float32) for value in (weight, _UNKNOWN_FRACTION * own))
+        return replace(fitted, weight=weight_array, unknown_cosine=unknown_cosine)
 
-    @property
+    @classmethod
+    def from_moments(cls, moments: ClassMoments) -> "Discriminant":
+        means = moments.means().astype(np.float32)
+        return cls(means, _whitening(moments.covariance()), np.zeros(len(means), bool), np.ones(()), np.zeros(()))
+
+    @cached_property
     def present(self) -> Array:
         return np.count_nonzero(self.means, axis=1) > 0
 
-    @property
+    @cached_property
     def centre(self) -> Array:
         return self.means[self.present].mean(axis=0)
 
+    @cached_property
+    def whitened_means(self) -> Features:
+        return self.whiten(self.means)
+
     @property
     def unlisted_weights(self) -> Array:
-        return _scalar([*np.zeros(self.means.shape[1]), NEVER]) if self.unlisted is None else self.unlisted
+        return np.array([*np.zeros_like(self.centre), NEVER], np.float32) if self.unlisted is None else self.unlisted
 
-    def whitened(self, embeddings: Array) -> Array:
-        """As unit vectors."""
-        rows = (embeddings - self.centre) @ self.whitening
-        return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+    def whiten(self, embeddings: Features) -> Features:
+        return (embeddings - self.centre) @ self.whitening
 
-    def with_products(self, examples: "Examples") -> "Discriminant":
+    def with_products(self, moments: ClassMoments) -> "Discriminant":
         """With these products added or replaced. The covariance is pooled, since new goods vary in new ways."""
-        added = max(0, max(examples.means) + 1 - len(self.means))
+        given = np.flatnonzero(moments.counts)
+        added = max(0, given.max() + 1 - len(self.means))
         means, enrolled = np.pad(self.means, ((0, added), (0, 0))), np.pad(self.enrolled, (0, added))
-        means[list(examples.means)], enrolled[list(examples.means)] = list(examples.means.values()), True
+        means[given] = moments.means()[given]
+        enrolled[given] = True
         before = np.linalg.inv(self.whitening.astype(float) @ self.whitening.T)
-        pooled = np.average([before, examples.covariance()], 0, [self.present.sum(), len(examples.means)])
+        pooled = np.average([before, moments.covariance()], 0, [self.present.sum(), len(given)])
         return replace(self, means=means, whitening=_whitening(pooled), enrolled=enrolled)
 
     def confusable(self, among: Iterable[int]) -> list[tuple[int, int]]:
         """Each of these classes that lies close to another, with that one; the closest pairs first, and each once."""
-        prototypes, found = (
-            self.whitened(self.means) * self.present[:, None],
-            dict[frozenset[int], tuple[float, int, int]](),
-        )
+        prototypes = _unit(self.whitened_means) * self.present[:, None]
+        found: dict[frozenset[int], tuple[float, int, int]] = {}
         for number in among:
             cosines = prototypes @ prototypes[number]
             cosines[number] = -1
-            if cosines[other := int(cosines.argmax())] > _CONFUSABLE_COSINE:
+            other = int(cosines.argmax())
+            if cosines[other] > _CONFUSABLE_COSINE:
                 found.setdefault(frozenset((number, other)), (-cosines[other], number, other))
         return [(number, other) for _, number, other in sorted(found.values())]
 
-    def scores(self, embeddings: Array) -> Array:
-        return SCALE * self.whitened(embeddings) @ self._prototypes.T + NEVER * ~self.present
+    def scores(self, embeddings: Features) -> Scores:
+        return SCALE * _unit(self.whiten(embeddings)) @ _unit(self.whitened_means).T + NEVER * ~self.present
 
-    def distances(self, embeddings: Array) -> Array:
+    def log_likelihoods(self, embeddings: Features) -> Scores:
+        """Of each class as a Gaussian, less a constant for each image."""
+        means = self.whitened_means
+        linear = (embeddings - self.centre) @ (self.whitening @ means.T) - (means**2).sum(1) / 2
+        return np.where(self.present, linear, _IMPOSSIBLE)
+
+    def distances(self, embeddings: Features) -> Scores:
         """The Mahalanobis distance to the nearest product."""
-        rows, means = ((each - self.centre) @ self.whitening for each in (embeddings, self.means[self.present]))
-        nearest = ((means**2).sum(1) - 2 * rows @ means.T).argmin(1)
-        return np.linalg.norm(rows - means[nearest], axis=1)
+        nearest = self.log_likelihoods(embeddings).argmax(1)
+        return np.linalg.norm(self.whiten(embeddings) - self.whitened_means[nearest], axis=1)
 
     def spacing(self) -> float:
         """The median distance from a product to its nearest neighbour."""
-        means = (self.means[self.present] - self.centre) @ self.whitening
+        means = self.whitened_means[self.present]
         squares = (means**2).sum(1)
         between = squares[:, None] + squares - 2 * means @ means.T
         np.fill_diagonal(between, np.inf)
         return float(np.sqrt(max(np.median(between.min(1)), 0)))
 
-    def probabilities(self, logits: Array, embeddings: Array, temperature: float = 1) -> Array:
+    def probabilities(self, logits: Scores, embeddings: Features, temperature: float = 1) -> Scores:
         """Of each product, given that the image shows one of them. The discriminant divides the probability among the
         enrolled products and the trained ones as a whole. The head's `logits` help to divide the trained ones' part."""
         scores = self.scores(embeddings)
@@ -118,7 +150,7 @@ class Discriminant:
         tempered = mixed.astype(float) ** (1 / temperature)
         return (tempered / tempered.sum(1, keepdims=True)).astype(np.float32)
 
-    def answers(self, logits: Array, embeddings: Array, card: ModelCard) -> tuple[Array, Array]:
+    def answers(self, logits: Scores, embeddings: Features, card: ModelCard) -> tuple[Scores, Scores]:
         """The calibrated probabilities, and the strangeness: the log-odds that the image shows no known product. That
         chance is spread evenly over the products, so that no answer is confident. `onnx_head` computes the same."""
         probabilities = self.probabilities(logits, embeddings, card.temperature or 1)
@@ -136,16 +168,12 @@ class Discriminant:
         calibration has no thresholds, if the discriminant has a say in it."""
         return self.enrolled | bool(card.farthest is None and self.weight > 0)
 
-    @cached_property
-    def _prototypes(self) -> Array:
-        return self.whitened(self.means)
-
     def arrays(self) -> dict[str, Array]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if value is not None}
 
 
-def leads(logits: Array) -> Array:
+def leads(logits: Scores) -> Scores:
     """How far each row's highest logit lies above the mean of the others. Classes with no image do not count."""
     is_learnt = logits > NEVER / 10
     return ((logits.max(1, keepdims=True) - logits) * is_learnt).sum(1) / np.maximum(is_learnt.sum(1) - 1, 1)
@@ -156,33 +184,14 @@ def thresholds(card: ModelCard) -> tuple[float, float, float]:
     return NEVER if card.least_logit is None else card.least_logit, card.least_lead or NEVER, card.farthest or -NEVER
 
 
-class Examples:
-    """The mean embedding of each product, and their scatter about those means."""
-
-    def __init__(self, width: int) -> None:
-        self.means: dict[int, Array] = {}
-        self._scatter, self._count = np.zeros((width, width)), 0
-
-    def add(self, label: int, embeddings: Array) -> None:
-        self.means[label] = embeddings.mean(axis=0)
-        deviations = embeddings - self.means[label]
-        self._scatter += deviations.T @ deviations
-        self._count += len(embeddings)
-
-    def covariance(self) -> Array:
-        """Shrunk towards a sphere: photos vary in ways that scenes do not."""
-        covariance = self._scatter / self._count
-        return covariance + (_SHRINKAGE * covariance.diagonal().mean() + 1e-7) * np.eye(len(covariance))
-
-
 def _whitening(covariance: Array) -> Array:
     return np.ascontiguousarray(np.linalg.inv(np.linalg.cholesky(covariance)).T, np.float32)
 
 
-def _scalar(value: ArrayLike) -> Array:
-    return np.array(value, np.float32)
+def _unit(rows: Features) -> Features:
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
 
 
-def softmax(logits: Array) -> Array:
+def softmax(logits: Scores) -> Scores:
     powers = np.exp(logits - logits.max(axis=1, keepdims=True))
     return powers / powers.sum(axis=1, keepdims=True)

@@ -11,26 +11,47 @@ import numpy as np
 
 from retailkit._core.paths import name_key
 from retailkit._core.runtimes import open_session
-from retailkit._core.types import Pixels, Progress, StrPath
+from retailkit._core.types import Image, Progress, StrPath
 from retailkit._core.writing import write_atomic
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes, open_input
+from retailkit.data.dataset import Dataset, DatasetLike, as_catalogue, dataset_notes, open_input
 from retailkit.data.results import Result
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, missing_extra
 from retailkit.imaging.images import shrink
 from retailkit.imaging.sheets import evenly_spaced
 from retailkit.measure.takes import is_captured
-from retailkit.predict.classifier import ModelCard, centre_view
-from retailkit.predict.discriminant import Examples
-from retailkit.predict.onnx_model import INPUT, KEY, as_batch, card_text, open_model, require_replaceable
+from retailkit.predict.classifier import (
+    INPUT,
+    KEY,
+    ModelCard,
+    as_batch,
+    card_text,
+    centre_view,
+    open_model,
+    require_replaceable,
+)
+from retailkit.predict.discriminant import ClassMoments
 from retailkit.project.details import ProductDetails
 from retailkit.synth import Synthesiser
 from retailkit.synth.picture import Picture
 from retailkit.synth.scenes.packs import Packshots
 from retailkit.synth.transform import make_padded
 
-_EXAMPLES = 36
+_EXAMPLES = 36  # synthetic views of each product, made from up to a third as many of its images
+ANY_WAY_UP = {
+    "extends": "scene",
+    "scene": {
+        "turn_deg": [-180, 180],
+        "yaw_deg": [-30, 30],
+        "pitch_deg": [-15, 30],
+        "grip": 0.4,
+        "piles": 0.9,
+        "crates": 0.7,
+    },
+    "blur": {"length": [0, [0.01, 0.04]]},
+}
+"""Goods that lie on a counter or in a crate, beside those that the recipe `scene` shows upright in a hand."""
 
 
 @dataclass(frozen=True)
@@ -46,13 +67,14 @@ class EnrolResult(Result):
 
 
 def enrol_products(
-    model: StrPath, catalogue: StrPath, out: StrPath, *, seed: int = 0, progress: Progress | None = None
+    model: StrPath, catalogue: DatasetLike, out: StrPath, *, seed: int = 0, progress: Progress | None = None
 ) -> EnrolResult:
     """Add products to an exported model, or replace ones of the same name. The others keep their ids.
 
     Args:
         model: A file that `retailkit export` or this function wrote.
-        catalogue: A folder of packshots or crops for each product, or one file named for each.
+        catalogue: A folder of packshots or crops for each product, or one file named for each: a dataset, a
+            filtered one, or a path.
         out: The file to write, which is not `model`. An earlier model there is replaced.
         seed: Decides the scenes in which the packshots are shown.
         progress: Receives the number of items done, and their total.
@@ -75,30 +97,39 @@ def enrol_products(
     require_replaceable(out)
     if card.method == "dcc":
         raise FileError(path, "is a DCC model, which would call new products unknown; train it again with them")
-    if (discriminant := attached(graph := onnx.load(path))) is None:
+    graph = onnx.load(path)
+    discriminant = attached(graph)
+    if discriminant is None:
         raise FileError(path, "has no discriminant, which runs have had since retailkit 0.3; train and export it again")
-    dataset = as_catalogue(open_input(catalogue))
-    classes, examples = merge_classes(card.classes, dataset.classes), Examples(discriminant.means.shape[1])
-    ids, by_id = {name_key(name): number for number, name in enumerate(classes)}, defaultdict[int, list[Sample]](list)
+    given = open_input(catalogue)
+    dataset = as_catalogue(given)
+    chosen = {sample.label for sample in dataset} if given.is_selection else set(dataset.classes)
+    classes = merge_classes(card.classes, (name for name in dataset.classes if name in chosen))
+    ids = {name_key(name): number for number, name in enumerate(classes)}
+    by_id = defaultdict[int, list[Sample]](list)
     for sample in dataset:
         by_id[ids[name_key(str(sample.label))]].append(sample)
-    session, maker = open_session(path, "enrolling"), _ExampleMaker(dataset, card, seed)
+    session = open_session(path, "enrolling")
+    maker = _ExampleMaker(dataset, card, seed)
+    moments = ClassMoments(len(classes), discriminant.means.shape[1])
     for done, (number, samples) in enumerate(by_id.items(), 1):
-        if views := maker.views(samples):
-            examples.add(number, session.run([EMBEDDINGS], {INPUT: as_batch(np.stack(views))})[0])
+        views = maker.views(samples)
+        if views:
+            [embeddings] = session.run([EMBEDDINGS], {INPUT: as_batch(np.stack(views))})
+            moments.add(embeddings, np.full(len(views), number))
         if progress:
             progress(done, len(by_id))
-    if not examples.means:
+    enrolled = np.flatnonzero(moments.counts).tolist()
+    if not enrolled:
         raise FileError(dataset.root, f"holds no image that can be read; for example, {maker.problems[0]}")
 
-    discriminant = discriminant.with_products(examples)
+    discriminant = discriminant.with_products(moments)
     classes = classes[: len(discriminant.means)]
     attach(graph, discriminant, card)
     [about] = (entry for entry in graph.metadata_props if entry.key == KEY)
     about.value = card_text(_with_classes(card, classes, ProductDetails(dataset.root, dataset)))
     out.parent.mkdir(parents=True, exist_ok=True)
     write_atomic(out, graph.SerializeToString())
-    enrolled = sorted(examples.means)
     return EnrolResult(
         model=out,
         classes=classes,
@@ -120,9 +151,9 @@ class _ExampleMaker:
         )
         self.problems: list[Problem] = []
 
-    def views(self, samples: Sequence[Sample]) -> list[Pixels]:
+    def views(self, samples: Sequence[Sample]) -> list[Image]:
         """Of one product, as the network takes them; none where no image can be read."""
-        card, ways = self._card, list[tuple[Sample, Pixels, Synthesiser]]()
+        card, ways = self._card, list[tuple[Sample, Image, Synthesiser]]()
         side_px = round(card.size_px / card.centre_crop)
         for sample in evenly_spaced(samples, _EXAMPLES // 3):
             try:
@@ -151,18 +182,3 @@ def _with_classes(card: ModelCard, classes: tuple[str, ...], details: ProductDet
 
     barcodes, categories = column("barcode", card.barcodes), column("category", card.categories)
     return replace(card, classes=classes, finds_unknown=True, barcodes=barcodes, categories=categories)
-
-
-ANY_WAY_UP = {
-    "extends": "scene",
-    "scene": {
-        "turn_deg": [-180, 180],
-        "yaw_deg": [-30, 30],
-        "pitch_deg": [-15, 30],
-        "grip": 0.4,
-        "piles": 0.9,
-        "crates": 0.7,
-    },
-    "blur": {"length": [0, [0.01, 0.04]]},
-}
-"""Goods that lie on a counter or in a crate, beside those that the recipe `scene` shows upright in a hand."""

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from retailkit._core.types import Progress, StrPath
-from retailkit.data.dataset import Dataset, open_input
+from retailkit._core.types import Progress
+from retailkit.data.dataset import Dataset, DatasetLike, open_input, path_of
 from retailkit.data.lists import LIST_SUFFIXES
 from retailkit.data.manifest import MANIFEST, read_lines
 from retailkit.data.results import Result
@@ -36,7 +36,7 @@ class PredictResult(Result):
 
 def predict_images(
     classifier: Classifier,
-    images: StrPath,
+    images: DatasetLike,
     *,
     min_confidence: float | None = None,
     vote: Vote | None = None,
@@ -46,7 +46,7 @@ def predict_images(
 
     Args:
         classifier: From `open_model` or `retailkit.adapt.open_run`.
-        images: A folder, a list or one image.
+        images: A dataset, a filtered one, or the path of a folder, a list or one image.
         min_confidence: Below this confidence an image gets no label; 0 forces an answer.
         vote: Give one answer to each "track", or to the tracks that the "cameras" saw at one time.
         progress: Receives the number of items done, and their total.
@@ -57,14 +57,13 @@ def predict_images(
     Raises:
         RetailkitError: No image can be read, or there are no tracks to vote over.
     """
-    path = Path(images)
     if vote not in (None, "track", "cameras"):
         raise RetailkitError(f'the vote is over a "track" or across "cameras", not {vote!r}')
-    single = path.is_file() and path.suffix.lower() not in LIST_SUFFIXES
-    dataset = Dataset(path.parent, (Sample(path.name),), ()) if single else open_input(path, reviewed=False)
+    dataset = _open_images(images)
     dataset = _with_parents_manifest(dataset) if vote else dataset
     if vote and not voters(dataset.samples, "track"):
-        raise FileError(path, "has no tracks to vote over; they come from the manifest that `retailkit capture` writes")
+        cause = "has no tracks to vote over; they come from the manifest that `retailkit capture` writes"
+        raise FileError(path_of(images), cause)
     problems: list[Problem] = []
     samples, parts = [], []
     for batch, views in classifier.views(dataset, problems, progress):
@@ -74,12 +73,19 @@ def predict_images(
     votes = {number: len(group) for group in groups for number in group}
     answers = classifier.predictions(pooled(Scores.joined(parts), groups), min_confidence)
     predicted = (
-        PredictedImage(
-            sample.file, answer.label, answer.confidence, votes.get(number, 1), answer.barcode, answer.category
-        )
+        PredictedImage(sample.file, votes=votes.get(number, 1), **vars(answer))
         for number, (sample, answer) in enumerate(zip(samples, answers, strict=True))
     )
     return PredictResult(tuple(predicted), classifier.card.temperature is not None, problems=tuple(problems))
+
+
+def _open_images(images: DatasetLike) -> Dataset:
+    if isinstance(images, Dataset):
+        files = {sample.file for sample in images}  # the rejected ones count only if they were given
+        return open_input(images, reviewed=False).filter(lambda sample: sample.file in files)
+    path = Path(images)
+    is_one_image = path.is_file() and path.suffix.lower() not in LIST_SUFFIXES
+    return Dataset(path.parent, (Sample(path.name),), ()) if is_one_image else open_input(path, reviewed=False)
 
 
 def _with_parents_manifest(dataset: Dataset) -> Dataset:

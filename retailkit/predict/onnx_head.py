@@ -7,10 +7,12 @@ import onnx
 from onnx import numpy_helper
 from onnx.helper import make_tensor_value_info
 
-from retailkit.predict.classifier import Array, ModelCard
+from retailkit._core.types import Array
+from retailkit.predict.classifier import ModelCard
 from retailkit.predict.discriminant import LEAST_KNOWN, NEVER, SCALE, STEEPNESS, Discriminant, thresholds
 
-LOGITS, EMBEDDINGS = "logits", "embeddings"
+LOGITS = "logits"
+EMBEDDINGS = "embeddings"
 _PREFIX = "discriminant/"
 _OUTPUTS = ("probabilities", "strangeness")
 
@@ -104,7 +106,7 @@ def _constants(discriminant: Discriminant, card: ModelCard, trained: int) -> dic
     """`trained` is the number of the head's classes."""
     present = discriminant.present
     least_logit, least_lead, farthest = thresholds(card)
-    mean_squares = (((discriminant.means - discriminant.centre) @ discriminant.whitening) ** 2).sum(1)
+    mean_squares = (discriminant.whitened_means**2).sum(1)
     floats = {
         "centre": discriminant.centre,
         "absent_logits": NEVER * ~present,

@@ -25,7 +25,7 @@ from retailkit.imaging.images import read_image, shrink
 from retailkit.imaging.outline import convex_alpha
 from retailkit.imaging.sheets import evenly_spaced
 from retailkit.labels.boxes import Box, Corners, pixel_box
-from retailkit.match.features import Features, find_features, place
+from retailkit.match.features import Keypoints, find_features, place
 
 _CACHE = "faces1"
 _MAX_COMPARED = 12  # pictures of its product with which an image is compared
@@ -226,7 +226,7 @@ def is_product_alone(path: Path) -> bool:
 
 
 @lru_cache(64)
-def _picture(path: Path, _modified_ns: int) -> tuple[Pixels, Features]:
+def _picture(path: Path, _modified_ns: int) -> tuple[Pixels, Keypoints]:
     picture = shrink(read_image(path), _SIDE_PX)
     return picture, find_features(picture, (1, 1), _FEATURES)
 

@@ -8,8 +8,9 @@ import onnx
 import pytest
 
 from retailkit.adapt import export_run
+from retailkit.data import Dataset
 from retailkit.predict import ModelCard, enrol_products, open_model
-from retailkit.predict.discriminant import Discriminant, Examples
+from retailkit.predict.discriminant import ClassMoments, Discriminant
 from retailkit.predict.onnx_head import attached
 from tests.adapt.samples import write_domain
 
@@ -33,6 +34,12 @@ def test_a_product_is_added_with_no_torch_and_the_others_keep_their_ids(exported
     onnx.checker.check_model(more := trained / "more.onnx", full_check=True)
     assert open_model(more).card.classes == ("cola", "milk", "tea", "soap")
     assert all(labels(more, trained / "open" / name) == {name} for name in ("cola", "milk", "tea", "soap"))
+
+
+def test_only_the_selected_products_are_enrolled(exported, trained):
+    write_domain(trained / "new", ("jam", "soap"), count=1)
+    result = enrol_products(exported, Dataset.open(trained / "new").filter(label="soap"), trained / "more.onnx")
+    assert result.added == ("soap",) and result.classes == ("cola", "milk", "tea", "soap")
 
 
 def test_a_redesigned_pack_replaces_the_old_one_and_a_twin_is_warned_of(exported, trained):
@@ -65,7 +72,8 @@ def test_an_image_far_from_every_product_gets_no_confidence():
         return axes[axis] + rng.normal(0, 0.05, (200, 64)).astype(np.float32)
 
     fitted = Discriminant.fit(np.vstack([around(axis) for axis in range(6)]), np.arange(1200) // 200, 6, 0)
-    (examples := Examples(64)).add(6, around(6))
+    examples = ClassMoments(7, 64)
+    examples.add(around(6), np.full(200, 6))
     sure_of_the_first = np.tile([20.0, 0, 0, 0, 0, 0], (3, 1))
     card = ModelCard(tuple("abcdefg"), "sdat", "test_resnet", 32, 1, 8, least_logit=0, farthest=20)
     (known, enrolled, absent), strangeness = fitted.with_products(examples).answers(

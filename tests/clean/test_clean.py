@@ -6,7 +6,7 @@ import pytest
 from retailkit._core.hashing import file_hash
 from retailkit.clean import clean_dataset
 from retailkit.clean.cleaning import _by_track
-from retailkit.clean.findings import Finding
+from retailkit.clean.findings import Finding, load_findings
 from retailkit.data import Dataset, Sample, read_image
 from retailkit.data.decisions import Decisions
 from retailkit.demo.products import draw_front
@@ -20,15 +20,19 @@ def suspects(result):
     return {image.file.partition("/")[2]: (image.suspect, image.suggested) for image in result.images if image.suspect}
 
 
-@pytest.fixture
-def photos(tmp_path):
+@pytest.fixture(scope="module")
+def drawn(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("drawn")
     for number, name in enumerate(NAMES[:3]):
+        front = draw_front(number)
         for seed in range(12):
-            save(
-                in_shop(draw_front(number), 20 * number + seed)[0],
-                tmp_path / "photos" / name / f"{chr(97 + seed)}{number}x.jpg",
-            )
-    return tmp_path / "photos"
+            save(in_shop(front, 20 * number + seed)[0], folder / name / f"{chr(97 + seed)}{number}x.jpg")
+    return folder
+
+
+@pytest.fixture
+def photos(drawn, tmp_path):
+    return shutil.copytree(drawn, tmp_path / "photos")
 
 
 def test_planted_faults_are_found_with_no_backbone_and_shown_in_review(cli, photos):
@@ -74,6 +78,24 @@ def test_one_image_or_unlabelled_ones_can_be_cleaned(photos, tmp_path, pattern):
     (tmp_path / "flat").mkdir()
     files = [shutil.copy(path, tmp_path / "flat") for path in photos.glob(pattern)]
     assert [image.suspect for image in clean_dataset(tmp_path / "flat", backbone="none").images] == [None] * len(files)
+
+
+def test_a_selection_is_cleaned_by_itself_and_keeps_the_findings_of_the_rest(source):
+    shutil.copy(source / "cola/0.jpg", source / "cola/again.jpg")
+    clean_dataset(source, backbone="none")
+    milk = Dataset.open(source).filter(label="milk")
+    assert {image.file for image in clean_dataset(milk, backbone="none").images} == {sample.file for sample in milk}
+    assert "cola/again.jpg" in [finding.file for finding in load_findings(source).values() if finding.suspect]
+
+
+@pytest.mark.parametrize("is_readable", [False, True])
+def test_a_folder_with_nothing_to_learn_from_is_reported(tmp_path, is_readable):
+    for name, level in ("cola", 50), ("milk", 200):
+        save(np.full((40, 40, 3), level, np.uint8), tmp_path / "photos" / name / "0.png")
+        if not is_readable:
+            (tmp_path / "photos" / name / "0.png").write_bytes(name.encode())
+    result = clean_dataset(tmp_path / "photos", backbone="none")
+    assert (result.counts["junk"], len(result.problems)) == ((2, 0) if is_readable else (0, 2))
 
 
 def test_a_track_overrules_one_of_its_crops():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from retailkit import RetailkitError
 from retailkit.detect import evaluate_detector, prelabel
 from retailkit.labels import Box, read_labels
-from retailkit.measure.validation import choose_validation
+from retailkit.measure.takes import choose_validation
 from tests.labels.samples import MILK, make, plain, xml
 
 

@@ -9,7 +9,7 @@ from retailkit import RetailkitError
 from retailkit.detect import open_detector
 from retailkit.detect.training_run import SCRATCH_RATE, Schedule, fit_detector
 from retailkit.labels import read_labels
-from retailkit.measure.validation import FrameSplit
+from retailkit.measure.takes import FrameSplit
 from tests.labels.samples import make, xml
 
 pytest.importorskip("torch")

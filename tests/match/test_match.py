@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from retailkit._core.cache import clear_caches
-from retailkit.data import Dataset
+from retailkit.data import Dataset, Sample
 from retailkit.data.decisions import Decisions
 from retailkit.data.writer import DatasetWriter
 from retailkit.demo.products import draw_front
@@ -15,7 +15,8 @@ from retailkit.imaging.outline import convex_cut_out
 from retailkit.labels import read_labels
 from retailkit.labels.boxes import overlaps
 from retailkit.match import match_images
-from retailkit.match.scoring import Match, propagate_along_tracks
+from retailkit.match.image_matching import _along_tracks
+from retailkit.match.scoring import Match
 from retailkit.measure.measurements import measure_images
 from retailkit.review.crops import Products
 from retailkit.review.session import Session
@@ -137,8 +138,9 @@ def test_a_label_reaches_the_blurred_crops_of_its_track_and_review_shows_the_dou
     ],
 )
 def test_only_a_track_that_is_sure_and_agreed_spreads_its_label(matches, expected):
-    spread = propagate_along_tracks([Match(*match) for match in matches], [1] * len(matches), 0.5)
-    assert "".join(verdict.product or "-" for verdict in spread) == expected
+    found = {str(number): Match(*match) for number, match in enumerate(matches)}
+    found |= _along_tracks([Sample(file, fields={"track": 1}) for file in found], found, 0.5)
+    assert "".join(match.product or "-" for match in found.values()) == expected
 
 
 def test_a_blank_packshot_is_reported(cli, tmp_path, boxes):

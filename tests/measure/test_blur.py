@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 from benchmarks.grade import rank_correlation, smear
+from retailkit.data import Dataset
 from retailkit.data.decisions import Decisions
 from retailkit.data.sample import Sample
 from retailkit.demo.products import draw_front
-from retailkit.measure import estimate_blur
+from retailkit.measure import estimate_blur, grade_dataset
 from retailkit.measure.grade import grade
 from retailkit.measure.measurements import Measurements
 from retailkit.synth.steps.blur import motion_blur
@@ -76,6 +77,11 @@ def test_sharp_footage_has_no_hard_images_unless_thirds_are_asked_for(cli, tmp_p
     assert contents(tmp_path / "t") == before
     (tmp_path / "t/cola/a-0-easy.jpg").write_bytes(b"")  # the cache must notice
     assert len(cli("grade", "t", "--json", code=1).json["images"]) == 5
+
+
+def test_only_the_selected_images_are_graded(source):
+    milk = Dataset.open(source).filter(label="milk")
+    assert [image.file for image in grade_dataset(milk).images] == [sample.file for sample in milk]
 
 
 def graded(tmp_path, blurs, speeds=None):

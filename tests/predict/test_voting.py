@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
 
+from retailkit._core.hashing import file_hash
+from retailkit.data import Dataset
+from retailkit.data.decisions import Decisions
 from retailkit.data.writer import DatasetWriter
 from retailkit.imaging.images import encode_image, read_image
 from retailkit.predict import Classifier, ModelCard, predict_images
@@ -48,3 +51,11 @@ def test_one_products_folder_votes_by_the_manifest_above_it(tmp_path):
     red, blue = sorted(tmp_path.glob("cola/*"))
     assert classifier(str(blue)).label == "b" and classifier([]) == []
     assert [answer.label for answer in classifier([red, read_image(blue)] * 20)] == ["r", "b"] * 20
+
+
+def test_only_the_selected_images_are_predicted(source):
+    Decisions(source).add({"hash": file_hash(source / "cola/0.jpg"), "rejected": True})
+    classifier = Classifier(ModelCard(("r", "b"), "source-only", "none", 8, 1, 4), by_colour)
+    milk = Dataset.open(source).filter(label="milk")
+    assert [image.file for image in predict_images(classifier, milk).images] == [sample.file for sample in milk]
+    assert "cola/0.jpg" in [image.file for image in predict_images(classifier, source).images]

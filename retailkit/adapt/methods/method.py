@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from retailkit._core.settings import Settings
-from retailkit._core.types import Pixels, Progress
+from retailkit._core.types import Array, Pixels, Progress
 from retailkit.adapt.decoys import render_decoy
 from retailkit.adapt.device import DeviceContext
 from retailkit.adapt.domain import Domain, Item
@@ -20,7 +20,7 @@ from retailkit.adapt.network import Network, as_input
 from retailkit.adapt.recipe import Phase, TrainingRecipe
 from retailkit.adapt.views import random_crop
 from retailkit.errors import RetailkitError
-from retailkit.predict.classifier import Array, centre_view
+from retailkit.predict.classifier import centre_view
 
 LazyImage = Callable[[], Pixels]
 """An image that is made only by the process that needs it."""
