@@ -37,7 +37,8 @@ def test_a_product_is_added_with_no_torch_and_the_others_keep_their_ids(exported
 
 
 def test_only_the_selected_products_are_enrolled(exported, trained):
-    write_domain(trained / "new", ("jam", "soap"), count=1)
+    write_domain(trained / "new", ("soap",), count=1)
+    shutil.copytree(trained / "new/soap", trained / "new/jam")
     result = enrol_products(exported, Dataset.open(trained / "new").filter(label="soap"), trained / "more.onnx")
     assert result.added == ("soap",) and result.classes == ("cola", "milk", "tea", "soap")
 

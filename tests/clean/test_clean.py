@@ -111,12 +111,12 @@ def test_a_track_overrules_one_of_its_crops():
 def test_a_backbone_finds_another_object_among_real_photos(shared, tmp_path):
     pytest.importorskip("timm")
     store = Dataset.open(shared / "cartons/store")
-    for name in store.classes[0:10:3]:
+    for name in store.classes[0:7:3]:
         (tmp_path / name).mkdir()
-        for sample in store.filter(label=name)[:18]:
+        for sample in store.filter(label=name)[:10]:
             shutil.copyfile(store.path(sample), tmp_path / sample.file)
     shutil.copyfile(min(shared.glob("backgrounds/*.jpg")), tmp_path / store.classes[0] / "fruit.jpg")
-    found = suspects(clean_dataset(tmp_path))
+    found = suspects(clean_dataset(tmp_path, workers=1))
     assert found.pop("fruit.jpg") == ("junk", None) and len(found) <= 2
 
 

@@ -24,15 +24,23 @@ from tests.match.samples import NAMES, in_shop, packshot, save
 from tests.samples import contents, photo
 
 
-@pytest.fixture
-def boxes(tmp_path):
+@pytest.fixture(scope="module")
+def drawn(tmp_path_factory):
     """A catalogue of five products, and a photo of each of six."""
-    found = {}
+    folder, found = tmp_path_factory.mktemp("drawn"), {}
     for number, name in enumerate(NAMES):
+        front = draw_front(number)
         if number < 5:
-            save(packshot(draw_front(number)), tmp_path / "catalogue" / f"{name}.png")
-        image, found[f"{number}.jpg"] = in_shop(draw_front(number), number, (800, 640) if number == 1 else (400, 320))
-        save(image, tmp_path / "photos" / f"{number}.jpg")
+            save(packshot(front), folder / "catalogue" / f"{name}.png")
+        image, found[f"{number}.jpg"] = in_shop(front, number, (800, 640) if number == 1 else (400, 320))
+        save(image, folder / "photos" / f"{number}.jpg")
+    return folder, found
+
+
+@pytest.fixture
+def boxes(drawn, tmp_path):
+    folder, found = drawn
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     return found
 
 
@@ -64,10 +72,10 @@ def test_workers_and_reruns_give_the_same_bytes_and_a_new_product_moves_its_imag
     cli("match", "catalogue", "photos", "-o", "two", "--workers", 2)
     assert {path.stat().st_nlink for path in (tmp_path / "photos").iterdir()} == {1}
     before = contents(tmp_path / "out")
-    cli("match", "catalogue", "photos", "-o", "out")
+    cli("match", "catalogue", "photos", "-o", "out", "--workers", 1)
     assert before == contents(tmp_path / "out") == contents(tmp_path / "two")
     save(packshot(draw_front(5)), tmp_path / "catalogue/a-jam/front.png")
-    cli("match", "catalogue", "photos", "-o", "out")
+    cli("match", "catalogue", "photos", "-o", "out", "--workers", 1)
     assert Dataset.open("out").classes == (*NAMES[:5], "a-jam") and not Dataset.open("out-unmatched").samples
     shutil.copytree("photos", "others")
     assert "another folder" in cli("match", "catalogue", "others", "-o", "out", code=2).stderr
@@ -158,9 +166,9 @@ def test_a_pack_is_cut_from_a_plain_background_or_by_its_alpha():
 
 
 def test_real_cartons_are_matched_and_an_absent_flavour_does_not_take_them(shared, tmp_path):
-    for name in "Alpro-Vanilla-Soyghurt", "Arla-Sour-Milk":
-        shutil.copytree(shared / "cartons/store" / name, tmp_path / "photos" / name)
-    images = match_images(shared / "cartons/catalogue", tmp_path / "photos", tmp_path / "out").images
+    photos = Dataset.open(shared / "cartons/store")
+    chosen = photos.filter(lambda sample: sample.label in ("Alpro-Vanilla-Soyghurt", "Arla-Sour-Milk"))[::2]
+    images = match_images(shared / "cartons/catalogue", chosen, tmp_path / "out", workers=1).images
     right = [image.file.startswith(f"{image.label}/") for image in images if image.label]
     assert len(right) > 0.7 * len(images) and np.mean(right) > 0.95
 

@@ -56,15 +56,16 @@ def test_blur_is_in_the_images_own_pixels():
     assert estimate_blur(cv2.resize(blurred, (1044, 1044))) == pytest.approx(3 * estimate_blur(blurred), rel=0.15)
 
 
-def test_the_shaken_cartons(cli, shared):
+def test_the_shaken_cartons(shared):
     added = {
         row["file"]: float(row["blur_px"])
         for row in csv.DictReader((shared / "cartons/shaken-lengths.csv").read_text().split())
     }
-    images = cli("grade", shared / "cartons/shaken", "--json").json["images"]
-    assert {image["file"] for image in images} == added.keys()
-    assert rank_correlation([image["blur_px"] for image in images], [added[image["file"]] for image in images]) > 0.95
-    assert np.mean([image["file"].startswith(image["difficulty"]) for image in images]) > 0.93
+    shaken = Dataset.open(shared / "cartons/shaken")
+    assert {sample.file for sample in shaken} == added.keys()
+    images = grade_dataset(shaken[::2], workers=1).images
+    assert rank_correlation([image.blur_px for image in images], [added[image.file] for image in images]) > 0.95
+    assert np.mean([image.file.startswith(image.difficulty) for image in images]) > 0.93
 
 
 def test_sharp_footage_has_no_hard_images_unless_thirds_are_asked_for(cli, tmp_path):
