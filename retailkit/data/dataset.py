@@ -219,6 +219,16 @@ def open_input(
     return require_images(dataset) if required else dataset
 
 
+def with_unselected(dataset: StageInput, known: Iterable[Sample] = ()) -> StageInput:
+    """A selection together with the images that it leaves out, for a job that must know how they relate to its own.
+
+    Of a dataset that a program put together, and that has no folder to read again, only the `known` ones are added.
+    """
+    whole = dataset.opened_from or Dataset(dataset.root, tuple(known), ())
+    samples = {sample.file: sample for sample in (*open_input(whole, reviewed=False, required=False), *dataset)}
+    return replace(dataset, samples=tuple(samples[file] for file in sorted(samples)))
+
+
 def path_of(source: DatasetLike) -> Path:
     """The folder, list or table of a stage's input, for checks and messages. Never read a dataset through it."""
     return (source.opened_from or source.root) if isinstance(source, Dataset) else Path(source)

@@ -249,4 +249,10 @@ def write_listed_boxes(folders: Sequence[Path], out: Path, to: LabelFormat) -> C
     return replace(result, problems=(*result.problems, *estimated))
 
 
-LISTED_BOXES = Stage("listed boxes", write_listed_boxes, "folder", {"folders": WHOLE})
+LISTED_BOXES = Stage(
+    "listed boxes",
+    write_listed_boxes,
+    "folder",
+    {"folders": WHOLE},
+    words=lambda out, arguments: ["--labels", out, "--to", arguments["to"]],
+)

@@ -58,7 +58,8 @@ class Stage:
         has_class_ids: Whether its datasets number their classes as the project does.
         beside: The further datasets that it writes, as `<out>-<name>`.
         arguments_now: Brings an output's recorded arguments up to date with files that they were read from.
-        words: Gives its command's words for the arguments that no plain flag spells.
+        words: Gives its command's words for the arguments that no plain flag spells, beginning with any other `-o`.
+            Without `positional`, they are added to the command that made its inputs.
     """
 
     name: str

@@ -1,176 +1,168 @@
-"""The dataset card, `README.md`, and its sheet of samples."""
+"""The dataset card: what was published, and how it was made, from the records that the stages left."""
 
+import itertools
 import re
+import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from retailkit import __version__
 from retailkit._core.paths import shown_name
-from retailkit._core.types import Pixels
-from retailkit.data.sample import DIFFICULTIES
+from retailkit._core.provenance import PROVENANCE, Provenance
 from retailkit.errors import FileError, count
-from retailkit.imaging.images import read_image, shrink
-from retailkit.imaging.sheets import TILE_PX, Tile, contact_sheet, evenly_spaced
-from retailkit.labels.boxes import SHEET_IMAGES, boxes_sheet
+from retailkit.imaging.pages import render
 from retailkit.measure.takes import is_captured
-from retailkit.publish.contents import Contents, Item
-from retailkit.publish.history import History
-from retailkit.publish.layouts import BY_A_MODEL, Layout, Metadata, labelled_by
+from retailkit.privacy import Faces
+from retailkit.project.outputs import Outputs, examine
+from retailkit.project.products import PRODUCTS_FILE
+from retailkit.project.stages import sources_named, stage_of
+from retailkit.publish.layouts import Layout, labelled_by
 from retailkit.split.audit import LOOKED_FOR
 from retailkit.split.state import read_state
 
-CARD, SHEET, CHECKSUMS = "README.md", "samples-sheet.jpg", "SHA256SUMS"
+_DEPTH = 3  # how far below an output's folder an input may lie, as `splits/test/hard/cola` does
 _LABELLED_BY = {
     "capture": "named by the operator when the take was recorded",
     "folder": "labelled by their folders or by a list",
     "label file": "labelled by label files",
     "review": "labelled in review",
-}
-_SPLIT_BY = {
-    "takes": "The images of one take, and any near-duplicates, stay in one subset, except as the leak audit says.",
-    "paper": "The images were drawn at random, so neighbouring frames lie in several subsets.",
+    "match": "model-labelled, by catalogue matching",
+    "track": "model-labelled, by catalogue matching",
+    "detector": "model-labelled, by a detector",
 }
 
 
-def samples_sheet(root: Path, written: Sequence[tuple[str, Item]], classes: Sequence[str]) -> Pixels | None:
-    """Drawn from the published files, so that it shows no face that they do not."""
-    if labelled := [replace(item.boxes, file=file) for file, item in written if item.boxes]:
-        return boxes_sheet(root, evenly_spaced(labelled, SHEET_IMAGES), classes)
-    tiles = []
-    for label, file in evenly_spaced(sorted((str(item.sample.label), file) for file, item in written), 40):
-        with suppress(FileError):
-            tiles.append(Tile(shrink(read_image(root / file), TILE_PX), shown_name(label)))
-    return contact_sheet(tiles) if tiles else None
+class History:
+    """`records` are those of the folders and of all that they were made from, the earliest first."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self.records: list[Provenance] = []
+        self._sources: list[Path] = []
+        self._visited: set[Path] = set()
+        self._names: dict[Path, str] = {}
+        for folder in folders:
+            self._trace(folder.resolve())
+
+    def _trace(self, folder: Path) -> None:
+        if folder in self._visited or folder.name == PRODUCTS_FILE or folder.suffix == ".py":
+            return
+        self._visited.add(folder)
+        records = []
+        with suppress(FileError):  # a damaged record leaves a gap in the card, and no more
+            files = (each / f"{PROVENANCE}.json" for each in (folder, *folder.parents[:_DEPTH]))
+            nearest = next(filter(Path.is_file, files), None)
+            records = [Provenance.read(nearest)] if nearest else Outputs(folder).records
+        records = [record for record in records if (record.arguments or record.inputs) and not record.file]
+        self._sources += [] if records else [folder]
+        for record in records:
+            for item in record.inputs:
+                self._trace(item.path.resolve())
+            self.records += [] if record in self.records else [record]
+
+    def sources(self) -> list[str]:
+        """The names of the folders that no stage made from another."""
+        return list(map(self._name, self._sources))
+
+    def outdated(self) -> Iterator[str]:
+        for record in self.records:
+            with suppress(FileError):
+                remedy = "`retailkit build` makes it again" if record.arguments else "repeat the call that made it"
+                for reason in examine(record, (), record.folder.parent)[0][:1]:
+                    yield f"{record.folder.name} is outdated ({reason}); {remedy}"
+
+    def levels(self) -> dict[str, dict[str, Any]]:
+        """The arguments of each output that was made with a recipe."""
+        return {
+            each.folder.name: each.arguments for each in self.records if each.arguments and "recipe" in each.arguments
+        }
+
+    def commands(self, last: Provenance) -> list[str]:
+        """Those that make each folder again from the sources, and then the output of the `last` record. There are none
+        if any job took a selection, since its command would take the whole dataset."""
+        records = *self.records, last
+        if not all(record.arguments for record in records):
+            return []
+        commands = filter(None, map(self._command, records))
+        return [shlex.join(self._name(w) if isinstance(w, Path) else str(w) for w in words) for words in commands]
+
+    def _command(self, record: Provenance) -> list[object]:
+        stage, arguments = stage_of(record), record.arguments or {}
+        out, own_words = _out_and_words(record)
+        if not stage.positional:  # it may be a flag of the command that made its inputs
+            makers = [
+                other for other in self.records if any(other.folder == each.path.resolve() for each in record.inputs)
+            ]
+            further = [word for other in makers[1:] for word in _out_and_words(other)[1]]
+            return [*self._command(makers[0]), *further, *own_words] if makers and own_words else []
+        inputs = [path for key in stage.positional for path in sources_named(key, arguments)]
+        words: list[object] = ["retailkit", *stage.name.split(), *inputs, "-o", out, *own_words]
+        for key in stage.settings:
+            for value in sources_named(key, arguments):
+                if value is not False:
+                    words += [f"--{key.replace('_', '-')}", *([] if value is True else [value])]
+        return words
+
+    def _name(self, path: Path) -> str:
+        """What the card calls a path: its place in an output, or else its last part, numbered if that is taken."""
+        real = path.resolve()
+        for output in (_out_and_words(record)[0] for record in self.records):
+            if output.resolve() in real.parents and real not in self._sources:
+                return f"{self._name(output)}/{real.relative_to(output.resolve()).as_posix()}"
+        if real not in self._names:
+            names = itertools.chain([real.name], (f"{real.name}-{number}" for number in itertools.count(2)))
+            self._names[real] = next(name for name in names if name not in self._names.values())
+        return self._names[real]
+
+
+def _out_and_words(record: Provenance) -> tuple[Path, list[str | Path]]:
+    """What its command is given as the output, and the other words that its stage gives."""
+    words = stage_of(record).words(record.folder, record.arguments) if record.arguments else []
+    return (Path(words[1]), words[2:]) if words[:1] == ["-o"] else (record.output, words)
 
 
 def dataset_card(
-    title: str, layout: Layout, history: History, licences: Mapping[str, str], commands: Iterable[str]
+    record: Provenance, layout: Layout, history: History, licences: Mapping[str, str], faces: Faces | None
 ) -> bytes:
-    """`commands` are those that make it from its sources."""
-    contents, front_matter = layout.contents, layout.front_matter()
-    needed = [*history.sources(), *(["a copy of recipes/"] if history.recipes() else [])]
-    sections = {
-        "Loading": [f"From inside this folder:\n\n```python\n{layout.loading}\n```", _METADATA],
-        "Contents": _counts(contents),
-        "How it was made": _method(contents, history),
-        "Labels": _labels(contents),
-        "Licences": _licences(history, licences),
-        "Leak audit": _audit(contents),
-        "Checksums": [f"`sha256sum -c {CHECKSUMS}` checks every file."],
-        "Rebuilding": [
-            f"With retailkit {__version__}, in a folder that holds {_text(', '.join(needed))}:",
-            "\n".join(f"    {line}" for line in commands),
-        ],
-    }
-    parts = [f"---\n{yaml.safe_dump(front_matter, allow_unicode=True, sort_keys=False)}---"] if front_matter else []
-    kind = "with boxes of" if contents.has_boxes else "of"
-    parts += [
-        f"# {_text(title)}",
-        f"{count(len(contents.items), 'image')} {kind} {count(len(contents.classes), 'class')}.",
-    ]
-    parts.append(f"![Samples]({SHEET})")
-    for heading, paragraphs in sections.items():
-        parts += [f"## {heading}", *paragraphs]
-    return ("\n\n".join(parts) + "\n").encode(errors="replace")
-
-
-_METADATA = (
-    "Class ids are the same in every subset. Each subset's `metadata.jsonl` gives its images' `barcode`, `category`, "
-    "`take`, `camera`, `difficulty`, `origin`, `labelled_by`, `synthetic` and `level`, and the product's `box` as "
-    "left, top, right, bottom: in the camera's frame for a crop, and otherwise in the image. What is not known is "
-    "empty, or -1."
-)
-
-
-def _text(text: object) -> str:
-    """Users' text, which must not become markup."""
-    return re.sub(r"[\\`*_\[\]<>|&#~$]", lambda match: f"\\{match[0]}", " ".join(str(text).split()))
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *(list(map(_text, row)) for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _counts(contents: Contents) -> Iterator[str]:
-    subsets, items = contents.subsets, contents.items
-    kinds = Counter[tuple[str | None, str]](
+    """`record` is that of the publishing. `faces` is None where all were kept."""
+    contents, items = layout.contents, layout.contents.items
+    kinds = Counter(
         ("synthetic" if item.sample.is_synthetic else item.sample.difficulty, item.subset) for item in items
     )
-    kinds.update(("all", item.subset) for item in items)
-    rows = ([kind, *(kinds[kind, subset] for subset in subsets)] for kind in ("all", *DIFFICULTIES, "synthetic"))
-    yield _table(["Images", *subsets], (row for row in rows if any(row[1:])))
     by_class = Counter(
         (label, item.subset)
         for item in items
         for label in ([box.label for box in item.boxes.boxes] if item.boxes else [item.sample.label])
     )
-    yield _table(
-        ["Id", "Boxes of" if contents.has_boxes else "Class", *subsets],
-        (
-            [at, shown_name(name), *(by_class[name, each] for each in subsets)]
-            for at, name in enumerate(contents.classes)
-        ),
+    return render(
+        "card.md",
+        title=record.output.name,
+        front_matter=yaml.safe_dump(layout.front_matter(), allow_unicode=True, sort_keys=False),
+        layout=layout.kind,
+        contents=contents,
+        kinds=kinds,
+        by_class=by_class,
+        captured=[item.sample for item in items if not item.sample.is_synthetic and is_captured(item.sample)],
+        synthetic=Counter(layout.level(item) for item in items if item.sample.is_synthetic),
+        labels=Counter(_LABELLED_BY.get(by, f"labelled by {by}") for by in map(labelled_by, items)),
+        split=read_state(contents.root),
+        faces=faces,
+        sources=history.sources(),
+        levels=history.levels(),
+        licences=licences,
+        commands=history.commands(record),
+        looked_for=LOOKED_FOR,
+        version=__version__,
+        count=count,
+        shown_name=shown_name,
+        text=_as_text,
     )
 
 
-def _method(contents: Contents, history: History) -> Iterator[str]:
-    captured = [item.sample for item in contents.items if not item.sample.is_synthetic and is_captured(item.sample)]
-    levels = Counter(map(Metadata(contents).level, (item for item in contents.items if item.sample.is_synthetic)))
-    if captured:
-        takes, cameras = ({getattr(sample, key) for sample in captured} for key in ("take", "camera"))
-        yield (
-            f"{count(len(captured), 'image')} came from {count(len(takes), 'take')} of {count(len(cameras), 'camera')}."
-            + (
-                ""
-                if contents.has_boxes
-                else " A detector found the product in each frame, so their boxes are model-labelled."
-            )
-        )
-    if others := len(contents.items) - len(captured) - levels.total():
-        yield f"retailkit did not capture {others:,} of the images, and has no record of how they were taken."
-    if state := read_state(contents.root):
-        yield f"{_SPLIT_BY[state.protocol]} Difficulty is graded by the estimated motion blur, or set in review."
-    for level, number in levels.items():
-        settings = f", with the settings in `recipes/{level}.toml`" if level in history.recipes() else ""
-        yield f"{count(number, 'image')} of the level {_text(level)} were synthesised from clean photos{settings}."
-    yield "The images are upright sRGB. Their EXIF data, such as the place where a photo was taken, has been removed."
-    if contents.faces is None:
-        yield "Any faces were left as they are."
-    else:
-        obscured, printed = count(len(contents.faces.obscured_in), "image"), len(contents.faces.printed_in)
-        yield f"A model looked for faces, and they are obscured in {obscured}. Printed ones are kept in {printed:,}."
-
-
-def _labels(contents: Contents) -> Iterator[str]:
-    kinds = Counter(
-        f"model-labelled, by {BY_A_MODEL[by]}" if by in BY_A_MODEL else _LABELLED_BY.get(by, f"labelled by {by}")
-        for by in map(labelled_by, contents.items)
-    )
-    yield _table(["Images", "How"], ((number, how) for how, number in kinds.most_common()))
-
-
-def _licences(history: History, licences: Mapping[str, str]) -> Iterator[str]:
-    terms = dict.fromkeys(history.sources(), "Not stated; ask the publisher before you use it") | dict(licences)
-    if any(record.stage == "synth" and not (record.arguments or {}).get("hands") for record in history.records):
-        terms["retailkit's built-in hands"] = "MIT"
-    yield _table(["Source", "Licence, as the project states it"], terms.items())
-
-
-def _audit(contents: Contents) -> Iterator[str]:
-    if len(contents.subsets) < 2:
-        yield "There is one subset, so there was nothing to audit."
-        return
-    for note in contents.cut_takes:
-        yield f"**The subsets are not independent:** {_text(note)}."
-    if contents.leaks:
-        yield f"**The audit found {count(contents.leaks, 'image')} that leak into another subset.** {LOOKED_FOR}"
-    else:
-        yield f"The audit found {'nothing else' if contents.cut_takes else 'no leak'}. {LOOKED_FOR}"
-    if contents.barred:
-        yield f"It kept {count(contents.barred, 'image')} out of the training set for showing a held-out view."
+def _as_text(text: object) -> str:
+    """Users' text must not become markup."""
+    return re.sub(r"[\\`*_\[\]<>|&#~$]", lambda match: f"\\{match[0]}", " ".join(str(text).split()))

@@ -1,21 +1,19 @@
-"""Publishes a dataset: audits it, and writes its images, metadata and card."""
+"""`publish_dataset`: audits a dataset, and writes its images, metadata and card."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import tomli_w
 
-from retailkit._core.fingerprint import digest
 from retailkit._core.hashing import read_unchanged
-from retailkit._core.paths import is_writable
-from retailkit._core.provenance import Provenance
+from retailkit._core.paths import is_writable, resolves_inside, shown_name
 from retailkit._core.records import json_line
 from retailkit._core.types import Progress, StrPath
-from retailkit.data.dataset import open_input
+from retailkit.data.dataset import Dataset, DatasetLike, StageInput, open_input, path_of
 from retailkit.data.manifest import made_by
 from retailkit.data.output import OutputFolder
 from retailkit.data.results import DatasetResult
@@ -24,14 +22,18 @@ from retailkit.detect.faces import open_face_detector
 from retailkit.errors import FileError, Problem, RetailkitError, first_few
 from retailkit.imaging.images import ImageFormat
 from retailkit.imaging.sharing import shareable
-from retailkit.imaging.sheets import sheet_file
+from retailkit.imaging.sheets import dataset_sheet, evenly_spaced, sheet_file
+from retailkit.labels.boxes import SHEET_IMAGES, boxes_sheet
+from retailkit.privacy import Faces, Picture, find_faces
 from retailkit.project.inputs import IMAGES, WHOLE, details_input, file_input, licences_input
 from retailkit.project.project import PROJECT_FILE, Project, project_around
 from retailkit.project.stages import Stage
-from retailkit.publish.card import CARD, CHECKSUMS, SHEET, dataset_card, samples_sheet
-from retailkit.publish.contents import Contents, Item, gather
-from retailkit.publish.history import History
-from retailkit.publish.layouts import LAYOUTS, Layout, Metadata, UltralyticsDetection
+from retailkit.publish.card import History, dataset_card
+from retailkit.publish.contents import Contents, Item, classified_contents, detection_contents
+from retailkit.publish.layouts import CONSUMERS, Layout
+
+_CARD = "README.md"
+_SHEET_CROPS = 40  # five rows
 
 
 @dataclass(frozen=True)
@@ -44,13 +46,13 @@ class PublishResult(DatasetResult):
 
 
 def publish_dataset(
-    folder: StrPath,
+    folder: DatasetLike,
     out: StrPath,
     to: Literal["huggingface", "ultralytics", "imagefolder"],
     *,
-    include: Sequence[StrPath] = (),
+    include: Sequence[DatasetLike] = (),
     keep_faces: bool = False,
-    packshots: StrPath | None = None,
+    packshots: DatasetLike | None = None,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> PublishResult:
@@ -79,52 +81,56 @@ def publish_dataset(
         >>> published.counts, published.card.name
         ({'train': 12}, 'README.md')
     """
-    if to not in LAYOUTS:
-        raise RetailkitError(f"`to` is one of {', '.join(LAYOUTS)}, not {to!r}")
-    source, root, included = Path(folder), Path(out), list(map(Path, include))
-    source = source / "splits" if (source / PROJECT_FILE).is_file() else source
-    for each in source, *included:
-        _require_apart(each, root)
-    contents, history = gather(source, to == "ultralytics", included), History([source, *included])
-    project = project_around(source)
+    if to not in CONSUMERS:
+        raise RetailkitError(f"`to` is one of {', '.join(CONSUMERS)}, not {to!r}")
+    if not isinstance(folder, Dataset) and Path(folder, PROJECT_FILE).is_file():
+        folder = Path(folder, "splits")
+    path, root = path_of(folder), Path(out)
+    _require_apart([path, *map(path_of, include)], root)
+    included = [open_input(each) for each in include]
+    source, contents = _gather(folder, to == "ultralytics", included)
+    history, project = History([path, *map(path_of, include)]), project_around(path)
     licences = dict(project.settings.licences) if project else {}
     detector = None if keep_faces else open_face_detector()
-    catalogues = [open_input(packshots).root] if packshots else _catalogues(project, history)
-    arguments: dict[str, Any] = {"folder": source, "to": to, "include": included, "keep_faces": keep_faces}
-    arguments |= {"packshots": Path(packshots)} if packshots else {}
-    record = _record(root, arguments, contents)
-    can_record = is_writable(record.folder)
-    with OutputFolder(root, "publish", source, handed_on=True) as output:
+    catalogue = None if packshots is None else open_input(packshots)
+    further = [*details_input(path, contents.classes), *licences_input(path)]
+    record = STAGE.record(
+        root,
+        {"folder": source, "to": to, "include": included, "keep_faces": keep_faces, "packshots": catalogue},
+        unused=["folder"] if contents.has_boxes else [],
+        further=[file_input(contents.root), *further] if contents.has_boxes else further,
+    )
+    can_record = is_writable(record.folder)  # it names local paths, so it is kept with the source
+    with OutputFolder(root, "publish", path, handed_on=True) as output:
         if can_record:
             record.save()
         contents.audit(workers, progress)
+        faces = Faces()
         if detector:
-            contents.look_for_faces(detector, catalogues, workers, progress)
-        layout = (UltralyticsDetection if contents.has_boxes else LAYOUTS[to])(contents)
-        files = _Files(output)
-        written = _write_images(files, layout, progress)
+            pictures = [
+                Picture(contents.root / item.sample.file, item.sample, item.boxes.boxes if item.boxes else ())
+                for item in contents.items
+            ]
+            catalogues = _catalogues(project, history) if packshots is None else [packshots]
+            faces = find_faces(contents.root, pictures, catalogues, detector, workers, progress)
+            contents.notes += faces.notes()
+        layout, files = Layout(contents, to), _Files(output)
+        _write_sheet(files, _write_images(files, layout, faces, progress), contents.classes)
         for file, data in layout.further_files():
             files.write(file, data)
-        for name, recipe in history.recipes().items():
-            files.write(f"recipes/{name}.toml", tomli_w.dumps(recipe).encode())
-        if (sheet := samples_sheet(root, written, contents.classes)) is not None:
-            files.write(SHEET, sheet_file(sheet))
-        files.write(CARD, dataset_card(root.resolve().name, layout, history, licences, history.commands(record)))
-        files.write(
-            CHECKSUMS, "".join(sorted(files.checksums, key=lambda line: line[66:])).encode(errors="surrogateescape")
-        )
+        for name, arguments in history.levels().items():
+            files.write(f"recipes/{name}.toml", tomli_w.dumps(arguments["recipe"]).encode())
+        files.write(_CARD, dataset_card(record, layout, history, licences, faces if detector else None))
+        checksums = "".join(f"{checksum}  {file}\n" for file, checksum in sorted(files.checksums.items()))
+        files.write("SHA256SUMS", checksums.encode(errors="surrogateescape"))
     if can_record:
         record.finish()
     notes = [*contents.notes, *history.outdated()]
-    if unstated := [name for name in history.sources() if name not in licences]:
-        notes.append(
-            f"the card states no licence for {first_few(unstated)}; give one under [licences] in {PROJECT_FILE}"
-        )
-    counts = Counter[str](item.subset for item in contents.items)
-    ordered: dict[str, int] = {subset: counts[subset] for subset in contents.subsets}
-    return PublishResult(
-        root, ordered, contents.classes, root / CARD, notes=tuple(notes), problems=(*contents.problems, *files.problems)
-    )
+    unstated = first_few([name for name in history.sources() if name not in licences])
+    if unstated:
+        notes.append(f"the card states no licence for {unstated}; give one under [licences] in {PROJECT_FILE}")
+    problems = *contents.problems, *files.problems
+    return PublishResult(root, contents.counts, contents.classes, root / _CARD, notes=tuple(notes), problems=problems)
 
 
 STAGE = Stage(
@@ -137,61 +143,80 @@ STAGE = Stage(
 )
 
 
-def _record(root: Path, arguments: dict[str, Any], contents: Contents) -> Provenance:
-    """It names local paths, so it is kept in the source's project, or else beside the source."""
-    source = arguments["folder"]
-    further = [*details_input(source, contents.classes), *licences_input(source)]
-    if contents.has_boxes:
-        return STAGE.record(root, arguments, unused=["folder"], further=[file_input(source), *further])
-    return STAGE.record(root, arguments, further=further)
+def _require_apart(sources: Sequence[Path], root: Path) -> None:
+    """A loader takes whatever lies in the folder for a part of the dataset."""
+    for source in sources:
+        if resolves_inside(root, source):
+            raise FileError(root, f"lies inside {source}; choose a folder beside it")
+        require_separate(source, root)
+    if root.is_dir() and made_by(root)[0] is None and any(not path.name.startswith(".") for path in root.iterdir()):
+        raise FileError(root, "holds other files; choose a new or empty folder")
 
 
-def _catalogues(project: Project | None, history: History) -> list[Path]:
+def _gather(
+    folder: DatasetLike, may_have_boxes: bool, included: Sequence[Dataset]
+) -> tuple[StageInput | Path, Contents]:
+    """The input as it is to be recorded, and its contents. A detection set's folder need not open as a dataset."""
+    source = open_input(folder) if isinstance(folder, Dataset) else Path(folder)
+    contents = detection_contents(source) if may_have_boxes else None
+    if contents is None:
+        source = source if isinstance(source, StageInput) else open_input(source)
+        contents = classified_contents(source)
+    elif included:
+        raise FileError(path_of(folder), "is a detection set, and `include` adds images with no boxes; leave it out")
+    for dataset in included:
+        contents.include(dataset)
+    return source, contents
+
+
+def _catalogues(project: Project | None, history: History) -> list[DatasetLike]:
     arguments = (record.arguments or {} for record in history.records)
     used = [given[key] for given in arguments for key in ("source", "catalogue") if isinstance(given.get(key), Path)]
     return list(dict.fromkeys([*used, *([project.root / "source"] if project else [])]))
-
-
-def _require_apart(source: Path, root: Path) -> None:
-    """A loader takes whatever lies in the folder for a part of the dataset."""
-    if root.resolve().is_relative_to(source.resolve()):
-        raise FileError(root, f"lies inside {source}; choose a folder beside it")
-    require_separate(source, root)
-    if root.is_dir() and made_by(root)[0] is None and any(not path.name.startswith(".") for path in root.iterdir()):
-        raise FileError(root, "holds other files; choose a new or empty folder")
 
 
 class _Files:
     """Writes files, and keeps their checksums. One that somebody has edited, as a card often is, stays."""
 
     def __init__(self, output: OutputFolder) -> None:
-        self._output, self.checksums, self.problems = output, list[str](), list[Problem]()
+        self.output = output
+        self.checksums: dict[str, str] = {}
+        self.problems: list[Problem] = []
 
     def write(self, file: str, data: bytes) -> None:
         try:
-            self._output.write(file, data)
-            self.checksums.append(f"{hashlib.sha256(data).hexdigest()}  {file}\n")
+            self.output.write(file, data)
+            self.checksums[file] = hashlib.sha256(data).hexdigest()
         except FileError as error:
             self.problems.append(error.problem(error.file))
 
 
-def _write_images(files: _Files, layout: Layout, progress: Progress | None) -> list[tuple[str, Item]]:
-    """Returns each item with its file in the output."""
-    contents, lines = layout.contents, defaultdict[str, list[bytes]](list)
-    metadata, written = Metadata(contents), []
+def _write_images(files: _Files, layout: Layout, faces: Faces, progress: Progress | None) -> dict[str, Item]:
+    """Returns the items by their files in the output."""
+    contents, written = layout.contents, {}
+    metadata = defaultdict[str, list[bytes]](list)
     for done, item in enumerate(contents.items, 1):
         original = read_unchanged(f"{contents.root}/{item.sample.file}", item.sample.hash)
         format: ImageFormat = "png" if original.startswith(b"\x89PNG") else "jpg"
-        faces = contents.faces.of(item.sample) if contents.faces else []
-        folder = layout.subset_folder(item.subset)
-        stem = layout.inner_folder(item) + digest([item.sample.hash, item.sample.label])[:20]
-        files.write(f"{folder}/{stem}.{format}", shareable(original, item.sample.file, faces, format))
-        for file, content in layout.beside_image(item, stem):
-            files.write(file, content)
-        lines[folder].append(json_line(metadata.line(item, f"{stem}.{format}")))
-        written.append((f"{folder}/{stem}.{format}", item))
+        folder, name = layout.subset_folder(item.subset), f"{layout.image_stem(item)}.{format}"
+        files.write(f"{folder}/{name}", shareable(original, item.sample.file, faces.of(item.sample), format))
+        metadata[folder].append(json_line(layout.metadata(item, name)))
+        written[f"{folder}/{name}"] = item
         if progress:
             progress(done, len(contents.items))
-    for folder, listed in lines.items():
-        files.write(f"{folder}/metadata.jsonl", b"".join(listed))
+    for folder, lines in metadata.items():
+        files.write(f"{folder}/metadata.jsonl", b"".join(lines))
     return written
+
+
+def _write_sheet(files: _Files, written: dict[str, Item], classes: Sequence[str]) -> None:
+    """It is drawn from the published files, so that it shows no face that they do not."""
+    with_boxes = [replace(item.boxes, file=file) for file, item in written.items() if item.boxes]
+    if with_boxes:
+        sheet = boxes_sheet(files.output.root, evenly_spaced(with_boxes, SHEET_IMAGES), classes)
+    else:
+        by_class = sorted(written, key=lambda file: str(written[file].sample.label))
+        labels = {file: shown_name(str(written[file].sample.label)) for file in evenly_spaced(by_class, _SHEET_CROPS)}
+        sheet = dataset_sheet(files.output.root, list(labels), labels.__getitem__)
+    if sheet is not None:
+        files.write("samples-sheet.jpg", sheet_file(sheet))

@@ -3,17 +3,24 @@
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from retailkit._core.paths import clean_name, folder_name, name_key, shown_name
-from retailkit._core.types import StrPath
 from retailkit.clean.findings import Finding, load_findings
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, as_catalogue, open_input, require_images
-from retailkit.data.decisions import Decisions
+from retailkit.data.dataset import (
+    Dataset,
+    DatasetLike,
+    StageInput,
+    as_catalogue,
+    open_input,
+    path_of,
+    require_images,
+    with_unselected,
+)
 from retailkit.data.lineage import move_logs_inside
 from retailkit.data.sample import DIFFICULTIES, NO_DECISION
 from retailkit.match.unmatched import catalogue_of, match_folders
@@ -22,40 +29,50 @@ from retailkit.measure.measurements import Measurements
 from retailkit.measure.takes import take_of, track_of
 from retailkit.project.project import Project
 
-_CONFIDENT = 0.95
+_CONFIDENT = 0.95  # matches from here on are not ranked by their confidence
+_LONGEST_NAME = 60  # characters of a new product's name, which becomes a folder's
 
 
-def open_for_review(folder: StrPath) -> tuple[Dataset, Decisions]:
-    """The output of `match` comes with its unmatched crops."""
-    if Path(folder).is_dir():
-        move_logs_inside(Path(folder))
-    dataset = open_input(folder, reviewed=False, required=False)
-    decisions = dataset.decisions
-    if (pair := match_folders(dataset.root)) and pair[0] == dataset.root.resolve():
+def open_for_review(source: DatasetLike) -> tuple[StageInput, set[str]]:
+    """The dataset, and the files to show. The output of `match` comes with its unmatched crops.
+
+    A selection comes with the rest of its dataset, which is not shown, since grades and copies are judged within all.
+    """
+    if path_of(source).is_dir():
+        move_logs_inside(path_of(source))
+    dataset = open_input(source, reviewed=False, required=False)
+    shown = dataset.samples
+    pair = match_folders(dataset.root)
+    if dataset.is_selection:
+        dataset = with_unselected(require_images(dataset))
+    elif pair and pair[0] == dataset.root.resolve():
         prefix = Path(os.path.relpath(pair[1], pair[0])).as_posix()
-        rest = [
-            replace(sample, file=f"{prefix}/{sample.file}")
-            for sample in open_input(pair[1], reviewed=False, required=False)
-        ]
-        dataset = replace(dataset, samples=(*dataset.samples, *rest))
-    decisions.identify(dataset.samples)
-    return require_images(dataset), decisions
+        unmatched = open_input(pair[1], reviewed=False, required=False)
+        shown += tuple(replace(sample, file=f"{prefix}/{sample.file}") for sample in unmatched)
+        dataset = replace(dataset, samples=shown)
+    dataset.decisions.identify(dataset.samples)
+    return require_images(dataset), {sample.file for sample in shown}
 
 
 class Crops:
     """A crop's id is its index in the measurements."""
 
-    def __init__(self, dataset: Dataset, measured: Measurements, decisions: Decisions) -> None:
-        self.samples, self._measured, self._decisions = measured.samples, measured, decisions
+    def __init__(self, dataset: StageInput, measured: Measurements, shown: Set[str]) -> None:
+        self.samples, self._measured, self._decisions = measured.samples, measured, dataset.decisions
         findings = load_findings(dataset.root)
         self._findings = [findings.get((sample.file, sample.hash)) for sample in self.samples]
         self._by_file = {sample.file: index for index, sample in enumerate(self.samples)}
-        self._by_hash, self._by_track = defaultdict[str | None, list[int]](list), defaultdict[object, list[int]](list)
+        self._shown = [index for file, index in self._by_file.items() if file in shown]
+        self._by_hash = defaultdict[str | None, list[int]](list)
         for index, sample in enumerate(self.samples):
             self._by_hash[sample.hash].append(index)
-            self._by_track[track_of(sample)].append(index)
-        self._takes, self._cameras = list(map(take_of, self.samples)), [sample.camera for sample in self.samples]
-        self.grades, self._decided = grade(measured, decisions), list(map(decisions.of, self.samples))
+        self._by_track = defaultdict[object, list[int]](list)
+        for index in self._shown:
+            self._by_track[track_of(self.samples[index])].append(index)
+        self._takes = list(map(take_of, self.samples))
+        self._cameras = [sample.camera for sample in self.samples]
+        self.grades = grade(measured, self._decisions)
+        self._decided = list(map(self._decisions.of, self.samples))
         self._shows: dict[str, Callable[[int], object]] = {
             "all": lambda _: True,
             "suspects": self._suspicion,
@@ -75,7 +92,8 @@ class Crops:
         hashes = [None if "copy" in values else values.get("hash") for values in step]
         if not all(found in self._by_hash for found in hashes):  # the thresholds, copies, or other metadata now
             return self.regrade()
-        for index in (ids := [index for found in dict.fromkeys(hashes) for index in self._by_hash[found]]):
+        ids = [index for found in dict.fromkeys(hashes) for index in self._by_hash[found]]
+        for index in ids:
             sample, old = self.samples[index], self.grades[index]
             self._decided[index] = self._decisions.of(sample)
             self.grades[index] = graded(sample, self._decided[index], old.blur_px, old.blur_348, old.estimated)
@@ -87,13 +105,13 @@ class Crops:
 
     def summary(self) -> dict[str, Any]:
         return {
-            "shelves": Counter((item.label or "", _shelf(item)) for item in self.grades),
-            "shows": {name: sum(map(bool, map(test, range(len(self.samples))))) for name, test in self._shows.items()},
-            "takes": sorted(filter(None, set(self._takes))),
-            "cameras": sorted(filter(None, set(self._cameras))),
+            "shelves": Counter((self.grades[index].label or "", _shelf(self.grades[index])) for index in self._shown),
+            "shows": {name: sum(map(bool, map(test, self._shown))) for name, test in self._shows.items()},
+            "takes": sorted(filter(None, {self._takes[index] for index in self._shown})),
+            "cameras": sorted(filter(None, {self._cameras[index] for index in self._shown})),
         }
 
-    def order(self, label: str | None, shelf: str, show: str, take: str | None, camera: str | None) -> list[int]:
+    def order(self, filters: Mapping[str, Any]) -> list[int]:
         """The ids that pass the filters; None lets all pass. Unreviewed crops come first: suspects, the worst first,
         then those with a doubtful label from matching, then the nearest to a threshold of blur."""
         low, high = (math.log(value + 1) for value in self._decisions.thresholds())
@@ -104,15 +122,17 @@ class Crops:
             is_reviewed = self._decided[index] is not NO_DECISION
             return is_reviewed, -finding.score if finding else 0, confidence, min(abs(blur - low), abs(blur - high))
 
-        shelves, is_shown = DIFFICULTIES if shelf == "all" else (shelf,), self._shows[show]
+        shelf, show = filters["shelf"], filters.get("show", "all")
+        shelves = [shelf]
+        if shelf == "all":
+            shelves = [*DIFFICULTIES, "rejected"] if show in ("suspects", "reviewed") else [*DIFFICULTIES]
         ids = [
             index
-            for index, item in enumerate(self.grades)
-            if label in (None, item.label or "")
-            and take in (None, self._takes[index])
-            and camera in (None, self._cameras[index])
-            and (_shelf(item) in shelves or (shelf == "all" and show in ("suspects", "reviewed")))
-            and is_shown(index)
+            for index in filter(self._shows[show], self._shown)
+            if filters["label"] in (None, self.grades[index].label or "")
+            and filters.get("take") in (None, self._takes[index])
+            and filters.get("camera") in (None, self._cameras[index])
+            and _shelf(self.grades[index]) in shelves
         ]
         return sorted(ids, key=doubt)
 
@@ -138,7 +158,8 @@ class Crops:
         }
 
     def _suspicion(self, index: int) -> Finding | None:
-        return finding if (finding := self._findings[index]) and finding.suspect else None
+        finding = self._findings[index]
+        return finding if finding and finding.suspect else None
 
     def _match_confidence(self, index: int) -> float | None:
         """None unless the crop's label is from matching, and nobody has changed it."""
@@ -151,18 +172,15 @@ def _shelf(item: Grade) -> str:
     return "rejected" if item.rejected else item.difficulty
 
 
-_LONGEST_NAME = 60
-
-
 class Products:
     """Those of the dataset, the catalogue and the project. With no `catalogue`, that which the dataset was matched
     against serves, or else the project's source photos."""
 
-    def __init__(self, dataset: Dataset, catalogue: StrPath | None) -> None:
+    def __init__(self, dataset: Dataset, catalogue: DatasetLike | None) -> None:
         project = Project.find(dataset.root)
         source = project.root / "source" if project and (project.root / "source").is_dir() else None
-        found = catalogue or catalogue_of(dataset.root) or source
-        packshots = as_catalogue(Dataset.open(found)) if found else Dataset(Path(), (), ())
+        found = (catalogue_of(dataset.root) or source) if catalogue is None else catalogue
+        packshots = Dataset(Path(), (), ()) if found is None else as_catalogue(open_input(found, required=False))
         self._packshots = {name_key(str(s.label)): packshots.path(s) for s in reversed(packshots.samples)}
         listed = project.products() if project else ()
         self._barcodes = {name_key(product.label): product.barcode for product in listed}

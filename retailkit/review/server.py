@@ -12,24 +12,18 @@ from urllib.parse import unquote
 from retailkit._core.files import shipped
 from retailkit._core.fingerprint import digest
 from retailkit._core.paths import relative_path
-from retailkit._core.types import Progress, StrPath
+from retailkit._core.types import Progress
 from retailkit._core.writing import holding
-from retailkit.data.dataset import dataset_notes
+from retailkit.data.dataset import DatasetLike, dataset_notes
 from retailkit.errors import FileError, RetailkitError
 from retailkit.match.unmatched import match_folders, move_relabelled
 from retailkit.measure.measurements import measure_images
-from retailkit.review.crops import Products, open_for_review
+from retailkit.review.crops import Crops, Products, open_for_review
 from retailkit.review.session import Conflict, Session
 
-_FILES = {
-    "/": ("review.html", "text/html"),
-    **{
-        f"/{name}.js": (f"{name}.js", "text/javascript")
-        for name in ("review", "review-grid", "review-dialogs", "review-api")
-    },
-    "/review.css": ("review.css", "text/css"),
-    "/page.css": ("page.css", "text/css"),
-}
+_FILES = re.compile(r"/(review(-grid|-dialogs|-api)?\.js|(review|page)\.css)?")
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
+_PICTURES = re.compile(r"/(thumbnail|image|full)/([0-9]{1,9})|/(packshot)/(.+)")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -44,8 +38,8 @@ class ReviewServer:
     """Grades a dataset, and serves its review page inside a `with` block.
 
     Args:
-        folder: A dataset, or any part of one or of a split. The output of `match` comes with its unmatched crops, and
-            those that get a label, or another one, are moved to their product's folder when the block ends.
+        folder: A dataset, a filtered one, or any part of a split. The output of `match` comes with its unmatched crops,
+            and those that get a label, or another one, move to their product's folder when the block ends.
         catalogue: Packshots to show beside the crops. The default is those that were matched against, or the project's.
         port: The port on 127.0.0.1. With 0, a free one is taken.
         workers: The number of processes that grade. The default is one for each core.
@@ -63,25 +57,27 @@ class ReviewServer:
 
     def __init__(
         self,
-        folder: StrPath,
+        folder: DatasetLike,
         *,
-        catalogue: StrPath | None = None,
+        catalogue: DatasetLike | None = None,
         port: int = 0,
         workers: int | None = None,
         progress: Progress | None = None,
     ) -> None:
-        self._dataset, self._decisions = open_for_review(folder)
-        self._products = Products(self._dataset, catalogue)
-        self._measured = measure_images(self._dataset, workers=workers, progress=progress)
-        self.problems, self.notes = tuple(self._measured.problems), tuple(dataset_notes(self._dataset))
-        self.log, self.url, self._port = self._decisions.path, "", port
+        self._dataset, shown = open_for_review(folder)
+        products = Products(self._dataset, catalogue)
+        measured = measure_images(self._dataset, workers=workers, progress=progress)
+        self._session = Session(self._dataset, Crops(self._dataset, measured, shown), products)
+        self.problems = tuple(problem for problem in measured.problems if problem.file in shown)
+        self.notes = tuple(dataset_notes(self._dataset))
+        self.log, self.url, self._port = self._dataset.decisions.path, "", port
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             busy = FileError(self._dataset.root, "is already being reviewed; use that page, or stop it first")
             lock = f".retailkit-review-{digest([relative_path(self._dataset.root, self.log.parent)])}.lock"
             stack.enter_context(holding(self.log.with_name(lock), busy))
-            self._server = _Server(self._port, Session(self._dataset, self._measured, self._decisions, self._products))
+            self._server = _Server(self._port, self._session)
             self._exit = stack.pop_all()
         self.url = f"http://127.0.0.1:{self._server.server_address[1]}/"
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
@@ -91,7 +87,8 @@ class ReviewServer:
         self._server.shutdown()
         self._server.server_close()
         with self._server.lock, self._exit:
-            if pair := match_folders(self._dataset.root):
+            pair = match_folders(self._dataset.root)
+            if pair:
                 self.problems += tuple(move_relabelled(*pair))
 
 
@@ -117,10 +114,11 @@ class _Handler(BaseHTTPRequestHandler):
         path = self.path.partition("?")[0]
         if self._refused():
             return
-        if path in _FILES:
-            name, kind = _FILES[path]
-            self._send(200, (shipped("assets") / "pages" / name).read_bytes(), f"{kind}; charset=utf-8")
-        elif match := re.fullmatch(r"/(thumbnail|image|full)/([0-9]{1,9})|/(packshot)/(.+)", path):
+        match = _PICTURES.fullmatch(path)
+        if _FILES.fullmatch(path):
+            file = shipped("assets") / "pages" / (path[1:] or "review.html")
+            self._send(200, file.read_bytes(), f"{_TYPES[file.suffix]}; charset=utf-8")
+        elif match:
             try:
                 picture = self.server.session.picture(match[1] or match[3], unquote(match[2] or match[4]))
                 # The page puts a hash or the session in the query, so such an address always shows one picture.
@@ -157,11 +155,9 @@ class _Handler(BaseHTTPRequestHandler):
     def _refused(self) -> bool:
         """The Host shows a foreign name pointed at loopback; the other two headers show a request from another site."""
         host = self.headers.get("Host", "")
-        ours = re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", host) and self.headers.get("Origin") in (
-            None,
-            f"http://{host}",
-        )
-        if ours and self.headers.get("Sec-Fetch-Site") in (None, "none", "same-origin"):
+        is_loopback = re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", host)
+        is_same_origin = self.headers.get("Origin") in (None, f"http://{host}")
+        if is_loopback and is_same_origin and self.headers.get("Sec-Fetch-Site") in (None, "none", "same-origin"):
             return False
         self._answer(403, {"error": "this page answers only itself; type its address into the browser"})
         return True

@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset
-from retailkit.data.decisions import Decisions
+from retailkit.data.dataset import StageInput
 from retailkit.data.sample import DIFFICULTIES
 from retailkit.imaging.images import encode_image, read_image, shrink
 from retailkit.measure.grade import recalibrated
-from retailkit.measure.measurements import Measurements
 from retailkit.review.crops import Crops, Products, label_for
 
 Request = dict[str, Any]
-_PAGE = 60
+_PAGE = 60  # crops in one answer, which fill a screen
 _SIDES_PX = {"thumbnail": 240, "image": 640, "full": 8192, "packshot": 320}
 
 
@@ -31,10 +29,11 @@ class Session:
     its crops.
     """
 
-    def __init__(self, dataset: Dataset, measured: Measurements, decisions: Decisions, products: Products) -> None:
-        self._dataset, self._decisions, self._products = dataset, decisions, products
-        self._crops = Crops(dataset, measured, decisions)
-        self._revision, self._changed_by = 0, dict[int, tuple[int, object]]()
+    def __init__(self, dataset: StageInput, crops: Crops, products: Products) -> None:
+        self._dataset, self._decisions = dataset, dataset.decisions
+        self._crops, self._products = crops, products
+        self._revision = 0
+        self._changed_by: dict[int, tuple[int, object]] = {}
         self._last_tab: object = None
         self._undone: list[list[dict[str, Any]]] = []
 
@@ -50,14 +49,7 @@ class Session:
 
     def order(self, request: Request) -> dict[str, Any]:
         self._follow_other_programs()
-        filters = (
-            request["label"],
-            request["shelf"],
-            request.get("show", "all"),
-            request.get("take"),
-            request.get("camera"),
-        )
-        return {"ids": self._crops.order(*filters), "page": _PAGE, "revision": self._revision}
+        return {"ids": self._crops.order(request), "page": _PAGE, "revision": self._revision}
 
     def crops(self, request: Request) -> dict[str, Any]:
         return {"crops": [self._crops.describe(index) for index in request["ids"][:_PAGE]], "revision": self._revision}
@@ -73,10 +65,8 @@ class Session:
     def change(self, request: Request) -> dict[str, Any]:
         """Any of `difficulty`, `label` and `rejected` for the crops `ids`, as one step. A product that is not known
         needs `new`. With `confirm`, each crop keeps its difficulty, and a suspect its label."""
-        ids, change = (
-            request["ids"],
-            {key: request[key] for key in ("difficulty", "label", "rejected") if key in request},
-        )
+        ids = request["ids"]
+        change = {key: request[key] for key in ("difficulty", "label", "rejected") if key in request}
         if not ids or min(ids) < 0 or not (change or request.get("confirm")):
             raise ValueError("the page is out of date; reload it")
         if "label" in change:
@@ -85,19 +75,19 @@ class Session:
                 raise ValueError(f"{request['label']} is not a product yet; create it first")
         self._require_seen(ids, request)
         step = [self._decisions.about(self._crops.samples[index]) | (change or self._as_it_is(index)) for index in ids]
-        self._decisions.add(*step)
-        self._undone.clear()
-        return self._changed(step, request)
+        return self._decide(step, request)
 
     def undo(self, request: Request) -> dict[str, Any]:
         self._require_last_step_seen(request)
-        if step := self._decisions.undo():
+        step = self._decisions.undo()
+        if step:
             self._undone.append(step)
         return self._changed(step, request) | {"undone": step[-1] if step else None, "count": len(step)}
 
     def redo(self, request: Request) -> dict[str, Any]:
         self._require_last_step_seen(request)
-        if step := self._undone[-1] if self._undone else []:
+        step = self._undone[-1] if self._undone else []
+        if step:
             self._decisions.add(*step)
             self._undone.pop()
         return self._changed(step, request) | {"count": len(step)}
@@ -109,9 +99,7 @@ class Session:
         levels = np.searchsorted(thresholds, [item.blur_348 for item in free], side="right")
         moves = Counter((item.difficulty, DIFFICULTIES[level]) for item, level in zip(free, levels, strict=True))
         if not request.get("preview"):
-            self._decisions.add(step := {"thresholds": list(thresholds)})
-            self._undone.clear()
-            self._changed([step], request)
+            self._decide([{"thresholds": list(thresholds)}], request)
         listed = [{"from": old, "to": new, "crops": number} for (old, new), number in moves.items() if old != new]
         return {"thresholds": thresholds, "before": before, "moves": listed}
 
@@ -120,9 +108,7 @@ class Session:
 
     def _as_it_is(self, index: int) -> dict[str, Any]:
         crop = self._crops.describe(index)
-        return {"difficulty": crop["difficulty"]} | (
-            {"label": crop["label"]} if crop["suspect"] and crop["label"] else {}
-        )
+        return {key: crop[key] for key in ("difficulty", "label") if crop[key] and (key != "label" or crop["suspect"])}
 
     def _follow_other_programs(self) -> None:
         if self._decisions.refresh():
@@ -133,13 +119,19 @@ class Session:
         self._follow_other_programs()
         if "tab" in request:
             changes = (self._changed_by.get(index, (0, None)) for index in ids)
-            if unseen := sum(revision > request["seen"] and tab != request["tab"] for revision, tab in changes):
+            unseen = sum(revision > request["seen"] and tab != request["tab"] for revision, tab in changes)
+            if unseen:
                 raise Conflict(f"Not saved: another tab has changed {unseen:,} of these. Look again, and repeat it.")
 
     def _require_last_step_seen(self, request: Request) -> None:
         self._follow_other_programs()
         if "tab" in request and self._last_tab != request["tab"] and self._revision > request["seen"]:
             raise Conflict("Not done: the last change was made in another tab. Look again, and repeat it.")
+
+    def _decide(self, step: Sequence[dict[str, Any]], request: Request) -> dict[str, Any]:
+        self._decisions.add(*step)
+        self._undone.clear()
+        return self._changed(step, request)
 
     def _changed(self, step: Sequence[dict[str, Any]], request: Request) -> dict[str, Any]:
         ids = self._crops.update(step)

@@ -1,173 +1,168 @@
-"""What a split has to say: warnings, problems, and what each product still needs."""
+"""What a split has to say: problems, warnings, and a page with what each product still needs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from retailkit._core.paths import shown_name
 from retailkit.data.classes import merge_classes
+from retailkit.data.dataset import StageInput
 from retailkit.data.sample import DIFFICULTIES
 from retailkit.errors import Problem, count, first_few
 from retailkit.imaging.pages import embedded_image, render
 from retailkit.imaging.sheets import evenly_spaced
-from retailkit.measure.grade import Grade, notes
-from retailkit.split.assign import Assignment
-from retailkit.split.layouts import Placed
-from retailkit.split.state import (
-    AMBIGUOUS,
-    DEFAULT,
-    FULL_CLASS,
-    JUNK,
-    REJECTED,
-    Entry,
-    Quota,
-    Requested,
-    Shortfall,
-    State,
-    shortfalls,
-)
+from retailkit.measure.grade import notes
+from retailkit.split.assign import DEFAULT_QUOTA, FULL_CLASS, Assignment
+from retailkit.split.state import AMBIGUOUS, JUNK, PARTS, REJECTED, UNSELECTED, Entry
 
-_LISTED_ALONE = 3
+_MAX_LISTED_ALONE = 3  # products; a warning that more of them share is given once
+_BIN_PX = 2  # of blur, in a histogram
+_BINS = 35  # the last takes all that is more blurred
+_SHOWN = 16  # crops of each test set, which fill two rows
+_RECORD = {
+    "train": "record another take",
+    "val": "record a short take more",
+    "test/easy": "record a take that holds the product still and turns it slowly",
+    "test/medium": "record a take that moves the product briskly",
+    "test/hard": "record a take that shakes the product fast, in less light",
+}
+_REFILL = "test sets are frozen, so no recording refills the places of crops that left; split again with `test`"
 
 
-@dataclass(frozen=True)
-class Standing:
-    """One product in the split. With no usable crop, it has no `quota`."""
+class Standing(NamedTuple):
+    """One product, by part. With no usable crop, nothing is `wanted`. `remedies` are for the parts that are short."""
 
     label: str
-    counts: Counter[str]
-    quota: Quota | None
+    counts: dict[str, int]
+    wanted: dict[str, int]
+    remedies: dict[str, str]
     rejected: int
-    shortfalls: list[Shortfall]
+
+    def shortfall(self, part: str) -> str:
+        return f"{part} has {self.counts[part]:,} of {self.wanted[part]:,}; {self.remedies[part]}"
 
 
-def standings(state: State, result: Assignment, products: Sequence[str], requested: Requested) -> list[Standing]:
-    """For every product, those with no crop included."""
-    members, filled = defaultdict[str, list[Entry]](list), defaultdict[str, Counter[str]](Counter)
-    for entry in state.entries:
-        members[entry.label].append(entry)
-        if entry.slot:
-            subset, difficulty, label = entry.slot.split("/", 2)
-            filled[label][f"{subset}/{difficulty}"] += 1
-    return [
-        Standing(
-            label,
-            Counter(entry.part for entry in members[label] if entry.placed),
-            quota := result.quotas.get(label),
-            sum(entry.removed == REJECTED for entry in members[label]),
-            list(shortfalls(members[label], filled[label], quota, requested)) if quota else [],
+class Report:
+    """`products` has the split's classes, and any other `names`."""
+
+    def __init__(self, split: Assignment, names: Sequence[str]) -> None:
+        self._split, self._entries = split, split.state.entries
+        self._filled = Counter(entry.slot for entry in self._entries)
+        self._by_label = defaultdict[str, list[Entry]](list)
+        for entry in self._entries:
+            self._by_label[entry.label].append(entry)
+        self.products = list(map(self._standing, merge_classes(split.state.classes, names)))
+        self.totals = {part: sum(each.counts[part] for each in self.products) for part in PARTS}
+
+    def _standing(self, label: str) -> Standing:
+        split, entries = self._split, self._by_label[label]
+        placed = Counter(entry.part for entry in entries if entry.placed)
+        wanted = {part: split.quotas[label][part.partition("/")[0]] for part in PARTS if label in split.quotas}
+        remedies = {}
+        for part, number in wanted.items():
+            is_default = split.settings.count_of(part) is None
+            is_in_proportion = is_default and part == "train" and placed[part] and split.sizes[label] < FULL_CLASS
+            is_frozen = is_default and self._filled[f"{part}/{label}"] >= number
+            if placed[part] < number and not is_in_proportion:
+                remedies[part] = _REFILL if is_frozen else _RECORD[part]
+        rejected = sum(entry.removed == REJECTED for entry in entries)
+        return Standing(label, {part: placed[part] for part in PARTS}, wanted, remedies, rejected)
+
+    def problems(self) -> Iterator[Problem]:
+        """The counts that were asked for and not met, and the pictures that have several labels."""
+        for each in self.products:
+            asked = (part for part in each.remedies if self._split.settings.count_of(part) is not None)
+            yield from (Problem(each.label, each.shortfall(part)) for part in asked)
+        ambiguous = defaultdict[str, list[str]](list)
+        for entry in self._split.present.values():
+            if entry.removed == AMBIGUOUS:
+                ambiguous[entry.label].append(entry.file)
+        for label, files in ambiguous.items():
+            others = first_few([other for other in ambiguous if other != label])
+            yield Problem(
+                label,
+                f"{count(len(files), 'picture')}, such as {files[0]}, also lie under another label ({others}), "
+                "and are left out; withdraw the wrong take, or correct the label in `retailkit review`",
+            )
+
+    def warnings(self) -> Iterator[str]:
+        split, grades = self._split, self._split.grades
+        if split.state.protocol == "paper":
+            yield "drawn at random, as in the paper: a take may lie in several subsets, so test scores will be too high"
+        unlabelled = sum(item.label is None and not item.rejected for item in grades)
+        if unlabelled:
+            yield f"{unlabelled:,} unlabelled images are left out; label them in `retailkit review`"
+        junk = [entry.file for entry in self._entries if entry.removed == JUNK]
+        if junk:
+            yield f"blank or tiny images are left out: {first_few(junk)}. To keep one, grade it in `retailkit review`"
+        leaking = sum(str(entry.removed).startswith("leak") for entry in self._entries)
+        if leaking:
+            yield f"{leaking:,} images are left out because they repeat a view or a take in another subset"
+        tested = {index: entry for index, entry in split.present.items() if entry.placed and entry.subset == "test"}
+        regraded = [entry.file for index, entry in tested.items() if entry.difficulty != grades[index].difficulty]
+        if regraded:
+            yield (
+                f"{count(len(regraded), 'test crop')} would get another difficulty now, but test sets are frozen: "
+                f"{first_few(regraded)}. To move them, set their difficulty in `retailkit review`, or make a new split"
+            )
+        small = [quota["test"] for quota in split.quotas.values() if quota["test"] < DEFAULT_QUOTA["test"]]
+        if small and split.settings.test is None:
+            sizes = " to ".join(map(str, sorted({min(small), max(small)})))
+            yield (
+                f"{len(small)} of {len(split.quotas)} classes have a smaller split, with {sizes} to test for each "
+                f"difficulty. Below {FULL_CLASS} images, a class is split in the proportion "
+                "{train}:{val}:3×{test}. Test sets then stay that size until you give `test`".format(**DEFAULT_QUOTA)
+            )
+        yield from notes(grades)
+        yield from self._product_warnings()
+
+    def _product_warnings(self) -> Iterator[str]:
+        """A part that is short for lack of any image of its difficulty gets no warning, nor does a filtered class."""
+        by_summary = defaultdict[str, dict[str, str]](dict)
+        selected = [entry for entry in self._split.present.values() if entry.removed != UNSELECTED]
+        for entry in selected:
+            if entry.cut:
+                how = "in the order of its names" if entry.time is None else "by time"
+                text = f"one take is cut {how}, with gaps, and lies in several subsets"
+                text += ". Its test figures will be too high; record more takes"
+                by_summary[text][entry.label] = text
+        parts = {"train", "val", *(f"test/{entry.difficulty}" for entry in selected)}
+        for each in self.products:
+            if not each.wanted and all(entry.removed != UNSELECTED for entry in self._by_label[each.label]):
+                text = "there is no usable crop; record about five takes"
+                by_summary[text][each.label] = text
+            for part, remedy in each.remedies.items():
+                if part in parts and self._split.settings.count_of(part) is None:
+                    by_summary[f"{part} is short; {remedy}"][each.label] = each.shortfall(part)
+        for summary, texts in by_summary.items():
+            if len(texts) > _MAX_LISTED_ALONE:
+                yield f"{count(len(texts), 'product')} ({first_few(list(texts))}): {summary}"
+            else:
+                yield from (f"{label}: {text}" for label, text in texts.items())
+
+    def page(self, crops: StageInput, warnings: Sequence[str]) -> bytes:
+        blur = {item.file: item.blur_348 for item in self._split.grades}
+        placed = [entry for entry in self._split.present.values() if entry.placed]
+        histograms = {}
+        for subset in "train", "val", "test":
+            bins = [min(int(blur[entry.file] / _BIN_PX), _BINS - 1) for entry in placed if entry.subset == subset]
+            histograms[subset] = np.bincount(np.array(bins, int), minlength=_BINS).tolist()
+        tested = {name: [entry for entry in placed if entry.part == f"test/{name}"] for name in DIFFICULTIES}
+        return render(
+            "split.html",
+            name=crops.root.resolve().name,
+            report=self,
+            spare=sum(not entry.used and not entry.removed for entry in self._entries),
+            warnings=warnings,
+            blur=blur,
+            histograms=histograms,
+            bin_px=_BIN_PX,
+            thresholds=crops.decisions.thresholds(),
+            samples={name: evenly_spaced(entries, _SHOWN) for name, entries in tested.items()},
+            removed=[entry for entry in self._entries if entry.used and entry.removed],
+            embedded=lambda file: embedded_image(Path(crops.root, file)),
+            shown_name=shown_name,
         )
-        for label in merge_classes(state.classes, products)
-    ]
-
-
-def split_problems(products: Sequence[Standing], result: Assignment) -> Iterator[Problem]:
-    """The counts that were asked for and not met, and the pictures that have several labels."""
-    yield from (Problem(each.label, str(short)) for each in products for short in each.shortfalls if short.requested)
-    ambiguous = defaultdict[str, list[Entry]](list)
-    for entry in result.present.values():
-        if entry.removed == AMBIGUOUS:
-            ambiguous[entry.label].append(entry)
-    for label, entries in ambiguous.items():
-        others = first_few([other for other in ambiguous if other != label])
-        yield Problem(
-            label,
-            f"{count(len(entries), 'picture')}, such as {entries[0].file}, also lie under another label ({others}), "
-            "and are left out; withdraw the wrong take, or correct the label in `retailkit review`",
-        )
-
-
-def product_warnings(products: Sequence[Standing], result: Assignment, grades: Sequence[Grade]) -> Iterator[str]:
-    """A warning that many products share is given once."""
-    shared, present = defaultdict[str, dict[str, str]](dict), {item.difficulty for item in grades}
-    for entry in result.present.values():
-        if entry.cut:
-            how = "in the order of its names" if entry.time is None else "by time"
-            text = f"one take is cut {how}, with gaps, and lies in several subsets"
-            text += ". Its test figures will be too high; record more takes"
-            shared[text][entry.label] = text
-    for each in products:
-        if each.quota is None:
-            text = "there is no usable crop; record about five takes"
-            shared[text][each.label] = text
-        for short in each.shortfalls:
-            if not short.requested and ("/" not in short.part or short.part.partition("/")[2] in present):
-                shared[f"{short.part} is short; {short.remedy}"][each.label] = str(short)
-    for summary, texts in shared.items():
-        if len(texts) > _LISTED_ALONE:
-            yield f"{count(len(texts), 'product')} ({first_few(list(texts))}): {summary}"
-        else:
-            yield from (f"{label}: {text}" for label, text in texts.items())
-
-
-def split_warnings(state: State, result: Assignment, grades: Sequence[Grade], requested: Requested) -> Iterator[str]:
-    if state.protocol == "paper":
-        yield "drawn at random, as in the paper: a take may lie in several subsets, so test scores will be too high"
-    if unlabelled := sum(item.label is None and not item.rejected for item in grades):
-        yield f"{unlabelled:,} unlabelled images are left out; label them in `retailkit review`"
-    if junk := [entry.file for entry in state.entries if entry.removed == JUNK]:
-        yield f"blank or tiny images are left out: {first_few(junk)}. To keep one, grade it in `retailkit review`"
-    if leaking := sum(str(entry.removed).startswith("leak") for entry in state.entries):
-        yield f"{leaking:,} images are left out because they repeat a view or a take in another subset"
-    tested = (
-        (entry, grades[index]) for index, entry in result.present.items() if entry.placed and entry.subset == "test"
-    )
-    if regraded := [item.file for entry, item in tested if entry.difficulty != item.difficulty]:
-        yield (
-            f"{count(len(regraded), 'test crop')} would get another difficulty now, but test sets are frozen: "
-            f"{first_few(regraded)}. To move them, set their difficulty in `retailkit review`, or make a new split"
-        )
-    small = [quota for quota in result.quotas.values() if quota.test < DEFAULT.test]
-    if small and requested.test is None:
-        sizes = " to ".join(map(str, sorted({min(q.test for q in small), max(q.test for q in small)})))
-        yield (
-            f"{len(small)} of {len(result.quotas)} classes have a smaller split, with {sizes} to test for each "
-            f"difficulty. Below {FULL_CLASS} images, a class is split in the proportion "
-            f"{DEFAULT.train}:{DEFAULT.val}:3×{DEFAULT.test}. Test sets then stay that size until you give `test`"
-        )
-    yield from notes(grades)
-
-
-REPORT = "report.html"
-_BIN_PX, _BINS, _SAMPLES, _LISTED = 2, 35, 16, 300
-
-
-def draw_report(
-    source: Path,
-    products: Sequence[Standing],
-    parts: Mapping[str, Sequence[Placed]],
-    grades: Sequence[Grade],
-    thresholds: tuple[float, float],
-    state: State,
-    warnings: Sequence[str],
-) -> bytes:
-    blur = {item.file: item.blur_348 for item in grades}
-    histograms = {}
-    for subset in "train", "val", "test":
-        bins = [min(int(blur[e.file] / _BIN_PX), _BINS - 1) for e in state.entries if e.placed and e.subset == subset]
-        histograms[subset] = np.bincount(np.array(bins, int), minlength=_BINS).tolist()
-    samples = {
-        name: [(embedded_image(crop.original), crop) for crop in evenly_spaced(parts[f"test/{name}"], _SAMPLES)]
-        for name in DIFFICULTIES
-    }
-    removed = [entry for entry in state.entries if entry.used and entry.removed]
-    return render(
-        "split.html",
-        name=source.resolve().name,
-        products=products,
-        blur=blur,
-        shown_name=shown_name,
-        totals={part: len(images) for part, images in parts.items()},
-        spare=sum(not entry.used and not entry.removed for entry in state.entries),
-        histograms=histograms,
-        bin_px=_BIN_PX,
-        thresholds=thresholds,
-        samples=samples,
-        warnings=warnings[:_LISTED],
-        warning_count=len(warnings),
-        removed=sorted(removed, key=lambda entry: entry.file)[:_LISTED],
-        removed_count=len(removed),
-    )

@@ -1,36 +1,38 @@
-"""Grades a dataset, splits it, and writes the result."""
+"""`split_dataset`: grades a dataset, splits it, and writes the result."""
 
-from collections.abc import Sequence
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from retailkit._core.paths import class_folder, sibling_path
+from retailkit._core.paths import class_folder, resolves_inside, sibling_path
 from retailkit._core.types import Progress, StrPath
-from retailkit.data.dataset import Dataset, DatasetLike, StageInput, dataset_notes, open_input, path_of
+from retailkit.data.dataset import Dataset, DatasetLike, StageInput, dataset_notes, open_input, path_of, with_unselected
 from retailkit.data.layouts import manifest_fields
 from retailkit.data.output import OutputFolder
 from retailkit.data.results import DatasetResult, cached_result
-from retailkit.data.sample import Sample
+from retailkit.data.sample import PackedFields, Sample
 from retailkit.detect.faces import open_face_detector
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.imaging.pages import save_page
 from retailkit.match.unmatched import waiting_notes
-from retailkit.measure.grade import Grade, grade
-from retailkit.measure.measurements import Measurements, measure_images
-from retailkit.measure.takes import with_named_takes
-from retailkit.privacy.faces import Faces, Picture, find_faces
+from retailkit.measure.duplicates import RepeatSearch
+from retailkit.measure.grade import grade
+from retailkit.measure.measurements import measure_images
+from retailkit.measure.takes import group_keys, with_named_takes
+from retailkit.privacy import Faces, Picture, find_faces
 from retailkit.project.class_ids import number_classes
 from retailkit.project.details import ProductDetails
 from retailkit.project.inputs import WHOLE, dataset_input, dataset_paths, details_input
 from retailkit.project.stages import Stage
-from retailkit.split import retail71
-from retailkit.split.assign import Assignment, assign
-from retailkit.split.audit import require_no_misplaced_images
-from retailkit.split.layouts import Placed, carry_label_files, datasets_in, named, write_part
-from retailkit.split.report import REPORT, draw_report, product_warnings, split_problems, split_warnings, standings
-from retailkit.split.state import GONE, PARTS, REJECTED, Requested, State, read_state, write_state
+from retailkit.split.assign import Assignment
+from retailkit.split.layouts import LEVELS, Parts, SplitWriter, datasets_in, digits, require_no_misplaced_images
+from retailkit.split.report import Report
+from retailkit.split.state import GONE, PARTS, REJECTED, SplitSettings, State, read_state, write_state
+
+_REPORT = "report.html"
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ def split_dataset(
     protocol: Literal["takes", "paper"] | None = None,
     layout: Literal["plain", "retail71"] | None = None,
     mixes: Sequence[str] = (),
-    source: StrPath | None = None,
+    source: DatasetLike | None = None,
     synth: StrPath | None = None,
     products: Sequence[str] = (),
     keep_faces: bool = False,
@@ -70,7 +72,7 @@ def split_dataset(
     Counts, `protocol`, `layout` and `mixes` that are not given stay as they were in `out`.
 
     Args:
-        folder: The crops.
+        folder: The crops. Those that a filter leaves out leave the split, and keep their subsets for a later run.
         out: Gets `train`, `val` and `test/<difficulty>`.
         train: The number of training images for each class.
         val: The number of validation images for each class.
@@ -106,17 +108,20 @@ def split_dataset(
     if protocol not in (None, "takes", "paper") or layout not in (None, "plain", "retail71"):
         raise RetailkitError("the protocol is takes or paper, and the layout plain or retail71")
     root = Path(out)
-    given: dict[str, Any] = {"folder": path_of(folder), "train": train, "val": val, "test": test, "thirds": thirds}
-    given |= {"protocol": protocol, "layout": layout, "mixes": list(mixes), "seed": seed}
-    given |= {"products": list(products)} if products else {}
-    given |= {"link": True} if link else {}
-    given |= {"keep_faces": True} if keep_faces else {}
-    reads = STAGE.paths_read(root, given)
-    if layout == "retail71" or (root / "retail71").is_dir():
-        given |= {"source": source and Path(source), "synth": synth and Path(synth)}
-        reads += [path for photos in (source, synth) if photos for path in dataset_paths(photos)]
-    job = partial(_split, folder, root, given, workers, progress)
-    return cached_result(job, folder, SplitResult, given, reads, [root], repeated=partial(replace, removed=()))
+    if resolves_inside(path_of(folder), root):
+        raise FileError(root, f"would be written over the input {path_of(folder)}; choose another output folder")
+    is_retail71 = layout == "retail71" or (root / "retail71").is_dir()
+    source, synth = (source, Path(synth) if synth else None) if is_retail71 else (None, None)
+    settings = SplitSettings(
+        train, val, test, thirds, protocol, layout, list(mixes), source, synth, keep_faces, link, seed
+    )
+    reads = STAGE.paths_read(root, {"folder": folder})
+    reads += [path for photos in (source, synth) if photos is not None for path in dataset_paths(path_of(photos))]
+    job = partial(_split, folder, root, settings, list(products), workers, progress)
+    if isinstance(source, Dataset):  # no file shows how it was filtered, so the result cannot be cached
+        return job()
+    arguments = settings, list(products)
+    return cached_result(job, folder, SplitResult, arguments, reads, [root], repeated=partial(replace, removed=()))
 
 
 STAGE = Stage(
@@ -128,146 +133,184 @@ STAGE = Stage(
     settings=("train", "val", "test", "thirds", "protocol", "layout", "source", "synth", "keep_faces", "seed"),
     follows=("products",),
     has_class_ids=True,
-    words=retail71.mix_words,
+    words=lambda out, arguments: [word for mix in arguments.get("mixes", ()) for word in ("--mix", mix)],
 )
 
 
 def _split(
-    source: DatasetLike, root: Path, given: dict[str, Any], workers: int | None, progress: Progress | None
+    folder: DatasetLike,
+    root: Path,
+    settings: SplitSettings,
+    products: list[str],
+    workers: int | None,
+    progress: Progress | None,
 ) -> SplitResult:
-    """`given` has the arguments of `split_dataset`."""
-    folder, requested = given["folder"], Requested(given["train"], given["val"], given["test"])
-    dataset = open_input(source, root, reviewed=False)
-    decisions = dataset.decisions
-    is_retail71 = "source" in given
-    with OutputFolder(root, "split", dataset.root, keep_outdated=True, handed_on=is_retail71) as output:
-        state = _open_state(root, given["protocol"], given["layout"], given["mixes"])
-        levels = retail71.open_levels(state.mixes, given.get("source"), given.get("synth"), root)
-        detector = open_face_detector() if state.layout == "retail71" and not given.get("keep_faces") else None
-        reviewed = dataset.reviewed()
-        further = [dataset_input(level.root, WHOLE, root) for level in levels.values()]
-        further += details_input(dataset.root, reviewed.classes)
-        record = STAGE.record(root, given | {"folder": reviewed}, further=further)
-        others = _unselected(dataset, state)
-        whole = replace(dataset, samples=tuple(sorted([*dataset, *others], key=lambda sample: sample.file)))
-        measured = with_named_takes(measure_images(whole if others else dataset, workers=workers, progress=progress))
-        grades = grade(measured, decisions, given["thirds"])
-        if not any(item.label for item in grades):
-            raise FileError(
-                folder, "has no labelled image that can be read; put each product's images in a folder of its own"
-            )
-        before = [entry for entry in state.entries if entry.placed]
-        result = assign(state, measured, grades, requested, given["seed"], {sample.file for sample in others})
-        classes = _update_classes(state, root, [dataset, *levels.values()])
-        for entry in state.entries:  # `match` leaves a rejected crop out of its output
-            if entry.removed == GONE and decisions.of(Sample(entry.file, hash=entry.hash)).rejected:
-                entry.removed = REJECTED
-        placed = {index: entry for index, entry in result.present.items() if entry.is_guarded}
-        require_no_misplaced_images(root, state, measured, placed)
+    crops = open_input(folder, root, reviewed=False)
+    is_handed_on = settings.layout == "retail71" or (root / "retail71").is_dir()
+    with OutputFolder(root, "split", crops.root, keep_outdated=True, handed_on=is_handed_on) as output:
+        state = _open_state(root, settings)
+        is_retail71 = state.layout == "retail71"
+        levels = {digit: _open_level(digit, settings, root) for digit in sorted(set("".join(state.mixes)))}
+        detector = open_face_detector() if is_retail71 and not settings.keep_faces else None
+        reviewed = crops.reviewed()
+        further = [dataset_input(level, WHOLE, root) for level in levels.values()]
+        packshots = [] if settings.source is None else [settings.source]
+        arguments = vars(settings) | {
+            "folder": reviewed,
+            "source": levels.get("0", next(map(path_of, packshots), None)),
+        }
+        arguments |= {"products": products} if products else {}
+        record = STAGE.record(root, arguments, further=[*further, *details_input(crops.root, reviewed.classes)])
+
+        placed_before = [entry for entry in state.entries if entry.placed]
+        split, problems = _assign(crops, state, settings, workers, progress)
+        _update_classes(state, root, crops, list(levels.values()))
+        require_no_misplaced_images(root, split)
         record.save()
         write_state(root, state)  # first, so that an interrupted run is finished to the same plan
 
-        parts, problems = _parts(dataset, measured, grades, result), list(measured.problems)
-        keep = {str(sample.hash) for sample in measured.samples} | {
-            e.hash for e in state.entries if e.removed == REJECTED
-        }
-        keep |= {str(sample.hash) for level in levels.values() for sample in level.rejected}
-        notes: list[str] = []
-        if state.layout == "retail71":
-            held = [index for index, entry in placed.items() if entry.subset != "train"]
-            sources, barred = retail71.clear_sources(levels, measured, held, workers)
-            images = [image for group in (*parts.values(), *sources.values()) for image in group]
-            pictures = [
-                Picture(image.original.absolute(), replace(image.sample, label=image.label)) for image in images
-            ]
-            packshots = [given["source"]] if given.get("source") else []
-            faces = find_faces(dataset.root, pictures, packshots, detector, workers, progress) if detector else Faces()
-            notes += faces.notes()
-            problems += [*barred, *retail71.write_layout(output, parts, sources, state.mixes, classes, keep, faces)]
+        parts, faces = _parts(crops, split), Faces()
+        disposable = {str(sample.hash) for sample in split.measured.samples}
+        disposable |= {entry.hash for entry in state.entries if entry.removed == REJECTED}
+        if is_retail71:
+            sources = _clear_levels(levels, split, problems, workers)
+            disposable |= {str(sample.hash) for level in levels.values() for sample in level.rejected}
+            disposable |= {str(image.sample.hash) for images in sources.values() for image in images}
+            if detector:
+                pictures = [image for images in (*parts.values(), *sources.values()) for image in images]
+                faces = find_faces(crops.root, pictures, packshots, detector, workers, progress)
+            writer = SplitWriter(output, state.classes, disposable, faces=faces)
+            problems += writer.write_retail71(parts, sources, state.mixes)
         else:
-            folders = {name: name for name in (*classes, *state.quotas)}
-            for part in PARTS:
-                problems += write_part(root / part, parts[part], folders, keep, root, link=given.get("link", False))
-            files = ((part, *pair) for part in PARTS for pair in named(parts[part], folders, flat_jpegs=False))
-            originals = {f"{part}/{file}": image.sample.file for part, file, image in files}
-            problems += carry_label_files(dataset.root, originals, output)
+            problems += SplitWriter(output, state.classes, disposable, settings.link).write_plain(parts, crops.root)
 
-        products = standings(state, result, given.get("products", ()), requested)
-        table = {each.label: {part: each.counts[part] for part in PARTS} for each in products if each.quota}
-        problems += split_problems(products, result)
-        warnings = [*split_warnings(state, result, grades, requested), *product_warnings(products, result, grades)]
-        warnings += [*notes, *dataset_notes(dataset), *waiting_notes(dataset.root)]
-        shown = [*warnings, *map(str, problems)]
-        page = draw_report(dataset.root, products, parts, grades, decisions.thresholds(), state, shown)
-        if state.layout == "retail71":  # the folder is handed on, and the report shows the crops as they were taken
-            output.remove(REPORT)
-            beside = sibling_path(root, "report")
-            report = save_page(page, beside.parent, beside.name)
-        else:
-            output.write(REPORT, page)
-            report = root / REPORT
+        report = Report(split, products)
+        problems += report.problems()
+        warnings = *report.warnings(), *faces.notes(), *dataset_notes(crops), *waiting_notes(crops.root)
+        page = _save_report(output, report.page(crops, [*warnings, *map(str, problems)]), beside=is_retail71)
         replace(record, datasets=datasets_in(root)).finish(problems)
-    removed = tuple(Problem(entry.file, entry.removed) for entry in before if entry.removed)
-    counts = {part: len(parts[part]) for part in PARTS}
-    return SplitResult(root, counts, table, removed, tuple(warnings), report, problems=tuple(problems))
+    counts = {part: len(images) for part, images in parts.items()}
+    classes = {each.label: each.counts for each in report.products if each.wanted}
+    removed = tuple(Problem(entry.file, entry.removed) for entry in placed_before if entry.removed)
+    return SplitResult(root, counts, classes, removed, warnings, page, problems=tuple(problems))
 
 
-def _unselected(dataset: StageInput, state: State) -> list[Sample]:
-    """The images that a selection leaves out. They show what belongs together, and what must not be trained on."""
-    if not dataset.is_selection:
-        return []
-    whole: DatasetLike | None = dataset.opened_from
-    if whole is None:  # a program put it together, so only the split knows of other images
-        there = {entry.file: entry.label for entry in state.entries if (dataset.root / entry.file).is_file()}
-        fields = manifest_fields(dataset.root) if there else {}
-        whole = Dataset(
-            dataset.root, tuple(Sample(f, label, None, fields.get(f, {})) for f, label in there.items()), ()
-        )
-    selected = {sample.file for sample in dataset}
-    return [sample for sample in open_input(whole, reviewed=False, required=False) if sample.file not in selected]
-
-
-def _update_classes(state: State, root: Path, datasets: Sequence[Dataset]) -> list[str]:
-    """`datasets` are the crops and any levels. A class that has lost its id loses its quota too."""
-    labels = {entry.label for entry in state.entries}
-    listed = [class_folder(name) for dataset in datasets for name in dataset.classes]
-    listed += [label for label in state.quotas if label in labels]
-    used = labels | {class_folder(sample.label) for level in datasets[1:] for sample in level if sample.label}
-    state.classes = list(number_classes(root, datasets[0].root, listed, used, earlier=state.classes))
-    state.quotas = {label: quota for label, quota in state.quotas.items() if label in state.classes}
-    return state.classes
-
-
-def _open_state(root: Path, protocol: str | None, layout: str | None, mixes: Sequence[str]) -> State:
+def _open_state(root: Path, settings: SplitSettings) -> State:
     state = read_state(root)
     if state is None:
-        if taken := [
-            name
-            for name in ("train", "val", "test", "retail71")
-            if (root / name).is_dir() and any((root / name).iterdir())
-        ]:
-            raise FileError(
-                root / taken[0], "holds files of which this split has no record; choose another output folder"
-            )
-        state = State(protocol or "takes", layout or "plain")
-    for what, given, fixed in ("protocol", protocol, state.protocol), ("layout", layout, state.layout):
+        for name in "train", "val", "test", "retail71":
+            if any((root / name).glob("*")):
+                raise FileError(
+                    root / name, "holds files of which this split has no record; choose another output folder"
+                )
+        state = State(settings.protocol or "takes", settings.layout or "plain")
+    for what, given, fixed in (
+        ("protocol", settings.protocol, state.protocol),
+        ("layout", settings.layout, state.layout),
+    ):
         if given not in (None, fixed):
             raise FileError(root, f"is a split with the {what} {fixed}, and is frozen; choose another output folder")
     if state.layout == "retail71":
-        state.mixes = sorted({*state.mixes, *map(retail71.digits, mixes)}) or ["0"]
-    elif mixes:
+        state.mixes = sorted({*state.mixes, *map(digits, settings.mixes)}) or ["0"]
+    elif settings.mixes:
         raise RetailkitError("`mixes` goes with `layout='retail71'`")
     return state
 
 
-def _parts(
-    dataset: Dataset, measured: Measurements, grades: Sequence[Grade], result: Assignment
-) -> dict[str, list[Placed]]:
-    parts: dict[str, list[Placed]] = {part: [] for part in PARTS}
-    details = ProductDetails(dataset.root, dataset)
-    for index, entry in result.present.items():
+def _open_level(digit: str, settings: SplitSettings, root: Path) -> StageInput:
+    level = LEVELS[int(digit)]
+    if level == "O":
+        if settings.source is None:
+            raise RetailkitError("the Retail-71 layout holds the clean photos too; give their folder as `source`")
+        return open_input(settings.source, root)
+    folder = (settings.synth or Path("synth")) / level
+    if settings.synth is None or not folder.is_dir():
+        remedy = f"run `retailkit synth --level {level}`, and give its output folder as `synth`"
+        raise FileError(folder, f"is needed for a mix, and is not there; {remedy}")
+    return open_input(folder, root)
+
+
+def _assign(
+    crops: StageInput, state: State, settings: SplitSettings, workers: int | None, progress: Progress | None
+) -> tuple[Assignment, list[Problem]]:
+    """Also returns the crops that cannot be read. Those that a filter leaves out are measured too, since they show what
+    belongs together, and what must not be trained on."""
+    whole = with_unselected(crops, _still_there(crops.root, state)) if crops.is_selection else crops
+    unselected = {sample.file for sample in whole} - {sample.file for sample in crops}
+    measured = with_named_takes(measure_images(whole, workers=workers, progress=progress))
+    grades = grade(measured, crops.decisions, settings.thirds)
+    if not any(item.label and item.file not in unselected for item in grades):
+        remedy = "put each product's images in a folder of its own"
+        raise FileError(path_of(crops), f"has no labelled image that can be read; {remedy}")
+    split = Assignment(state, settings, measured, grades, unselected)
+    for entry in state.entries:  # `match` leaves a rejected crop out of its output
+        if entry.removed == GONE and crops.decisions.of(Sample(entry.file, hash=entry.hash)).rejected:
+            entry.removed = REJECTED
+    return split, [problem for problem in measured.problems if problem.file not in unselected]
+
+
+def _still_there(root: Path, state: State) -> Iterator[Sample]:
+    """The images of earlier runs."""
+    fields = manifest_fields(root) if state.entries else {}
+    there = (entry for entry in state.entries if (root / entry.file).is_file())
+    yield from (Sample(entry.file, entry.label, fields=fields.get(entry.file, {})) for entry in there)
+
+
+def _update_classes(state: State, root: Path, crops: Dataset, levels: Sequence[Dataset]) -> None:
+    """A class that has lost its id loses its quota too."""
+    labels = {entry.label for entry in state.entries}
+    listed = [class_folder(name) for dataset in (crops, *levels) for name in dataset.classes]
+    listed += [label for label in state.quotas if label in labels]
+    used = labels | {class_folder(sample.label) for level in levels for sample in level if sample.label}
+    state.classes = list(number_classes(root, crops.root, listed, used, earlier=state.classes))
+    state.quotas = {label: quota for label, quota in state.quotas.items() if label in state.classes}
+
+
+def _parts(crops: Dataset, split: Assignment) -> Parts:
+    """The crops of each part, with the label and fields of their manifest lines."""
+    parts: dict[str, list[Picture]] = {part: [] for part in PARTS}
+    details = ProductDetails(crops.root, crops)
+    for index, entry in split.present.items():
         if entry.placed:
-            graded = grades[index].blur_px, entry.difficulty, entry.cut
-            sample = details.added_to(measured.samples[index], entry.label)
-            parts[entry.part].append(Placed(dataset.root, sample, entry.label, "", *graded))
+            sample = details.added_to(split.measured.samples[index], entry.label)
+            fields = {**sample.fields, "blur_px": split.grades[index].blur_px, "difficulty": entry.difficulty}
+            fields |= {"cut": True} if entry.cut else {}
+            listed = Sample(sample.file, entry.label, sample.hash, PackedFields(fields))
+            parts[entry.part].append(Picture(crops.path(sample), listed))
     return parts
+
+
+def _clear_levels(
+    levels: Mapping[str, Dataset], split: Assignment, problems: list[Problem], workers: int | None
+) -> Parts:
+    """Each level's labelled images, less those that are, or were made from, a held-out view, which are `problems`."""
+    held_out = [index for index, entry in split.guarded().items() if entry.subset != "train"]
+    barred = {key for index in held_out for key in group_keys(split.measured.samples[index])}
+    cleared: dict[str, list[Picture]] = {digit: [] for digit in levels}
+    for digit, level in levels.items():
+        samples, prefix = list(level), f"{LEVELS[int(digit)]}_"
+        if digit == "0":
+            photos = measure_images(level, workers=workers, blur=False)
+            samples, prefix = photos.samples, ""
+            problems += photos.problems
+            among = [len(samples) + index for index in held_out]
+            pairs = RepeatSearch(photos + split.measured).pairs(range(len(samples)), among, lambda *_: False)
+            barred |= {str(samples[index].hash) for index, *_ in pairs}
+        for sample in samples:
+            if not barred.isdisjoint(group_keys(sample)):
+                problems.append(Problem(str(level.path(sample)), "shows a held-out view, so it is left out of train/"))
+            elif sample.label is not None:
+                folder, name = posixpath.split(sample.file)
+                listed = replace(sample, file=posixpath.join(folder, prefix + name), label=class_folder(sample.label))
+                cleared[digit].append(Picture(level.path(sample), listed))
+    return cleared
+
+
+def _save_report(output: OutputFolder, page: bytes, beside: bool) -> Path:
+    """It lies `beside` a split that is handed on, because it shows the crops as they were taken."""
+    if not beside:
+        output.write(_REPORT, page)
+        return output.root / _REPORT
+    output.remove(_REPORT)
+    place = sibling_path(output.root, "report")
+    return save_page(page, place.parent, place.name)

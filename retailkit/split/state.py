@@ -1,30 +1,55 @@
-"""`split.jsonl`: the subset of every image that a split has ever seen. It is what keeps test sets frozen."""
+"""A split's settings, and `split.jsonl`: the subset of every image that it has seen, which keeps test sets frozen."""
 
 import json
 import sys
-from collections import Counter
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from retailkit._core.records import RecordFormat, json_line
+from retailkit.data.dataset import DatasetLike
 from retailkit.data.layouts import SPLIT_FILE
 from retailkit.data.sample import DIFFICULTIES, Difficulty
 from retailkit.data.subsets import Subset
 from retailkit.errors import FileError
 
-_FORMAT = RecordFormat("split", "restore the file, which keeps the subsets apart")
-
 SUBSETS: tuple[Subset, ...] = ("test", "val", "train")
 """In order of protection: of two new images that leak, the one in the later subset is left out."""
-GONE, REJECTED = "withdrawn, deleted or unreadable", "rejected in review"
-JUNK, AMBIGUOUS = "junk", "one picture under several labels"
+PARTS = ("train", "val", *(f"test/{name}" for name in DIFFICULTIES))
+
+GONE = "withdrawn, deleted or unreadable"
+REJECTED = "rejected in review"
+JUNK = "junk"
+AMBIGUOUS = "one picture under several labels"
 UNSELECTED = "not among the samples that were given"
 UNUSABLE = GONE, REJECTED, JUNK, AMBIGUOUS, UNSELECTED
 """The reasons for removal that are judged afresh in each run."""
+
+_FORMAT = RecordFormat("split", "restore the file, which keeps the subsets apart")
 _STORED_AS = {"subset": "side", "group_keys": "ties"}
-_FIELDS = {stored: name for name, stored in _STORED_AS.items()}
+_FIELD_OF = {stored: name for name, stored in _STORED_AS.items()}
+
+
+@dataclass(frozen=True)
+class SplitSettings:
+    """The arguments of `split_dataset` that decide what it writes."""
+
+    train: int | None
+    val: int | None
+    test: int | None
+    thirds: bool
+    protocol: str | None
+    layout: str | None
+    mixes: list[str]
+    source: DatasetLike | None
+    synth: Path | None
+    keep_faces: bool
+    link: bool
+    seed: int
+
+    def count_of(self, part: str) -> int | None:
+        """The number of images that was asked for in one of the `PARTS`, if any was."""
+        return getattr(self, part.partition("/")[0])
 
 
 @dataclass(slots=True)
@@ -54,9 +79,9 @@ class Entry:
         return self.used and not self.removed
 
     @property
-    def is_guarded(self) -> bool:
-        """Whether nothing may leak into it: it is in the split, or only a filter keeps it out."""
-        return self.used and self.removed in (None, UNSELECTED)
+    def is_sound(self) -> bool:
+        """Whether nothing but a filter can keep it out of the split. Nothing may leak into it once it is used."""
+        return self.removed in (None, UNSELECTED)
 
     @property
     def part(self) -> str:
@@ -76,7 +101,8 @@ class State:
 
 
 def read_state(folder: Path) -> State | None:
-    if not (path := folder / SPLIT_FILE).exists():
+    path = folder / SPLIT_FILE
+    if not path.exists():
         return None
     try:
         return State(**_FORMAT.read_header(path), entries=list(_FORMAT.read_lines(path, _parse_entry, appended=False)))
@@ -84,95 +110,26 @@ def read_state(folder: Path) -> State | None:
         raise FileError(path, f"damaged header ({error}); {_FORMAT.remedy}", 1) from None
 
 
+def write_state(folder: Path, state: State) -> None:
+    header = {key: value for key, value in vars(state).items() if key != "entries"}
+    ordered = sorted(state.entries, key=lambda entry: (entry.file, entry.hash))
+    _FORMAT.write_lines(folder / SPLIT_FILE, header, map(_entry_line, ordered))
+
+
+def _entry_line(entry: Entry) -> bytes:
+    values = ((_STORED_AS.get(key, key), getattr(entry, key)) for key in Entry.__slots__)
+    return json_line({key: value for key, value in values if value is not None and value is not False})
+
+
 def _parse_entry(line: bytes) -> Entry:
-    entry = Entry(**{_FIELDS.get(key, key): _interned(key, value) for key, value in dict(json.loads(line)).items()})
+    entry = Entry(**{_FIELD_OF.get(key, key): _interned(key, value) for key, value in dict(json.loads(line)).items()})
     if entry.subset not in (None, *SUBSETS) or entry.difficulty not in DIFFICULTIES:
         raise ValueError("no such subset or difficulty")
     return entry
 
 
 def _interned(key: str, value: Any) -> Any:
-    """One copy of a text that many entries have."""
+    """To save memory, a text that many entries have is kept once."""
     if key == "ties":
         return list(map(sys.intern, value))
     return sys.intern(value) if isinstance(value, str) and key not in ("file", "hash") else value
-
-
-def write_state(folder: Path, state: State) -> None:
-    about = {key: getattr(state, key) for key in ("protocol", "layout", "classes", "quotas", "mixes")}
-    ordered = sorted(state.entries, key=lambda entry: (entry.file, entry.hash))
-    lines = (
-        {
-            _STORED_AS.get(key, key): value
-            for key in Entry.__slots__
-            if (value := getattr(e, key)) is not None and value is not False
-        }
-        for e in ordered
-    )
-    _FORMAT.write_lines(folder / SPLIT_FILE, about, map(json_line, lines))
-
-
-class Quota(NamedTuple):
-    """`test` is for each difficulty."""
-
-    train: int
-    val: int
-    test: int
-
-    def of(self, part: str) -> int:
-        return getattr(self, part.partition("/")[0])
-
-
-class Requested(NamedTuple):
-    train: int | None
-    val: int | None
-    test: int | None
-
-
-DEFAULT = Quota(620, 30, 50)
-FULL_CLASS = DEFAULT.train + DEFAULT.val + 3 * DEFAULT.test
-PARTS = ("train", "val", *(f"test/{name}" for name in DIFFICULTIES))
-
-_RECORD = {
-    "train": "record another take",
-    "val": "record a short take more",
-    "test/easy": "record a take that holds the product still and turns it slowly",
-    "test/medium": "record a take that moves the product briskly",
-    "test/hard": "record a take that shakes the product fast, in less light",
-}
-_REFILL = "test sets are frozen, so no recording refills the places of crops that left; split again with `test`"
-
-
-def class_quota(images: int, requested: Requested, earlier: Sequence[int] | None) -> Quota:
-    """What was asked; or else the default, in proportion for a small class. Held-out sets grow only on request."""
-    fraction = min(1, images / FULL_CLASS)
-    val, test = earlier[1:] if earlier else (max(1, round(fraction * count)) for count in DEFAULT[1:])
-    train = earlier[0] if earlier else DEFAULT.train
-    return Quota(*(own if given is None else given for given, own in zip(requested, (train, val, test), strict=True)))
-
-
-class Shortfall(NamedTuple):
-    """A part of one class that has too few images. `requested` says whether its count was asked for."""
-
-    part: str
-    has: int
-    wanted: int
-    remedy: str
-    requested: bool
-
-    def __str__(self) -> str:
-        return f"{self.part} has {self.has:,} of {self.wanted:,}; {self.remedy}"
-
-
-def shortfalls(
-    entries: Sequence[Entry], filled: Counter[str], quota: Quota, requested: Requested
-) -> Iterator[Shortfall]:
-    """For one class's entries. `filled` counts its test places that have ever been filled, by part."""
-    usable = sum(entry.removed not in UNUSABLE for entry in entries)
-    counts = Counter(entry.part for entry in entries if entry.placed)
-    for part in PARTS:
-        given = getattr(requested, part.partition("/")[0]) is not None
-        in_proportion = part == "train" and not given and usable < FULL_CLASS and counts[part]
-        if counts[part] < quota.of(part) and not in_proportion:
-            is_frozen = not given and filled[part] >= quota.of(part)
-            yield Shortfall(part, counts[part], quota.of(part), _REFILL if is_frozen else _RECORD[part], given)

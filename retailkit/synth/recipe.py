@@ -160,7 +160,7 @@ def recipe_words(level: Path, arguments: Mapping[str, Any]) -> list[str | Path]:
     is_level = level.name in LEVELS and recipe_table(load_recipe(level.name)) == arguments["recipe"]
     words: list[str | Path] = ["--level", level.name] if is_level else ["--recipe", f"recipes/{level.name}.toml"]
     modules = dict.fromkeys(step["use"].partition(":")[0] for step in arguments["recipe"].get("steps", ()))
-    return words + [word for module in modules for word in ("--allow-import", module)]
+    return ["-o", level.parent, *words] + [word for module in modules for word in ("--allow-import", module)]
 
 
 def recipe_in_file(file: Path | None, level: Path, pad: bool) -> Recipe | None:

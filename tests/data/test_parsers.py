@@ -21,7 +21,7 @@ from retailkit.data.sample import PackedFields
 from retailkit.imaging.images import jpeg_size
 from retailkit.measure.takes import group_by_take
 from retailkit.project.products import Product, read_products
-from retailkit.split.retail71 import digits
+from retailkit.split.layouts import digits
 from retailkit.split.state import read_state
 from retailkit.synth import load_recipe
 from retailkit.video.recording import read_frames, read_info

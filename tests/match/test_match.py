@@ -7,7 +7,6 @@ import pytest
 
 from retailkit._core.cache import clear_caches
 from retailkit.data import Dataset, Sample
-from retailkit.data.decisions import Decisions
 from retailkit.data.writer import DatasetWriter
 from retailkit.demo.products import draw_front
 from retailkit.imaging.images import encode_image
@@ -17,10 +16,9 @@ from retailkit.labels.boxes import overlaps
 from retailkit.match import match_images
 from retailkit.match.image_matching import _along_tracks
 from retailkit.match.scoring import Match
-from retailkit.measure.measurements import measure_images
-from retailkit.review.crops import Products
-from retailkit.review.session import Session
+from retailkit.review import ReviewServer
 from tests.match.samples import NAMES, in_shop, packshot, save
+from tests.review.samples import send
 from tests.samples import contents, photo
 
 
@@ -131,9 +129,8 @@ def test_a_label_reaches_the_blurred_crops_of_its_track_and_review_shows_the_dou
     for doubtful in 0, 1:
         changed = [line | {"confidence": 0.6 if number == doubtful else 0.99} for number, line in enumerate(lines)]
         manifest.write_text("".join(json.dumps(line) + "\n" for line in (header, *changed)))
-        dataset = Dataset.open(tmp_path / "out")
-        session = Session(dataset, measure_images(dataset), Decisions(dataset.root), Products(dataset, None))
-        assert session.order({"label": None, "shelf": "all"})["ids"][0] == doubtful
+        with ReviewServer(tmp_path / "out", workers=1) as server:
+            assert send(server.url, "/api/order", {"label": None, "shelf": "all"})[1]["ids"][0] == doubtful
 
 
 @pytest.mark.parametrize(

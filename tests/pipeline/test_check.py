@@ -24,14 +24,14 @@ def test_each_kind_of_damage_is_listed_and_nothing_changed(source, tmp_path):
     before = contents(tmp_path)
     found = [str(problem) for problem in check_dataset(tmp_path / "out").problems]
     expected = [
-        "M/cola/2.jpg: has changed",
-        "M/milk/1.jpg: is empty",
-        "M/tea/3.jpg: is the same image as M/milk/3.jpg",
         "M/cola/0.jpg: is in the manifest but missing",
-        "M/tea/3.jpg: is not in the manifest",
-        "M/manifest.jsonl: its last line is cut off",
-        "M/tea: is not in classes.txt",
+        "M/cola/2.jpg: has changed",
         "M/empty: is a class with no images",
+        "M/manifest.jsonl: its last line is cut off",
+        "M/milk/1.jpg: is empty",
+        "M/tea: is not in classes.txt",
+        "M/tea/3.jpg: is the same image as M/milk/3.jpg",
+        "M/tea/3.jpg: is not in the manifest",
     ]
     assert [line[: len(start)] for line, start in zip(found, expected, strict=True)] == expected
     assert contents(tmp_path) == before

@@ -185,7 +185,7 @@ def test_the_card_and_the_check_tell_of_a_take_that_was_cut_across_subsets(cli, 
 def test_no_stage_takes_a_split_that_was_left_halfway(cli, project, tmp_path):
     line = ["split", project / "target", "-o", "s"]
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("retailkit.split.splitting.draw_report", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("retailkit.split.splitting._save_report", Mock(side_effect=KeyboardInterrupt))
         split_dataset(project / "target", "s")
     for stage in "publish s -o out --to imagefolder", "synth s/train -o out --level E", "split s/test/easy -o out":
         assert "s: is unfinished" in cli(*stage.split(), code=2).stderr
