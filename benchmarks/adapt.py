@@ -77,17 +77,19 @@ def open_set(work: Path, table: Table):
 
 def open_baseline(work: Path, table: Table):
     """DCC's own warm-up, at its image size, carried on for as long as DCC takes."""
-    from retailkit.adapt import open_run
     from retailkit.adapt.evaluating import open_set as scores_of
-    from retailkit.adapt.recipe_files import load_training_recipe
-    from retailkit.adapt.trained import score_labelled
+    from retailkit.adapt.recipes import load_training_recipe
+    from retailkit.adapt.trained import TrainedRun
+    from retailkit.data import Dataset
+    from retailkit.predict.classifier import Scores
 
     task, dcc = open_task(work), load_training_recipe("cpu", {"method": "dcc"})
     alike = {"images": dcc.images.model_dump(), "training": dcc.warm_up.model_dump() | {"steps": 400}}
     yield [Job(work / "open-source-only", task, {"method": "source-only", "settings": alike})]
-    scored = score_labelled(open_run(work / "open-source-only"), task.scored, progress=None)
-    by_confidence = scored.plain._replace(strangeness=np.zeros(len(scored.truth)))
-    h_scores = {t: 100 * scores_of(scored.truth, by_confidence.choices(t)).h_score for t in np.arange(1000) / 1000}
+    trained = TrainedRun(work / "open-source-only")
+    images, batches = trained.map_labelled(Dataset.open(task.scored), lambda _, v: trained.classifier.score(v), None)
+    by_confidence = Scores.joined(batches)._replace(strangeness=np.zeros(len(images.truth)))
+    h_scores = {t: 100 * scores_of(images.truth, by_confidence.choices(t)).h_score for t in np.arange(1000) / 1000}
     for threshold in 0.5, 0.9, max(h_scores, key=h_scores.get):
         table.figure(f"Open, source-only, below {threshold} unknown: H-score", h_scores[threshold])
 

@@ -91,7 +91,7 @@ def measure(job: Job) -> Result:
     import torch
 
     from retailkit.adapt import evaluate_run
-    from retailkit.adapt.recipe_files import load_training_recipe
+    from retailkit.adapt.recipes import load_training_recipe
 
     torch.set_num_threads(1)
     options, spent = {"recipe": "cpu", "device": "cpu", "workers": 0, **job.options}, []

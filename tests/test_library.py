@@ -34,7 +34,7 @@ FORMAT = Format("TSV", ".tsv", parse, write)
 SMOOTHED_METHOD = """
 from torch.nn.functional import cross_entropy
 from retailkit.adapt.methods.baselines import SourceOnly
-from retailkit.adapt.methods.method import Outcome
+from retailkit.adapt.methods.method import StepResult
 from retailkit._core.settings import Settings
 
 class SmoothingSettings(Settings):
@@ -48,7 +48,7 @@ class Smoothed(SourceOnly):
         logits = network(batch["images"]).logits
         loss = cross_entropy(logits, batch["labels"], label_smoothing=self.settings(SmoothingSettings).amount)
         network.context.backward([loss], network.parameters())
-        return Outcome({"cross_entropy": loss}, logits)
+        return StepResult({"cross_entropy": loss}, logits)
 """
 
 

@@ -14,6 +14,7 @@ from retailkit.adapt.calibrating import Calibration, calibrate_run
 from retailkit.adapt.classifier_training import TrainResult, train_classifier
 from retailkit.adapt.evaluating import Evaluation, evaluate_run
 from retailkit.adapt.export import ExportResult, export_run
+from retailkit.adapt.settings import TrainingOptions
 from retailkit.adapt.trained import open_run
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Evaluation",
     "ExportResult",
     "TrainResult",
+    "TrainingOptions",
     "calibrate_run",
     "evaluate_run",
     "export_run",

@@ -6,19 +6,18 @@ from pathlib import Path
 import numpy as np
 
 from retailkit._core.paths import relative_path
-from retailkit._core.types import Pixels, Progress, StrPath
+from retailkit._core.types import Indices, Progress, StrPath
 from retailkit.adapt.fitting import RunCalibration, fit_temperature
 from retailkit.adapt.run_files import Seen, count_seen
-from retailkit.adapt.trained import TrainedRun, score_labelled
-from retailkit.data.layouts import part_of_split
+from retailkit.adapt.trained import RawScores, TrainedRun
+from retailkit.data.dataset import DatasetLike, open_part, path_of
 from retailkit.data.results import Result
 from retailkit.errors import FileError
-from retailkit.predict.classifier import UNKNOWN, Classifier, Scores
+from retailkit.predict.classifier import UNKNOWN, Scores
 from retailkit.predict.discriminant import softmax
 from retailkit.project.runs import CALIBRATE, CALIBRATION
 
-_KNOWN = 0.99  # the fraction of the rightly classified images that the thresholds let pass
-_THRESHOLDS = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
+_THRESHOLDS = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)  # the minimum confidences that are reported
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Calibration(Result):
 
 
 def calibrate_run(
-    run: StrPath, folder: StrPath, *, device: str | None = None, progress: Progress | None = None
+    run: StrPath, folder: DatasetLike, *, device: str | None = None, progress: Progress | None = None
 ) -> Calibration:
     """Fit a run's confidences to camera images by temperature scaling, and store the result in the run.
 
@@ -60,47 +59,35 @@ def calibrate_run(
     Raises:
         RetailkitError: The run is unfinished, or was trained on most of these images, or they have no labels.
     """
-    trained = TrainedRun.open(run, device)
+    trained = TrainedRun(run, device)
     if not trained.finished:
         raise FileError(run, "is not finished; run the same `retailkit adapt` again, then calibrate it")
-    folder = part_of_split(Path(folder), "val")
-    scored = score_labelled(_uncalibrated(trained), folder, progress=progress)
-    seen = count_seen(trained.folder, scored.dataset.samples)
-    if seen.with_labels > len(scored.truth) / 2:
-        raise FileError(folder, "is what the run was trained on, so it would seem overconfident; give other images")
-    known, raw = scored.truth != UNKNOWN, scored.plain
-    from_training = RunCalibration.read(trained.folder, from_training=True)
-    temperature = fit_temperature(raw.probabilities[known], scored.truth[known])
+    dataset = open_part(folder, "val")
+    images, batches = trained.map_labelled(dataset, lambda _, views: trained.raw_scores(views), progress)
+    raw, truth = RawScores(*map(np.concatenate, zip(*batches, strict=True))), images.truth
+    seen = count_seen(trained.folder, images.dataset.samples)
+    if seen.with_labels > len(truth) / 2:
+        cause = "is what the run was trained on, so it would seem overconfident; give other images"
+        raise FileError(path_of(dataset), cause)
+
+    discriminant, from_training = trained.discriminant, RunCalibration.read(trained.folder, from_training=True)
+    probabilities = discriminant.probabilities(raw.logits, raw.embeddings) if discriminant else softmax(raw.logits)
+    known, right = truth != UNKNOWN, probabilities.argmax(1) == truth
+    temperature = fit_temperature(probabilities[known], truth[known])
     calibration = from_training._replace(temperature=temperature)
-    scores = raw._replace(probabilities=softmax(np.log(np.maximum(raw.probabilities, 1e-45)) / temperature))
-    if trained.discriminant:
-        logits, embeddings = np.split(raw.features, [len(trained.card.classes)], axis=1)
-        right = raw.choices(0) == scored.truth
-        if right.any():
-            calibration = calibration.passing(logits[right], trained.discriminant.distances(embeddings[right]), _KNOWN)
-        card = replace(trained.card, **calibration._asdict())
-        probabilities, strangeness = trained.discriminant.answers(logits, embeddings, card)
-        scores = Scores(probabilities, embeddings, strangeness)
-    thresholds = []
-    for least in _THRESHOLDS:
-        choices = scores.choices(least)
-        answered = choices != UNKNOWN
-        right = float((choices == scored.truth)[answered].mean()) if answered.any() else None
-        thresholds.append(Threshold(least, float(answered.mean()), right))
-    calibration.write(trained.folder, from_training, folder=relative_path(folder, trained.folder), images=len(known))
-    CALIBRATE.record_finished(trained.folder / CALIBRATION, {"run": Path(run), "folder": folder})
-    return Calibration(temperature, len(known), tuple(thresholds), seen, problems=scored.problems)
+    if discriminant and right.any():
+        calibration = calibration.passing(raw.logits[right], discriminant.distances(raw.embeddings[right]))
+    fitted_on = relative_path(path_of(dataset), trained.folder)
+    calibration.write(trained.folder, from_training, folder=fitted_on, images=len(truth))
+    CALIBRATE.record_finished(trained.folder / CALIBRATION, {"run": Path(run), "folder": dataset})
+
+    scores = trained.scores(raw, replace(trained.card, **calibration._asdict()))
+    thresholds = tuple(_threshold(scores, truth, least) for least in _THRESHOLDS)
+    return Calibration(temperature, len(truth), thresholds, seen, problems=images.problems)
 
 
-def _uncalibrated(trained: TrainedRun) -> Classifier:
-    """With a temperature of 1. Where there is a discriminant, its features are the logits and the embeddings."""
-    trained.model.temperature = 1
-
-    def forward(views: Pixels) -> Scores:
-        if trained.discriminant is None:
-            return Scores(*trained.outputs(views))
-        logits, _, strangeness, embeddings = trained.outputs(views)
-        probabilities = trained.discriminant.probabilities(logits, embeddings)
-        return Scores(probabilities, np.hstack([logits, embeddings]), strangeness)
-
-    return Classifier(trained.card, forward)
+def _threshold(scores: Scores, truth: Indices, min_confidence: float) -> Threshold:
+    choices = scores.choices(min_confidence)
+    answered = choices != UNKNOWN
+    right = float((choices == truth)[answered].mean()) if answered.any() else None
+    return Threshold(min_confidence, float(answered.mean()), right)

@@ -10,8 +10,8 @@ from functools import cache
 import numpy as np
 
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels
-from retailkit.adapt.domain import Item
+from retailkit._core.types import Image, Mask
+from retailkit.adapt.domain import Example
 from retailkit.labels.boxes import pixel_box
 from retailkit.synth import Synthesiser
 from retailkit.synth.scenes.backgrounds import generated_background, photo_window
@@ -26,24 +26,24 @@ _FEATHER = 0.15  # of a box's sides, so that no seam gives a decoy away
 _EMPTY_RECIPE = {"extends": "shake", "hands": {"count": [0, 2], "size_rate": [0.6, 1.3], "gloves": 0.1}}
 
 
-def render_decoy(item: Item, other: Item, rng: np.random.Generator) -> Pixels:
-    """An image that is made as `item`'s are, of a product that does not exist. `other` lends its print."""
+def render_decoy(example: Example, other: Example, rng: np.random.Generator) -> Image:
+    """An image that is made as `example`'s are, of a product that does not exist. `other` lends its print."""
     # A fruit in other colours is another fruit, or the same one less ripe.
-    if rng.random() < _EMPTY or _is_loose(item):
-        return _empty_scene(item, rng)
-    if _is_scene(item):
-        pixels = _pack(item).copy()
+    if rng.random() < _EMPTY or _is_loose(example):
+        return _empty_scene(example, rng)
+    if example.is_scene:
+        pixels = _pack(example).copy()
         pixels[..., :3] = _repainted(pixels[..., :3].copy(), _print(other), rng)
     else:
-        pixels = item.photo.read().copy()
-        product = _product_in(pixels, item)
+        pixels = example.photo.read().copy()
+        product = _product_in(pixels, example)
         weight = _feathered(*product.shape[:2])
         product[:] = weight * _repainted(product.copy(), _print(other), rng) + (1 - weight) * product
-    photo = replace(item.photo, pixels=pixels, sample=replace(item.photo.sample, hash=None))
-    return item._replace(photo=photo).render(rng)
+    photo = replace(example.photo, pixels=pixels, sample=replace(example.photo.sample, hash=None))
+    return example._replace(photo=photo).render(rng)
 
 
-def _repainted(product: Pixels, other: Pixels, rng: np.random.Generator) -> Pixels:
+def _repainted(product: Image, other: Image, rng: np.random.Generator) -> Image:
     if rng.random() >= _PATCHED:
         return _hue_turned(product, rng)
     height, width = product.shape[:2]
@@ -54,7 +54,7 @@ def _repainted(product: Pixels, other: Pixels, rng: np.random.Generator) -> Pixe
     return _hue_turned(product, rng) if rng.random() < 0.3 else product
 
 
-def _hue_turned(image: Pixels, rng: np.random.Generator) -> Pixels:
+def _hue_turned(image: Image, rng: np.random.Generator) -> Image:
     """White keeps the colour of the light, and skin its own: a green thumb would give the decoy away."""
     light = np.percentile(image.reshape(-1, 3), 95, axis=0) + 1
     gains = light.min() / light
@@ -65,46 +65,42 @@ def _hue_turned(image: Pixels, rng: np.random.Generator) -> Pixels:
     return (skin * image + (1 - skin) * turned).astype(np.uint8)
 
 
-def _random_window(image: Pixels, rng: np.random.Generator) -> Pixels:
+def _random_window(image: Image, rng: np.random.Generator) -> Image:
     height, width = np.ceil(image.shape[:2] * rng.uniform((0.4, 0.7), 1)).astype(int)
     top, left = rng.integers(image.shape[0] - height + 1), rng.integers(image.shape[1] - width + 1)
     return image[top : top + height, left : left + width]
 
 
-def _feathered(height: int, width: int) -> Pixels:
+def _feathered(height: int, width: int) -> Mask:
     down, across = (np.minimum((1 - np.abs(np.linspace(-1, 1, side))) / (2 * _FEATHER), 1) for side in (height, width))
     return np.outer(down, across)[..., None]
 
 
-def _is_scene(item: Item) -> bool:
-    return item.synthesiser is not None and item.synthesiser.recipe.scene.enabled
+def _is_loose(example: Example) -> bool:
+    packshots = example.synthesiser.assets.packshots if example.synthesiser and example.is_scene else None
+    return packshots is not None and packshots.pack(example.hash).shape == "loose"
 
 
-def _is_loose(item: Item) -> bool:
-    packshots = item.synthesiser.assets.packshots if item.synthesiser and _is_scene(item) else None
-    return packshots is not None and packshots.pack(item.photo.sample.hash).shape == "loose"
-
-
-def _pack(item: Item) -> Pixels:
+def _pack(example: Example) -> Image:
     """A scene's packshot, cut out as RGBA."""
-    assert item.synthesiser
-    pack = item.synthesiser.assets.packshots.pack(item.photo.sample.hash)
-    return cv2.cvtColor(pack.pixels(item.photo.side_px), cv2.COLOR_mRGBA2RGBA)
+    assert example.synthesiser
+    pack = example.synthesiser.assets.packshots.pack(example.hash)
+    return cv2.cvtColor(pack.pixels(example.photo.side_px), cv2.COLOR_mRGBA2RGBA)
 
 
-def _product_in(image: Pixels, item: Item) -> Pixels:
+def _product_in(image: Image, example: Example) -> Image:
     height, width = image.shape[:2]
-    corners = np.multiply(item.photo.box or _MIDDLE, (width, height, width, height))
+    corners = np.multiply(example.photo.box or _MIDDLE, (width, height, width, height))
     left, top, right, bottom = pixel_box(tuple(corners), (width, height))
     return image[top:bottom, left:right]
 
 
-def _print(item: Item) -> Pixels:
-    return _pack(item)[..., :3] if _is_scene(item) else _product_in(item.photo.read(), item)
+def _print(example: Example) -> Image:
+    return _pack(example)[..., :3] if example.is_scene else _product_in(example.photo.read(), example)
 
 
-def _empty_scene(item: Item, rng: np.random.Generator) -> Pixels:
-    side_px, photos = item.photo.side_px, item.synthesiser and item.synthesiser.backgrounds
+def _empty_scene(example: Example, rng: np.random.Generator) -> Image:
+    side_px, photos = example.photo.side_px, example.synthesiser and example.synthesiser.backgrounds
     if photos:
         background = photo_window(photos.read(rng.choice(photos.hashes)), rng.uniform((0.2, 0, 0), 1).tolist(), side_px)
     else:

@@ -1,15 +1,18 @@
 """Where training runs: the device, its precision, and the other processes that `torchrun` started."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed
 
+from retailkit._core.messages import logger
 from retailkit._core.runtimes import cpu_has_bfloat16
 from retailkit.errors import RetailkitError
+
+T = TypeVar("T")
 
 
 class DeviceContext:
@@ -20,6 +23,7 @@ class DeviceContext:
         self.rank, self.world_size = 0, 1
         if not alone and distributed.is_available() and distributed.is_initialized():
             self.rank, self.world_size = distributed.get_rank(), distributed.get_world_size()
+        self.is_main = self.rank == 0
         self.device = choose_device(device)
         if precision in ("auto", "fastest"):
             precision = "bfloat16" if precision == "fastest" and cpu_has_bfloat16() else "float32"
@@ -64,9 +68,9 @@ class DeviceContext:
         for tensor in tensors if self.world_size > 1 else ():
             distributed.broadcast(tensor, 0)
 
-    def broadcast_object(self, value: Any) -> Any:
-        """The first process's value, in every process."""
-        box = [value]
+    def on_main_process(self, function: Callable[[], T]) -> T:
+        """Call a function in the first process only, and give every process its result."""
+        box: list[Any] = [function() if self.is_main else None]
         if self.world_size > 1:
             distributed.broadcast_object_list(box, 0)
         return box[0]
@@ -91,14 +95,17 @@ def is_main_process() -> bool:
 
 @contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
-    """Join the other processes, where `torchrun` started this one."""
+    """Join the other processes, where `torchrun` started this one. Only the first one logs."""
     joins = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized()
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if joins:
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    was_disabled = logger.disabled
+    logger.disabled |= not is_main_process()
     try:
         yield
     finally:
+        logger.disabled = was_disabled
         if joins:
             distributed.destroy_process_group()

@@ -1,27 +1,31 @@
-"""Accuracies and their intervals, from arrays of class ids."""
+"""`evaluate_run`: how well a run classifies labelled images."""
 
 import math
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from retailkit._core.types import Array, Progress, StrPath
-from retailkit.adapt.report import write_report
+from retailkit._core.types import Array, Indices, Progress, StrPath
+from retailkit.adapt.report import Report
 from retailkit.adapt.run_files import Seen, count_seen
-from retailkit.adapt.trained import Scored, TrainedRun, score_labelled
-from retailkit.data.layouts import part_of_split
+from retailkit.adapt.trained import TrainedRun
+from retailkit.adapt.views import shuffle_patches
+from retailkit.data.dataset import DatasetLike, open_part, path_of
 from retailkit.data.results import Result
 from retailkit.data.sample import DIFFICULTIES, Sample
 from retailkit.errors import first_few
 from retailkit.measure.takes import take_of
-from retailkit.predict.classifier import UNKNOWN
+from retailkit.predict.classifier import UNKNOWN, Classifier, Scores
 from retailkit.project.runs import EVALUATE
 
-_Z_95 = 1.959964
+_Z_95 = 1.959964  # standard deviations on each side of a 95% interval
+_CONFUSIONS = 20  # the most pairs of products that are listed
 
 
 @dataclass(frozen=True)
@@ -44,35 +48,6 @@ class OpenSet:
     os_star: float
     known: Rate
     unknown: Rate
-
-
-def rate(right: Array, takes: Sequence[object] | Array | None = None) -> Rate:
-    """Wilson's interval. Crops of one take are right or wrong together, so where `takes` groups them, they count for
-    as many independent images as would vary as much (Kish's design effect)."""
-    images, fraction = len(right), float(np.mean(right))
-    count = float(images)
-    if takes is not None:
-        groups = np.unique(np.asarray(takes), return_inverse=True)[1]
-        sums = np.bincount(groups, right - fraction)
-        if len(sums) == 1 or fraction in (0, 1):  # nothing shows how takes differ
-            count = len(sums)
-        elif len(sums) < images:
-            variance = (sums**2).sum() * len(sums) / (len(sums) - 1) / images**2
-            count = min(count, fraction * (1 - fraction) / max(variance, 1e-12))
-    pull = _Z_95**2 / count
-    middle, half = fraction + pull / 2, math.sqrt(pull * fraction * (1 - fraction) + pull**2 / 4)
-    return Rate(fraction, max(0.0, (middle - half) / (1 + pull)), min(1.0, (middle + half) / (1 + pull)), images)
-
-
-def open_set(truth: Array, choices: Array, takes: Array | None = None) -> OpenSet | None:
-    """None unless there are images of both known and unknown products."""
-    right, strange = truth == choices, truth == UNKNOWN
-    if strange.all() or not strange.any():
-        return None
-    known, unknown = (rate(right[part], None if takes is None else takes[part]) for part in (~strange, strange))
-    each = [float(right[truth == label].mean()) for label in np.unique(truth[~strange])]
-    harmonic = 2 * known.accuracy * unknown.accuracy / (known.accuracy + unknown.accuracy or 1)
-    return OpenSet(harmonic, float(np.mean([*each, unknown.accuracy])), float(np.mean(each)), known, unknown)
 
 
 @dataclass(frozen=True)
@@ -126,12 +101,9 @@ class Evaluation(Result):
     report: Path | None
 
 
-_CONFUSIONS = 20
-
-
 def evaluate_run(
     run: StrPath,
-    folder: StrPath,
+    folder: DatasetLike,
     *,
     min_confidence: float | None = None,
     report: bool = True,
@@ -145,7 +117,7 @@ def evaluate_run(
 
     Args:
         run: The folder of a training run.
-        folder: Labelled folders or a list. Of a whole split, the test sets are used.
+        folder: A labelled dataset, folder or list. Of a whole split, the test sets are used.
         min_confidence: Below this confidence the model gives no label; 0 forces an answer.
         report: Whether to write an HTML report.
         out: The folder for the report. The default is the run.
@@ -159,101 +131,121 @@ def evaluate_run(
     Raises:
         RetailkitError: The run has no weights, or the folder has no labelled image of its products.
     """
-    trained, folder = TrainedRun.open(run, device), part_of_split(Path(folder), "test")
+    trained, dataset = TrainedRun(run, device), open_part(folder, "test")
+    images, batches = trained.map_labelled(dataset, partial(_score_with_negative_views, trained.classifier), progress)
+    plain, negative = map(Scores.joined, zip(*batches, strict=True))
+    samples, truth, classes = images.dataset.samples, images.truth, trained.card.classes
+    choices, known = plain.choices(min_confidence), truth != UNKNOWN
+    answers = _Answers(
+        right=truth == choices,
+        products=np.array([s.label if id == UNKNOWN else classes[id] for s, id in zip(samples, truth, strict=True)]),
+        takes=np.array([take_of(sample) or f"/{number}" for number, sample in enumerate(samples)]),
+        difficulties=np.array([_difficulty(path_of(dataset), sample) for sample in samples]),
+    )
+    forced = answers._replace(right=truth == plain.choices(0)).where(known)
     notes = [] if trained.finished else ["The run is not finished; this is its last healthy checkpoint"]
-    scored = score_labelled(trained.classifier(), folder, progress=progress)
-    samples, truth, classes = scored.dataset.samples, scored.truth, trained.card.classes
-    choices = scored.plain.choices(min_confidence)
-    outcomes = _Outcomes(
-        truth == choices,
-        np.array([take_of(sample) or f"/{number}" for number, sample in enumerate(samples)]),
-        np.array([_difficulty(folder, sample) for sample in samples]),
-    )
-    labels = np.array(
-        [sample.label if id == UNKNOWN else classes[id] for sample, id in zip(samples, truth, strict=True)]
-    )
-    present = set(labels.tolist())
-    unknown = sorted(present - set(classes))
+    unknown = sorted(set(answers.products[~known].tolist()))
     if unknown:
         notes.append(f"The run lacks {first_few(unknown)}, whose images count as right where they get no label")
-    products = [
-        ProductScore(name, name in classes, outcomes.rate(labels == name), outcomes.by_difficulty(labels == name))
-        for name in (*classes, *unknown)
-        if name in present
-    ]
-    wrong = Counter(zip(labels[~outcomes.right].tolist(), choices[~outcomes.right].tolist(), strict=True))
-    everything = np.ones(len(truth), bool)
-    difficulties = outcomes.by_difficulty(everything)
-    overall = outcomes.rate(everything)
-    forced = replace(outcomes, right=truth == scored.plain.choices(0))
-    known = truth != UNKNOWN
-    negative_accuracy, negative_confidence = _negative(scored)
     evaluation = Evaluation(
         run=trained.folder,
-        folder=folder,
+        folder=path_of(dataset),
         method=trained.recipe.method,
         mix=trained.recipe.mix or "O",
         backbone=trained.recipe.network.backbone,
-        overall=overall,
-        difficulties=difficulties,
-        average=outcomes.average(everything),
+        overall=answers.overall(),
+        difficulties=answers.by_difficulty(),
+        average=answers.average(),
         answered=float(np.mean(choices != UNKNOWN)),
-        forced=ForcedScore(forced.rate(known), forced.by_difficulty(known), forced.average(known)),
-        products=tuple(products),
-        confused=tuple(
-            Confusion(name, None if id == UNKNOWN else classes[id], count)
-            for (name, id), count in wrong.most_common(_CONFUSIONS)
-        ),
-        negative_accuracy=negative_accuracy,
-        negative_confidence=negative_confidence,
-        open_set=open_set(truth, choices, outcomes.takes),
+        forced=ForcedScore(forced.overall(), forced.by_difficulty(), forced.average()),
+        products=(*answers.by_product(classes, known=True), *answers.by_product(unknown, known=False)),
+        confused=_confusions(answers, choices, classes),
+        negative_accuracy=float((negative.choices(0) == truth)[known].mean()),
+        negative_confidence=float(negative.probabilities[known, truth[known]].mean()),
+        open_set=open_set(truth, choices, answers.takes),
         seen=count_seen(trained.folder, samples),
         report=None,
         notes=tuple(notes),
-        problems=scored.problems,
+        problems=images.problems,
     )
     if not report:
         return evaluation
-    page = write_report(evaluation, trained, scored, choices, Path(out or trained.folder))
-    arguments = {"run": Path(run), "folder": folder, "min_confidence": min_confidence}
-    EVALUATE.record_finished(page, arguments)
+    page = Report(trained, images, plain, negative, choices).write(evaluation, Path(out or trained.folder))
+    EVALUATE.record_finished(page, {"run": Path(run), "folder": dataset, "min_confidence": min_confidence})
     return replace(evaluation, report=page)
 
 
-@dataclass(frozen=True)
-class _Outcomes:
-    """For each image: whether its prediction is correct, its take, and its difficulty."""
+def _score_with_negative_views(classifier: Classifier, samples: list[Sample], views: Array) -> tuple[Scores, Scores]:
+    rngs = (np.random.default_rng(int(sample.hash or "0", 16)) for sample in samples)
+    negatives = [shuffle_patches(view, classifier.card.square_px, rng) for view, rng in zip(views, rngs, strict=True)]
+    return classifier.score(views), classifier.score(np.stack(negatives))
+
+
+class _Answers(NamedTuple):
+    """For each image: whether its prediction is right, and its product, take and difficulty."""
 
     right: Array
+    products: Array
     takes: Array
     difficulties: Array
 
-    def rate(self, part: Array) -> Rate:
-        return rate(self.right[part], self.takes[part])
+    def where(self, chosen: Array) -> "_Answers":
+        return _Answers(*(column[chosen] for column in self))
 
-    def by_difficulty(self, part: Array) -> dict[str, Rate]:
-        parts = {name: part & (self.difficulties == name) for name in DIFFICULTIES}
-        return {name: self.rate(chosen) for name, chosen in parts.items() if chosen.any()}
+    def overall(self) -> Rate:
+        return rate(self.right, self.takes)
 
-    def average(self, part: Array) -> float:
-        return float(np.mean([each.accuracy for each in self.by_difficulty(part).values() or [self.rate(part)]]))
+    def by_difficulty(self) -> dict[str, Rate]:
+        names = (name for name in DIFFICULTIES if name in self.difficulties)
+        return {name: self.where(self.difficulties == name).overall() for name in names}
+
+    def by_product(self, names: Sequence[str], known: bool) -> list[ProductScore]:
+        parts = {name: self.where(self.products == name) for name in names if name in self.products}
+        return [ProductScore(name, known, part.overall(), part.by_difficulty()) for name, part in parts.items()]
+
+    def average(self) -> float:
+        return float(np.mean([each.accuracy for each in self.by_difficulty().values() or [self.overall()]]))
+
+
+def _confusions(answers: _Answers, choices: Indices, classes: Sequence[str]) -> tuple[Confusion, ...]:
+    taken_for = [None if choice == UNKNOWN else classes[choice] for choice in choices[~answers.right]]
+    pairs = Counter(zip(answers.products[~answers.right].tolist(), taken_for, strict=True))
+    return tuple(Confusion(*pair, images) for pair, images in pairs.most_common(_CONFUSIONS))
+
+
+def rate(right: Array, takes: Array | None = None) -> Rate:
+    """Wilson's interval. Crops of one take are right or wrong together, so where `takes` groups them, they count for
+    as many independent images as would vary as much (Kish's design effect)."""
+    images, fraction = len(right), float(np.mean(right))
+    count = float(images)
+    if takes is not None:
+        groups = np.unique(takes, return_inverse=True)[1]
+        sums = np.bincount(groups, right - fraction)
+        if len(sums) == 1 or fraction in (0, 1):  # nothing shows how takes differ
+            count = len(sums)
+        elif len(sums) < images:
+            variance = (sums**2).sum() * len(sums) / (len(sums) - 1) / images**2
+            count = min(count, fraction * (1 - fraction) / max(variance, 1e-12))
+    pull = _Z_95**2 / count
+    middle, half = fraction + pull / 2, math.sqrt(pull * fraction * (1 - fraction) + pull**2 / 4)
+    return Rate(fraction, max(0.0, (middle - half) / (1 + pull)), min(1.0, (middle + half) / (1 + pull)), images)
+
+
+def open_set(truth: Indices, choices: Indices, takes: Array | None = None) -> OpenSet | None:
+    """None unless there are images of both known and unknown products."""
+    right, strange = truth == choices, truth == UNKNOWN
+    if strange.all() or not strange.any():
+        return None
+    known, unknown = (rate(right[part], None if takes is None else takes[part]) for part in (~strange, strange))
+    each = [float(right[truth == label].mean()) for label in np.unique(truth[~strange])]
+    harmonic = 2 * known.accuracy * unknown.accuracy / (known.accuracy + unknown.accuracy or 1)
+    return OpenSet(harmonic, float(np.mean([*each, unknown.accuracy])), float(np.mean(each)), known, unknown)
 
 
 def _difficulty(folder: Path, sample: Sample) -> str:
-    """From review; else from the nearest folder above the product's that is named for one, as easy or "1 easy"; else
-    from the manifest.
-    """
-    if sample.review.difficulty:
-        return sample.review.difficulty
-    for name in reversed([folder.resolve().name, *sample.file.split("/")[:-2]]):
-        if (word := re.sub(r"^\d+[ _-]*", "", name.lower())) in DIFFICULTIES:
-            return word
-    return sample.difficulty or ""
-
-
-def _negative(scored: Scored) -> tuple[float, float]:
-    """Accuracy and mean confidence in the true product, over the known products' images, with their squares
-    shuffled."""
-    known = scored.truth != UNKNOWN
-    chances, truth = scored.shuffled.probabilities[known], scored.truth[known]
-    return float((chances.argmax(1) == truth).mean()), float(chances[np.arange(len(truth)), truth].mean())
+    """From review; else from the nearest folder above the product's that is named for one, as "easy" or "1 easy"; else
+    from the manifest."""
+    folders = reversed([folder.resolve().name, *sample.file.split("/")[:-2]])
+    words = (re.sub(r"^\d+[ _-]*", "", name.lower()) for name in folders)
+    named = next((word for word in words if word in DIFFICULTIES), None)
+    return sample.review.difficulty or named or sample.difficulty or ""

@@ -5,7 +5,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -14,14 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
-from retailkit._core.types import Pixels, StrPath
+from retailkit._core.types import Array, StrPath
 from retailkit._core.writing import write_pending
-from retailkit.adapt.trained import TrainedRun
-from retailkit.data.dataset import Dataset
+from retailkit.adapt.trained import RawScores, TrainedRun
 from retailkit.data.results import Result
-from retailkit.errors import FileError, RetailkitError, missing_extra
-from retailkit.imaging.sheets import evenly_spaced
+from retailkit.errors import FileError, missing_extra
 from retailkit.predict.classifier import INPUT, KEY, Classifier, Scores, card_text, open_model, require_replaceable
 from retailkit.project.inputs import details_input
 from retailkit.project.runs import EXPORT
@@ -29,7 +28,8 @@ from retailkit.project.runs import EXPORT
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-TOLERANCE = 1e-3
+_TOLERANCE = 1e-3  # the largest difference from torch in any probability
+_CHECKED_IMAGES = 8  # of each folder that the run learnt from
 
 
 @dataclass(frozen=True)
@@ -64,39 +64,46 @@ def export_run(run: StrPath, out: StrPath, *, int8: bool = False) -> ExportResul
         raise missing_extra("adapt", "exporting")
     path = Path(out)
     require_replaceable(path)
-    trained = TrainedRun.open(run, "cpu")
-    views, network = _check_views(trained), _network_as_onnx(trained)
+    trained = TrainedRun(run, "cpu")
+    views, network = _views_to_check(trained), _network_as_onnx(trained)
     path.parent.mkdir(parents=True, exist_ok=True)
     with _pending(path, network, trained) as temporary:
-        difference = _difference(trained.classifier(), open_model(temporary), views)
-        if not difference <= TOLERANCE:
-            raise FileError(
-                run, f"as ONNX it differs from torch by {difference:.2g}, so it was not written; predict from the run"
-            )
+        difference = _difference(trained.classifier, open_model(temporary), views)
+        if not difference <= _TOLERANCE:
+            cause = f"as ONNX it differs from torch by {difference:.2g}, so it was not written; predict from the run"
+            raise FileError(run, cause)
         if not int8:
             os.replace(temporary, path)
     if int8:
         with _pending(path, _quantised(network), trained) as temporary:
-            difference = _difference(trained.classifier(), open_model(temporary), views)
+            difference = _difference(trained.classifier, open_model(temporary), views)
             os.replace(temporary, path)
     EXPORT.record_finished(path, {"run": Path(run), "int8": int8}, details_input(Path(run), trained.card.classes))
     calibrated = trained.card.temperature is not None
     return ExportResult(path, trained.card.classes, calibrated, trained.finished, len(views), difference)
 
 
-def _network_as_onnx(trained: TrainedRun) -> "ModelProto":
-    from retailkit.predict.onnx_head import EMBEDDINGS, LOGITS
+class _WithSoftmax(nn.Module):
+    """A model with no discriminant gives the fields of `Scores` by itself."""
 
-    example = torch.zeros(2, 3, trained.card.size_px, trained.card.size_px)
+    def __init__(self, trained: TrainedRun) -> None:
+        super().__init__()
+        self.model, self.temperature = trained.model, trained.card.temperature or 1
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        logits, features, strangeness, _ = self.model(images)
+        return (logits / self.temperature).softmax(1), features, strangeness
+
+
+def _network_as_onnx(trained: TrainedRun) -> "ModelProto":
+    module = trained.model if trained.discriminant else _WithSoftmax(trained).eval()
     try:
         with _quiet():
             program: Any = torch.onnx.export(
-                trained.model.to(memory_format=torch.contiguous_format),
-                (example,),
+                module.to(memory_format=torch.contiguous_format),
+                (torch.zeros(2, 3, trained.card.size_px, trained.card.size_px),),
                 input_names=[INPUT],
-                output_names=[LOGITS, *Scores._fields[1:], EMBEDDINGS]
-                if trained.discriminant
-                else list(Scores._fields),
+                output_names=RawScores._fields if trained.discriminant else Scores._fields,
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
                 opset_version=18,
                 dynamo=True,
@@ -141,18 +148,15 @@ def _pending(path: Path, network: "ModelProto", trained: TrainedRun) -> Iterator
         Path(temporary).unlink(missing_ok=True)
 
 
-def _check_views(trained: TrainedRun) -> Pixels:
-    """Some of the run's own images where they are still there, and noise."""
-    classifier, side = trained.classifier(), trained.card.size_px
-    views = list(np.random.default_rng(0).integers(0, 256, (2, side, side, 3), np.uint8))
-    for folder in filter(None, (*trained.record["sources"], trained.record.get("target"))):
-        with suppress(RetailkitError):
-            dataset = Dataset.open(trained.folder / folder)
-            views += [classifier.view(dataset.read(sample)) for sample in evenly_spaced(dataset.samples, 8)]
-    return np.stack(views)
+def _views_to_check(trained: TrainedRun) -> Array:
+    """Noise, and some of the run's own images where they are still there."""
+    side = trained.card.size_px
+    noise = np.random.default_rng(0).integers(0, 256, (2, side, side, 3), np.uint8)
+    folders = list(filter(None, (*trained.record["sources"], trained.record.get("target"))))
+    return np.concatenate([noise, *(views for _, views in trained.own_views(folders, _CHECKED_IMAGES))])
 
 
-def _difference(first: Classifier, second: Classifier, views: Pixels) -> float:
+def _difference(first: Classifier, second: Classifier, views: Array) -> float:
     """As one batch, and as a batch of one. NaN where either gives one."""
     pairs = [(first.score(batch), second.score(batch)) for batch in (views, views[-1:])]
     gaps = [a.probabilities - b.probabilities for a, b in pairs]

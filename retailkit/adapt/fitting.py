@@ -1,4 +1,4 @@
-"""A run's calibration: a temperature for its confidences, and the thresholds past which an image is unknown."""
+"""What is fitted after training: the discriminant, the temperature, and the thresholds for unknown products."""
 
 import itertools
 import math
@@ -14,9 +14,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import NearestNeighbors
 from torch import Tensor
 
-from retailkit._core.types import Array, Progress
-from retailkit.adapt.domain import UNLABELLED, Item
+from retailkit._core.types import Array, Features, Indices, Progress, Scores
+from retailkit.adapt.domain import UNLABELLED, Example
 from retailkit.adapt.methods.method import Setup, outputs_of
+from retailkit.adapt.settings import DiscriminantSettings
+from retailkit.errors import first_few
 from retailkit.imaging.sheets import evenly_spaced
 from retailkit.predict.discriminant import Discriminant, leads, softmax
 from retailkit.predict.enrol import ANY_WAY_UP
@@ -26,6 +28,16 @@ from retailkit.synth import Synthesiser
 _TEMPERATURES = np.geomspace(0.25, 16, 145)
 _LEAST_LOGIT = -2.0  # the decoys' is 0, but they are a fifth of training, and unknown products are rarer in use
 _FARTHEST = 1.7  # times the median distance of known images; blurred photos reach 1.6, and other kinds of goods 2
+_LEAST_LEAD = 0.4  # of the examples' median; scenes with no product stay below it
+_PASSING_LABELLED = 0.99  # the least fraction of labelled images that each threshold lets pass
+_PASSING_TARGET = 2 / 3  # the least fraction of a target that is taken to show the source's products
+_HELD_OUT_EVERY = 4  # one example in so many is left out of the discriminant that is calibrated
+_LEAST_CONFIDENCE = 0.5  # of an answer that self-training learns from
+_WEIGHT_OF_A_PHOTO = 4  # in self-training, beside a scene's 1
+_MOSTLY_MATCHED = 0.5  # the least fraction of the target with a label, for unlisted products to be looked for
+_NEIGHBOURS = 8  # also the fewest images that count as an unlisted product's
+_UNMATCHED_NEIGHBOURS = 7  # of those, for an image of an unlisted product
+_INVERSE_PENALTY = 10.0  # of the logistic regression that finds unlisted products
 
 
 class RunCalibration(NamedTuple):
@@ -49,7 +61,7 @@ class RunCalibration(NamedTuple):
         record = self._asdict() | {"from_training": from_training._asdict()}
         run_format(CALIBRATION).write(run / CALIBRATION, record | about)
 
-    def passing(self, logits: Array, distances: Array, fraction: float) -> "RunCalibration":
+    def passing(self, logits: Scores, distances: Scores, fraction: float = _PASSING_LABELLED) -> "RunCalibration":
         """With thresholds that each let at least this fraction of some known images pass. They are only ever loosened.
         At first they are a fixed logit, and a multiple of the median distance."""
         least_logit = _LEAST_LOGIT if self.least_logit is None else self.least_logit
@@ -62,7 +74,7 @@ class RunCalibration(NamedTuple):
         )
 
 
-def fit_temperature(probabilities: Array, truth: Array) -> float:
+def fit_temperature(probabilities: Scores, truth: Indices) -> float:
     """Temperature scaling (Guo et al., ICML 2017): the temperature that makes the truth likeliest. As in Platt's
     method, each label is doubted by one in N + 2, so that a small set with no mistake does not ask for certainty."""
     doubt = 1 / (len(truth) + 2)
@@ -77,55 +89,51 @@ def fit_temperature(probabilities: Array, truth: Array) -> float:
     return round(float(min(_TEMPERATURES, key=loss)), 4)
 
 
-_HELD_OUT_EVERY = 4  # one example in so many is left out of the discriminant that is calibrated
-_KNOWN_EXAMPLES = 0.99  # the fraction of the held-out examples that the thresholds let pass
-_LEAST_LEAD = 0.4  # of the examples' median; scenes with no product stay below it
-_MOSTLY_MATCHED = 0.5
-_KNOWN_TARGET = 2 / 3  # the least fraction of a target that is taken to show the source's products
-
-
-class Head(NamedTuple):
-    """`unlisted` are the target images that seem to show products which the source lacks."""
-
-    discriminant: Discriminant
-    calibration: RunCalibration
-    unlisted: list[Item]
-
-
-def fit_head(setup: Setup, progress: Progress | None) -> Head:
-    network, settings = setup.network, setup.recipe.discriminant
-    items, unlabelled, classes = example_items(setup), unlabelled_items(setup), network.head.out_features
+def fit_head(setup: Setup, notes: list[str], progress: Progress | None) -> tuple[Discriminant, RunCalibration]:
+    settings, classes = setup.recipe.discriminant, setup.network.head.out_features
+    labelled, unlabelled = labelled_examples(setup), unlabelled_examples(setup)
 
     def output(images: Tensor) -> Tensor:
-        (_, logits), embeddings = network.with_embeddings(images)
+        (_, logits), embeddings = setup.network.with_embeddings(images)
         return torch.cat([logits, embeddings], 1)
 
-    rows = outputs_of(setup, items + unlabelled, output, progress)
-    logits, target_logits = np.split(rows[:, :classes], [len(items)])
-    examples, target = np.split(rows[:, classes:], [len(items)])
-    labels = np.array([item.label for item in items])
+    rows = outputs_of(setup, labelled + unlabelled, output, progress)
+    logits, target_logits = np.split(rows[:, :classes], [len(labelled)])
+    examples, target = np.split(rows[:, classes:], [len(labelled)])
+    labels = np.array([example.label for example in labelled])
     fitted, calibration = _calibrated(examples, logits, labels, settings.weight)
     if setup.recipe.decoys:
         calibration = calibration._replace(least_lead=round(_LEAST_LEAD * float(np.median(leads(logits))), 4))
     if not unlabelled:
-        return Head(Discriminant.fit(examples, labels, classes, settings.weight), calibration, [])
+        return Discriminant.fit(examples, labels, classes, settings.weight), calibration
 
     # The cameras may differ from all that was synthesised, so that known products look strange in them.
     labelled_fraction = 1 - len(unlabelled) / len(_target_sample(setup))
     distances = fitted.distances(target)
-    known_fraction = max(0, (_KNOWN_TARGET - labelled_fraction) / (1 - labelled_fraction))
-    calibration = calibration.passing(target_logits, distances, known_fraction)
-    is_known = (target_logits.max(1) >= calibration.least_logit) & (distances <= calibration.farthest)
+    passing_fraction = max(0, (_PASSING_TARGET - labelled_fraction) / (1 - labelled_fraction))
+    calibration = calibration.passing(target_logits, distances, passing_fraction)
 
     # That an image was not matched says something only where matching finds most images, and finds that product.
-    is_candidate = np.isin(target_logits.argmax(1), _labels_in_target(setup)) & (labelled_fraction >= _MOSTLY_MATCHED)
+    in_target = {example.hash for example in setup.target.examples}
+    matched = [example.label for example in setup.source.examples if example.hash in in_target]
+    is_candidate = np.isin(target_logits.argmax(1), matched) & (labelled_fraction >= _MOSTLY_MATCHED)
     is_unlisted, weights = find_unlisted(examples, labels, target, is_candidate)
+    if is_unlisted.any():
+        files = [example.photo.sample.file for example in itertools.compress(unlabelled, is_unlisted)]
+        notes.append(
+            f"{len(files):,} target images seem to show products that the source lacks, and images like them will "
+            f"get no label: {first_few(files)}. If they are of known products, label them and train again"
+        )
 
-    learnt = self_trained(examples, labels, target[is_known & ~is_unlisted], classes, settings.weight, settings.rounds)
-    return Head(replace(learnt, unlisted=weights), calibration, list(itertools.compress(unlabelled, is_unlisted)))
+    # A small lead keeps no image out of self-training, which is there to tell such products apart.
+    is_outlier = (target_logits.max(1) < calibration.least_logit) | (distances > calibration.farthest)
+    learnt = self_trained(examples, labels, target[~is_outlier & ~is_unlisted], classes, settings)
+    return replace(learnt, unlisted=weights), calibration
 
 
-def _calibrated(examples: Array, logits: Array, labels: Array, weight: float) -> tuple[Discriminant, RunCalibration]:
+def _calibrated(
+    examples: Features, logits: Scores, labels: Indices, weight: float
+) -> tuple[Discriminant, RunCalibration]:
     """A discriminant of most of the examples, and its calibration on the others. The network has learnt from their
     products' own pictures, and errs on them less than it will in use; so its confidences are never raised."""
     is_first = np.r_[True, labels[1:] != labels[:-1]]  # each product keeps an example
@@ -133,43 +141,25 @@ def _calibrated(examples: Array, logits: Array, labels: Array, weight: float) ->
     fitted = Discriminant.fit(examples[~held_out], labels[~held_out], logits.shape[1], weight)
     scored = held_out if held_out.any() else ~held_out
     temperature = fit_temperature(fitted.probabilities(logits[scored], examples[scored]), labels[scored])
-    calibration = RunCalibration(max(temperature, 1.0))
-    calibration = calibration.passing(logits[scored], fitted.distances(examples[scored]), _KNOWN_EXAMPLES)
+    calibration = RunCalibration(max(temperature, 1.0)).passing(logits[scored], fitted.distances(examples[scored]))
     # Examples that hardly vary, as from a studio, would make the least change of light or size look strange.
-    farthest = max(calibration.farthest or 0, round(fitted.spacing() / 2, 4))
-    return fitted, calibration._replace(farthest=farthest)
+    return fitted, calibration._replace(farthest=max(calibration.farthest or 0, round(fitted.spacing() / 2, 4)))
 
 
-def unlabelled_items(setup: Setup) -> list[Item]:
-    """Those of a sample of the target that have no label, from matching or otherwise."""
-    labelled = {item.photo.sample.hash for item in setup.source.items}
-    return [i for i in _target_sample(setup) if i.label == UNLABELLED and i.photo.sample.hash not in labelled]
-
-
-def _target_sample(setup: Setup) -> list[Item]:
-    return evenly_spaced(setup.target.items, setup.recipe.discriminant.images * setup.network.head.out_features)
-
-
-def _labels_in_target(setup: Setup) -> list[int]:
-    """The products of which the source has target images, as it has those that were matched."""
-    in_target = {item.photo.sample.hash for item in setup.target.items}
-    return [item.label for item in setup.source.items if item.photo.sample.hash in in_target]
-
-
-def example_items(setup: Setup) -> list[Item]:
-    """Of each product, a sample of its labelled items. Those that are synthesised may be used several times, and
-    every third scene shows the product any way up."""
-    by_label, chosen = defaultdict[int, list[Item]](list), list[Item]()
-    for item in (*setup.source.items, *setup.target.items):
-        by_label[item.label].append(item)
+def labelled_examples(setup: Setup) -> list[Example]:
+    """A sample of each product's. Those that are synthesised may be used several times, and every third scene shows
+    the product any way up."""
+    by_label = defaultdict[int, list[Example]](list)
+    for example in (*setup.source.examples, *setup.target.examples):
+        by_label[example.label].append(example)
     by_label.pop(UNLABELLED, None)
-    wanted, any_way_up = setup.recipe.discriminant.images, cache(_any_way_up)
+    wanted, any_way_up, chosen = setup.recipe.discriminant.images, cache(_any_way_up), list[Example]()
     for own in by_label.values():
-        items = evenly_spaced(own, wanted)
-        items += itertools.islice(itertools.cycle(item for item in items if item.synthesiser), wanted - len(items))
-        for number, item in enumerate(items):
-            is_turned = number % 3 == 2 and item.synthesiser and item.synthesiser.recipe.scene.enabled
-            chosen.append(item._replace(synthesiser=any_way_up(item.synthesiser)) if is_turned else item)
+        sample = evenly_spaced(own, wanted)
+        sample += itertools.islice(itertools.cycle(each for each in sample if each.synthesiser), wanted - len(sample))
+        for number, example in enumerate(sample):
+            is_turned = number % 3 == 2 and example.is_scene
+            chosen.append(example._replace(synthesiser=any_way_up(example.synthesiser)) if is_turned else example)
     return chosen
 
 
@@ -178,24 +168,30 @@ def _any_way_up(like: Synthesiser) -> Synthesiser:
     return Synthesiser(ANY_WAY_UP, hands, backgrounds, catalogue=packshots)
 
 
-_LEAST_CONFIDENCE = 0.5
-_WEIGHT_OF_A_PHOTO = 4  # beside a scene's 1
+def unlabelled_examples(setup: Setup) -> list[Example]:
+    """Those of a sample of the target that have no label, from matching or otherwise."""
+    labelled = {example.hash for example in setup.source.examples}
+    return [each for each in _target_sample(setup) if each.label == UNLABELLED and each.hash not in labelled]
+
+
+def _target_sample(setup: Setup) -> list[Example]:
+    return evenly_spaced(setup.target.examples, setup.recipe.discriminant.images * setup.network.head.out_features)
 
 
 def self_trained(
-    examples: Array, labels: Array, unlabelled: Array, classes: int, weight: float, rounds: int
+    examples: Features, labels: Indices, unlabelled: Features, classes: int, settings: DiscriminantSettings
 ) -> Discriminant:
-    """`examples` and `unlabelled` are embeddings. Each round chooses anew, and takes a larger fraction."""
-    fitted = Discriminant.fit(examples, labels, classes, weight)
-    for number in range(1, rounds + 1) if len(unlabelled) else ():
+    """Class-balanced self-training. Each round chooses anew, and takes a larger fraction."""
+    fitted = Discriminant.fit(examples, labels, classes, settings.weight)
+    for number in range(1, settings.rounds + 1) if len(unlabelled) else ():
         probabilities = softmax(fitted.scores(unlabelled))
-        chosen = np.repeat(_most_confident(probabilities, number / (rounds + 1)), _WEIGHT_OF_A_PHOTO)
-        answers = probabilities.argmax(axis=1)[chosen]
-        fitted = Discriminant.fit(np.vstack([examples, unlabelled[chosen]]), np.r_[labels, answers], classes, weight)
+        chosen = np.repeat(_most_confident(probabilities, number / (settings.rounds + 1)), _WEIGHT_OF_A_PHOTO)
+        all_labels = np.r_[labels, probabilities.argmax(axis=1)[chosen]]
+        fitted = Discriminant.fit(np.vstack([examples, unlabelled[chosen]]), all_labels, classes, settings.weight)
     return fitted
 
 
-def _most_confident(probabilities: Array, fraction: float) -> Array:
+def _most_confident(probabilities: Scores, fraction: float) -> Indices:
     """The rows of this fraction of each product's answers."""
     answers, confidences = probabilities.argmax(axis=1), probabilities.max(axis=1)
     order = np.argsort(-confidences, kind="stable")
@@ -204,12 +200,9 @@ def _most_confident(probabilities: Array, fraction: float) -> Array:
     return rows[confidences[rows] > _LEAST_CONFIDENCE]
 
 
-_NEIGHBOURS = 8  # also the fewest images that count as an unlisted product's
-_UNMATCHED_NEIGHBOURS = 7  # of those, for an image of an unlisted product
-_INVERSE_PENALTY = 10.0
-
-
-def find_unlisted(examples: Array, labels: Array, unmatched: Array, is_candidate: Array) -> tuple[Array, Array | None]:
+def find_unlisted(
+    examples: Features, labels: Indices, unmatched: Features, is_candidate: Array
+) -> tuple[Array, Array | None]:
     """Which rows of `unmatched` show unlisted products; and where any do, weights that give such an image's log-odds
     from its embedding, with the bias last.
 

@@ -1,4 +1,5 @@
-"""A timm model cut into stages, so that early ones can be frozen and computed once for several passes."""
+"""The network: a timm backbone, a bottleneck and a head. The backbone is cut into stages, so that early ones can be
+frozen and computed once for several passes."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -13,11 +14,14 @@ from torch import Tensor, nn
 
 from retailkit.adapt.device import DeviceContext
 from retailkit.adapt.pretrained import create_model
-from retailkit.adapt.recipe import TrainingRecipe
+from retailkit.adapt.settings import TrainingRecipe
 from retailkit.errors import RetailkitError
+from retailkit.predict.discriminant import NEVER
 
-_WIDEST_PART = 512
+_WIDEST_PART = 512  # numbers in each part of an embedding
 _TRAINED_LENGTH = 0.3  # beside kept features of length 1; the head speaks for the trained ones as well
+
+Layers = Callable[[Tensor], Tensor]  # one stage of a backbone
 
 
 class Backbone(nn.Module):
@@ -131,21 +135,18 @@ def _narrowed(rows: Tensor) -> Tensor:
     return rows.unflatten(1, (-1, group)).mean(2) if rows.shape[1] % group == 0 else rows
 
 
-Stage = Callable[[Tensor], Tensor]
-
-
-def _is_block(stage: Stage) -> bool:
+def _is_block(stage: Layers) -> bool:
     return isinstance(stage, nn.Module) and len(list(stage.parameters())) > 2
 
 
-def _vit_stages(model: Any) -> list[Stage]:
+def _vit_stages(model: Any) -> list[Layers]:
     return [model.patch_embed, model._pos_embed, model.patch_drop, model.norm_pre, *model.blocks, model.norm]
 
 
-def _chained_stages(model: Any, probe: Tensor, unpooled: Tensor) -> list[Stage]:
+def _chained_stages(model: Any, probe: Tensor, unpooled: Tensor) -> list[Layers]:
     """The model's parts in order, where running them in that order is seen to give its output; else one stage."""
     parts = [part for child in model.children() for part in (child if type(child) is nn.Sequential else [child])]
-    stages: list[Stage] = [model.forward_features]
+    stages: list[Layers] = [model.forward_features]
     values = probe
     with torch.no_grad(), suppress(RuntimeError, TypeError, ValueError, AssertionError, AttributeError):
         for count, part in enumerate(parts, 1):
@@ -155,10 +156,7 @@ def _chained_stages(model: Any, probe: Tensor, unpooled: Tensor) -> list[Stage]:
     return stages
 
 
-_SILENT = -1e4
-
-
-class Output(NamedTuple):
+class NetworkOutput(NamedTuple):
     features: Tensor
     logits: Tensor
 
@@ -176,7 +174,7 @@ class Network(nn.Module):
         )
         self.head = nn.Linear(bottleneck, classes)
 
-    def forward(self, images: Tensor) -> Output:
+    def forward(self, images: Tensor) -> NetworkOutput:
         return self.late(self.early(images))
 
     def early(self, images: Tensor) -> Tensor:
@@ -184,25 +182,25 @@ class Network(nn.Module):
         with self.context.autocast():
             return self.backbone.early(images)
 
-    def late(self, early: Tensor) -> Output:
+    def late(self, early: Tensor) -> NetworkOutput:
         with self.context.autocast():
             pooled = self.backbone.late(early)
         return self._output(pooled)
 
-    def with_embeddings(self, images: Tensor) -> tuple[Output, Tensor]:
+    def with_embeddings(self, images: Tensor) -> tuple[NetworkOutput, Tensor]:
         """The output, and from the same pass the backbone's embeddings, for a discriminant."""
         with self.context.autocast():
             pooled, embeddings = self.backbone.with_embeddings(images)
         return self._output(pooled), self.context.all_gather(embeddings)
 
-    def _output(self, pooled: Tensor) -> Output:
+    def _output(self, pooled: Tensor) -> NetworkOutput:
         features = self.bottleneck(self.context.all_gather(pooled.to(self.head.weight.dtype)))
-        return Output(features, self.head(features))
+        return NetworkOutput(features, self.head(features))
 
     @torch.no_grad()
     def silence(self, classes: Iterable[int]) -> None:
         """Never choose these classes. They keep their ids but have no image, and MCC would hand them some."""
-        self.head.bias[list(classes)] = _SILENT
+        self.head.bias[list(classes)] = NEVER
 
     def load_from_earlier_run(self, old: Mapping[str, Tensor]) -> None:
         """Load another run's weights. Classes that it lacked or had silenced keep the head that they have here."""
@@ -228,7 +226,7 @@ class Network(nn.Module):
 
 def learnt_classes(weights: Mapping[str, Tensor]) -> list[int]:
     """The ids that a network's weights can choose."""
-    return (weights["head.bias"] > _SILENT / 10).nonzero()[:, 0].tolist()
+    return (weights["head.bias"] > NEVER / 10).nonzero()[:, 0].tolist()
 
 
 def build_network(

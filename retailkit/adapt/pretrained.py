@@ -8,8 +8,7 @@ from typing import Any
 
 import timm
 import torch
-from safetensors.torch import load_file
-from timm.models import vision_transformer
+from timm.models import load_state_dict, vision_transformer
 
 from retailkit.errors import FileError, RetailkitError
 
@@ -97,15 +96,10 @@ def _read_tensors(file: Path) -> dict[str, torch.Tensor]:
     if not file.is_file():
         raise FileError(file, "no such file of weights; check the path")
     try:
-        with file.open("rb") as stream:
-            is_safetensors = stream.read(9)[8:] == b"{"
-        found = load_file(file) if is_safetensors else torch.load(file, map_location="cpu", weights_only=True)
-        found = found.get("state_dict", found.get("model", found))
-        return {key.removeprefix("module."): tensor for key, tensor in found.items()}
+        return load_state_dict(str(file), use_ema=False, weights_only=True)
     except Exception as error:  # unpickling raises many kinds
-        raise FileError(
-            file, "is damaged, or holds more than tensors; give a safetensors file or a state dict"
-        ) from error
+        cause = "is damaged, or holds more than tensors; give a .safetensors file or a state dict"
+        raise FileError(file, cause) from error
 
 
 def _from_transformers(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

@@ -2,28 +2,27 @@
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor
 
-from retailkit._core.types import Progress
+from retailkit._core.messages import logger
 from retailkit.adapt.fitting import RunCalibration, fit_head
 from retailkit.adapt.methods import METHODS
 from retailkit.adapt.methods.method import Batch, Method, Setup, load_batches
-from retailkit.adapt.network import Network
-from retailkit.adapt.recipe import Phase
 from retailkit.adapt.run_files import MetricsLog, read_tensors, write_tensors
-from retailkit.errors import RetailkitError, first_few
-from retailkit.predict.discriminant import Discriminant
-from retailkit.project.runs import CHECKPOINT, MODEL
+from retailkit.adapt.settings import PHASES, Phase, TrainingOptions
+from retailkit.errors import FileError, RetailkitError, first_few
+from retailkit.project.runs import CHECKPOINT, MODEL, RUN, read_run, run_format
 
-_STEPS_PER_ROW = 10
-_LEARNT = 0.7
+_STEPS_PER_ROW = 10  # of the metrics; a checkpoint is written only after a row
+_LEARNT = 0.7  # a run that ends below this training accuracy gets a note
+_RISING = 0.05  # the fraction of the steps in which a cosine schedule's rate rises
+_WINDOW_IMAGES = 200  # source images over which the health of training is judged
 
 
 class TrainingFailed(RetailkitError):
@@ -40,128 +39,142 @@ class Position:
 
 
 class Trainer:
-    """`steps_before` are those of a run that this one starts from. It continues with new batches, as a phase does."""
+    """It keeps `run.json` true to how training stands, with the entries of `record` and the run's state."""
 
-    def __init__(
-        self, setup: Setup, run: Path, steps_before: int, say: Callable[[str], None], progress: Progress | None
-    ) -> None:
-        self._steps_before = steps_before
-        self.setup, self.run, self.say, self.progress = setup, run, say, progress
+    def __init__(self, setup: Setup, run: Path, record: dict[str, Any], options: TrainingOptions) -> None:
+        self.setup, self.run, self.record, self.progress = setup, run, record, options.progress
         self.network, self.context = setup.network, setup.network.context
+        # A run that starts from another goes on with new batches, as a second phase does.
+        earlier = read_run(options.earlier)["recipe"] if options.earlier else None
+        self._steps_before = sum(earlier[phase]["steps"] for phase in PHASES) if earlier else 0
         self.position, self.monitor = Position(), CollapseMonitor(setup.network.head.out_features)
         self.notes: list[str] = []
-        self.discriminant: Discriminant | None = None
-        self._saved: dict[str, dict[str, torch.Tensor]] = {}
-        self._saved_at = -np.inf
+        self._saved: dict[str, dict[str, Tensor]] = {}
+        self._saved_at = -math.inf
+        self._write_record(state="unfinished")
         if (run / CHECKPOINT).is_file():
             self._saved, note = read_tensors(run / CHECKPOINT)
             self.network.load_state_dict(self._saved["network"])
             self.position, self.monitor = Position(**note["position"]), CollapseMonitor(**note["health"])
             if note["scaler"] and self.context.scaler.is_enabled():
                 self.context.scaler.load_state_dict(note["scaler"])
-            say(f"Resuming from step {self.position.step:,}")
-        self._log = MetricsLog(run, self.position.step) if self.context.rank == 0 else None
+            logger.info(f"Resuming from step {self.position.step:,}")
+        self._log = MetricsLog(run, self.position.step) if self.context.is_main else None
 
     def train(self) -> None:
-        """Train to the end, and write the model. Raises `TrainingFailed`."""
+        """Train to the end, and write the model."""
         recipe = self.setup.recipe
         try:
             if self.position.step < recipe.warm_up.steps:
-                self._phase("warm-up", METHODS["source-only"], replace(self.setup, phase=recipe.warm_up), 0)
-            method = self._phase(recipe.method, METHODS[recipe.method], self.setup, recipe.warm_up.steps)
+                self._run_phase("warm-up", METHODS["source-only"], recipe.warm_up, 0)
+            method = self._run_phase(recipe.method, METHODS[recipe.method], recipe.training, recipe.warm_up.steps)
+        except TrainingFailed as error:
+            self._write_record(state="stopped", cause=str(error))
+            has_checkpoint = (self.run / CHECKPOINT).is_file()
+            kept = "The last healthy checkpoint is kept" if has_checkpoint else "No step was worth keeping"
+            remedy = "lower training.lr or nvc.weight, or raise nvc.temperature"
+            raise FileError(self.run, f"{error}. {kept}. For another run, {remedy}") from error
         finally:
             if self._log:
-                self._log.close()
-        if (accuracy := self.monitor.last_accuracy) is not None and accuracy < _LEARNT:
-            self.notes.append(
-                f"The run ends with a training accuracy of only {accuracy:.0%}; give it more steps, "
-                "as with the setting warm_up.steps, and look for wrong labels"
-            )
+                self._log.board.close()
+        accuracy = self.monitor.last_accuracy
+        if accuracy is not None and accuracy < _LEARNT:
+            advice = "give it more steps, as with the setting warm_up.steps, and look for wrong labels"
+            self.notes.append(f"The run ends with a training accuracy of only {accuracy:.0%}; {advice}")
         parts = {"network": self.network.state_dict(), "unknown": method.exported()}
         if recipe.discriminant.images:
-            started = time.perf_counter()
-            discriminant, calibration, unlisted = fit_head(self.setup, self.progress)
-            if parts["unknown"]:  # DCC has a rule of its own
-                calibration = RunCalibration(calibration.temperature)
-            else:
-                self.discriminant = discriminant
-                parts["discriminant"] = {name: torch.tensor(array) for name, array in discriminant.arrays().items()}
-            if unlisted:
-                files = first_few([item.photo.sample.file for item in unlisted])
-                self.notes.append(
-                    f"{len(unlisted):,} target images seem to show products that the source lacks, and images like "
-                    f"them will get no label: {files}. If they are of known products, label them and train again"
-                )
-            if self.context.rank == 0:
-                calibration.write(self.run, from_training=calibration)
-            self.position.seconds += time.perf_counter() - started
-        if self.context.rank == 0:
+            parts["discriminant"] = self._fit_head(self.record["classes"], has_own_rule=bool(parts["unknown"]))
+        if self.context.is_main:
             write_tensors(self.run / MODEL, parts, {})
+        seconds, data_s = round(self.position.seconds, 2), round(self.position.data_s, 2)
+        self._write_record(seconds=seconds, data_s=data_s, state="finished")
 
-    def _phase(self, name: str, kind: type[Method], setup: Setup, first: int) -> Method:
-        setup = replace(setup, seed=(*setup.seed, self._steps_before + first))
-        phase = setup.phase
-        self.say(f"{name}: {phase.steps:,} steps of {phase.batch} images")
+    def _write_record(self, **entries: object) -> None:
+        self.record = self.record | entries
+        if self.context.is_main:
+            run_format(RUN).write(self.run / RUN, self.record)
+
+    def _fit_head(self, classes: list[str], has_own_rule: bool) -> dict[str, Tensor]:
+        """Write the calibration, and return the discriminant. A method with its own rule for unknown products, as DCC
+        has, takes only the temperature."""
+        started = time.perf_counter()
+        discriminant, calibration = fit_head(self.setup, self.notes, self.progress)
+        self.position.seconds += time.perf_counter() - started
+        calibration = RunCalibration(calibration.temperature) if has_own_rule else calibration
+        if self.context.is_main:
+            calibration.write(self.run, from_training=calibration)
+        if has_own_rule:
+            return {}
+        pairs = [f"{classes[one]} and {classes[other]}" for one, other in discriminant.confusable(range(len(classes)))]
+        if pairs:
+            advice = "These products look the most alike to the model, so record and test them first"
+            self.notes.append(f"{advice}: {first_few(pairs)}")
+        return {name: torch.tensor(array) for name, array in discriminant.arrays().items()}
+
+    def _run_phase(self, name: str, kind: type[Method], phase: Phase, first_step: int) -> Method:
+        setup = replace(self.setup, phase=phase, seed=(*self.setup.seed, self._steps_before + first_step))
+        logger.info(f"{name}: {phase.steps:,} steps of {phase.batch} images")
         self.context.broadcast(self.network.buffers())
         self.network.train().backbone.freeze(phase.frozen, phase.frozen_batch_norm)
         _seed_torch(*setup.seed)
         method = kind(setup).to(self.context.device)
-        optimiser = build_optimiser(self.network, method, phase)
-        if self._saved and self.position.step > first:
+        optimiser = build_optimiser(method)
+        if self._saved and self.position.step > first_step:
             self._restore(method, optimiser)
         self._saved = {}
         rows: list[dict[str, float]] = []
-        clock = time.perf_counter()
-        while (step := self.position.step - first) < phase.steps:
-            steps = range(step, method.prepare(step))
+        started = time.perf_counter() - self.position.seconds
+        while self.position.step < first_step + phase.steps:
+            done = self.position.step - first_step
+            steps = range(done, method.prepare(done))
             waiting = time.perf_counter()
             for step, batch in zip(steps, load_batches(method.plan, steps, self.context, setup.workers), strict=True):
                 self.position.data_s += time.perf_counter() - waiting
                 rows.append(self._step(method, optimiser, batch, step))
                 self.position.step += 1
-                self.position.seconds += time.perf_counter() - clock
-                clock = time.perf_counter()
+                self.position.seconds = time.perf_counter() - started
                 if (step + 1) % _STEPS_PER_ROW == 0 or step + 1 == phase.steps:
-                    self._record(name, rows, method)
+                    self._log_means(name, rows, method)
                     self._save(method, optimiser)
+                    rows = []
                 if self.progress:
                     self.progress(step + 1, phase.steps)
                 waiting = time.perf_counter()
         method.finish()
-        self.position.seconds += time.perf_counter() - clock
+        self.position.seconds = time.perf_counter() - started
         self.notes += dict.fromkeys(method.notes)
         return method
 
     def _step(self, method: Method, optimiser: Any, batch: Batch, step: int) -> dict[str, float]:
         rate = set_learning_rate(optimiser, method.setup.phase, step)
         _seed_torch(*method.setup.seed, step, self.context.rank)  # for dropout
-        outcome = method.backward(batch, step)
-        losses = {name: float(loss.detach()) for name, loss in outcome.losses.items()}
-        right = outcome.source_logits.argmax(1) == batch["labels"]
+        result = method.backward(batch, step)
+        losses = {name: float(loss.detach()) for name, loss in result.losses.items()}
+        right = result.source_logits.argmax(1) == batch["labels"]
         row = {**losses, "source_accuracy": float(right.float().mean()), "lr": rate}
         choices = []
-        if outcome.target_logits is not None:
-            confidence, chosen = outcome.target_logits.detach().softmax(1).max(1)
+        if result.target_logits is not None:
+            confidence, chosen = result.target_logits.detach().softmax(1).max(1)
             row["target_confidence"], choices = float(confidence.mean()), chosen.tolist()
-        if fault := self.monitor.fault(losses, right.tolist(), choices):
+        fault = self.monitor.fault(losses, right.tolist(), choices)
+        if fault:
             raise TrainingFailed(f"at step {self.position.step + 1:,}, {fault}")
         self.context.scaler.step(optimiser)
         self.context.scaler.update()
         return row
 
-    def _record(self, phase: str, rows: list[dict[str, float]], method: Method) -> None:
+    def _log_means(self, phase: str, rows: list[dict[str, float]], method: Method) -> None:
         names = dict.fromkeys(name for row in rows for name in row)
         means = {name: float(np.mean([row[name] for row in rows if name in row])) for name in names}
-        rows.clear()
+        figures = {name: float(f"{value:.5g}") for name, value in (means | method.figures()).items()}
         if self._log:
-            figures = {name: float(f"{value:.5g}") for name, value in (means | method.figures()).items()}
             self._log.add({"step": self.position.step, "phase": phase, **figures})
 
     def _save(self, method: Method, optimiser: Any) -> None:
         network = self.network.state_dict()
         if not torch.stack([tensor.sum().isfinite() for tensor in network.values()]).all():
             raise TrainingFailed(f"at step {self.position.step:,}, the weights became NaN or infinite")
-        if self.context.rank or time.monotonic() - self._saved_at < self.setup.recipe.checkpoint_s:
+        if not self.context.is_main or time.monotonic() - self._saved_at < self.setup.recipe.checkpoint_s:
             return
         states = optimiser.state_dict()["state"]
         parts = {
@@ -180,7 +193,7 @@ class Trainer:
             setattr(method, name, saved[name].to(self.context.device))
         method.load_state_dict(saved)
         parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
-        states: dict[int, dict[str, torch.Tensor]] = {}
+        states: dict[int, dict[str, Tensor]] = {}
         for key, tensor in self._saved.get("optimiser", {}).items():
             index, name = key.split(".")
             # A fused optimiser takes its state to lie in memory as the parameter does.
@@ -193,15 +206,11 @@ def _seed_torch(*key: int) -> None:
     torch.manual_seed(int(np.random.SeedSequence(key).generate_state(1)[0]))
 
 
-_WARM_UP_FRACTION = 0.05
-
-
-def build_optimiser(network: Network, method: nn.Module, phase: Phase) -> Any:
+def build_optimiser(method: Method) -> Any:
+    network, phase = method.setup.network, method.setup.phase
+    backbone = [parameter for parameter in network.backbone.parameters() if parameter.requires_grad]
     above = [*network.bottleneck.parameters(), *network.head.parameters(), *method.parameters()]
-    groups = [
-        {"params": [p for p in network.backbone.parameters() if p.requires_grad], "lr_scale": phase.backbone_lr_share},
-        {"params": above, "lr_scale": 1.0},
-    ]
+    groups = [{"params": backbone, "lr_scale": phase.backbone_lr_share}, {"params": above, "lr_scale": 1.0}]
     if phase.optimiser == "adamw":
         return torch.optim.AdamW(groups, phase.lr, weight_decay=phase.weight_decay, fused=True)
     return torch.optim.SGD(groups, phase.lr, momentum=0.9, nesterov=True, weight_decay=phase.weight_decay)
@@ -212,19 +221,16 @@ def set_learning_rate(optimiser: Any, phase: Phase, step: int) -> float:
     if phase.schedule == "inverse":
         rate = phase.lr * (1 + 0.001 * step) ** -0.75
     else:
-        rise = min(1, (step + 1) / (_WARM_UP_FRACTION * phase.steps))
+        rise = min(1, (step + 1) / (_RISING * phase.steps))
         rate = phase.lr * rise * (1 + math.cos(math.pi * step / phase.steps)) / 2
     for group in optimiser.param_groups:
         group["lr"] = rate * group["lr_scale"]
     return rate
 
 
-_WINDOW_IMAGES = 200
-
-
 @dataclass
 class CollapseMonitor:
-    """Judges windows of 200 source images against the best earlier window. Its fields are kept in a checkpoint."""
+    """Judges each window of source images against the best earlier window. Its fields are kept in a checkpoint."""
 
     classes: int
     best_accuracy: float = 0.0

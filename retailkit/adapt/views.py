@@ -10,7 +10,7 @@ from torch import Tensor
 from torchvision.transforms import v2
 
 from retailkit._core.types import Image
-from retailkit.adapt.recipe import ImageSettings
+from retailkit.adapt.settings import ImageSettings
 
 _PAPER_PX = 224  # the image size for which the paper gives its blur
 _PAPER_GRID = 7  # squares along each side of the paper's negative view

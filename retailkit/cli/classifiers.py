@@ -59,9 +59,7 @@ def adapt(terminal: Terminal, **options: Any) -> None:
         if value not in (None, ""):
             settings[key] = value
     project = cli.find_project()
-    adapted = rk.pipeline.run_adaptation(
-        project=project, settings=settings, say=terminal.tell, progress=terminal.progress, **options
-    )
+    adapted = rk.pipeline.run_adaptation(project=project, settings=settings, progress=terminal.progress, **options)
 
     from retailkit.adapt.device import is_main_process
 

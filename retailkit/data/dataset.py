@@ -17,7 +17,7 @@ from retailkit._core.paths import clean_name, folder_name, name_key
 from retailkit._core.types import Image, StrPath
 from retailkit.data.classes import case_twin_notes, merge_classes
 from retailkit.data.decisions import Decisions
-from retailkit.data.layouts import read_samples
+from retailkit.data.layouts import part_of_split, read_samples
 from retailkit.data.sample import NO_DECISION, Difficulty, Sample
 from retailkit.data.unfinished import require_finished
 from retailkit.errors import FileError, Problem, RetailkitError, count, first_few
@@ -227,6 +227,18 @@ def with_unselected(dataset: StageInput, known: Iterable[Sample] = ()) -> StageI
     whole = dataset.opened_from or Dataset(dataset.root, tuple(known), ())
     samples = {sample.file: sample for sample in (*open_input(whole, reviewed=False, required=False), *dataset)}
     return replace(dataset, samples=tuple(samples[file] for file in sorted(samples)))
+
+
+def open_part(source: DatasetLike, part: str) -> StageInput:
+    """As `open_input`; but of a whole split, filtered or not, only its "train", "val" or "test" part."""
+    folder = part_of_split(path_of(source), part)
+    if folder == path_of(source):
+        return open_input(source)
+    if not isinstance(source, Dataset):
+        return open_input(folder)
+    inside = (sample for sample in source if sample.file.startswith(f"{part}/"))
+    samples = tuple(replace(sample, file=sample.file.removeprefix(f"{part}/")) for sample in inside)
+    return open_input(Dataset(folder, samples, source.classes, opened_from=folder))
 
 
 def path_of(source: DatasetLike) -> Path:

@@ -14,8 +14,7 @@ from retailkit._core.hashing import content_hash
 from retailkit._core.paths import free_name
 from retailkit._core.types import Array, Image, StrPath
 from retailkit._core.writing import write_atomic
-from retailkit.data.dataset import Dataset, DatasetLike, open_input
-from retailkit.data.layouts import part_of_split
+from retailkit.data.dataset import Dataset, DatasetLike, open_input, open_part
 from retailkit.data.results import Result
 from retailkit.errors import FileError, Problem
 from retailkit.imaging.images import shrink
@@ -70,7 +69,7 @@ def fit_recipe(
     """
     problems: list[Problem] = []
     ours = _sample(open_input(source), _SOURCE_IMAGES, problems)
-    theirs = _sample(_training_part(target), _TARGET_IMAGES, problems)
+    theirs = _sample(open_part(target, "train"), _TARGET_IMAGES, problems)
     settings: dict[str, Any] = {"hands": load_recipe(level).hands.model_dump() if level else _SOME_HANDS}
 
     def synthetic() -> list[Image]:
@@ -88,14 +87,6 @@ def fit_recipe(
 
     sheet = save_sheet(_side_by_side(synthetic(), theirs), Path(out), f"{NAME}-beside-real")
     return FitResult(_save(settings, Path(out)), settings, sheet, len(theirs), problems=tuple(problems))
-
-
-def _training_part(target: DatasetLike) -> Dataset:
-    """Of a whole split, nothing may be fitted to the images that are held out."""
-    crops = open_input(target)
-    if part_of_split(crops.root, "train") == crops.root:
-        return crops
-    return crops.filter(lambda sample: sample.file.startswith("train/"))
 
 
 def _sample(dataset: Dataset, count: int, problems: list[Problem]) -> list[Image]:

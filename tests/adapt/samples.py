@@ -26,6 +26,7 @@ cluster_every = 3
 cdd_images = 2
 cluster_step = 1
 """
+BRIEF = {"warm_up.steps": 0, "training.steps": 2, "training.batch": 4}  # for a run that need not learn
 
 
 def write_domain(folder, names=("cola", "milk", "tea"), count=6, seed=0, haze=0):
@@ -50,6 +51,10 @@ def write_shop(folder):
 
 def adapt(*more, out="run", target="crops"):
     return "adapt", "--source", "photos", "--target", target, "--recipe", "tiny.toml", "-o", out, *more
+
+
+def briefly(*more, **places):
+    return adapt(*(f"--set={key}={value}" for key, value in BRIEF.items()), *more, **places)
 
 
 def weights(run):

@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 
 import pytest
 import timm
@@ -8,18 +6,19 @@ import torch
 from safetensors.torch import save_file
 from torch.nn.functional import normalize
 
-from retailkit import RetailkitError
+from retailkit import RetailkitError, synthesise_dataset
+from retailkit.adapt import TrainingOptions
 from retailkit.adapt.device import DeviceContext
 from retailkit.adapt.methods import METHODS
 from retailkit.adapt.network import Backbone, Network
 from retailkit.adapt.pretrained import architecture, create_model
-from retailkit.adapt.recipe_files import Situation, choose_recipe, load_training_recipe, shipped_recipes
+from retailkit.adapt.recipes import SHIPPED_RECIPES, choose_recipe, load_training_recipe
 from retailkit.adapt.report import attention_rollout
 from retailkit.adapt.run_files import read_tensors
 from retailkit.data import Dataset
 from retailkit.demo.products import draw_front
 from retailkit.predict.classifier import centre_view
-from tests.adapt.samples import adapt, write_domain
+from tests.adapt.samples import adapt, briefly, write_domain
 from tests.match.samples import packshot, save
 
 
@@ -60,7 +59,7 @@ def test_the_kept_copy_gives_pretrained_embeddings_whatever_is_trained(name):
 
 
 def test_frozen_layers_keep_their_weights_and_statistics(cli, trained):
-    cli(*adapt("--start-from", "run", "--set", "warm_up.steps=0", "--set", "training.frozen=0.5", out="later"))
+    cli(*briefly("--start-from", "run", "--set", "training.frozen=0.5", out="later"))
     before, after = (read_tensors(trained / run / "model.safetensors")[0]["network"] for run in ("run", "later"))
     changed = {key for key in before if not torch.equal(before[key], after[key])}
     assert not any("layer1" in key or "model.conv1" in key for key in changed)
@@ -85,12 +84,11 @@ def test_weights_come_from_a_file_and_must_fit(tmp_path, file, save):
         create_model("test_resnet", str(tmp_path / file), 48)
 
 
-def test_weights_that_cannot_be_had_are_an_error(shop):
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(shop / "empty")}
-    command = [sys.executable, "-m", "retailkit", *adapt("--backbone", "resnet18", "--weights", "pretrained")]
-    done = subprocess.run(command, cwd=shop, env=offline, capture_output=True, text=True)
-    assert done.returncode == 2 and "weights of resnet18 could not be downloaded" in done.stderr
-    assert not (shop / "run").exists()
+def test_weights_that_cannot_be_had_are_an_error(cli, shop, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(shop / "empty"))
+    refused = cli(*adapt("--backbone", "resnet18", "--weights", "pretrained"), code=2)
+    assert "weights of resnet18 could not be downloaded" in refused.stderr and not (shop / "run").exists()
 
 
 @pytest.mark.parametrize(("name", "size_px"), [("facebook/dinov2-small", 112), ("timm/resnet18.a1_in1k", 128)])
@@ -118,7 +116,7 @@ def test_rollout_finds_the_patch_that_a_vit_attends_to():
     assert attention.shape == (3, 3) and attention[1, 2] > 0.5
 
 
-@pytest.mark.parametrize("name", shipped_recipes())
+@pytest.mark.parametrize("name", SHIPPED_RECIPES)
 def test_every_shipped_recipe_suits_every_method(name):
     for method in METHODS:
         recipe = load_training_recipe(name, {"method": method})
@@ -132,7 +130,7 @@ def test_the_default_recipe_follows_the_source_the_target_and_the_backbone(tmp_p
         save(packshot(draw_front(number % 2)), tmp_path / "studio" / str(number % 2) / f"{number}.png")
 
     def chosen(source, has_target=True, has_gpu=False, **changes):
-        recipe, notes = choose_recipe(None, changes, Situation(source, has_target, has_gpu=has_gpu))
+        recipe, notes = choose_recipe(TrainingOptions(settings=changes), source, has_target=has_target, has_gpu=has_gpu)
         assert notes[0].startswith(f"The recipe is {recipe.name}, since")
         return recipe.name, recipe.method, recipe.match
 
@@ -145,18 +143,21 @@ def test_the_default_recipe_follows_the_source_the_target_and_the_backbone(tmp_p
     assert chosen(photos, **{"network.backbone": "resnet50"})[0] == "cpu"
     assert chosen(photos, **{"network.backbone": "vit_tiny_patch16_224"})[0] == "cpu-vit"
     changes = {"network.backbone": "facebook/dinov2-small", "images.size_px": 100}
-    vit, notes = choose_recipe("cpu", changes, Situation(photos, True))
+    vit, notes = choose_recipe(TrainingOptions(recipe="cpu", settings=changes), photos, has_target=True, has_gpu=False)
     assert vit.images.size_px == 98 and "cpu-vit" in notes[1]
 
 
 def test_the_levels_that_were_made_replace_the_default_recipes_own(tmp_path):
-    photos = Dataset.open(write_domain(tmp_path / "photos"))
+    photos = Dataset.open(write_domain(tmp_path / "photos", count=4))
 
-    def mix(levels, name=None, **changes):
-        return choose_recipe(name, changes, Situation(photos, True, levels))[0].mix
+    def mix(**options):
+        given = TrainingOptions(synth=tmp_path / "synth", **options)
+        return choose_recipe(given, photos, has_target=True, has_gpu=False)[0].mix
 
-    assert [mix([]), mix(["MP", "mine"]), mix(["MP"], mix="O")] == ["O+E+M+shake", "O+shake+MP+mine", "O"]
-    assert [mix(["H"], "cpu"), mix(["H"], "retail71-vit-small")] == ["O+H", "O+E+MP"]
+    assert [mix(), mix(recipe="cpu")] == ["O+E+M+shake", "O+E+M"]
+    synthesise_dataset(photos, tmp_path / "synth", ["H"], workers=1)
+    assert [mix(), mix(mix="O")] == ["O+shake+H", "O"]
+    assert [mix(recipe="cpu"), mix(recipe="retail71-vit-small")] == ["O+H", "O+E+MP"]
 
 
 def test_settings_for_a_method_override_those_for_no_synthesis():

@@ -5,19 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import pytest
 
-from retailkit.adapt import export_run
 from retailkit.data import Dataset
 from retailkit.predict import ModelCard, enrol_products, open_model
 from retailkit.predict.discriminant import ClassMoments, Discriminant
 from retailkit.predict.onnx_head import attached
 from tests.adapt.samples import write_domain
-
-
-@pytest.fixture(scope="module")
-def exported(_trained, tmp_path_factory):
-    return export_run(_trained / "run", tmp_path_factory.mktemp("exported") / "model.onnx").model
 
 
 def labels(model, folder):

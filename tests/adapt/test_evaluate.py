@@ -7,7 +7,7 @@ from scipy.stats import binomtest
 from retailkit.adapt.evaluating import open_set, rate
 from retailkit.adapt.fitting import fit_temperature
 from retailkit.data.writer import DatasetWriter
-from tests.adapt.samples import adapt, write_domain
+from tests.adapt.samples import briefly, write_domain
 
 
 def test_intervals_are_wilsons_and_widen_for_crops_of_one_take():
@@ -50,7 +50,7 @@ def test_images_and_takes_that_the_run_saw_are_counted(cli, shop):
 
     record("taken", ["crops/cola/0.png", "crops/cola/1.png"])
     record("scored", ["photos/cola/0.png", "crops/cola/0.png", "crops/cola/2.png", "crops/cola/3.png"])
-    cli(*adapt(target="taken"))
+    cli(*briefly(target="taken"))
     seen = cli("evaluate", "run", "scored", "--no-report", "--json").json["seen"]
     assert seen == {"with_labels": 1, "without_labels": 1, "same_take": 1}
 
@@ -76,7 +76,7 @@ def test_several_runs_make_one_table(cli, trained):
 def test_a_vits_report_has_attention_and_names_stay_text(cli, shop):
     (shop / "photos/tea").rename(shop / "photos/<img src=x>")
     (shop / "run").mkdir()
-    cli(*adapt("--backbone", "test_vit", "--set", "warm_up.steps=0"))
+    cli(*briefly("--backbone", "test_vit"))
     (shop / "run/evaluation-photos.html").write_text("mine")
     page = (shop / cli("evaluate", "run", "photos", "--json").json["report"]).read_text()
     assert "Attention rollout" in page and "&lt;img src=x&gt;" in page and "<img src=x>" not in page
@@ -84,8 +84,11 @@ def test_a_vits_report_has_attention_and_names_stay_text(cli, shop):
 
 
 def test_two_folders_of_one_name_get_a_report_each(cli, trained):
-    shutil.copytree("crops", "other/test")
-    reports = [cli("evaluate", "run", folder, "--json").json["report"] for folder in ("test", "other/test", "test")]
+    shutil.rmtree("photos")  # which leaves too few images for t-SNE
+    for folder in "one", "other":
+        write_domain(trained / folder / "test", ("tea",), count=1)
+    folders = "one/test", "other/test", "one/test"
+    reports = [cli("evaluate", "run", folder, "--json").json["report"] for folder in folders]
     assert reports == ["run/evaluation-test.html", "run/evaluation-test-2.html", "run/evaluation-test.html"]
 
 

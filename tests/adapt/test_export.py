@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,10 +10,8 @@ import pytest
 import retailkit
 from retailkit.adapt import export
 from retailkit.data import read_image
-from retailkit.data.dataset import Dataset
 from retailkit.predict import open_model
-from retailkit.project.project import Project
-from tests.adapt.samples import adapt, write_shop
+from tests.adapt.samples import briefly
 from tests.capture.samples import take_video
 from tests.samples import leaks_in
 
@@ -21,14 +20,13 @@ def answers(result):
     return [(i["file"], i["label"], pytest.approx(i["confidence"], abs=1e-3)) for i in result["images"]]
 
 
-def test_an_exported_model_answers_as_its_run_does_with_no_torch(cli, trained):
-    cli("calibrate", "run", "crops")
-    assert cli("export", "run", "-o", "model.onnx", "--json").json["checked"] == 18
+def test_an_exported_model_answers_as_its_run_does_with_no_torch(cli, exported, tmp_path):
+    trained = shutil.copytree(exported.parent, tmp_path, dirs_exist_ok=True)
     script = "import sys; sys.modules['torch'] = None; from retailkit.cli import main; main()"
     command = [sys.executable, "-c", script, "predict"]
-    exported = json.loads(subprocess.check_output([*command, "model.onnx", "test", "--json"]))
-    assert exported["calibrated"]
-    assert [tuple(i.values())[:3] for i in exported["images"]] == answers(cli("predict", "run", "test", "--json").json)
+    predicted = json.loads(subprocess.check_output([*command, "model.onnx", "test", "--json"]))
+    assert predicted["calibrated"]
+    assert [tuple(i.values())[:3] for i in predicted["images"]] == answers(cli("predict", "run", "test", "--json").json)
     assert (
         'pip install "retailkit[adapt]"'
         in subprocess.run([*command, "run", "test"], capture_output=True, text=True).stderr
@@ -54,26 +52,22 @@ def test_dccs_rule_for_unknown_travels_with_the_model(cli, trained):
     assert {None, "cola"} <= {image["label"] for image in exported["images"]}
 
 
-def test_a_product_that_the_model_lacks_gets_no_label_unless_one_is_forced(cli, trained):
-    cli("export", "run")
-    direct = cli("predict", "run", "open", "--json").json
-    exported = cli("predict", "run/model.onnx", "open", "--json").json
-    assert [tuple(image.values())[:3] for image in exported["images"]] == answers(direct)
-    assert {(image["file"].split("/")[0], image["label"]) for image in exported["images"]} == {
-        ("cola", "cola"),
-        ("milk", "milk"),
-        ("tea", "tea"),
-        ("soap", None),
-    }
-    assert all(image["confidence"] < 0.7 for image in exported["images"] if image["label"] is None)
-    forced = cli("predict", "run/model.onnx", "open/soap", "--min-confidence", 0, "--json").json
+def test_a_product_that_the_model_lacks_gets_no_label_unless_one_is_forced(cli, exported):
+    folder = exported.parent / "open"
+    direct = cli("predict", exported.parent / "run", folder, "--json").json
+    images = cli("predict", exported, folder, "--json").json["images"]
+    assert [tuple(image.values())[:3] for image in images] == answers(direct)
+    labels = {(image["file"].split("/")[0], image["label"]) for image in images}
+    assert labels == {("cola", "cola"), ("milk", "milk"), ("tea", "tea"), ("soap", None)}
+    assert all(image["confidence"] < 0.7 for image in images if image["label"] is None)
+    forced = cli("predict", exported, folder / "soap", "--min-confidence", 0, "--json").json
     assert all(image["label"] for image in forced["images"])
 
 
 def test_a_vit_exports_and_a_model_that_differs_is_not_written(cli, shop, monkeypatch):
-    cli(*adapt("--backbone", "test_vit", "--set", "warm_up.steps=0"))
+    cli(*briefly("--backbone", "test_vit"))
     assert cli("export", "run", "--json").json["difference"] < 1e-4
-    cli(*adapt("--backbone", "test_vit", "--set", "warm_up.steps=0", "--seed", 1, out="other"))
+    cli(*briefly("--backbone", "test_vit", "--seed", 1, out="other"))
     exported = onnx.load(shop / "run/model.onnx")
     monkeypatch.setattr(export, "_network_as_onnx", lambda _: exported)
     assert "differs from torch" in cli("export", "other", code=2).stderr
@@ -96,21 +90,19 @@ def test_predict_abstains_below_a_confidence_and_lists_bad_images(cli, trained):
     assert "no tracks" in cli("predict", "run", "test", "--vote", "track", code=2).stderr
 
 
-def test_barcodes_reach_the_model_and_its_predictions(cli, tmp_path):
-    write_shop(tmp_path)
-    names = Dataset.open(tmp_path / "photos").classes
-    Project.create(tmp_path)
-    (tmp_path / "products.csv").write_text(
-        "name,barcode,category\n" + "".join(f"{n},00{len(n)}{n},Drinks\n" for n in names)
-    )
-    cli(*adapt("--method", "source-only"))
-    cli("export", "run", "-o", "model.onnx")
-    (tmp_path / "products.csv").unlink()
-    images = cli("predict", "model.onnx", "photos", "--json").json["images"]
-    assert images and all(
-        (i["barcode"], i["category"]) == (f"00{len(i['label'])}{i['label']}", "Drinks") for i in images
-    )
-    assert cli("predict", "model.onnx", "photos", "--barcodes").stdout.endswith("\tDrinks\n")
+def test_barcodes_reach_the_model_and_its_predictions(cli, exported, shop):
+    images = cli("predict", exported, "photos", "--json").json["images"]
+    details = {(image["label"], image["barcode"], image["category"]) for image in images}
+    assert details == {("cola", "001", "Drinks"), ("milk", "002", "Drinks"), ("tea", "003", "Drinks")}
+    assert cli("predict", exported, "photos", "--barcodes").stdout.endswith("\tDrinks\n")
+
+
+def test_a_run_keeps_the_barcodes_that_it_was_trained_with(cli, shop):
+    retailkit.Project.create(shop)
+    (shop / "products.csv").write_text("name,barcode\ncola,001\nmilk,\ntea,003\n")
+    cli(*briefly("--method", "source-only"))
+    (shop / "products.csv").unlink()
+    assert retailkit.open_run("run").card.barcodes == ("001", None, "003")
 
 
 def test_a_video_gives_a_row_for_each_pass(cli, trained):

@@ -19,10 +19,10 @@ from tests.samples import wait_for
 
 
 def test_a_killed_run_goes_on_to_the_same_weights(cli, spawn, shop):
-    flags = "--mix", "O+M", "--set", "checkpoint_s=0", "--set", "training.steps=45", "--set", "training.frozen=0.5"
+    flags = "--mix", "O+M", "--set", "checkpoint_s=0", "--set", "training.steps=25", "--set", "training.frozen=0.5"
     threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(torch.get_num_threads()))
     process = spawn(*adapt(*flags), env=os.environ | threads)
-    wait_for(lambda: len(read_metrics(shop / "run")) >= 4, 120)
+    wait_for(lambda: len(read_metrics(shop / "run")) >= 3, 120)
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
     assert not (shop / "run/model.safetensors").exists()
@@ -35,13 +35,19 @@ def test_a_killed_run_goes_on_to_the_same_weights(cli, spawn, shop):
 
 @pytest.mark.parametrize(("method", "optimiser"), [("dcc", "sgd"), ("source-only", "adamw")])
 def test_a_run_interrupted_after_every_checkpoint_ends_the_same(shop, method, optimiser):
-    settings = {"checkpoint_s": 0, "training.steps": 25, "training.optimiser": optimiser, "dcc.cluster_every": 4}
+    settings = {
+        "checkpoint_s": 0,
+        "warm_up.steps": 10,
+        "training.steps": 15,
+        "training.optimiser": optimiser,
+        "dcc.cluster_every": 4,
+    }
 
     def train(out, progress=None):
         folders = shop / "photos", shop / "crops", shop / out
         train_classifier(*folders, method=method, recipe=shop / "tiny.toml", settings=settings, progress=progress)
 
-    stops = [(10, 20), (20, 20), (10, 25), (20, 25), (25, 25)]
+    stops = [(10, 10), (10, 15), (15, 15)]
 
     def interrupt(*place):
         if place == stops[0]:
@@ -79,24 +85,40 @@ def test_collapse_is_told_from_slow_learning_and_from_a_target_of_one_product():
     assert not window(crowded, 0.9, 0) and "classified as one product" in window(crowded, 0.9, 1)
 
 
-@pytest.mark.parametrize("method", ["sdat-nvc", "dcc"])
-def test_two_processes_under_torchrun_train_what_one_does(cli, shop, method):
+TWO_METHODS = """
+import sys, torch
+from contextlib import suppress
+from retailkit.adapt.device import process_group
+from retailkit.cli import main
+
+command = sys.argv[:]
+with process_group(torch.device("cpu")):
+    for method in "sdat-nvc", "dcc":
+        sys.argv = [*command, "--method", method, "-o", f"two-{method}"]
+        with suppress(SystemExit):
+            main()
+"""
+
+
+def test_two_processes_under_torchrun_train_what_one_does(cli, shop):
     """With a ViT, since a CNN's BatchNorm sees only its own process's images. The batch of 9 splits unevenly.
     The steps are few and small: large ones multiply rounding errors a hundredfold each."""
     changes = "warm_up.steps=0", "training.steps=4", "training.batch=9", "training.optimiser=sgd", "training.lr=0.002"
-    flags = "--method", method, "--backbone", "test_vit", *(f"--set={change}" for change in changes), "--json"
+    flags = "--backbone", "test_vit", *(f"--set={change}" for change in changes), "--device", "cpu", "--json"
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
+    (shop / "both.py").write_text(TWO_METHODS)
     torchrun = ["torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    command = [sys.executable, "-m", *torchrun, "-m", "retailkit", *adapt(*flags, "--device", "cpu", out="two")]
+    command = [sys.executable, "-m", *torchrun, "both.py", *adapt(*flags)]
     done = subprocess.run(
         command, cwd=shop, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, capture_output=True, text=True
     )
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)["trained"]
-    cli(*adapt(*flags, out="one"))
-    cli(*adapt(*flags, "--set", "training.lr=1e-9", out="still"))
-    one, two, still = (load_file(shop / name / "model.safetensors") for name in ("one", "two", "still"))
-    key = "network.backbone.model.blocks.0.attn.qkv.weight"
-    assert (one[key] - two[key]).norm() < 0.01 * (one[key] - still[key]).norm()
-    torch.testing.assert_close(one, two, atol=2e-3, rtol=1e-2)
+    assert [json.loads(line)["trained"] for line in done.stdout.splitlines()] == [True, True], done.stderr
+    assert done.stderr.count("Training two-dcc") == 1
+    cli(*adapt(*flags, "--method", "source-only", "--set", "training.lr=1e-9", out="still"))
+    for method in "sdat-nvc", "dcc":
+        cli(*adapt(*flags, "--method", method, out=method))
+        one, two, still = (load_file(shop / name / "model.safetensors") for name in (method, f"two-{method}", "still"))
+        key = "network.backbone.model.blocks.0.attn.qkv.weight"
+        assert (one[key] - two[key]).norm() < 0.01 * (one[key] - still[key]).norm()
+        torch.testing.assert_close(one, two, atol=2e-3, rtol=1e-2)

@@ -8,12 +8,11 @@ import torch
 from torch import nn
 
 from retailkit.adapt.device import DeviceContext
-from retailkit.adapt.methods import losses
-from retailkit.adapt.methods.clustering import match_clusters
+from retailkit.adapt.methods import dcc, sdat
+from retailkit.adapt.methods.clustering import ClusterMatcher
 from retailkit.adapt.methods.method import Setup
-from retailkit.adapt.methods.sdat import SdatNvc
 from retailkit.adapt.network import Network
-from retailkit.adapt.recipe_files import load_training_recipe
+from retailkit.adapt.recipes import load_training_recipe
 from retailkit.adapt.trainer import build_optimiser, set_learning_rate
 
 
@@ -28,34 +27,35 @@ def tensors(values, *keys):
 
 @pytest.mark.parametrize("temperature", ["0.1", "0.5", "0.7"])
 def test_nvc(reference, temperature):
-    loss = losses.nvc_loss(*tensors(reference["nvc"], "anchor", "positive", "negative"), float(temperature))
+    loss = sdat.nvc_loss(*tensors(reference["nvc"], "anchor", "positive", "negative"), float(temperature))
     assert float(loss) == pytest.approx(reference["nvc"]["loss_by_temperature"][temperature], abs=1e-6)
 
 
 def test_mcc(reference):
     values = reference["mcc"]
-    assert float(losses.mcc_loss(*tensors(values, "logits"), values["temperature"])) == pytest.approx(
+    assert float(sdat.mcc_loss(*tensors(values, "logits"), values["temperature"])) == pytest.approx(
         values["loss"], abs=1e-6
     )
 
 
 def test_cdd(reference):
     source, target = (rows.view(3, 4, -1) for rows in tensors(reference["cdd"], "source", "target"))
-    assert float(losses.cdd_loss(source, target)) == pytest.approx(reference["cdd"]["cdd"], abs=1e-4)
+    assert float(dcc.cdd_loss(source, target)) == pytest.approx(reference["cdd"]["cdd"], abs=1e-4)
 
 
 def test_prototypes(reference):
     values = reference["prototypes"]
     bank, features, clusters, after = tensors(values, "bank", "features", "clusters", "bank_after")
-    moved = losses.update_prototypes(bank, features, clusters)
+    moved = dcc.update_prototypes(bank, features, clusters)
     assert (moved - after).abs().max() < 1e-6
-    loss = losses.prototype_loss(moved, features, clusters, values["temperature"])
+    loss = dcc.prototype_loss(moved, features, clusters, values["temperature"])
     assert float(loss) == pytest.approx(values["loss"], abs=1e-6)
 
 
 def test_consensus(reference):
     values = reference["consensus"]
-    found = match_clusters(*(np.array(values[key]) for key in ("source", "source_labels", "target", "target_clusters")))
+    matcher = ClusterMatcher(*(np.array(values[key]) for key in ("source", "source_labels", "target")))
+    found = matcher.match(np.array(values["target_clusters"]))
     assert sorted([label, cluster] for cluster, label in enumerate(found.classes) if label >= 0) == values["pairs"]
     assert found.consensus == pytest.approx(values["score"], abs=1e-6)
 
@@ -74,7 +74,7 @@ def test_three_whole_steps_of_sdat_nvc(reference):
     values = reference["sdat_nvc_steps"]
     recipe = load_training_recipe("retail71-vit-small", {"sdat.discriminator": 5})
     network = Network(TinyBackbone(6, 7), 4, 3, True, DeviceContext("cpu")).double()
-    method = SdatNvc(Setup(network, recipe, recipe.training, None, None, (0,), 0)).double()
+    method = sdat.SdatNvc(Setup(network, recipe, recipe.training, None, None, (0,), 0)).double()
     critic = method.discriminator
     layers = {"backbone": network.backbone, "head": network.head, "disc_out": critic[6]}
     layers |= {"bottleneck_linear": network.bottleneck[0], "bottleneck_norm": network.bottleneck[1]}
@@ -84,7 +84,7 @@ def test_three_whole_steps_of_sdat_nvc(reference):
     for name, weight in weights.items():
         weight.data.copy_(*tensors(values["weights"], name))
 
-    optimiser = build_optimiser(network, method, recipe.training)
+    optimiser = build_optimiser(method)
     for step, given in enumerate(values["batches"]):
         batch = dict(zip(given, tensors(given, *given), strict=True))
         batch["images"] = torch.cat([batch.pop("source"), batch.pop("target")])

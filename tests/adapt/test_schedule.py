@@ -3,7 +3,7 @@ import json
 import pytest
 import torch
 
-from retailkit.adapt.classifier_training import train_classifier
+from retailkit.adapt import train_classifier
 from retailkit.adapt.methods.baselines import SourceOnly
 from retailkit.adapt.run_files import read_metrics
 from tests.adapt.samples import adapt
@@ -14,13 +14,13 @@ def record(run):
 
 
 def test_steps_grow_with_the_products_unless_they_are_given(cli, shop):
-    said = cli(*adapt("--set", "products=1", "--set", "training.steps=2")).stderr
-    assert "warm-up: 35 steps" in said and "sdat-nvc: 2 steps" in said and "This will take about 1 minute" in said
+    said = cli(*adapt("--set", "products=2", "--set", "training.steps=2")).stderr
+    assert "warm-up: 24 steps" in said and "sdat-nvc: 2 steps" in said and "This will take about 1 minute" in said
 
 
 def test_a_budget_shortens_the_run_and_it_resumes_on_that_schedule(shop):
     def train(**options):
-        settings = {"minutes": 0.05, "warm_up.steps": 10**6, "checkpoint_s": 0}
+        settings = {"minutes": 0.02, "warm_up.steps": 10**6, "checkpoint_s": 0}
         return train_classifier(
             shop / "photos", shop / "crops", shop / "run", recipe=shop / "tiny.toml", settings=settings, **options
         )

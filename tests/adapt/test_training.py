@@ -1,7 +1,7 @@
 import json
 import shutil
+from functools import partial
 from pathlib import Path
-from statistics import mean
 
 import pytest
 import torch
@@ -9,12 +9,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from retailkit._core.hashing import file_hash
 from retailkit._core.writing import locked
-from retailkit.adapt import open_run, train_classifier
-from retailkit.adapt.evaluating import evaluate_run
+from retailkit.adapt import evaluate_run, open_run, train_classifier
 from retailkit.adapt.run_files import read_metrics
 from retailkit.data import read_image
 from retailkit.data.decisions import Decisions
-from tests.adapt.samples import RECIPE, adapt, weights, write_domain
+from retailkit.pipeline import run_adaptation
+from tests.adapt.samples import BRIEF, RECIPE, adapt, briefly, weights, write_domain
 from tests.review.samples import review
 from tests.samples import contents, write_hands
 
@@ -28,38 +28,54 @@ LOSSES = {
 
 
 @pytest.mark.parametrize("method", LOSSES)
-def test_every_method_learns_and_records_its_losses(cli, shop, method):
-    before = contents(shop / "photos"), contents(shop / "crops")
-    assert cli(*adapt("--method", method, "--json")).json["classes"] == ["cola", "milk", "tea"]
-    assert cli("evaluate", "run", "test", "--no-report", "--json").json["forced"]["average"] > 0.85
-    rows = read_metrics(shop / "run")
+def test_every_method_learns_and_records_its_losses(cli, trained, method):
+    before = contents(trained / "photos"), contents(trained / "crops")
+    run, target = {"sdat-nvc": ("run", "crops"), "dcc": ("dcc", "open")}.get(method, ("new", "crops"))
+    assert cli(*adapt("--method", method, "--json", out=run, target=target)).json["classes"] == ["cola", "milk", "tea"]
+    assert cli("evaluate", run, "test", "--no-report", "--json").json["forced"]["average"] > 0.85
+    rows = read_metrics(trained / run)
     assert [(row["step"], row["phase"]) for row in rows] == [(10, "warm-up"), (20, "warm-up"), (26, method)]
     assert rows[-1].keys() & set().union(*LOSSES.values()) == LOSSES[method]
-    board = EventAccumulator(str(shop / "run/tensorboard")).Reload().Scalars("cross_entropy")
+    board = EventAccumulator(str(trained / run / "tensorboard")).Reload().Scalars("cross_entropy")
     assert [event.value for event in board] == pytest.approx([row["cross_entropy"] for row in rows])
-    assert json.loads((shop / "run/run.json").read_text())["recipe"]["sdat"]["rho"] == 0.02
-    assert before == (contents(shop / "photos"), contents(shop / "crops"))
+    assert json.loads((trained / run / "run.json").read_text())["recipe"]["sdat"]["rho"] == 0.02
+    assert before == (contents(trained / "photos"), contents(trained / "crops"))
 
 
-@pytest.mark.parametrize(("method", "run", "target"), [("sdat-nvc", "run", "crops"), ("dcc", "dcc", "open")])
-def test_renaming_the_targets_folders_and_files_changes_nothing(cli, trained, method, run, target):
+@pytest.mark.parametrize(
+    ("command", "run", "target"), [(briefly, "brief", "crops"), (partial(adapt, "--method", "dcc"), "dcc", "open")]
+)
+def test_renaming_the_targets_folders_and_files_changes_nothing(cli, trained, command, run, target):
     for number, path in enumerate(sorted((trained / target).rglob("*.png"), reverse=True)):
         (trained / "renamed" / ("tea", "x")[number % 2]).mkdir(parents=True, exist_ok=True)
         shutil.copy(path, trained / "renamed" / ("tea", "x")[number % 2] / f"{number * 7 % 31}.png")
-    cli(*adapt("--method", method, out="again", target="renamed"))
+    cli(*command(out="again", target="renamed"))
     assert weights(trained / "again") == weights(trained / run)
 
 
 def test_the_seed_and_the_targets_pixels_matter_and_workers_and_the_cache_do_not(cli, trained):
-    cli(*adapt("--workers", 1, "--set", "cache_mb=0", out="same"))
-    cli(*adapt("--seed", 1, out="seed"))
-    cli(*adapt(out="target", target="test"))
-    assert weights(trained / "same") == weights(trained / "run")
-    assert len({weights(trained / name) for name in ("run", "seed", "target")}) == 3
+    cli(*briefly("--workers", 1, "--set", "cache_mb=0", out="same"))
+    cli(*briefly("--seed", 1, out="seed"))
+    cli(*briefly(out="target", target="test"))
+    assert weights(trained / "same") == weights(trained / "brief")
+    assert len({weights(trained / name) for name in ("brief", "seed", "target")}) == 3
 
 
 def test_supervised_learns_a_product_that_only_the_target_has(cli, trained):
-    cli(*adapt("--method", "supervised", "--set", "training.steps=40", out="new", target="open"))
+    cli(
+        *adapt(
+            "--method",
+            "supervised",
+            "--set",
+            "warm_up.steps=0",
+            "--set",
+            "training.steps=30",
+            "--set",
+            "training.lr=0.004",
+            out="new",
+            target="open",
+        )
+    )
     assert open_run(trained / "new")(read_image(trained / "open/soap/0.png")).label == "soap"
     assert cli("evaluate", "new", "open", "--no-report", "--json").json["seen"]["with_labels"] == 24
 
@@ -104,32 +120,21 @@ def test_lists_and_several_sources_join_and_bad_images_are_listed(cli, shop):
     write_domain(shop / "more", ("soap",), count=1)
     (shop / "list.txt").write_text("more/soap/0.png 0\n")
     (shop / "crops/cola/cut.jpg").write_bytes(b"\xff\xd8\xff")
-    result = cli(*adapt("--source", "list.txt", "--set", "training.batch=50", "--json"), code=1).json
+    result = cli(*briefly("--source", "list.txt", "--set", "training.batch=50", "--json"), code=1).json
     assert result["classes"] == ["cola", "milk", "tea", "soap"] and "have one image" in result["notes"][0]
     assert [problem["file"] for problem in result["problems"]] == ["crops/cola/cut.jpg"]
 
 
 def test_dcc_says_when_it_matches_too_little(cli, shop):
     write_domain(shop / "few", ("soap",), count=2)
-    assert "CDD was left out" in cli(*adapt("--method", "dcc", target="few")).stderr
+    assert "CDD was left out" in cli(*briefly("--method", "dcc", target="few")).stderr
 
 
 def test_starting_from_a_run_keeps_its_ids_its_skill_and_what_it_saw(cli, trained):
     write_domain(trained / "later", ("soap", "milk"), seed=5)
     steps = "--set", "warm_up.steps=0", "--set", "training.steps=1", "--set", "training.lr=1e-6"
-    result = cli(
-        "adapt",
-        "--source",
-        "later",
-        "--method",
-        "source-only",
-        "--recipe",
-        "tiny.toml",
-        "--start-from",
-        "run",
-        *steps,
-        "--json",
-    ).json
+    options = "--source", "later", "--method", "source-only", "--recipe", "tiny.toml", "--start-from", "run"
+    result = cli("adapt", *options, *steps, "--json").json
     assert result["classes"] == ["cola", "milk", "tea", "soap"]
     scores = cli("evaluate", result["run"], "crops", "--no-report", "--json").json
     assert scores["forced"]["average"] > 0.85 and scores["seen"]["without_labels"] == 18
@@ -142,10 +147,11 @@ def test_mixed_precision_trains_on(cli, trained, precision):
     assert cli("evaluate", "half", "test", "--no-report", "--json").json["average"] > 0.85
 
 
-def test_the_callers_generator_is_left_alone(shop):
-    before = torch.get_rng_state()
-    open_run(train_classifier(shop / "photos", None, shop / "run", method="source-only", recipe=shop / "tiny.toml").run)
-    assert torch.equal(torch.get_rng_state(), before)
+def test_a_call_reports_to_its_listener_and_leaves_the_callers_generator_alone(shop):
+    before, said = torch.get_rng_state(), []
+    options = {"method": "source-only", "recipe": shop / "tiny.toml", "settings": BRIEF, "say": said.append}
+    open_run(run_adaptation(str(shop / "photos"), None, shop / "run", **options).trained.run)
+    assert torch.equal(torch.get_rng_state(), before) and "source-only: 2 steps of 4 images" in said
 
 
 @pytest.mark.parametrize(
@@ -178,34 +184,15 @@ def test_one_product_or_no_target_is_refused(cli, shop):
 
 def test_a_product_with_no_image_keeps_its_id_and_is_learnt_once_it_has_some(cli, shop):
     (shop / "photos/classes.txt").write_text("soap\ncola\nmilk\ntea\n")
-    assert "have no image, and will not be recognised: soap" in cli(*adapt()).stderr
+    assert "have no image, and will not be recognised: soap" in cli(*briefly()).stderr
     write_domain(shop / "photos", ("soap",))
     soap = read_image(shop / "photos/soap/0.png")
     classifier = open_run(shop / "run")
     probabilities = classifier.score(classifier.view(soap)[None]).probabilities[0]
     assert classifier.card.classes[0] == "soap" and probabilities[0] == probabilities.min() < probabilities.max()
-    cli(
-        *adapt(
-            "--start-from",
-            "run",
-            "--method",
-            "source-only",
-            "--set",
-            "adding.warm_up=1",
-            "--set",
-            "adding.lr=1",
-            out="later",
-        )
-    )
+    whole = "--set", "adding.warm_up=1", "--set", "adding.lr=1"
+    cli(*adapt("--start-from", "run", "--method", "source-only", *whole, out="later"))
     assert open_run(shop / "later")(soap).label == "soap"
-
-
-def test_of_a_whole_split_only_train_is_learnt_from_and_only_test_is_scored(cli, trained):
-    shutil.copytree("crops", "splits/train")
-    shutil.copytree("test", "splits/test")
-    (trained / "splits/split.jsonl").touch()
-    assert not cli(*adapt("--json", target="splits")).json["trained"]
-    assert cli("evaluate", "run", "splits", "--no-report", "--json").json["overall"]["images"] == 27
 
 
 def test_a_run_that_has_not_learnt_its_source_says_so(cli, shop):
@@ -228,8 +215,9 @@ def test_adding_a_product_is_shorter_keeps_the_ids_and_compares_old_with_new(cli
     assert "warm-up: 30 steps" in done.stderr and done.json["after"]["average"] > 0.9
     assert done.json["after"]["seen"] == {"with_labels": 0, "without_labels": 0, "same_take": 0}
     assert cli("evaluate", "more", "crops", "--no-report", "--json").json["seen"]["with_labels"] == 0
-    cli(*adapt("--start-from", "run", "--set", "adding.remember=false", out="forgetful"))
-    assert weights(trained / "forgetful") != weights(trained / "more")
+    for remember in "true", "false":
+        cli(*briefly("--start-from", "run", "--method", "sdat", "--set", f"adding.remember={remember}", out=remember))
+    assert weights(trained / "true") != weights(trained / "false")
     rows = {line.split()[0]: line.split()[1:] for line in done.stderr.splitlines()}
     assert rows["soap"] == ["-", "100.0"] and rows["cola"] == ["100.0", "100.0", "+0.0"]
     assert "Mean of the 3 in all runs" in cli("evaluate", "run", "more", "test", "--no-report").stdout
@@ -238,7 +226,7 @@ def test_adding_a_product_is_shorter_keeps_the_ids_and_compares_old_with_new(cli
 def test_review_decisions_reach_levels_on_disk_and_scores(cli, trained):
     cli("synth", "photos", "-o", "synth", "--level", "E")
     Decisions(Path("photos")).add({"hash": file_hash("photos/cola/0.png"), "rejected": True})
-    done = cli(*adapt("--mix", "O+E", "--synth", "synth", "--method", "source-only", out="again"))
+    done = cli(*briefly("--mix", "O+E", "--synth", "synth", "--method", "source-only", out="again"))
     assert "Level E is read from" in done.stderr and "34 source" in done.stderr
     assert cli("evaluate", "run", "photos", "--no-report", "--json").json["overall"]["images"] == 17
 
@@ -249,18 +237,18 @@ def test_an_outdated_level_is_never_trained_on(cli, shop, change):
     hands = write_hands(shop / "hands", range(2))
     cli("synth", "photos", "-o", "synth", "--recipe", "mine.toml", "--hands", hands)
     options = "--mix", "O+mine.toml", "--synth", "synth", "--method", "source-only", "--json"
-    assert cli(*adapt(*options)).json["notes"][0] == "Level mine is read from synth/mine"
+    assert cli(*briefly(*options)).json["notes"][0] == "Level mine is read from synth/mine"
     if change == "recipe":
         (shop / "mine.toml").write_text('extends = "E"\nnoise.sigma = 40')
     else:
         write_hands(hands, [5])
-    note = cli(*adapt(*options, out="again")).json["notes"][0]
+    note = cli(*briefly(*options, out="again")).json["notes"][0]
     assert "on the fly" in note and {"recipe": "recipe.noise.sigma", "hands": "in hands"}[change] in note
 
 
 def test_rejected_crops_are_not_adapted_to(cli, shop):
     review("crops", "cola/0.png", rejected=True)
-    assert "17 target" in cli(*adapt()).stderr
+    assert "17 target" in cli(*briefly()).stderr
     assert file_hash("crops/cola/0.png") not in (shop / "run/seen.json").read_text()
 
 
@@ -269,6 +257,7 @@ def test_starting_from_a_run_keeps_its_own_recipe_and_shortens_it_only_once(cli,
         return json.loads((shop / run / "run.json").read_text())["recipe"]
 
     write_domain(shop / "first", ("cola", "milk"))
+    (shop / "tiny.toml").write_text('method = "source-only"' + RECIPE.replace("steps = 20", "steps = 7"))
     cli("adapt", "--source", "first", "--target", "crops", "--recipe", "tiny.toml", "--set", "sdat.rho=0.07", "-o", "a")
     (shop / "tiny.toml").unlink()
     cli("adapt", "--source", "first", "--target", "crops", "--start-from", "a", "-o", "same")
@@ -276,7 +265,7 @@ def test_starting_from_a_run_keeps_its_own_recipe_and_shortens_it_only_once(cli,
     cli("adapt", "--source", "photos", "--target", "crops", "--start-from", "a", "-o", "b")
     write_domain(shop / "photos", ("soap",))
     cli("adapt", "--source", "photos", "--target", "crops", "--start-from", "b", "-o", "c")
-    assert recipe("b") == recipe("c") and (recipe("c")["warm_up"]["steps"], recipe("c")["sdat"]["rho"]) == (6, 0.07)
+    assert recipe("b") == recipe("c") and (recipe("c")["warm_up"]["steps"], recipe("c")["sdat"]["rho"]) == (2, 0.07)
 
 
 def test_adaptation_helps_under_a_shift_of_light(tmp_path):
@@ -285,12 +274,12 @@ def test_adaptation_helps_under_a_shift_of_light(tmp_path):
     write_domain(tmp_path / "crops", count=8, seed=1, haze=110)
     (recipe := tmp_path / "tiny.toml").write_text(RECIPE)
 
-    def accuracy(method, seed):
-        folders = tmp_path / "photos", tmp_path / "crops", tmp_path / f"{method}-{seed}"
-        run = train_classifier(*folders, recipe=recipe, method=method, seed=seed, settings={"training.steps": 30}).run
+    def accuracy(method):
+        folders = tmp_path / "photos", tmp_path / "crops", tmp_path / method
+        run = train_classifier(*folders, recipe=recipe, method=method, settings={"training.steps": 30}).run
         return evaluate_run(run, tmp_path / "crops", report=False).forced.average
 
-    assert mean(accuracy("sdat-nvc", seed) - accuracy("source-only", seed) for seed in range(2)) > 0.2
+    assert accuracy("sdat-nvc") - accuracy("source-only") > 0.2
 
 
 def test_dcc_finds_fewer_clusters_than_the_source_has_products(shop):

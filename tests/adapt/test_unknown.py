@@ -1,24 +1,19 @@
 """How training learns what is no product of its own."""
 
-from dataclasses import replace
-
 import numpy as np
-import onnx
 import torch
 from torch import nn
 
-from retailkit.adapt import export_run, train_classifier
+from retailkit.adapt import train_classifier
 from retailkit.adapt.device import DeviceContext
 from retailkit.adapt.fitting import find_unlisted
 from retailkit.adapt.methods.method import Setup
 from retailkit.adapt.methods.sdat import Sdat
 from retailkit.adapt.network import Network
-from retailkit.adapt.recipe_files import load_training_recipe
+from retailkit.adapt.recipes import load_training_recipe
+from retailkit.adapt.trained import TrainedRun
 from retailkit.data import read_image
-from retailkit.pipeline import run_adaptation
-from retailkit.predict import open_model
 from retailkit.predict.discriminant import leads
-from retailkit.predict.onnx_head import attach, attached
 from tests.adapt.samples import write_domain
 from tests.adapt.test_self_training import clusters
 
@@ -27,17 +22,12 @@ def test_decoys_teach_the_head_to_turn_down_a_pack_in_other_colours(shop):
     settings = {"decoys": 0.5, "warm_up.steps": 0, "training": {"steps": 150, "batch": 12, "lr": 0.005}}
     options = {"method": "source-only", "recipe": shop / "tiny.toml", "mix": "O+shake", "settings": settings}
     write_domain(shop / "packs", count=2)
-    run = train_classifier(shop / "packs", None, shop / "run", **options).run
-    model = onnx.load(export_run(run, shop / "model.onnx").model)
-    classifier = open_model(shop / "model.onnx")
-    attach(
-        model, attached(model), replace(classifier.card, least_logit=0, least_lead=None, farthest=1e4)
-    )  # the head alone decides
-    onnx.save(model, shop / "head.onnx")
+    trained = TrainedRun(train_classifier(shop / "packs", None, shop / "run", **options).run)
     known = read_image(shop / "photos/cola/5.png")
     other = known.copy()
     other[8:40, 10:30] = other[8:40, 10:30][..., [0, 1, 0]]
-    assert [answer.label for answer in open_model(shop / "head.onnx")([known, other])] == ["cola", None]
+    logits = trained.raw_scores(np.stack([trained.classifier.view(image) for image in (known, other)])).logits
+    assert logits[0].argmax() == 0 and logits[0].max() > 0 > logits[1].max()
 
 
 def test_the_lead_is_over_the_mean_of_the_other_classes_that_have_images():
@@ -51,7 +41,7 @@ def test_adaptation_leaves_out_what_the_network_finds_unknown_but_never_most_of_
         backbone.width = 4
         network = Network(backbone, 4, 2, True, DeviceContext("cpu"))
         logits = torch.tensor([[9.0, -9]] * 5 + [[best, -9] for best in best_logits])
-        return (Sdat(Setup(network, recipe, recipe.training, None, None, (0,), 0))._known_rows(logits, 5) - 5).tolist()
+        return (Sdat(Setup(network, recipe, recipe.training, None, None, (0,), 0)).known_rows(logits, 5) - 5).tolist()
 
     assert adapted([3, -2, 4, 1, 5], 0.25) == [0, 2, 3, 4]
     assert adapted([-1, -2, -3, -4, -5], 0.25) == [0, 1, 2]
@@ -83,8 +73,3 @@ def test_calibrating_on_a_hazier_camera_lets_its_products_pass_and_can_be_redone
     assert kept() > 0.85
     cli("calibrate", "run", "crops")
     assert kept() < 0.5
-
-
-def test_one_source_may_be_given_as_a_string(shop):
-    trained = run_adaptation(str(shop / "photos"), shop / "crops", shop / "run", recipe=shop / "tiny.toml").trained
-    assert trained.classes == ("cola", "milk", "tea")

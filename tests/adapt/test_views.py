@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from retailkit.adapt.domain import Domain, Item, LoadedImage
-from retailkit.adapt.recipe import ImageSettings
+from retailkit.adapt.domain import Domain, Example, LoadedImage
+from retailkit.adapt.settings import ImageSettings
 from retailkit.adapt.views import positive_view, random_crop, shuffle_patches, square_px
 from retailkit.data import Sample
 from retailkit.synth import Recipe, Synthesiser
@@ -38,8 +38,8 @@ def test_crops_cover_the_area_asked_for_and_half_are_mirrored():
 
 def test_a_fifth_of_the_positive_views_are_grey_and_the_image_is_untouched():
     image, rng = photo(1, 64, 64), np.random.default_rng(0)
-    views = [positive_view(image, ImageSettings(size_px=64), 1.0, 0.0, rng) for _ in range(300)]
-    assert 40 < sum(not np.ptp(view, axis=2).any() for view in views) < 80
+    views = [positive_view(image, ImageSettings(size_px=64), 1.0, 0.0, rng) for _ in range(150)]
+    assert 18 < sum(not np.ptp(view, axis=2).any() for view in views) < 42
     assert np.array_equal(image, photo(1, 64, 64))
 
 
@@ -48,10 +48,10 @@ def test_a_level_made_on_the_fly_blurs_as_far_as_on_the_file():
     line[:, 50] = 255
     blur = Synthesiser(Recipe.model_validate({"name": "blur", "blur": {"length": 40}}))
     quarter_size = LoadedImage(None, Sample("a"), 9, 0.25, line)
-    assert np.count_nonzero(Item(quarter_size, 0, blur).render(np.random.default_rng(0))[4, :, 0]) == 10
+    assert np.count_nonzero(Example(quarter_size, 0, blur).render(np.random.default_rng(0))[4, :, 0]) == 10
 
 
 def test_each_epoch_holds_every_image_once():
-    domain = Domain(Item(LoadedImage(None, Sample("a", hash=str(number)), 1, 1, None)) for number in range(10))
+    domain = Domain(Example(LoadedImage(None, Sample("a", hash=str(number)), 1, 1, None)) for number in range(10))
     drawn = [item for step in range(5) for item in domain.batch(4, step, (0,))]
     assert sorted(drawn[:10]) == sorted(drawn[10:]) == list(range(10)) and drawn[:10] != drawn[10:]

@@ -120,7 +120,7 @@ def test_settings_and_recipes_are_the_same_however_saved(write, number, data):
 @pytest.fixture(scope="module")
 def load_training_recipe():
     pytest.importorskip("torch", reason="needs the adapt extra")
-    from retailkit.adapt.recipe_files import load_training_recipe
+    from retailkit.adapt.recipes import load_training_recipe
 
     return load_training_recipe
 

@@ -118,12 +118,11 @@ def test_the_levels_blur_follows_a_crop_of_unusual_size(tmp_path, height, length
 
 def test_training_on_the_fly_uses_the_label_file(tmp_path):
     pytest.importorskip("torch", reason="needs the adapt extra")
-    from retailkit.adapt.domain import ImageLoader, Item
-    from retailkit.adapt.inputs import _read_labelled
+    from retailkit.adapt.domain import Example, ImageLoader
     from retailkit.synth import Synthesiser
 
     write_voc(source := saved(tmp_path / "source", in_shop(CORNER)), cola=CORNER)
-    [loaded] = _read_labelled(Dataset.open(source), ImageLoader(75, 1, 1, None), [])
-    item = Item(loaded, 0, Synthesiser(SHARP_M))
+    [loaded] = ImageLoader(75, 1, 1, None).read_labelled(Dataset.open(source))
+    item = Example(loaded, 0, Synthesiser(SHARP_M))
     shown = [green(item.render(np.random.default_rng(seed))) / (area(CORNER) / 4) for seed in range(20)]
     assert min(shown) > 0.4 and np.mean(shown) < 0.8

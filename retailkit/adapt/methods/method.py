@@ -1,79 +1,31 @@
-"""From a method's plan for a step to tensors. A batch depends on the seed and the step, and on nothing else."""
+"""What every method is given and must do. A batch depends on the seed and the step, and on nothing else."""
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 from retailkit._core.settings import Settings
-from retailkit._core.types import Array, Pixels, Progress
+from retailkit._core.types import Array, Image, Progress
 from retailkit.adapt.decoys import render_decoy
 from retailkit.adapt.device import DeviceContext
-from retailkit.adapt.domain import Domain, Item
+from retailkit.adapt.domain import Domain, Example
 from retailkit.adapt.network import Network, as_input
-from retailkit.adapt.recipe import Phase, TrainingRecipe
+from retailkit.adapt.settings import Phase, TrainingRecipe
 from retailkit.adapt.views import random_crop
 from retailkit.errors import RetailkitError
-from retailkit.predict.classifier import centre_view
-
-LazyImage = Callable[[], Pixels]
-"""An image that is made only by the process that needs it."""
-Batch = Mapping[str, Tensor]
-
-
-class Plan(NamedTuple):
-    """Each list of `pictures` goes through the network as one batch. `numbers` are such as labels."""
-
-    pictures: Mapping[str, Sequence[LazyImage]]
-    numbers: Mapping[str, Sequence[int]]
-
-
-def load_batches(plan: Callable[[int], Plan], steps: range, context: DeviceContext, workers: int) -> Iterator[Batch]:
-    """Each step's pictures and numbers by name, on the device. Pictures are this process's rows only.
-
-    OpenCV must be single-threaded meanwhile: its threads do not survive the fork that makes a worker.
-    """
-    with warnings.catch_warnings(action="ignore"):  # that there are more workers than cores
-        loader = iter(
-            DataLoader(
-                _Steps(plan, context.rank, context.world_size),
-                batch_size=None,
-                sampler=steps,
-                num_workers=workers,
-                pin_memory=context.device.type == "cuda",
-                generator=torch.Generator(),
-                multiprocessing_context="fork" if workers else None,
-            )
-        )
-    for batch in loader:
-        if isinstance(batch, str):
-            raise RetailkitError(batch)
-        device = context.device
-        yield {key: as_input(rows, device) if rows.ndim == 4 else rows.to(device) for key, rows in batch.items()}
-
-
-class _Steps(Dataset[dict[str, Tensor] | str]):
-    def __init__(self, plan: Callable[[int], Plan], rank: int, processes: int) -> None:
-        self._plan, self._own = plan, slice(rank, None, processes)
-
-    def __getitem__(self, step: int) -> dict[str, Tensor] | str:
-        """An error is returned as its text, since a DataLoader would bury it in a traceback."""
-        pictures, numbers = self._plan(step)
-        try:
-            made = {key: np.stack([make() for make in rows[self._own]]) for key, rows in pictures.items()}
-        except RetailkitError as error:
-            return str(error)
-        made |= {key: np.array(values, np.int64) for key, values in numbers.items()}
-        return {key: torch.from_numpy(values) for key, values in made.items()}
-
+from retailkit.predict.classifier import BATCH, centre_view
 
 S = TypeVar("S", bound=Settings)
+LazyImage = Callable[[], Image]  # an image that is made only by the process that needs it
+Batch = Mapping[str, Tensor]
+Tables = Mapping[str, type[Settings]]  # those that a method adds to a training recipe, by name
 
 
 @dataclass(frozen=True)
@@ -89,7 +41,14 @@ class Setup:
     workers: int
 
 
-class Outcome(NamedTuple):
+class BatchPlan(NamedTuple):
+    """Each list of `images` goes through the network as one batch. `numbers` are such as labels."""
+
+    images: Mapping[str, Sequence[LazyImage]]
+    numbers: Mapping[str, Sequence[int] | Array]
+
+
+class StepResult(NamedTuple):
     """One step's losses by name, and the logits by which its health is judged."""
 
     losses: dict[str, Tensor]
@@ -100,8 +59,7 @@ class Outcome(NamedTuple):
 class Method(nn.Module):
     """A method's own parameters are trained beside the network's, and its buffers are kept in checkpoints."""
 
-    tables: ClassVar[Mapping[str, type[Settings]]] = {}
-    """The tables that the method adds to a training recipe, by name."""
+    tables: ClassVar[Tables] = {}
     rectified_features: ClassVar[bool] = True
     uses_target: ClassVar[bool] = True
     uses_target_labels: ClassVar[bool] = False
@@ -115,12 +73,12 @@ class Method(nn.Module):
         """Get ready for the steps from this one on, and say at which step to be asked again."""
         return self.setup.phase.steps
 
-    def plan(self, step: int) -> Plan:
+    def plan(self, step: int) -> BatchPlan:
         """The images of one step: the source's first under "images", with their "labels". A few steps are tried before
         `prepare`, to time them."""
         raise NotImplementedError
 
-    def backward(self, batch: Batch, step: int) -> Outcome:
+    def backward(self, batch: Batch, step: int) -> StepResult:
         """Leave in each parameter the gradient with which to update it."""
         raise NotImplementedError
 
@@ -143,53 +101,86 @@ class Method(nn.Module):
         return np.random.default_rng([*self.setup.seed, *key])
 
     def draw(self, domain: Domain, step: int, stream: int) -> tuple[list[int], list[LazyImage]]:
-        """One batch of a domain: its items' numbers and their training crops. Each `stream` draws on its own."""
+        """One batch of a domain: its examples' numbers and their training crops. Each `stream` draws on its own."""
         chosen = domain.batch(self.setup.phase.batch, step, (*self.setup.seed, stream))
         return chosen, self.crops(domain, chosen, step, stream)
 
     def crops(self, domain: Domain, chosen: Iterable[int], step: int, stream: int) -> list[LazyImage]:
-        return [cache(partial(self._crop, domain.items[item], stream, step, row)) for row, item in enumerate(chosen)]
+        def crop(row: int, number: int) -> Image:
+            rng = self.rng(1, stream, step, row)
+            return random_crop(domain.examples[number].render(rng), self.setup.recipe.images, rng)
+
+        return [cache(partial(crop, row, number)) for row, number in enumerate(chosen)]
 
     def decoys(self, step: int) -> list[LazyImage]:
         """Training crops of no known product, as many as the recipe adds to a batch."""
-        count = round(self.setup.recipe.decoys * self.setup.phase.batch)
-        return [partial(self._decoy, step, row) for row in range(count)]
 
-    def _decoy(self, *key: int) -> Pixels:
-        rng, items = self.rng(5, *key), self.setup.source.items
-        item, other = (items[number] for number in rng.integers(len(items), size=2))
-        return random_crop(render_decoy(item, other, rng), self.setup.recipe.images, rng)
+        def decoy(row: int) -> Image:
+            rng, examples = self.rng(5, step, row), self.setup.source.examples
+            first, second = rng.integers(len(examples), size=2)
+            return random_crop(render_decoy(examples[first], examples[second], rng), self.setup.recipe.images, rng)
 
-    def _crop(self, item: Item, *key: int) -> Pixels:
-        rng = self.rng(1, *key)
-        return random_crop(item.render(rng), self.setup.recipe.images, rng)
+        return [partial(decoy, row) for row in range(round(self.setup.recipe.decoys * self.setup.phase.batch))]
 
 
-_BATCH = 32
+def load_batches(
+    plan: Callable[[int], BatchPlan], steps: range, context: DeviceContext, workers: int
+) -> Iterator[Batch]:
+    """Each step's images and numbers by name, on the device. Images are this process's rows only.
+
+    OpenCV must be single-threaded meanwhile: its threads do not survive the fork that makes a worker.
+    """
+    device = context.device
+    with warnings.catch_warnings(action="ignore"):  # that there are more workers than cores
+        loader = DataLoader(
+            cast(Any, steps),
+            batch_size=None,
+            collate_fn=partial(_make_batch, plan, slice(context.rank, None, context.world_size)),
+            num_workers=workers,
+            pin_memory=device.type == "cuda",
+            generator=torch.Generator(),
+            multiprocessing_context="fork" if workers else None,
+        )
+        batches = iter(loader)
+    for batch in batches:
+        if isinstance(batch, str):
+            raise RetailkitError(batch)
+        yield {key: as_input(rows, device) if rows.ndim == 4 else rows.to(device) for key, rows in batch.items()}
+
+
+def _make_batch(plan: Callable[[int], BatchPlan], own_rows: slice, step: int) -> Batch | str:
+    """An error is returned as its text, since a DataLoader would bury it in a traceback."""
+    images, numbers = plan(step)
+    try:
+        made = {key: np.stack([make() for make in rows[own_rows]]) for key, rows in images.items()}
+    except RetailkitError as error:
+        return str(error)
+    made |= {key: np.array(values, np.int64) for key, values in numbers.items()}
+    return {key: torch.from_numpy(values) for key, values in made.items()}
 
 
 @torch.no_grad()
 def outputs_of(
-    setup: Setup, items: Sequence[Item], output: Callable[[Tensor], Tensor], progress: Progress | None = None
+    setup: Setup, examples: Sequence[Example], output: Callable[[Tensor], Tensor], progress: Progress | None = None
 ) -> Array:
-    """One row for each item. `output` takes this process's images, and gives the rows of all processes."""
+    """One row for each example. `output` takes this process's images, and gives the rows of all processes."""
     network, context, images = setup.network, setup.network.context, setup.recipe.images
-    size = _BATCH * context.world_size
+    size = BATCH * context.world_size
 
-    def view(number: int) -> Pixels:
-        image = items[number % len(items)].render(np.random.default_rng([*setup.seed, 4, number]))
+    def view(number: int) -> Image:
+        image = examples[number % len(examples)].render(np.random.default_rng([*setup.seed, 4, number]))
         return centre_view(image, images.size_px, images.centre_crop)
 
-    def plan(step: int) -> Plan:
-        numbers = range(step * size, max(min((step + 1) * size, len(items)), step * size + context.world_size))
-        return Plan({"images": [partial(view, number) for number in numbers]}, {})
+    def plan(start: int) -> BatchPlan:
+        end = max(min(start + size, len(examples)), start + context.world_size)  # so that each process has an image
+        return BatchPlan({"images": [partial(view, number) for number in range(start, end)]}, {})
 
     context.broadcast(network.buffers())
     network.eval()
-    rows, steps = list[Tensor](), range(-(-len(items) // size))
-    for batch in load_batches(plan, steps, context, setup.workers):
+    rows, starts = list[Tensor](), range(0, len(examples), size)
+    for batch in load_batches(plan, starts, context, setup.workers):
         rows.append(output(batch["images"]).cpu())
         if progress:
-            progress(len(rows), len(steps))
+            progress(len(rows), len(starts))
     network.train()
-    return torch.cat(rows)[: len(items)].numpy()
+    return torch.cat(rows)[: len(examples)].numpy()
