@@ -81,14 +81,14 @@ def open_baseline(work: Path, table: Table):
     from retailkit.adapt.recipes import load_training_recipe
     from retailkit.adapt.trained import TrainedRun
     from retailkit.data import Dataset
-    from retailkit.predict.classifier import Scores
+    from retailkit.predict.classifier import ClassifierOutput
 
     task, dcc = open_task(work), load_training_recipe("cpu", {"method": "dcc"})
     alike = {"images": dcc.images.model_dump(), "training": dcc.warm_up.model_dump() | {"steps": 400}}
     yield [Job(work / "open-source-only", task, {"method": "source-only", "settings": alike})]
     trained = TrainedRun(work / "open-source-only")
     images, batches = trained.map_labelled(Dataset.open(task.scored), lambda _, v: trained.classifier.score(v), None)
-    by_confidence = Scores.joined(batches)._replace(strangeness=np.zeros(len(images.truth)))
+    by_confidence = ClassifierOutput.joined(batches)._replace(strangeness=np.zeros(len(images.truth)))
     h_scores = {t: 100 * scores_of(images.truth, by_confidence.choices(t)).h_score for t in np.arange(1000) / 1000}
     for threshold in 0.5, 0.9, max(h_scores, key=h_scores.get):
         table.figure(f"Open, source-only, below {threshold} unknown: H-score", h_scores[threshold])

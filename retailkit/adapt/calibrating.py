@@ -13,7 +13,7 @@ from retailkit.adapt.trained import RawScores, TrainedRun
 from retailkit.data.dataset import DatasetLike, open_part, path_of
 from retailkit.data.results import Result
 from retailkit.errors import FileError
-from retailkit.predict.classifier import UNKNOWN, Scores
+from retailkit.predict.classifier import UNKNOWN, ClassifierOutput
 from retailkit.predict.discriminant import softmax
 from retailkit.project.runs import CALIBRATE, CALIBRATION
 
@@ -86,7 +86,7 @@ def calibrate_run(
     return Calibration(temperature, len(truth), thresholds, seen, problems=images.problems)
 
 
-def _threshold(scores: Scores, truth: Indices, min_confidence: float) -> Threshold:
+def _threshold(scores: ClassifierOutput, truth: Indices, min_confidence: float) -> Threshold:
     choices = scores.choices(min_confidence)
     answered = choices != UNKNOWN
     right = float((choices == truth)[answered].mean()) if answered.any() else None

@@ -21,7 +21,7 @@ from retailkit.data.results import Result
 from retailkit.data.sample import DIFFICULTIES, Sample
 from retailkit.errors import first_few
 from retailkit.measure.takes import take_of
-from retailkit.predict.classifier import UNKNOWN, Classifier, Scores
+from retailkit.predict.classifier import UNKNOWN, Classifier, ClassifierOutput
 from retailkit.project.runs import EVALUATE
 
 _Z_95 = 1.959964  # standard deviations on each side of a 95% interval
@@ -133,7 +133,7 @@ def evaluate_run(
     """
     trained, dataset = TrainedRun(run, device), open_part(folder, "test")
     images, batches = trained.map_labelled(dataset, partial(_score_with_negative_views, trained.classifier), progress)
-    plain, negative = map(Scores.joined, zip(*batches, strict=True))
+    plain, negative = map(ClassifierOutput.joined, zip(*batches, strict=True))
     samples, truth, classes = images.dataset.samples, images.truth, trained.card.classes
     choices, known = plain.choices(min_confidence), truth != UNKNOWN
     answers = _Answers(
@@ -175,7 +175,9 @@ def evaluate_run(
     return replace(evaluation, report=page)
 
 
-def _score_with_negative_views(classifier: Classifier, samples: list[Sample], views: Array) -> tuple[Scores, Scores]:
+def _score_with_negative_views(
+    classifier: Classifier, samples: list[Sample], views: Array
+) -> tuple[ClassifierOutput, ClassifierOutput]:
     rngs = (np.random.default_rng(int(sample.hash or "0", 16)) for sample in samples)
     negatives = [shuffle_patches(view, classifier.card.square_px, rng) for view, rng in zip(views, rngs, strict=True)]
     return classifier.score(views), classifier.score(np.stack(negatives))

@@ -21,7 +21,15 @@ from retailkit._core.writing import write_pending
 from retailkit.adapt.trained import RawScores, TrainedRun
 from retailkit.data.results import Result
 from retailkit.errors import FileError, missing_extra
-from retailkit.predict.classifier import INPUT, KEY, Classifier, Scores, card_text, open_model, require_replaceable
+from retailkit.predict.classifier import (
+    INPUT,
+    KEY,
+    Classifier,
+    ClassifierOutput,
+    card_text,
+    open_model,
+    require_replaceable,
+)
 from retailkit.project.inputs import details_input
 from retailkit.project.runs import EXPORT
 
@@ -84,7 +92,7 @@ def export_run(run: StrPath, out: StrPath, *, int8: bool = False) -> ExportResul
 
 
 class _WithSoftmax(nn.Module):
-    """A model with no discriminant gives the fields of `Scores` by itself."""
+    """A model with no discriminant gives the fields of `ClassifierOutput` by itself."""
 
     def __init__(self, trained: TrainedRun) -> None:
         super().__init__()
@@ -103,7 +111,7 @@ def _network_as_onnx(trained: TrainedRun) -> "ModelProto":
                 module.to(memory_format=torch.contiguous_format),
                 (torch.zeros(2, 3, trained.card.size_px, trained.card.size_px),),
                 input_names=[INPUT],
-                output_names=RawScores._fields if trained.discriminant else Scores._fields,
+                output_names=RawScores._fields if trained.discriminant else ClassifierOutput._fields,
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
                 opset_version=18,
                 dynamo=True,

@@ -19,7 +19,7 @@ from retailkit.adapt.trained import LabelledImages, TrainedRun
 from retailkit.adapt.views import shuffle_patches
 from retailkit.imaging.pages import embedded_image, embedded_pixels, render, save_page
 from retailkit.imaging.sheets import evenly_spaced
-from retailkit.predict.classifier import UNKNOWN, Scores
+from retailkit.predict.classifier import UNKNOWN, ClassifierOutput
 
 if TYPE_CHECKING:
     from retailkit.adapt.evaluating import Evaluation
@@ -50,8 +50,8 @@ class Report:
 
     trained: TrainedRun
     images: LabelledImages
-    plain: Scores
-    negative: Scores
+    plain: ClassifierOutput
+    negative: ClassifierOutput
     choices: Indices
 
     def write(self, evaluation: "Evaluation", folder: Path) -> Path:

@@ -24,7 +24,7 @@ from retailkit.data.dataset import Dataset, path_of
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, RetailkitError, first_few
 from retailkit.imaging.sheets import evenly_spaced
-from retailkit.predict.classifier import UNKNOWN, Classifier, ModelCard, Scores
+from retailkit.predict.classifier import UNKNOWN, Classifier, ClassifierOutput, ModelCard
 from retailkit.predict.discriminant import Discriminant, softmax
 from retailkit.project.details import ProductDetails
 from retailkit.project.runs import MODEL, RUN, read_run
@@ -119,12 +119,12 @@ class TrainedRun:
         images = as_input(torch.tensor(views), self.model.network.context.device)
         return RawScores(*(output.cpu().numpy() for output in self.model(images)))
 
-    def scores(self, raw: RawScores, card: ModelCard) -> Scores:
+    def scores(self, raw: RawScores, card: ModelCard) -> ClassifierOutput:
         """With the calibration that a `card` has."""
         if self.discriminant is None:
-            return Scores(softmax(raw.logits / (card.temperature or 1)), raw.features, raw.strangeness)
+            return ClassifierOutput(softmax(raw.logits / (card.temperature or 1)), raw.features, raw.strangeness)
         probabilities, strangeness = self.discriminant.answers(raw.logits, raw.embeddings, card)
-        return Scores(probabilities, raw.features, strangeness)
+        return ClassifierOutput(probabilities, raw.features, strangeness)
 
     def own_views(self, folders: list[str], count: int) -> list[tuple[list[Sample], Array]]:
         """Batches of `count` images from each of these folders of the record. One that has moved is left out."""

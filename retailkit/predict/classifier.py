@@ -16,7 +16,7 @@ from retailkit._core.hashing import content_hash
 from retailkit._core.opencv import cv2
 from retailkit._core.records import RecordFormat
 from retailkit._core.runtimes import open_session
-from retailkit._core.types import Array, Features, Image, Indices, Progress, StrPath
+from retailkit._core.types import Array, Features, Image, Indices, Progress, Scores, StrPath
 from retailkit.data.dataset import Dataset
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, RetailkitError
@@ -52,12 +52,12 @@ class ModelCard:
     least_lead: float | None = None
 
 
-class Scores(NamedTuple):
+class ClassifierOutput(NamedTuple):
     """One row per image. `strangeness` is above 0 where the image shows none of the model's products."""
 
-    probabilities: Array
+    probabilities: Scores
     features: Features
-    strangeness: Array
+    strangeness: Scores
 
     def choices(self, min_confidence: float | None = None) -> Indices:
         """Each image's class id, or `UNKNOWN`. A `min_confidence` of 0 forces an answer, for a strange image too."""
@@ -70,7 +70,7 @@ class Scores(NamedTuple):
         return np.where(answered, likeliest, UNKNOWN)
 
     @classmethod
-    def joined(cls, parts: Sequence["Scores"]) -> "Scores":
+    def joined(cls, parts: Sequence["ClassifierOutput"]) -> "ClassifierOutput":
         return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
 
@@ -87,7 +87,7 @@ class Prediction:
 class Classifier:
     """Made by `open_model`, or by `retailkit.adapt.open_run`."""
 
-    def __init__(self, card: ModelCard, forward: Callable[[Array], Scores]) -> None:
+    def __init__(self, card: ModelCard, forward: Callable[[Array], ClassifierOutput]) -> None:
         self.card, self._forward = card, forward
 
     @overload
@@ -123,11 +123,11 @@ class Classifier:
         """An RGB `image` resized and cropped as the network takes it."""
         return centre_view(as_rgb(image), self.card.size_px, self.card.centre_crop)
 
-    def score(self, views: Array) -> Scores:
+    def score(self, views: Array) -> ClassifierOutput:
         """Of N×S×S×3 bytes, as from `view`."""
         return self._forward(views)
 
-    def predictions(self, scores: Scores, min_confidence: float | None = None) -> list[Prediction]:
+    def predictions(self, scores: ClassifierOutput, min_confidence: float | None = None) -> list[Prediction]:
         """One prediction for each row of `scores`, with no label where it is unknown or below `min_confidence`."""
         rows = zip(scores.choices(min_confidence).tolist(), scores.probabilities.max(1).tolist(), strict=True)
         return [self._prediction(choice, round(chance, 5)) for choice, chance in rows]
@@ -202,8 +202,8 @@ def open_model(file: StrPath) -> Classifier:
     except (KeyError, TypeError, ValueError) as error:
         raise FileError(path, "is not a classifier from `retailkit export`, or has lost its metadata") from error
 
-    def forward(views: Array) -> Scores:
-        return Scores(*session.run(list(Scores._fields), {INPUT: as_batch(views)}))
+    def forward(views: Array) -> ClassifierOutput:
+        return ClassifierOutput(*session.run(list(ClassifierOutput._fields), {INPUT: as_batch(views)}))
 
     return Classifier(card, forward)
 

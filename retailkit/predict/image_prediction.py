@@ -10,7 +10,7 @@ from retailkit.data.manifest import MANIFEST, read_lines
 from retailkit.data.results import Result
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, RetailkitError
-from retailkit.predict.classifier import Classifier, Scores
+from retailkit.predict.classifier import Classifier, ClassifierOutput
 from retailkit.video.votes import Vote, pooled, voters
 
 
@@ -71,7 +71,7 @@ def predict_images(
         parts.append(classifier.score(views))
     groups = voters(samples, vote) if vote else []
     votes = {number: len(group) for group in groups for number in group}
-    answers = classifier.predictions(pooled(Scores.joined(parts), groups), min_confidence)
+    answers = classifier.predictions(pooled(ClassifierOutput.joined(parts), groups), min_confidence)
     predicted = (
         PredictedImage(sample.file, votes=votes.get(number, 1), **vars(answer))
         for number, (sample, answer) in enumerate(zip(samples, answers, strict=True))

@@ -21,7 +21,7 @@ from retailkit.errors import FileError, Problem
 from retailkit.imaging.images import shrink
 from retailkit.imaging.sharing import obscured
 from retailkit.labels.boxes import Box, draw_boxes, pixel_box
-from retailkit.predict.classifier import Classifier, Scores
+from retailkit.predict.classifier import Classifier, ClassifierOutput
 from retailkit.video.frames import DamagedFrame
 from retailkit.video.key_frames import FaceHider, colour_histograms, find_key_frames
 from retailkit.video.recording import is_recording
@@ -176,7 +176,7 @@ def _vote(
     naming = [(span, track) for span, track in group if span.label is not None]
     answers = [point.answer for _, track in naming or group for point in track if point.answer]
     ballots = [answer.scores for answer in answers if answer.label is not None or not naming]
-    scores = pooled(Scores.joined(ballots), [list(range(len(ballots)))])
+    scores = pooled(ClassifierOutput.joined(ballots), [list(range(len(ballots)))])
     return ProductPass(
         start=round(min(span.start_s for span, _ in group), 2),
         end=round(max(span.end_s for span, _ in group), 2),

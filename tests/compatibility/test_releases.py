@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import tarfile
 from importlib.util import find_spec
 from pathlib import Path
@@ -93,6 +94,13 @@ def test_the_run_and_its_exported_model_answer_as_they_did(cli, stored):
     if stored["release"] == "0.2.0":
         Path("target-review.jsonl").unlink()  # which that release ignored when adapting
     assert not cli("adapt", "--recipe", "tiny.toml", "--target", "target", "--json").json["trained"]
+
+
+@pytest.mark.parametrize("stored", RELEASES[2:], indirect=True)
+def test_an_exported_model_takes_a_new_product(cli, stored):
+    pytest.importorskip("onnx")
+    shutil.copytree(min(path for path in Path("source").iterdir() if path.is_dir()), "new/twin")
+    assert cli("enrol", "runs/sdat-nvc/model.onnx", "new", "-o", "more.onnx", "--json").json["added"] == ["twin"]
 
 
 @needs_torch
