@@ -13,8 +13,13 @@ from retailkit.detect.isolation import environment
 
 def ask(function: str, *arguments):
     """Call one of the functions below there."""
+    return ask_all([function, *arguments])[0]
+
+
+def ask_all(*calls: list) -> list:
+    """The answers to several calls, each a name and its arguments, from one process."""
     with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, __file__, json.dumps([function, *arguments], default=os.fspath)]
+        command = [sys.executable, __file__, json.dumps(calls, default=os.fspath)]
         done = subprocess.run(command, cwd=scratch, env=environment(Path(scratch)), capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return json.loads(Path(scratch, "answer.json").read_text())
@@ -68,5 +73,5 @@ if __name__ == "__main__":
     from retailkit.detect.ultralytics_process import Worker
 
     Worker(sys.stdout.buffer)  # for its offline settings and fonts
-    name, *given = json.loads(sys.argv[1])
-    Path("answer.json").write_text(json.dumps(globals()[name](*given)))
+    answers = [globals()[name](*given) for name, *given in json.loads(sys.argv[1])]
+    Path("answer.json").write_text(json.dumps(answers))

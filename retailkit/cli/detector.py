@@ -76,7 +76,7 @@ def teach(terminal: Terminal, footage: Sequence[Path], out: Path | None, **optio
     if not options["catalogue"] and source and source.is_dir() and any(scan(source).files()):
         options["catalogue"] = source
     out = cli.project_path(out, "runs/detector")
-    result = rk.teach_detector(footage, out, progress=terminal.progress, say=terminal.tell, **options)
+    result = rk.teach_detector(footage, out, progress=terminal.progress, **options)
     judged = result.agreement
     is_default = Path(default_detector(Path(), ())[0]).resolve() == result.onnx.resolve()
     terminal.finish(
@@ -106,7 +106,7 @@ def teach(terminal: Terminal, footage: Sequence[Path], out: Path | None, **optio
 def train(terminal: Terminal, out: Path | None, **options: Any) -> None:
     """Train on labelled frames. The same command resumes."""
     out = cli.project_path(out, "runs/detector")
-    result = rk.train_detector(out=out, progress=terminal.progress, say=terminal.tell, **cli.project_options(**options))
+    result = rk.train_detector(out=out, progress=terminal.progress, **cli.project_options(**options))
     scores = f"mAP50 {result.map50:.3f}, mAP50-95 {result.map50_95:.3f}"
     frames = count(result.val_images, "validation frame")
     terminal.finish(result, f"{scores} on {frames}.", f"  {result.weights}", f"  {result.onnx}")

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from retailkit._core.types import Pixels, Progress, StrPath
+from retailkit._core.types import Array, Progress, StrPath
 from retailkit.data.results import Result
 from retailkit.detect.detector import Detector, as_detector
 from retailkit.errors import FileError, Problem
 from retailkit.imaging.images import read_image
 from retailkit.labels.boxes import PRODUCT, Box, LabelSet, overlaps
-from retailkit.labels.reading import as_labels
+from retailkit.labels.reading import LabelsLike, as_labels
 
-_THRESHOLDS = np.linspace(0.5, 0.95, 10)
+_THRESHOLDS = np.linspace(0.5, 0.95, 10)  # of IoU, as in COCO
 _RECALLS = np.linspace(0, 1, 101)
 
 
 @dataclass(frozen=True)
-class Evaluation(Result):
+class DetectorMetrics(Result):
     """`classes` gives `boxes`, `map50` and `map50_95` for each class that has boxes; the totals are their means."""
 
     images: int
@@ -30,13 +30,13 @@ class Evaluation(Result):
 
 
 def evaluate_detector(
-    detector: Detector | StrPath, labels: LabelSet | StrPath, *, progress: Progress | None = None
-) -> Evaluation:
+    detector: Detector | StrPath, labels: LabelsLike, *, progress: Progress | None = None
+) -> DetectorMetrics:
     """Score a detector on labelled images. Classes are matched by name; a detector of only "product" is scored on all.
 
     Args:
         detector: A model file, or a detector opened with `confidence=0.001`; a higher one cuts the curve short.
-        labels: A folder of labelled images, or what `read_labels` made of one.
+        labels: A folder or dataset of labelled images, or what `read_labels` made of one.
         progress: Receives the number of items done, and their total.
 
     Returns:
@@ -53,7 +53,7 @@ def evaluate_detector(
         raise FileError(labels.root, f"has the classes {ours}, but the detector knows {theirs}; rename them")
     problems, images = list(labels.problems), 0
     truths: Counter[str] = Counter()
-    found: dict[str, list[tuple[float, Pixels]]] = defaultdict(list)
+    found: dict[str, list[tuple[float, Array]]] = defaultdict(list)
     for done, image in enumerate(labels.images, 1):
         if image.found and image.label_file and not image.sound:
             problems.append(Problem(image.file, "is not scored until its labels are corrected"))
@@ -64,7 +64,7 @@ def evaluate_detector(
                 problems.append(error.problem(image.file))
                 continue
             boxes = sorted(detector.detect(pixels), key=lambda box: -(box.confidence or 0))
-            for box, hits in zip(boxes, match(boxes, image.boxes), strict=True):
+            for box, hits in zip(boxes, _match(boxes, image.boxes), strict=True):
                 found[box.label].append((box.confidence or 0, hits))
             truths.update(box.label for box in image.boxes)
             images += 1
@@ -75,10 +75,10 @@ def evaluate_detector(
     classes = {}
     for name in filter(truths.get, labels.classes):
         ranked = np.array([hits for _, hits in sorted(found[name], key=lambda item: -item[0])], bool)
-        scores = [average_precision(column, truths[name]) for column in ranked.reshape(-1, len(_THRESHOLDS)).T]
+        scores = [_average_precision(column, truths[name]) for column in ranked.reshape(-1, len(_THRESHOLDS)).T]
         classes[name] = {"boxes": truths[name], "map50": scores[0], "map50_95": float(np.mean(scores))}
     map50, map50_95 = (float(np.mean([row[key] for row in classes.values()])) for key in ("map50", "map50_95"))
-    return Evaluation(images, truths.total(), map50, map50_95, classes, problems=tuple(problems))
+    return DetectorMetrics(images, truths.total(), map50, map50_95, classes, problems=tuple(problems))
 
 
 @dataclass(frozen=True)
@@ -93,15 +93,14 @@ class Agreement:
 
 def agreement(detector: Detector, labels: LabelSet) -> Agreement:
     """At the detector's own confidence, as it will be used."""
-    right = given = 0
+    hits: list[bool] = []
     for image in labels.images:
-        boxes = detector.detect(read_image(labels.root / image.file))
-        right, given = right + int(match(boxes, image.boxes)[:, 0].sum()), given + len(boxes)
-    wanted = sum(len(image.boxes) for image in labels.images)
-    return Agreement(len(labels.images), right / max(given, 1), right / max(wanted, 1))
+        hits += _match(detector.detect(read_image(labels.root / image.file)), image.boxes)[:, 0].tolist()
+    truths = sum(len(image.boxes) for image in labels.images)
+    return Agreement(len(labels.images), sum(hits) / max(len(hits), 1), sum(hits) / max(truths, 1))
 
 
-def match(boxes: Sequence[Box], truths: Sequence[Box]) -> Pixels:
+def _match(boxes: Sequence[Box], truths: Sequence[Box]) -> Array:
     """For each box, surest first, and each IoU threshold: whether it claims a free true box of its class."""
     hits = np.zeros((len(boxes), len(_THRESHOLDS)), bool)
     if not boxes or not truths:
@@ -116,7 +115,7 @@ def match(boxes: Sequence[Box], truths: Sequence[Box]) -> Pixels:
     return hits
 
 
-def average_precision(hits: Pixels, truths: int) -> float:
+def _average_precision(hits: Array, truths: int) -> float:
     """The area under the best precision at each recall or beyond, over 101 recalls. A perfect detector gets 0.995."""
     if not hits.any():
         return 0.0

@@ -11,11 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from retailkit._core.types import Image, StrPath
-from retailkit.detect.detector import Detector, as_detector, is_model_name, is_open_vocabulary
+from retailkit.detect.detector import Detector, YoloDetector, as_detector, is_model_name, is_open_vocabulary
 from retailkit.detect.faces import FaceDetector, open_face_detector
 from retailkit.detect.motion import SIDE_PX, MotionDetector
 from retailkit.detect.open_vocabulary import OpenDetector
-from retailkit.detect.yolo import YoloDetector
 from retailkit.errors import MissingExtraError, RetailkitError
 from retailkit.labels.boxes import Box, placed
 from retailkit.project.project import Project, project_around

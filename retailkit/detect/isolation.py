@@ -16,7 +16,7 @@ import weakref
 import zipfile
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from retailkit._core.types import StrPath
 from retailkit.errors import FileError, RetailkitError, missing_extra
@@ -31,15 +31,8 @@ _SWITCHES = {
     "ORT_DISABLE_TELEMETRY": "1",
     "PYTHONUTF8": "1",
 }
-_HOMES = (
-    "YOLO_CONFIG_DIR",
-    "MPLCONFIGDIR",
-    "XDG_CACHE_HOME",
-    "XDG_CONFIG_HOME",
-    "TMPDIR",
-    "TORCHINDUCTOR_CACHE_DIR",
-    "CUDA_CACHE_PATH",
-)
+_HOMES = ("YOLO_CONFIG_DIR", "MPLCONFIGDIR", "XDG_CONFIG_HOME", "TMPDIR")
+_CACHES = ("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH")
 
 
 class UltralyticsProcess:
@@ -60,16 +53,23 @@ class UltralyticsProcess:
                 env=environment(self.scratch) | {"TMPDIR": temporary},
                 start_new_session=True,  # Ctrl-C is this program's to handle
             )
+        assert self._process.stdin and self._process.stdout
+        self._requests, self._replies = self._process.stdin, self._process.stdout
         self.close = weakref.finalize(self, _stop, self._process, self.scratch, temporary)
+
+    def call(self, *request: Any) -> Any:
+        """The answer of a method of `Worker`, given by its name and arguments."""
+        self.send(*request)
+        return self.receive()
 
     def send(self, *request: Any) -> None:
         with suppress(BrokenPipeError):  # `receive` will say why
-            pickle.dump(request, _pipe(self._process.stdin), pickle.HIGHEST_PROTOCOL)
-            _pipe(self._process.stdin).flush()
+            pickle.dump(request, self._requests, pickle.HIGHEST_PROTOCOL)
+            self._requests.flush()
 
     def receive(self) -> Any:
         try:
-            error, value = pickle.load(_pipe(self._process.stdout))
+            error, value = pickle.load(self._replies)
         except (EOFError, pickle.UnpicklingError):
             last = self._log.read_text(errors="replace").strip().rpartition("\n")[2][-300:]
             killed = self._process.wait() < 0
@@ -85,28 +85,14 @@ class UltralyticsProcess:
         return "lent.pt"
 
 
-def has_gpu() -> bool:
-    """Whether training will find one. Asking here keeps torch out of this process."""
-    process = UltralyticsProcess()
-    try:
-        process.send("has_gpu")
-        return process.receive()
-    finally:
-        process.close()
-
-
 def environment(scratch: Path) -> dict[str, str]:
-    return os.environ | _SWITCHES | dict.fromkeys(_HOMES, str(scratch))
+    return os.environ | _SWITCHES | dict.fromkeys(_HOMES + _CACHES, str(scratch))
 
 
 def require_ultralytics() -> None:
-    if not (importlib.util.find_spec("ultralytics") and importlib.util.find_spec("torch")) or _torch() < _SAFE_TORCH:
+    is_installed = importlib.util.find_spec("ultralytics") and importlib.util.find_spec("torch")
+    if not is_installed or tuple(map(int, importlib.metadata.version("torch").split(".")[:2])) < _SAFE_TORCH:
         raise missing_extra("detect", "training a detector or loading .pt weights")
-
-
-def _torch() -> tuple[int, ...]:
-    """The installed release, found without importing it."""
-    return tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
 
 
 def require_modern(weights: Path) -> None:
@@ -128,11 +114,6 @@ def _short_temporary_folder() -> str:
     """Loader workers put their sockets there, and hang where a socket's path is too long."""
     is_too_long = os.name == "posix" and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TMPDIR
     return tempfile.mkdtemp(prefix="retailkit-", dir="/tmp" if is_too_long else None)
-
-
-def _pipe(stream: IO[bytes] | None) -> IO[bytes]:
-    assert stream is not None
-    return stream
 
 
 def _stop(process: subprocess.Popen[bytes], *folders: StrPath) -> None:

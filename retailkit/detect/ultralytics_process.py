@@ -3,6 +3,7 @@
 Each reply is a pickled (error, value).
 """
 
+import gc
 import os
 import pickle
 import queue
@@ -60,6 +61,8 @@ class Worker:
         a kill would tear them, so whole copies are kept in `folder`, and training resumes from those."""
         import torch
 
+        gc.collect()  # the frames and network of an earlier training
+        shutil.rmtree("run", ignore_errors=True)
         last, best = Path(folder, "last.pt"), Path(folder, "best.pt")
 
         def keep(trainer: Any) -> None:

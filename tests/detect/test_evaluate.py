@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retailkit import RetailkitError
+from retailkit import Dataset, RetailkitError
 from retailkit.detect import evaluate_detector, prelabel
 from retailkit.labels import Box, read_labels
 from retailkit.measure.takes import choose_validation
@@ -48,6 +48,12 @@ def test_prelabel_lists_the_least_certain_first_and_keeps_corrections(tmp_path):
     again = prelabel(Scripted(["milk"], *answers), tmp_path / "in", tmp_path / "out")
     assert plain(read_labels(tmp_path / "out").images[1]) == MILK
     assert [Path(problem.file).name for problem in again.problems] == ["d.jpg", "b.xml"]
+
+
+def test_prelabel_takes_a_filtered_dataset_and_lists_the_copies_by_their_names(tmp_path):
+    frames = Dataset.open(make(tmp_path / "in", {"a.jpg": None, "b.bmp": None})).filter(file="b.bmp")
+    result = prelabel(Scripted(["milk"], []), frames, tmp_path / "out")
+    assert result.order.read_text().split() == [sample.file for sample in result.dataset] == ["b.jpg"]
 
 
 @given(st.lists(st.lists(st.booleans(), min_size=1, max_size=30), min_size=1, max_size=6), st.integers(0, 9))

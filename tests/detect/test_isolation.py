@@ -7,9 +7,8 @@ import pytest
 
 from retailkit import RetailkitError
 from retailkit.detect import open_detector
-from retailkit.detect.training_run import SCRATCH_RATE, Schedule, fit_detector
+from retailkit.detect.train import Schedule, TrainingRun
 from retailkit.labels import read_labels
-from retailkit.measure.takes import FrameSplit
 from tests.labels.samples import make, xml
 
 pytest.importorskip("torch")
@@ -27,10 +26,11 @@ def test_loader_workers_run_however_long_the_paths_are(tmp_path, monkeypatch, re
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("training hangs"))
     signal.alarm(150)
     request.addfinalizer(lambda: signal.alarm(0))
-    schedule = Schedule("yolov5n", 1, None, 64, 2, 0, SCRATCH_RATE, loader_workers=1)
-    sides, log = FrameSplit(files[:4], files[4:], None), tmp_path / "train.log"
-    made, _ = fit_detector(read_labels(tmp_path / "frames"), sides, schedule, deep / "work", log, None)
-    assert made["detector.onnx"] and "Using 1 dataloader workers" in log.read_text()
+    schedule = Schedule("yolov5n", True, epochs=1, minutes=None, size_px=64, batch=2, seed=0, loader_workers=1)
+    labels = read_labels(tmp_path / "frames")
+    with TrainingRun(deep / "run", "detector train", labels.root) as run:
+        run.fit(labels, labels.images[:4], labels.images[4:], schedule, run.work)
+        assert (run.work / "detector.onnx").exists() and "Using 1 dataloader workers" in run.log.read_text()
 
 
 def test_weights_are_not_loaded_by_a_torch_that_would_run_their_code(tmp_path, monkeypatch):

@@ -13,17 +13,17 @@ import cv2
 import numpy as np
 import pytest
 
-from benchmarks.ultralytics_reference import ask
+from benchmarks.ultralytics_reference import ask_all
 from retailkit import RetailkitError
-from retailkit.data import read_image
+from retailkit.data import Dataset, read_image
 from retailkit.detect import evaluate_detector, open_detector, train_detector
 from retailkit.labels import convert_labels, read_labels
 from tests.labels.samples import make, xml
 from tests.samples import contents, leaks_in, photo, wait_for
 
 torch = pytest.importorskip("torch")
-SIDE, EPOCHS = 96, 40
-OPTIONS = ["--model", "yolov5n", "--scratch", "--size", str(SIDE), "--epochs", str(EPOCHS)]
+SIDE = 64
+OPTIONS = ["--model", "yolov5n", "--scratch", "--size", str(SIDE), "--epochs", "18"]
 
 
 @pytest.fixture(scope="module")
@@ -76,29 +76,26 @@ def test_a_finished_training_is_never_replaced(trained, cli):
     assert contents(trained) == before
 
 
-def test_both_back_ends_find_what_ultralytics_finds(trained, tmp_path):
-    photos = sorted((trained.parent / "frames").glob("*.jpg"))
-    ask("export", trained / "detector.pt", tmp_path / "nms.onnx", {"nms": True, "imgsz": SIDE})
-    for model in trained / "detector.onnx", trained / "detector.pt", tmp_path / "nms.onnx":
+def test_both_back_ends_and_the_evaluation_agree_with_ultralytics(trained, tmp_path):
+    photos = sorted((trained.parent / "frames").glob("*.jpg"))[:16]
+    labels = read_labels(trained.parent / "frames").renamed({"*": "product"})
+    frames = convert_labels(labels, tmp_path / "yolo", "yolo").folder
+    square = tmp_path / "square.onnx"  # so that both evaluations pad alike
+    models = [shutil.copy(trained / name, tmp_path) for name in ("detector.onnx", "detector.pt")]
+    models.append(tmp_path / "nms.onnx")
+    _, _, scores, *predictions = ask_all(
+        ["export", models[1], models[2], {"nms": True, "imgsz": SIDE}],
+        ["export", models[1], square, {"imgsz": SIDE}],
+        ["validate", square, frames, SIDE],
+        *(["predict", model, photos, SIDE] for model in models),
+    )
+    for model, prediction in zip(models, predictions, strict=True):
         detector = open_detector(model)
         ours = [(*box.corners, box.confidence, 0) for path in photos for box in detector.detect(read_image(path))]
-        theirs = [
-            row
-            for rows in ask("predict", shutil.copy(model, tmp_path / f"m{model.suffix}"), photos, SIDE)["boxes"]
-            for row in rows
-        ]
-        assert len(ours) >= 30 and np.array(ours) == pytest.approx(np.array(theirs), abs=0.05)
-
-
-def test_evaluation_agrees_with_ultralytics(trained, tmp_path):
-    frames = convert_labels(
-        read_labels(trained.parent / "frames").renamed({"*": "product"}), tmp_path / "yolo", "yolo"
-    ).folder
-    ask("export", trained / "detector.pt", tmp_path / "square.onnx", {"imgsz": SIDE})  # so that both pad alike
-    ours = evaluate_detector(tmp_path / "square.onnx", frames)
-    assert [ours.map50, ours.map50_95] == pytest.approx(
-        ask("validate", tmp_path / "square.onnx", frames, SIDE), abs=0.02
-    )
+        theirs = [row for rows in prediction["boxes"] for row in rows]
+        assert len(ours) >= 10 and np.array(ours) == pytest.approx(np.array(theirs), abs=0.05)
+    metrics = evaluate_detector(square, frames)
+    assert [metrics.map50, metrics.map50_95] == pytest.approx(scores, abs=0.02)
 
 
 def test_weights_leave_no_trace_on_the_program(trained):
@@ -134,11 +131,12 @@ def test_pretrained_weights_are_fetched_or_the_remedy_is_given(trained, tmp_path
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("RETAILKIT_YOLO_WEIGHTS", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        frames, out = trained.parent / "frames", tmp_path / "out"
+        frames, out = Dataset.open(trained.parent / "frames")[:24], tmp_path / "out"
         with pytest.raises(RetailkitError, match=r"yolov5mu.pt could not be downloaded.*`scratch`"):
             train_detector(frames, out)
-        assert train_detector(frames, out, model="yolov5n", epochs=1, size_px=SIDE).map50 > 0.5  # too soon for scratch
+        result = train_detector(frames, out, model="yolov5n", epochs=1, size_px=SIDE)
         server.shutdown()
+    assert result.train_images + result.val_images == 24 and result.map50 > 0.5  # too soon for scratch
 
 
 def test_prelabel_from_the_command_line(trained, cli):

@@ -1,8 +1,9 @@
 import json
 
 import pytest
+from PIL import Image
 
-from retailkit import RetailkitError
+from retailkit import Dataset, RetailkitError
 from retailkit.demo.products import draw_front
 from retailkit.detect import open_detector
 from retailkit.labels import read_labels
@@ -13,7 +14,7 @@ from tests.labels.samples import xml
 from tests.match.samples import packshot, save
 
 pytest.importorskip("ultralytics")
-BRIEFLY = {"model": "yolov5n", "scratch": True, "size_px": 64, "minutes": 0.02}
+BRIEFLY = {"model": "yolov5n", "scratch": True, "size_px": 64, "minutes": 0.005}
 
 
 def test_teaching_resumes_and_heeds_corrections(open_vocabulary, shared, tmp_path):
@@ -34,8 +35,7 @@ def test_teaching_resumes_and_heeds_corrections(open_vocabulary, shared, tmp_pat
 
     with pytest.raises(KeyboardInterrupt):
         teach(progress=interrupt)
-    [trial] = out.glob(".*/*/detector.onnx")
-    assert trial.exists() and not (out / "detector.onnx").exists()
+    assert any(out.glob(".*/*/trial/detector.onnx")) and not (out / "detector.onnx").exists()
     first, labels = teach(), read_labels(tmp_path / "model-labels")
     assert (first.frames, first.corrected, first.problems) == (len(labels.images), 0, ()) and first.scenes > 5
     for image in labels.images:
@@ -46,7 +46,7 @@ def test_teaching_resumes_and_heeds_corrections(open_vocabulary, shared, tmp_pat
     assert not any(file.startswith(first.held_out) for file in run["train"])
     model = first.onnx.read_bytes()
     assert teach().agreement == first.agreement and first.onnx.read_bytes() == model
-    assert open_detector(out).classes == ("product",)
+    assert len(first.dataset) == first.frames and open_detector(out).classes == ("product",)
 
     corrected, deleted = (labels.root / image.file for image in labels.images[:2])
     corrected.with_suffix(".xml").write_text(text := xml(("tin", (10, 10, 90, 90)), size=(640, 480)))
@@ -61,3 +61,13 @@ def test_footage_with_no_handled_product_is_refused(open_vocabulary, shared, tmp
     idle = video(tmp_path / "idle.avi", clip(shared / "video/bottle-detection.mp4", 0, 30))
     with pytest.raises(RetailkitError, match="no handled product was found"):
         teach_detector(idle, tmp_path / "model", detector=open_vocabulary, **BRIEFLY)
+
+
+def test_a_filtered_dataset_teaches_with_its_own_frames_alone(open_vocabulary, tmp_path):
+    (tmp_path / "frames").mkdir()
+    for name in "a.png", "b.png":
+        Image.new("RGB", (64, 48), "grey").save(tmp_path / "frames" / name)
+    chosen = Dataset.open(tmp_path / "frames").filter(file="b.png")
+    with pytest.raises(RetailkitError, match="no handled product was found"):
+        teach_detector(chosen, tmp_path / "model", detector=open_vocabulary, **BRIEFLY)
+    assert [path.name[0] for path in tmp_path.glob("model-labels/*/*.jpg")] == ["b"]
