@@ -18,7 +18,8 @@ from retailkit._core.types import StrPath
 from retailkit.capture import takes as take_files
 from retailkit.capture.cropping import CropSettings
 from retailkit.capture.live import open_readers
-from retailkit.capture.take import CameraCount, CameraWorker, RunningTake, TakePlan
+from retailkit.capture.take import CameraCount, CameraWorker, RunningTake
+from retailkit.capture.takes import MovedTake, TakePlan, TakeWriter
 from retailkit.data.results import DatasetResult
 from retailkit.data.writer import DatasetWriter, require_separate
 from retailkit.detect.detector import CONFIDENCE, Detector
@@ -186,33 +187,28 @@ class Rig:
         label = self._label(product) if product is not None else self._recorded.product if self._recorded else None
         plan = TakePlan(self._name_take(label), label, count, seconds, None if count or seconds else quota)
         result = TakeResult(self._root, plan.take, label)
-        waiting = Problem(f"take {plan.take}", f"has no crops yet: {self.unavailable}")
-        if self.unavailable and not self._live:  # files need no recording
-            return replace(result, problems=(waiting,))
-        take_files.note_take(self._crops, plan.take, [*self._classes, *([label] if label else [])])
         stop = stop or threading.Event()
+        if self.unavailable and not self._live:  # files need no recording
+            return self._without_crops(result)
+        take_files.note_take(self._crops, plan.take, [*self._classes, *([label] if label else [])])
         crops_later = self._live and (self._settings.looks_ahead or self.unavailable is not None)
         if self._record or (crops_later and not self._settings.faces):
             result = replace(result, recording=self._start_recording(plan, crops_later))
         with ExitStack() as stack:
-            sources = self._sources
             recorders = self._open_recorders(result.recording, stack) if result.recording or crops_later else {}
+            workers = self._workers(CropSettings() if crops_later else self._settings, recorders)
             if crops_later:
-                filming = replace(plan, count=None, quota=None if seconds else 1)
-                take = RunningTake(filming, self._workers(sources, CropSettings(), recorders), None)
-                take.run(stop, _watch)
-                result = _with_outcome(result, take)
+                filming = RunningTake(replace(plan, count=None, quota=None if seconds else 1), workers, None)
+                filming.run(stop, _watch)
+                result = _with_outcome(result, filming)
                 if self.unavailable:
-                    self._counts = None
-                    cameras = tuple(replace(each, crops=0, scraps=0) for each in result.cameras)
-                    return replace(result, cameras=cameras, problems=(*result.problems, waiting))
-                sources = find_sources(result.recording) if result.recording else _spooled(recorders)
-                recorders = {}
+                    return self._without_crops(result)
                 stop.clear()
                 logger.info("Recorded. Cropping takes a few times as long as the take did")
+                recorded = find_sources(result.recording) if result.recording else _spooled(recorders)
+                workers = [CameraWorker(source, self._settings, None, None) for source in recorded]
             live = self._live and not crops_later
-            writer = take_files.TakeWriter(self._crops, self._frames, plan.take, label, self._marks, live)
-            workers = self._workers(sources, self._settings, recorders)
+            writer = TakeWriter(plan, self._crops, self._frames, self._marks, live)
             take = RunningTake(plan if live else replace(plan, quota=None), workers, writer)
             take.run(stop, _watch)
         return self._finish(result, take, writer)
@@ -223,20 +219,27 @@ class Rig:
             self._counts = take_files.crops_by_take(self._crops)
         return dict(self._counts.get(self._label(product), {}))
 
-    def withdraw(self, take: str | None = None) -> take_files.MovedTake:
+    def withdraw(self, take: str | None = None) -> MovedTake:
         """As `withdraw_take`, while the rig holds the dataset."""
         self._counts = None
         return take_files.withdraw(self._crops, take)
 
-    def restore(self, take: str | None = None) -> take_files.MovedTake:
+    def restore(self, take: str | None = None) -> MovedTake:
         """As `restore_take`, while the rig holds the dataset."""
         self._counts = None
         return take_files.restore(self._crops, take)
 
-    def _workers(self, sources: Sequence[Source], settings: CropSettings, recorders: _Recorders) -> list[CameraWorker]:
-        return [CameraWorker(each, settings, self._readers.get(each), recorders.get(each)) for each in sources]
+    def _workers(self, settings: CropSettings, recorders: _Recorders) -> list[CameraWorker]:
+        return [CameraWorker(each, settings, self._readers.get(each), recorders.get(each)) for each in self._sources]
 
-    def _finish(self, result: TakeResult, take: RunningTake, writer: take_files.TakeWriter) -> TakeResult:
+    def _without_crops(self, result: TakeResult) -> TakeResult:
+        """The result where no detector can be had."""
+        self._counts = None
+        cameras = tuple(replace(each, crops=0, scraps=0) for each in result.cameras)
+        waiting = Problem(f"take {result.take}", f"has no crops yet: {self.unavailable}")
+        return replace(result, cameras=cameras, problems=(*result.problems, waiting))
+
+    def _finish(self, result: TakeResult, take: RunningTake, writer: TakeWriter) -> TakeResult:
         plan = take.plan
         has_all_cameras = not self._recorded or len(self._recorded.cameras) == len(self._sources)
         if has_all_cameras and not take.interrupted:
@@ -258,7 +261,7 @@ class Rig:
         return replace(
             _with_outcome(result, take),
             crops=len(writer.files) if is_whole else take.crops,
-            frames=writer.frames,
+            frames=writer.frame_count,
             replaced=replaced.crops if replaced else 0,
             sheet=save_dataset_sheet(self._root, list(writer.files)),
             warnings=tuple(doubts),

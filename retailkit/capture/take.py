@@ -5,8 +5,8 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from retailkit._core.messages import logger
 from retailkit._core.opencv import single_threaded
 from retailkit.capture.cropping import CroppedFrame, Cropper, CropSettings
 from retailkit.capture.live import LiveReader
-from retailkit.capture.takes import TakeWriter
+from retailkit.capture.takes import TakePlan, TakeWriter
 from retailkit.detect.finder import share_passes
 from retailkit.errors import Problem
 from retailkit.labels.boxes import Box
@@ -32,17 +32,6 @@ _WAITING_JPEGS = 45  # frames of a live camera that may wait to be cropped
 _WAITING_DECODED = 8  # the same where it sends no JPEGs, at 6 MB each
 _WAITING_RESULTS = 64  # cropped frames that may wait to be saved
 _SAVED_AT_ONCE = 200  # cropped frames, between two looks at the cameras
-
-
-@dataclass(frozen=True)
-class TakePlan:
-    """A take ends at `count` crops or after `seconds`; or, once every phase has had its turn, at `quota` crops."""
-
-    take: str
-    product: str | None
-    count: int | None
-    seconds: float | None
-    quota: int | None
 
 
 @dataclass
@@ -179,6 +168,7 @@ class RunningTake:
         self.time_s = 0.0
         self._first_crop_s: float | None = None
         self._alive_s = 0.0
+        self._ended: float | None = None  # on `time.monotonic`
 
     @property
     def crops(self) -> int:
@@ -196,31 +186,16 @@ class RunningTake:
         return PHASES[int(spent_s / _PHASE_S) % 4]
 
     def run(self, stop: threading.Event, watch: Callable[["RunningTake"], None]) -> None:
-        zero, ended = time.monotonic(), None
+        zero = time.monotonic()
         finders = [worker.cropper.finder for worker in self.workers]
         looked_ahead = threading.Barrier(len(finders), lambda: share_passes(finders))
         with single_threaded(), ThreadPoolExecutor(len(finders)) as pool:
             try:
-                jobs = {
-                    worker: pool.submit(worker.run, zero, self.plan.seconds, looked_ahead) for worker in self.workers
-                }
-                while True:
-                    done = [worker for worker, job in jobs.items() if job.done()]
-                    has_saved = self._save_results(done)
-                    for worker in done:
-                        jobs[worker].result()  # raises the worker's error
-                    if self.live and ended is None:
-                        self.time_s = time.monotonic() - zero
-                        self._check_cameras(done)
+                jobs = {each: pool.submit(each.run, zero, self.plan.seconds, looked_ahead) for each in self.workers}
+                while self._step(jobs, zero, stop):
                     watch(self)
-                    if (len(done) == len(jobs) and not has_saved) or self.crops == self.plan.count:
-                        break
-                    if ended is None and (stop.is_set() or self._is_over()):
-                        self.interrupted, ended = stop.is_set(), time.monotonic()
-                    if ended:
-                        for worker in self.workers:
-                            worker.end(drop_waiting=time.monotonic() - ended > _DRAIN_S)
                     time.sleep(_POLL_S)
+                watch(self)
             finally:
                 looked_ahead.abort()
                 for worker in self.workers:
@@ -232,6 +207,25 @@ class RunningTake:
         most = max(worker.count.crops for worker in self.workers)
         is_telling = most >= (_TELLING_CROPS if self.interrupted or self.crops == self.plan.count else 1)
         return [worker.source for worker in self.workers if is_telling and not worker.count.crops]
+
+    def _step(self, jobs: Mapping[CameraWorker, Future[None]], zero: float, stop: threading.Event) -> bool:
+        """Save what is ready, look at the cameras, and say whether more is to come."""
+        done = [worker for worker, job in jobs.items() if job.done()]
+        has_saved = self._save_results(done)
+        for worker in done:
+            jobs[worker].result()  # raises the worker's error
+        if self.live and not self._ended:
+            self.time_s = time.monotonic() - zero
+            self._check_cameras(done)
+        if (len(done) == len(jobs) and not has_saved) or self.crops == self.plan.count:
+            return False
+        if not self._ended and (stop.is_set() or self._is_over()):
+            self.interrupted = stop.is_set()
+            self._ended = time.monotonic()
+        if self._ended:
+            for worker in self.workers:
+                worker.end(drop_waiting=time.monotonic() - self._ended > _DRAIN_S)
+        return True
 
     def _save_results(self, done: Sequence[CameraWorker]) -> bool:
         """Save those that are ready, and say whether there were any. With files, none is saved until every camera has

@@ -27,85 +27,83 @@ STAGE = "capture"
 _MOVED_AT_ONCE = 100  # crops, which are on the disk twice meanwhile
 
 
+@dataclass(frozen=True)
+class TakePlan:
+    """A take ends at `count` crops or after `seconds`; or, once every phase has had its turn, at `quota` crops."""
+
+    take: str
+    product: str | None
+    count: int | None
+    seconds: float | None
+    quota: int | None
+
+
 class TakeWriter:
-    """Saves one take's crops, and its whole frames.
+    """Saves one take's crops and whole frames. `files` are its crops with these settings, earlier ones included.
 
     The crops of an earlier pass with the same settings are never written again: they may have been reviewed or split,
     and the same footage need not give the same bytes. A recording, for one, is a lossy copy of what most cameras sent.
-
-    Args:
-        marks: The end of a crop's name with these settings, by whether the cameras are `live`.
-
-    Attributes:
-        files: The take's crops with these settings, earlier ones included.
-        frames: The number of whole frames.
     """
 
     def __init__(
-        self,
-        crops: DatasetWriter,
-        frames: DatasetWriter | None,
-        take: str,
-        product: str | None,
-        marks: dict[bool, str],
-        live: bool,
+        self, plan: TakePlan, crops: DatasetWriter, frames: DatasetWriter | None, marks: dict[bool, str], live: bool
     ) -> None:
-        self._crop_writer = crops
-        self._frame_writer = frames
-        self._take = take
-        self._product = product
+        """`marks` end the names of crops with these settings, by whether the cameras are `live`."""
+        self._plan = plan
+        self._crops = crops
+        self._frames = frames
         self._mark = marks[live]
-        self._details = ProductDetails(crops.root).of(product)
-        self.frames = 0
+        self._details = ProductDetails(crops.root).of(plan.product)
+        self.frame_count = 0
         ends = tuple(f"{mark}.jpg" for mark in marks.values())
-        earlier = [sample for sample in self._stored() if sample.label == product and sample.file.endswith(ends)]
+        earlier = [sample for sample in self._stored() if sample.label == plan.product and sample.file.endswith(ends)]
         self.files = {sample.file for sample in earlier if can_be_decoded(crops.root / sample.file)}
         self._lost = {sample.file for sample in earlier} - self.files
-        self._cropped_frames = {(sample.camera, sample.fields["frame"]) for sample in earlier}
+        self._cropped = {(sample.camera, sample.fields["frame"]) for sample in earlier}
         self._reached: dict[str | None, int] = defaultdict(int)
         for sample in earlier:
             if sample.file.endswith(f"{marks[False]}.jpg"):  # a pass over files leaves no frame out
                 self._reached[sample.camera] = max(sample.fields["frame"], self._reached[sample.camera])
 
     def save(self, results: Iterable[tuple[Source, CroppedFrame]]) -> list[Problem]:
+        take, product = self._plan.take, self._plan.product
         crops: list[Staged] = []
         frames: list[Staged] = []
         for source, result in results:
-            name = f"{self._take}_{source.name}_{result.index:06}"
-            known = {"take": self._take, "camera": source.name, "frame": result.index, "time": result.time_s}
+            name = f"{take}_{source.name}_{result.index:06}"
+            known = {"take": take, "camera": source.name, "frame": result.index, "time": result.time_s}
             if source.video:
                 known["video"] = source.video
-            was_cropped = (source.name, result.index) in self._cropped_frames or result.index < self._reached[
-                source.name
-            ]
             for data, fields in result.crops:
-                file = Path(self._product or "", f"{name}_{fields['track']}{self._mark}.jpg").as_posix()
-                is_dealt_with = was_cropped and source.kind == "recording" and file not in self._lost
-                if not is_dealt_with and file not in self.files:
-                    crops.append(
-                        stage(self._crop_writer.root, file, self._product, data, known | fields | self._details)
-                    )
+                file = Path(product or "", f"{name}_{fields['track']}{self._mark}.jpg").as_posix()
+                if self._is_wanted(file, source, result.index):
+                    crops.append(stage(self._crops.root, file, product, data, known | fields | self._details))
                     self.files.add(file)
-            if self._frame_writer and result.whole:
-                self.frames += 1
-                path = self._frame_writer.root / f"{name}.jpg"
-                if not (self._frame_writer.line(path.name) and can_be_decoded(path)):
+            if self._frames and result.whole:
+                self.frame_count += 1
+                path = self._frames.root / f"{name}.jpg"
+                if not (self._frames.line(path.name) and can_be_decoded(path)):
                     boxes = [list(pixel_box(box.corners, result.size_wh)) for box in result.boxes]
                     frames.append(stage(path.parent, path.name, None, result.whole, known | {"boxes": boxes}))
                     _save_boxes(path, result)
-        return self._crop_writer.commit(crops) + (self._frame_writer.commit(frames) if self._frame_writer else [])
+        return self._crops.commit(crops) + (self._frames.commit(frames) if self._frames else [])
 
     def set_others_aside(self, cameras: Sequence[str]) -> "MovedTake | None":
         """Crops of the same footage from another detector, or under another name, go to `<out>-replaced`."""
         others = [sample for sample in self._stored() if sample.camera in cameras and sample.file not in self.files]
         if not others:
             return None
-        with DatasetWriter(sibling_path(self._crop_writer.root, "replaced"), STAGE) as aside:
-            return _move(others, self._crop_writer, aside)
+        with DatasetWriter(sibling_path(self._crops.root, "replaced"), STAGE) as aside:
+            return _move(others, self._crops, aside)
+
+    def _is_wanted(self, file: str, source: Source, frame: int) -> bool:
+        """A recording's frame that an earlier pass has dealt with gets no new crop, unless its crop was lost."""
+        was_cropped = (source.name, frame) in self._cropped or frame < self._reached[source.name]
+        return file in self._lost if was_cropped and source.kind == "recording" else file not in self.files
 
     def _stored(self) -> list[Sample]:
-        named = (file for file in self._crop_writer.files() if self._take in file)
-        return [sample for sample in self._crop_writer.samples(named) if sample.take == self._take]
+        named = (file for file in self._crops.files() if self._plan.take in file)
+        return [sample for sample in self._crops.samples(named) if sample.take == self._plan.take]
 
 
 def _save_boxes(frame: Path, result: CroppedFrame) -> None:

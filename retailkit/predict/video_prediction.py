@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -59,6 +60,13 @@ class VideoResult(Result):
     warnings: tuple[str, ...]
 
 
+class _CameraPass(NamedTuple):
+    """One pass as one camera sees it."""
+
+    span: TrackSpan
+    points: list[TrackPoint]
+
+
 def is_footage(path: Path) -> bool:
     return is_recording(path) if path.is_dir() else path.suffix.lower() in (*VIDEO_SUFFIXES, ".mjpeg")
 
@@ -102,26 +110,20 @@ def predict_video(
     model = footage_detector(detector, prompts)
     problems: list[Problem] = []
     warnings: list[str] = []
-    tracks: list[tuple[TrackSpan, list[TrackPoint]]] = []
+    seen: list[_CameraPass] = []
     for source in sources:
         finder = ProductFinder(source, model)
         pieces = _classify_tracks(source, finder, classifier, min_confidence, problems, progress)
         for track in repair_tracks(pieces, in_parts=model is None):
-            tracks.append((TrackSpan(source.name, track[0].time_s, track[-1].time_s, track_label(track)), track))
+            span = TrackSpan(source.name, track[0].time_s, track[-1].time_s, track_label(track))
+            seen.append(_CameraPass(span, track))
         warnings += (f"{source}: {doubt}" for doubt in finder.quality.doubts())
-
-    passes = []
-    boxes: dict[tuple[str, int], list[Box]] = defaultdict(list)
-    for numbers in across_cameras([span for span, _ in tracks]):
-        group = [tracks[number] for number in numbers]
-        voted = _vote(group, classifier, min_confidence)
-        passes.append(voted)
-        for span, track in group:
-            for index, corners in {point.frame: point.corners for point in reversed(track)}.items():
-                boxes[span.camera, index].append(Box(voted.label or "?", corners, voted.confidence))
+    groups = [[seen[number] for number in numbers] for numbers in across_cameras([each.span for each in seen])]
+    passes = [_vote(group, classifier, min_confidence) for group in groups]
     for source, path in videos.items():
         from retailkit.video.decoding import write_video  # PyAV is slow to import
 
+        boxes = _labelled_boxes(source.name, groups, passes)
         write_video(path, _annotated_images(source, boxes, classifier.card.classes, faces))
     passes.sort(key=lambda each: each.start)
     calibrated = classifier.card.temperature is not None
@@ -169,12 +171,10 @@ def _classify(crop: Image, classifier: Classifier, min_confidence: float | None)
     return CropAnswer(prediction.label, prediction.confidence, scores, colours)
 
 
-def _vote(
-    group: Sequence[tuple[TrackSpan, list[TrackPoint]]], classifier: Classifier, min_confidence: float | None
-) -> ProductPass:
+def _vote(group: Sequence[_CameraPass], classifier: Classifier, min_confidence: float | None) -> ProductPass:
     """If any camera can name the product, the cameras and crops that cannot, as from behind or in a blur, abstain."""
-    naming = [(span, track) for span, track in group if span.label is not None]
-    answers = [point.answer for _, track in naming or group for point in track if point.answer]
+    naming = [each for each in group if each.span.label is not None]
+    answers = [point.answer for each in naming or group for point in each.points if point.answer]
     ballots = [answer.scores for answer in answers if answer.label is not None or not naming]
     scores = pooled(ClassifierOutput.joined(ballots), [list(range(len(ballots)))])
     return ProductPass(
@@ -195,10 +195,20 @@ def _annotated_paths(path: Path, sources: Sequence[Source]) -> dict[Source, Path
     return paths
 
 
+def _labelled_boxes(camera: str, groups: list[list[_CameraPass]], passes: list[ProductPass]) -> dict[int, list[Box]]:
+    """By the frame's index. Where a pass has several boxes in a frame, its first is shown."""
+    boxes = defaultdict(list)
+    for group, voted in zip(groups, passes, strict=True):
+        points = [point for each in group if each.span.camera == camera for point in each.points]
+        for index, corners in {point.frame: point.corners for point in reversed(points)}.items():
+            boxes[index].append(Box(voted.label or "?", corners, voted.confidence))
+    return boxes
+
+
 def _annotated_images(
-    source: Source, boxes: Mapping[tuple[str, int], list[Box]], classes: Sequence[str], faces: FaceDetector | None
+    source: Source, boxes: Mapping[int, list[Box]], classes: Sequence[str], faces: FaceDetector | None
 ) -> Iterator[tuple[Image, float]]:
-    """Each frame with its time. `boxes` are by the camera and the frame's index."""
+    """Each frame with its time."""
     hider = FaceHider(find_key_frames(play(source), faces.look) if faces else ())
     for frame in play(source):
         try:
@@ -207,5 +217,4 @@ def _annotated_images(
             continue
         if isinstance(faces, YuNet):  # it is fast enough to catch a face that shows between two key frames
             image = obscured(image, faces.look(image).faces[:, :4])
-        shown = boxes.get((source.name, frame.index), ())
-        yield draw_boxes(image, shown, classes, _ANNOTATED_PX, frame.size_wh[0]), frame.time_s
+        yield draw_boxes(image, boxes.get(frame.index, ()), classes, _ANNOTATED_PX, frame.size_wh[0]), frame.time_s
