@@ -5,6 +5,12 @@ from tests.capture.samples import jpegs
 
 
 @pytest.fixture
+def capture(cli):
+    """Runs `retailkit capture` with the motion detector, and gives its JSON."""
+    return lambda *options, code=0: cli("capture", "--detector", "motion", "--json", *options, code=code).json
+
+
+@pytest.fixture
 def camera(monkeypatch):
     """Starts network cameras on loopback."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")

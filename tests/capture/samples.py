@@ -30,8 +30,15 @@ def video(path, images, codec="MJPG"):
     return path
 
 
+_ENCODED = {}
+
+
 def take_video(path, camera=0, take=0, codec="MJPG"):
-    return video(path, [shot.image for shot in shots(camera, take)], codec)
+    key = camera, take, codec, path.suffix
+    if key not in _ENCODED:
+        _ENCODED[key] = video(path, [shot.image for shot in shots(camera, take)], codec).read_bytes()
+    path.write_bytes(_ENCODED[key])
+    return path
 
 
 def clip(file, start=0, stop=None):

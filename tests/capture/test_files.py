@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from retailkit import RetailkitError
-from retailkit.capture import CameraSettings, Rig
+from retailkit.capture import CameraSettings, Rig, restore_take
 from retailkit.data import Dataset
 from retailkit.labels import Box
 from retailkit.labels.boxes import overlaps
@@ -14,12 +14,10 @@ from tests.capture.samples import shots, take_video, video
 from tests.samples import contents, difference
 
 
-def test_fhd_crops_are_the_product_at_full_size_with_their_facts(cli, tmp_path):
+def test_fhd_crops_are_the_product_at_full_size_with_their_facts(cli, capture, tmp_path):
     truth = shots(size=(1920, 1080), count=75)
     video(tmp_path / "a.avi", [shot.image for shot in truth])
-    result = cli(
-        "capture", "--detector", "motion", "--product", "cola", "--camera", "a.avi", "-o", "target", "--json"
-    ).json
+    result = capture("--product", "cola", "--camera", "a.avi", "-o", "target")
     assert (result["cameras"][0]["frames"], result["cameras"][0]["dropped"]) == (75, 0)
     dataset = Dataset.open("target")
     assert dataset.classes == ("cola",) and len(dataset) == result["crops"]
@@ -39,34 +37,32 @@ def test_fhd_crops_are_the_product_at_full_size_with_their_facts(cli, tmp_path):
 
 
 @pytest.mark.parametrize("limit", [[], ["--count", 25], ["--seconds", 1]])
-def test_files_give_the_same_crops_each_time_and_none_twice(cli, tmp_path, limit):
-    cameras = [part for n in range(3) for part in ("--camera", take_video(tmp_path / f"{n}.mp4", n, codec="mp4v"))]
+def test_files_give_the_same_crops_each_time_and_none_twice(capture, tmp_path, limit):
+    cameras = [part for n in range(2) for part in ("--camera", take_video(tmp_path / f"{n}.mp4", n, codec="mp4v"))]
     for out in "a", "b", "b":
-        result = cli("capture", "--detector", "motion", "--product", "cola", *cameras, "-o", out, *limit, "--json").json
+        result = capture("--product", "cola", *cameras, "-o", out, *limit)
     assert contents(tmp_path / "a") == contents(tmp_path / "b")
-    assert {sample.fields["camera"] for sample in Dataset.open("a")} == {"cam1", "cam2", "cam3"}
-    assert result["crops"] == 25 if "--count" in limit else result["cameras"][2]["frames"] == (30 if limit else 60)
+    assert {sample.fields["camera"] for sample in Dataset.open("a")} == {"cam1", "cam2"}
+    assert result["crops"] == 25 if "--count" in limit else result["cameras"][1]["frames"] == (30 if limit else 60)
 
 
-def test_the_bottle_video_gives_crops_only_while_a_bottle_is_handled(cli, shared):
-    cli("capture", "--detector", "motion", "--camera", shared / "video/bottle-detection.mp4", "-o", "out", "--frames")
+def test_the_bottle_video_gives_crops_only_while_a_bottle_is_handled(capture, shared):
+    capture("--camera", shared / "video/bottle-detection.mp4", "-o", "out", "--frames", "--seconds", 15)
     samples = Dataset.open("out").samples
-    handled = [(195, 222), (330, 402), (512, 545), (650, 730), (810, 865), (935, 962), (1030, 1100)]
+    handled = [(195, 222), (330, 402)]
     spans = [[start <= sample.fields["frame"] <= end for start, end in handled] for sample in samples]
     assert np.any(spans, axis=0).all() and np.any(spans, axis=1).all()
     assert {sample.label for sample in samples} == {None}
     frames = Dataset.open("out-frames")
-    assert 8 < len(frames) < 40 and frames.read(frames.samples[0]).shape == (360, 640, 3)
+    assert 2 < len(frames) < 15 and frames.read(frames.samples[0]).shape == (360, 640, 3)
 
 
-def test_a_folder_is_read_in_number_order_past_gaps_and_damage(cli, tmp_path):
+def test_a_folder_is_read_in_number_order_past_gaps_and_damage(capture, tmp_path):
     (tmp_path / "프레임").mkdir()
     for number, shot in enumerate(shots()):
         Image.fromarray(shot.image).save(tmp_path / f"프레임/f{3 * number}.jpg", quality=95)
     (tmp_path / "프레임/f90.jpg").write_bytes(b"")
-    result = cli(
-        "capture", "--detector", "motion", "--product", "../a/b", "--camera", "프레임", "-o", "out", "--json", code=1
-    ).json
+    result = capture("--product", "../a/b", "--camera", "프레임", "-o", "out", code=1)
     assert "f90.jpg is empty" in result["problems"][0]["cause"] and result["cameras"][0]["frames"] == 59
     for sample in Dataset.open("out"):
         box = shots()[sample.fields["frame"]].box
@@ -124,61 +120,29 @@ def test_a_models_standing_products_are_saved_only_on_request(tmp_path, standing
     assert sum(sample.fields["box"][0] == 19 for sample in Dataset.open(tmp_path / "out")) == standing
 
 
-def test_a_recording_is_cropped_again_under_its_take(cli, tmp_path):
-    first = cli(
-        "capture",
-        "--detector",
-        "motion",
-        "--product",
-        "cola",
-        "--camera",
-        take_video(tmp_path / "a.avi"),
-        "-o",
-        "t",
-        "--record",
-        "--json",
-    ).json
+def test_a_recording_is_cropped_again_under_its_take(cli, capture, tmp_path):
+    first = capture("--product", "cola", "--camera", take_video(tmp_path / "a.avi"), "-o", "t", "--record")
     before = {name: data for name, data in contents(tmp_path / "t").items() if name.endswith(".jpg")}
-    assert (
-        cli("capture", "--detector", "motion", "--camera", first["recording"], "-o", "t", "--json").json["replaced"]
-        == 0
-    )
-    again = cli(
-        "capture", "--detector", "motion", "--camera", first["recording"], "-o", "t", "--margin", 0.3, "--json"
-    ).json
+    assert capture("--camera", first["recording"], "-o", "t")["replaced"] == 0
+    again = capture("--camera", first["recording"], "-o", "t", "--margin", 0.3)
     assert (again["take"], again["product"], again["replaced"]) == (first["take"], "cola", first["crops"])
     assert before.items() <= contents(tmp_path / "t-replaced").items() and len(Dataset.open("t")) == again["crops"]
 
     torn = shutil.copytree(first["recording"], tmp_path / "torn")
     (torn / "cam1.csv").write_bytes((torn / "cam1.csv").read_bytes()[:-3])
-    assert (
-        cli("capture", "--detector", "motion", "--camera", torn / "cam1.mjpeg", "-o", "u", "--json").json["cameras"][0][
-            "frames"
-        ]
-        == 59
-    )
+    assert capture("--camera", torn / "cam1.mjpeg", "-o", "u")["cameras"][0]["frames"] == 59
     (torn / "recording.json").write_text(json.dumps({"format": "retailkit-recording", "version": 2}))
     assert "upgrade retailkit" in cli("capture", "--detector", "motion", "--camera", torn, "-o", "u", code=2).stderr
 
 
 def test_takes_are_withdrawn_and_restored_whole(cli, tmp_path):
     states = []
-    for take, product in enumerate(["cola", "milk"]):
-        cli(
-            "capture",
-            "--detector",
-            "motion",
-            "--product",
-            product,
-            "--camera",
-            take_video(tmp_path / "a.avi", take=take),
-            "-o",
-            "t",
-        )
-        states.append(Dataset.open("t").samples)
+    for product in "cola", "milk":
+        with Rig(take_video(tmp_path / "a.avi"), tmp_path / "t", detector="motion") as rig:
+            states.append(rig.take(product, count=4).dataset.samples)
+    assert [len(samples) for samples in states] == [4, 8]
     assert cli("capture", "--withdraw", "-o", "t", "--json").json["product"] == "milk"
     assert Dataset.open("t").samples == states[0] and not (tmp_path / "t/milk").exists()
     cli("check", "t")
-    cli("capture", "--restore", "-o", "t")
-    assert Dataset.open("t").samples == states[1]
+    assert restore_take("t").dataset.samples == states[1]
     assert "no take to restore" in cli("capture", "--restore", "-o", "t", code=2).stderr

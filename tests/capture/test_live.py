@@ -237,7 +237,7 @@ def test_cameras_reports_what_is_delivered(camera, cli, tmp_path):
 
 def test_an_h264_camera_on_a_still_shelf_is_not_frozen(camera, tmp_path, monkeypatch):
     monkeypatch.setattr("retailkit.capture.live._FROZEN_S", 0)
-    data, server = h264(tmp_path / "still.ts", [shots()[0].image] * 900).read_bytes(), camera()
+    data, server = h264(tmp_path / "still.ts", [shots()[0].image[:96, :128]] * 900).read_bytes(), camera()
     server.frames, server.mode = [data[at : at + 376] for at in range(0, len(data), 376)], "stream"
     server.fps = 90
     reader, seen = LiveReader(*find_sources([server.address])), []

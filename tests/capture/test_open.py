@@ -1,6 +1,7 @@
 """The open-vocabulary detector itself, on short parts of real clips."""
 
 import os
+import shutil
 from pathlib import Path
 
 import cv2
@@ -15,20 +16,30 @@ from retailkit.detect.open_vocabulary import DEFAULT_MODEL
 from retailkit.imaging.images import encode_image
 from retailkit.labels import read_labels
 from retailkit.labels.boxes import overlaps
-from tests.capture.samples import clip, true_box, video
+from tests.capture.samples import clip, true_box
 from tests.match.samples import save
 from tests.samples import difference
 
+TUB = 170  # the first frame that is used of that clip
 
-def test_the_handled_tub_is_one_track_and_the_mug_is_left(open_vocabulary, shared, tmp_path):
-    take = video(tmp_path / "desk.avi", clip(shared / "video/tub.mp4", 170, 221))
-    with Rig([take], tmp_path / "t", detector=open_vocabulary, frames=True) as rig:
+
+@pytest.fixture(scope="module")
+def desk(shared, tmp_path_factory):
+    """A folder of frames. The tests share them, so that the detector's answers come from its cache."""
+    folder = tmp_path_factory.mktemp("frames") / "desk"
+    for number, frame in enumerate(clip(shared / "video/tub.mp4", TUB, TUB + 51)):
+        save(frame, folder / f"{number:02}.bmp")
+    return folder
+
+
+def test_the_handled_tub_is_one_track_and_the_mug_is_left(open_vocabulary, shared, desk, tmp_path):
+    with Rig(desk, tmp_path / "t", detector=open_vocabulary, frames=True) as rig:
         result = rig.take("tub")
-        before = Dataset.open(tmp_path / "t").samples
+        before = result.dataset.samples
         assert rig.take("tub").crops == result.crops > 10 and not result.warnings
     crops = Dataset.open(tmp_path / "t")
-    assert {(crop.fields["track"], crop.fields["video"]) for crop in crops} == {(1, "desk.avi")}
-    assert all(overlaps(crop.box, true_box(shared, "tub", 170 + crop.fields["frame"])) > 0.7 for crop in crops)
+    assert {(crop.fields["track"], crop.fields["video"]) for crop in crops} == {(1, "desk")}
+    assert all(overlaps(crop.box, true_box(shared, "tub", TUB + crop.fields["frame"])) > 0.7 for crop in crops)
     assert sum(crop.fields["frame"] % 10 != 0 for crop in crops) > 8  # between the key frames
     assert crops.samples == before
     frames = [image for image in read_labels(tmp_path / "t-frames").images if image.boxes]
@@ -69,26 +80,27 @@ def test_faces_are_obscured_in_every_frame_and_no_recording_is_left(open_vocabul
         Rig([address], tmp_path / "t", obscure_faces=True, record=True)
 
 
-def test_source_photos_are_sharp_and_tight(open_vocabulary, shared, tmp_path):
-    frames = clip(shared / "video/flask.mp4", 140, 181)
-    shaken = [cv2.blur(frame, (15, 1)) if number % 4 == 2 else frame for number, frame in enumerate(frames)]
-    walk, source = video(tmp_path / "walk.avi", shaken), tmp_path / "source"
-    save(frames[0], source / "Flask/mine.jpg")
-    result = capture_source_photos(walk, "flask", source, count=10, detector=open_vocabulary)
-    assert 5 <= len(result.files) <= 10 and len(Dataset.open(source)) == len(result.files) + 1
+def test_source_photos_are_sharp_and_tight(open_vocabulary, shared, desk, tmp_path):
+    walk, source = shutil.copytree(desk, tmp_path / "walk"), tmp_path / "source"
+    for file in sorted(walk.iterdir())[1::4]:
+        save(cv2.blur(read_image(file), (15, 1)), file)
+    save(read_image(walk / "00.bmp"), source / "Tub/mine.jpg")
+    result = capture_source_photos(walk, "tub", source, count=10, detector=open_vocabulary)
+    assert 5 <= len(result.files) <= 10 and len(result.dataset) == len(result.files) + 1
     for file in result.files:
         number = int(file[-10:-4])
-        left, top, right, bottom = true_box(shared, "flask", 140 + number)
-        assert file.startswith("Flask/") and number % 4 != 2
+        left, top, right, bottom = true_box(shared, "tub", TUB + number)
+        assert file.startswith("Tub/") and number % 4 != 1
         assert read_image(source / file).shape[:2] == pytest.approx((bottom - top, right - left), rel=0.3)
 
 
-def test_prelabel_boxes_the_held_product(open_vocabulary, shared, tmp_path):
-    frames = clip(shared / "video/tub.mp4")
-    for number in 100, 110:
-        save(frames[number], tmp_path / f"frames/{number}.png")
+def test_prelabel_boxes_the_held_product(open_vocabulary, shared, desk, tmp_path):
+    for number in 10, 20:
+        save(read_image(desk / f"{number}.bmp"), tmp_path / f"frames/{TUB + number}.png")
     prelabel(open_vocabulary, tmp_path / "frames", tmp_path / "out")
-    for image in read_labels(tmp_path / "out").images:
+    images = read_labels(tmp_path / "out").images
+    assert len(images) == 2
+    for image in images:
         [box] = image.boxes
         assert image.model_labelled and overlaps(box.corners, true_box(shared, "tub", int(image.file[:3]))) > 0.7
 

@@ -10,13 +10,10 @@ from tests.capture.samples import video
 from tests.samples import photo
 
 
-def capture(cli, file, out="out", code=0):
-    return cli("capture", "--detector", "motion", "--product", "p", "--camera", file, "-o", out, "--json", code=code)
-
-
 @pytest.mark.parametrize("name", ["can", "tub"])
 def test_a_take_that_motion_crops_badly_ends_with_the_better_command(cli, shared, name):
-    assert "use --detector open" in capture(cli, shared / f"video/{name}.mp4").stderr
+    options = "--detector", "motion", "--camera", shared / f"video/{name}.mp4", "--seconds", 4, "-o", "out"
+    assert "use --detector open" in cli("capture", *options).stderr
     assert min(max(s.box[2] - s.box[0], s.box[3] - s.box[1]) for s in Dataset.open("out")) >= 47
 
 

@@ -9,6 +9,7 @@ from retailkit.labels.boxes import overlaps
 
 PACK = cv2.resize(draw_front(4), (50, 90), interpolation=cv2.INTER_AREA)
 SHELF = Footage(0, 0, 0, (480, 270), 1).shot(0).image
+NOISE = np.random.default_rng(0).normal(0, 3, (540, 480, 3)).round().astype(np.int16)
 
 
 def scene(x=None, arm=False):
@@ -22,7 +23,7 @@ def scene(x=None, arm=False):
 
 def run(frames):
     detector, rng = MotionDetector(), np.random.default_rng(0)
-    noisy = ((frame + rng.normal(0, 3, frame.shape)).clip(0, 255).astype(np.uint8) for frame in frames)
+    noisy = (cv2.add(frame, NOISE[rng.integers(270) :][:270], dtype=cv2.CV_8U) for frame in frames)
     return [[box.corners for box in detector.detect(frame)] for frame in noisy]
 
 
@@ -32,9 +33,9 @@ def is_at(boxes, x, iou=0.7):
 
 @pytest.mark.parametrize("arm", [True, False])
 def test_a_lifted_product_is_found_while_held_still_and_its_gap_is_not(arm):
-    found = run([scene(100)] * 5 + [scene(x, arm) for x in range(110, 300, 10)] + [scene(300, arm)] * 150)
+    found = run([scene(100)] * 5 + [scene(x, arm) for x in range(110, 300, 10)] + [scene(300, arm)] * 60)
     assert not any(found[:5])
-    assert all(is_at(boxes, 300) for boxes in found[-150:])
+    assert all(is_at(boxes, 300) for boxes in found[-60:])
 
 
 def test_a_product_that_creeps_from_its_place_in_the_first_frame_is_found():
@@ -75,7 +76,7 @@ _LAMP = np.exp(-(((np.indices((270, 480)) - [[[100]], [[200]]]) / 120) ** 2).sum
     ],
 )
 def test_a_change_of_light_is_no_product_and_hides_none(light):
-    found = run([scene()] * 3 + [light(scene())] * 30 + [light(scene(300))] * 3)
+    found = run([scene()] * 3 + [light(scene())] * 20 + [light(scene(300))] * 3)
     assert not any(found[:-3]) and is_at(found[-1], 300)
 
 

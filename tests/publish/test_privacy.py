@@ -23,7 +23,7 @@ from retailkit.pipeline import predict_video
 from retailkit.publish import publish_dataset
 from tests.capture.samples import clip, video
 from tests.labels.samples import make, xml
-from tests.pipeline.test_video import CLASSIFIER
+from tests.predict.test_video import CLASSIFIER
 from tests.samples import contents, difference, leaks_in
 from tests.split.samples import add_take, crop
 

@@ -1,14 +1,14 @@
 """One answer for each pass, with a classifier that goes by colour."""
 
+import av
 import cv2
 import numpy as np
 import pytest
 
-from retailkit import RetailkitError
+from retailkit import RetailkitError, predict_video
 from retailkit.labels import Box
-from retailkit.pipeline import predict_video
 from retailkit.predict import Classifier, ModelCard
-from tests.capture.samples import clip, video
+from tests.capture.samples import clip, h264, video
 from tests.predict.samples import BLUE, RED, by_colour
 from tests.samples import difference, photo
 
@@ -30,7 +30,7 @@ def crossing(*colours, pause=15):
 
 def swayed(*stretches, top=50, over=None):
     """A pack that moves about the middle, with each colour for its number of frames. None hides it."""
-    frames = [SHELF] * 15
+    frames = [SHELF] * 2
     for colour in (colour for colour, count in stretches for _ in range(count)):
         left = round(130 + 30 * np.sin(len(frames) / 5))
         frames.append((over[len(frames)] if over else SHELF).copy())
@@ -86,7 +86,7 @@ def test_two_packs_before_two_cameras_are_two_passes(tmp_path):
 
 def test_each_pass_is_one_row_even_of_one_product_twice(tmp_path):
     footage = video(tmp_path / "till.avi", crossing(RED, RED, BLUE))
-    result = predict_video(CLASSIFIER, footage, detector="motion", annotated=tmp_path / "shown.mp4")
+    result = predict_video(CLASSIFIER, footage, detector="motion", annotated=tmp_path / "shown.mp4", keep_faces=True)
     assert [(each.label, each.barcode) for each in result.passes] == [("r", "01"), ("r", "01"), ("b", "02")]
     spans = [(each.start, each.end) for each in result.passes]
     assert np.allclose(spans, [(0.5, 1.5), (2, 3), (3.5, 4.5)], atol=0.25) and not result.problems
@@ -94,15 +94,27 @@ def test_each_pass_is_one_row_even_of_one_product_twice(tmp_path):
         np.abs(a.astype(int) - b).max() > 90 for a, b in zip(clip(footage), clip(*result.annotated), strict=True)
     ]
     assert changed[30] and not changed[5]
-    assert [
-        each.label for each in predict_video(CLASSIFIER, footage, detector="motion", min_confidence=0.8).passes
-    ] == ["r", "r", None]
     with pytest.raises(RetailkitError, match="is there already"):
         predict_video(CLASSIFIER, footage, detector="motion", annotated=tmp_path / "shown.mp4")
 
 
+def test_a_doubtful_pass_gets_no_label(tmp_path):
+    footage = video(tmp_path / "till.avi", crossing(RED, BLUE, pause=3))
+    passes = predict_video(CLASSIFIER, footage, detector=Vivid(), min_confidence=0.8).passes
+    assert [each.label for each in passes] == ["r", None]
+
+
+def test_an_annotated_video_keeps_the_times_of_its_frames(tmp_path):
+    footage = h264(tmp_path / "phone.mp4", [SHELF] * 4, stamps=[0, 3, 15, 60])
+    [shown] = predict_video(CLASSIFIER, footage, detector="motion", annotated=tmp_path / "shown.mp4").annotated
+    with av.open(shown) as container:
+        assert [frame.time for frame in container.decode()] == pytest.approx([0, 0.1, 0.5, 2])
+
+
 def test_cameras_vote_together(tmp_path):
-    cameras = [video(tmp_path / f"{number}.avi", crossing(colour)) for number, colour in enumerate((BLUE, RED))]
-    result = predict_video(CLASSIFIER, cameras, detector="motion", annotated=tmp_path / "shown.mp4")
+    cameras = [
+        video(tmp_path / f"{number}.avi", crossing(colour, pause=2)) for number, colour in enumerate((BLUE, RED))
+    ]
+    result = predict_video(CLASSIFIER, cameras, detector="motion", annotated=tmp_path / "shown.mp4", keep_faces=True)
     assert [(each.label, each.cameras) for each in result.passes] == [("r", ("cam1", "cam2"))]
     assert [path.name for path in result.annotated] == ["shown-cam1.mp4", "shown-cam2.mp4"]
