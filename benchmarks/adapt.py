@@ -11,7 +11,8 @@ from scipy.stats import ttest_rel
 from benchmarks.harness import DATA, Table
 from benchmarks.tasks import OFFICE, PRODUCTS, STORE, Job, Result, first_ten, open_task, run_parts
 
-MIX, HEADLINE = "O+E+M", "SDAT+NVC+synthesis"
+MIX = "O+E+M"
+HEADLINE = "SDAT+NVC+synthesis"
 STORE_ROWS = {
     HEADLINE: ("sdat-nvc", MIX),
     "source-only+synthesis": ("source-only", MIX),

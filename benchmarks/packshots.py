@@ -31,7 +31,8 @@ def short_job(work: Path, name: str, changes: str = "", settings: dict | None = 
     """On the first ten products, with some `changes` to the recipe `scene` with clutter, which has every part."""
     task = Task(some_of("catalogue", PRODUCTS[:10], work / "ten-catalogue"), None, first_ten(work).scored)
     (work / "every-part.toml").write_text('extends = "scene"\nscene.clutter = 0.8')
-    (recipe := work / f"{name}.toml").write_text(f'name = "varied"\nextends = "every-part.toml"\n{changes}')
+    recipe = work / f"{name}.toml"
+    recipe.write_text(f'name = "varied"\nextends = "every-part.toml"\n{changes}')
     options = {"recipe": "packshots", "mix": str(recipe), "settings": SHORT | (settings or {})} | options
     return Job(work / name, task, options)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from retailkit._core.types import Array, Indices, Progress, StrPath
-from retailkit.adapt.report import Report
+from retailkit.adapt.report import EvaluationReport
 from retailkit.adapt.run_files import Seen, count_seen
 from retailkit.adapt.trained import TrainedRun
 from retailkit.adapt.views import shuffle_patches
@@ -170,7 +170,7 @@ def evaluate_run(
     )
     if not report:
         return evaluation
-    page = Report(trained, images, plain, negative, choices).write(evaluation, Path(out or trained.folder))
+    page = EvaluationReport(trained, images, plain, negative, choices).write(evaluation, Path(out or run))
     EVALUATE.record_finished(page, {"run": Path(run), "folder": dataset, "min_confidence": min_confidence})
     return replace(evaluation, report=page)
 

@@ -25,7 +25,7 @@ from retailkit.predict.enrol import ANY_WAY_UP
 from retailkit.project.runs import CALIBRATION, run_format
 from retailkit.synth import Synthesiser
 
-_TEMPERATURES = np.geomspace(0.25, 16, 145)
+_TEMPERATURES = np.geomspace(0.25, 16, 145)  # those that are tried, 3% apart
 _LEAST_LOGIT = -2.0  # the decoys' is 0, but they are a fifth of training, and unknown products are rarer in use
 _FARTHEST = 1.7  # times the median distance of known images; blurred photos reach 1.6, and other kinds of goods 2
 _LEAST_LEAD = 0.4  # of the examples' median; scenes with no product stay below it

@@ -26,10 +26,10 @@ if TYPE_CHECKING:
 
 _MAPPED_SCORED = 600  # the most scored images in the t-SNE map
 _MAPPED_OTHERS = 300  # the most source images there, and the most negative views
-_MISTAKES = 24
+_MISTAKES = 24  # images that are shown
 _ATTENDED = 8  # images whose attention is shown
-_CLUSTERS = 150
-_PER_CLUSTER = 8  # images
+_CLUSTERS = 150  # the most that are shown
+_PER_CLUSTER = 8  # images that are shown of each
 _CURVES = {
     "cross_entropy": "Cross-entropy on labelled images",
     "source_accuracy": "Accuracy on training batches",
@@ -45,7 +45,7 @@ _CURVES = {
 
 
 @dataclass(frozen=True)
-class Report:
+class EvaluationReport:
     """`plain` scores the `images`, and `negative` their negative views. `choices` are the answers that were scored."""
 
     trained: TrainedRun

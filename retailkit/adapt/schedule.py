@@ -14,9 +14,9 @@ from retailkit.adapt.methods.method import Method, Setup, load_batches
 from retailkit.adapt.settings import PHASES, Changes, TrainingOptions, TrainingRecipe
 from retailkit.errors import count
 
-_TIMED_STEPS = 4
+_TIMED_STEPS = 4  # of each phase, and at most a fifth of its steps
 _TIMED_S = 2.0  # after this, two timed steps are enough
-_LEAST_BATCH = 8
+_LEAST_BATCH = 8  # images; a batch that does not fit is halved down to this
 _SAFETY = 0.93  # the optimiser and the checkpoints are not timed
 
 
@@ -93,7 +93,7 @@ def _time_steps(kind: type[Method], setup: Setup) -> tuple[float, float]:
     method = kind(setup).to(context.device)
     times: list[tuple[float, float]] = []
     try:
-        for step in range(_TIMED_STEPS):
+        for step in range(min(_TIMED_STEPS, max(1, setup.phase.steps // 5))):
             started = time.perf_counter()
             [batch] = load_batches(method.plan, range(step, step + 1), context, 0)
             loaded = time.perf_counter()
@@ -109,6 +109,6 @@ def _time_steps(kind: type[Method], setup: Setup) -> tuple[float, float]:
         network.zero_grad()
         for buffer, before in zip(network.buffers(), buffers, strict=True):
             buffer.copy_(before)
-    loading_s, computing_s = np.median(times[1:], axis=0).tolist()  # the first step also warms the caches
+    loading_s, computing_s = np.median(times[1:] or times, axis=0).tolist()  # the first step also warms the caches
     step_s = max(loading_s, computing_s) if setup.workers else loading_s + computing_s
     return step_s, (loading_s + forward_s) / (len(batch["images"]) * context.world_size)

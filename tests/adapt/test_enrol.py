@@ -24,7 +24,8 @@ def test_a_product_is_added_with_no_torch_and_the_others_keep_their_ids(exported
     command = [sys.executable, "-c", script, "enrol", exported, "new", "-o", "more.onnx"]
     done = subprocess.run(command, cwd=trained, capture_output=True, text=True)
     assert done.returncode == 1 and "soap/cut.jpg: is empty" in done.stderr and "Added 1 product" in done.stdout
-    onnx.checker.check_model(more := trained / "more.onnx", full_check=True)
+    more = trained / "more.onnx"
+    onnx.checker.check_model(more, full_check=True)
     assert open_model(more).card.classes == ("cola", "milk", "tea", "soap")
     assert all(labels(more, trained / "open" / name) == {name} for name in ("cola", "milk", "tea", "soap"))
 

@@ -19,10 +19,11 @@ from tests.samples import wait_for
 
 
 def test_a_killed_run_goes_on_to_the_same_weights(cli, spawn, shop):
-    flags = "--mix", "O+M", "--set", "checkpoint_s=0", "--set", "training.steps=25", "--set", "training.frozen=0.5"
+    changes = "checkpoint_s=0", "warm_up.steps=4", "training.steps=25", "training.batch=3", "training.frozen=0.5"
+    flags = "--mix", "O+M", "--set=discriminant.images=4", *(f"--set={change}" for change in changes)
     threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(torch.get_num_threads()))
     process = spawn(*adapt(*flags), env=os.environ | threads)
-    wait_for(lambda: len(read_metrics(shop / "run")) >= 3, 120)
+    wait_for(lambda: len(read_metrics(shop / "run")) >= 2, 120)
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
     assert not (shop / "run/model.safetensors").exists()

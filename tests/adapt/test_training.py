@@ -120,7 +120,7 @@ def test_lists_and_several_sources_join_and_bad_images_are_listed(cli, shop):
     write_domain(shop / "more", ("soap",), count=1)
     (shop / "list.txt").write_text("more/soap/0.png 0\n")
     (shop / "crops/cola/cut.jpg").write_bytes(b"\xff\xd8\xff")
-    result = cli(*briefly("--source", "list.txt", "--set", "training.batch=50", "--json"), code=1).json
+    result = cli(*briefly("--source", "list.txt", "--set", "training.batch=20", "--json"), code=1).json
     assert result["classes"] == ["cola", "milk", "tea", "soap"] and "have one image" in result["notes"][0]
     assert [problem["file"] for problem in result["problems"]] == ["crops/cola/cut.jpg"]
 
@@ -142,8 +142,7 @@ def test_starting_from_a_run_keeps_its_ids_its_skill_and_what_it_saw(cli, traine
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_mixed_precision_trains_on(cli, trained, precision):
-    steps = "--set", "warm_up.steps=0", "--set", "training.steps=2"
-    cli(*adapt("--start-from", "run", "--set", f"precision={precision}", *steps, out="half"))
+    cli(*briefly("--start-from", "run", "--set", f"precision={precision}", out="half"))
     assert cli("evaluate", "half", "test", "--no-report", "--json").json["average"] > 0.85
 
 
@@ -272,7 +271,8 @@ def test_adaptation_helps_under_a_shift_of_light(tmp_path):
     """The camera's haze takes the products' colours far from the photos', which leaves source-only training wrong."""
     write_domain(tmp_path / "photos", count=8)
     write_domain(tmp_path / "crops", count=8, seed=1, haze=110)
-    (recipe := tmp_path / "tiny.toml").write_text(RECIPE)
+    recipe = tmp_path / "tiny.toml"
+    recipe.write_text(RECIPE)
 
     def accuracy(method):
         folders = tmp_path / "photos", tmp_path / "crops", tmp_path / method
