@@ -13,6 +13,7 @@ from retailkit._core.files import read_bytes
 from retailkit._core.parallel import Workers, choose_workers
 from retailkit._core.paths import sibling_path
 from retailkit._core.types import Progress, StrPath
+from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import Dataset, DatasetLike, open_input, path_of
 from retailkit.data.folders import require_image_limit
 from retailkit.data.results import DatasetResult, cached_result
@@ -62,8 +63,11 @@ class SynthResult(DatasetResult):
     @cached_property
     def dataset(self) -> Dataset:
         """The images of these levels, without any others that lie beside them."""
-        whole = Dataset.open(self.folder)
-        return whole if len(self.datasets) == 1 else whole.filter(lambda s: s.file.partition("/")[0] in self.datasets)
+        if len(self.datasets) == 1:
+            return Dataset.open(self.folder)
+        own = Dataset.open(self.folder).filter(lambda sample: sample.file.partition("/")[0] in self.datasets)
+        first_level = Dataset.open(next(iter(self.datasets.values())))
+        return replace(own, classes=merge_classes(first_level.classes, (s.label for s in own if s.label)))
 
 
 def synthesise_dataset(
@@ -72,8 +76,8 @@ def synthesise_dataset(
     recipes: Recipes = LEVELS,
     *,
     pad: bool = False,
-    hands: StrPath | HandBank | None = None,
-    backgrounds: StrPath | None = None,
+    hands: DatasetLike | HandBank | None = None,
+    backgrounds: DatasetLike | None = None,
     copies: int = 1,
     seed: int = 0,
     workers: int | None = None,
@@ -94,8 +98,8 @@ def synthesise_dataset(
         out: Gets `<recipe>/<class>/`.
         recipes: Levels by name, TOML files or `Recipe`s.
         pad: Whether to centre each image on a black square, which makes M into MP.
-        hands: A folder of RGBA cut-outs or a `HandBank`. The default is the built-in hands.
-        backgrounds: A folder of photos. Every recipe then makes scenes, on these and not on generated backgrounds.
+        hands: RGBA cut-outs, as a folder, a dataset or a `HandBank`. The default is the built-in hands.
+        backgrounds: A folder or dataset. Every recipe then makes scenes, on these and not on generated backgrounds.
         copies: The number of images for each photo and recipe.
         seed: Decides everything that is random.
         workers: The number of processes. The default is one for each core.
@@ -135,9 +139,10 @@ def synthesise_dataset(
     levels = _levels(recipes, Path(out), pad, settings)
     for level in levels:
         require_separate(path_of(source), level.folder)
-    pool = choose_workers(workers, scheduler, path_of(source), out, *filter(None, [backgrounds]))
+    pool = choose_workers(workers, scheduler, path_of(source), out, *([path_of(backgrounds)] if backgrounds else []))
     job = partial(_synthesise, source, levels, settings, pool, progress)
-    if any(level.recipe.steps for level in levels):  # the files of their code are known only once they are imported
+    # The files of a step's code are known only once it is imported, and a dataset may be any part of its folder.
+    if any(level.recipe.steps for level in levels) or isinstance(hands, Dataset) or isinstance(backgrounds, Dataset):
         return job()
     reads = STAGE.paths_read(Path(out), {"source": path_of(source), **levels[0].arguments})
     writes = [path for level in levels for path in (level.folder, sibling_path(level.folder, "sheet.jpg"))]
@@ -151,8 +156,8 @@ def preview(
     recipes: Recipes = LEVELS,
     *,
     pad: bool = False,
-    hands: StrPath | HandBank | None = None,
-    backgrounds: StrPath | None = None,
+    hands: DatasetLike | HandBank | None = None,
+    backgrounds: DatasetLike | None = None,
     seed: int = 0,
     allow_imports: Sequence[str] = (),
 ) -> tuple[Path, Sequence[Problem]]:
@@ -163,8 +168,8 @@ def preview(
         out: The folder that gets `preview-sheet.jpg`.
         recipes: Levels by name, TOML files or `Recipe`s.
         pad: Whether to centre each image on a black square, which makes M into MP.
-        hands: A folder of RGBA cut-outs or a `HandBank`. The default is the built-in hands.
-        backgrounds: A folder of photos. Each packshot is then cut out and set in a scene on one of them.
+        hands: RGBA cut-outs, as a folder, a dataset or a `HandBank`. The default is the built-in hands.
+        backgrounds: A folder or dataset. Each packshot is then cut out and set in a scene on one of them.
         seed: Decides everything that is random.
         allow_imports: The modules from which the steps that a recipe names may be imported.
 
@@ -249,8 +254,8 @@ def _levels(recipes: Recipes, out: Path, pad: bool, settings: SynthSettings) -> 
         raise RetailkitError("no recipe was given; name a level or a recipe file")
     hands = settings.hands.folder if isinstance(settings.hands, HandBank) else settings.hands
     shared = {
-        "hands": hands and Path(hands),
-        "backgrounds": settings.backgrounds and Path(settings.backgrounds),
+        "hands": hands and path_of(hands),
+        "backgrounds": settings.backgrounds and path_of(settings.backgrounds),
         "copies": settings.copies,
         "seed": settings.seed,
         "format": settings.format,
@@ -275,7 +280,7 @@ def _synthesise(
     records = [
         STAGE.record(
             level.folder,
-            {"source": photos, **level.arguments},
+            {"source": photos, **level.arguments} if job.is_repeatable else None,
             unused=[] if level.recipe.uses_hands else ["hands"],
             further=[*details_input(photos.root, job.photos.classes), *map(file_input, synthesiser.code_files)],
         )

@@ -50,7 +50,7 @@ def fit_recipe(
     out: StrPath,
     *,
     level: StrPath | None = None,
-    hands: StrPath | HandBank | None = None,
+    hands: DatasetLike | HandBank | None = None,
 ) -> FitResult:
     """Write a recipe that gives the source the blur, noise, size and colour of the target.
 
@@ -59,7 +59,7 @@ def fit_recipe(
         target: Unlabelled crops. Of a whole split, `train` is used.
         out: The folder that gets `fitted.toml`.
         level: Hands cannot be measured, so they are this level's. The default is one small hand in half the images.
-        hands: A folder of RGBA cut-outs or a `HandBank`. The default is the built-in hands.
+        hands: RGBA cut-outs, as a folder, a dataset or a `HandBank`. The default is the built-in hands.
 
     Returns:
         The recipe's file and settings, and a sheet of synthetic images beside real ones.

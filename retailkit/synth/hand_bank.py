@@ -14,7 +14,7 @@ from retailkit._core.files import read_bytes, shipped
 from retailkit._core.hashing import content_hash, read_unchanged
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Array, Image, Mask, Points, StrPath, Transform
-from retailkit.data.dataset import Dataset
+from retailkit.data.dataset import Dataset, DatasetLike, StageInput, open_input, path_of
 from retailkit.errors import FileError
 from retailkit.imaging.images import decode_with_alpha, shrink
 
@@ -119,12 +119,13 @@ class Sprite:
 
 
 class HandBank(Sequence[Hand]):
-    """The RGBA files under a folder, or the built-in hands. Files that cannot serve are listed in `problems`."""
+    """The RGBA files of a folder or dataset, or the built-in hands. Those that cannot serve are in `problems`."""
 
-    def __init__(self, folder: StrPath | None = None) -> None:
-        self.folder = None if folder is None else Path(folder)
+    def __init__(self, folder: DatasetLike | None = None) -> None:
+        self.folder = None if folder is None else path_of(folder)
         self._hands: dict[str, Hand] = {}
-        files = Dataset.open(self.folder or shipped("assets") / "hands")
+        files = open_input(folder) if isinstance(folder, Dataset) else Dataset.open(folder or _built_in_folder())
+        self.is_selection = isinstance(files, StageInput) and files.is_selection
         self._own_root = files.root.absolute() if self.folder else None
         problems = []
         for sample in files:
@@ -159,7 +160,7 @@ class HandBank(Sequence[Hand]):
     @property
     def _root(self) -> Path:
         """A worker on another machine has its own copy of the built-in hands."""
-        return self._own_root or shipped("assets") / "hands"
+        return self._own_root or _built_in_folder()
 
     def _hand(self, digest: str) -> Hand:
         if digest not in self._hands:
@@ -184,12 +185,16 @@ class HandBank(Sequence[Hand]):
         return Sprite(shrink(cv2.cvtColor(pixels, cv2.COLOR_RGBA2mRGBA), _MAX_HAND_PX), pixels.shape[1::-1])
 
 
+def _built_in_folder() -> Path:
+    return shipped("assets") / "hands"
+
+
 @cache
 def _built_in() -> HandBank:
     return HandBank()
 
 
-def as_bank(hands: StrPath | HandBank | None) -> HandBank:
+def as_bank(hands: DatasetLike | HandBank | None) -> HandBank:
     return _built_in() if hands is None else hands if isinstance(hands, HandBank) else HandBank(hands)
 
 

@@ -20,9 +20,9 @@ from retailkit._core.hashing import content_hash, file_hash
 from retailkit._core.opencv import cv2
 from retailkit._core.parallel import Workers, map_batches
 from retailkit._core.paths import class_folder, name_key, relative_path
-from retailkit._core.types import Mask, Progress, StrPath
+from retailkit._core.types import Mask, Progress
 from retailkit.data.classes import CLASSES
-from retailkit.data.dataset import StageInput, as_catalogue, dataset_notes
+from retailkit.data.dataset import DatasetLike, StageInput, as_catalogue, dataset_notes
 from retailkit.data.sample import Sample
 from retailkit.data.writer import DatasetWriter, Staged, remove_all, stage
 from retailkit.errors import FileError, Problem
@@ -49,8 +49,8 @@ _COPY = re.compile(r"~\d+$")
 class SynthSettings:
     """The options of `synthesise_dataset` that all its levels share."""
 
-    hands: StrPath | HandBank | None
-    backgrounds: StrPath | None
+    hands: DatasetLike | HandBank | None
+    backgrounds: DatasetLike | None
     seed: int
     allow_imports: Sequence[str]
     copies: int = 1
@@ -81,6 +81,7 @@ class SynthJob:
             )
             for recipe in recipes
         ]
+        self.is_repeatable = not bank.is_selection and not (backgrounds and backgrounds.is_selection)
         self.problems = [*bank.problems, *(backgrounds.problems if backgrounds else ())]
         self.notes = [*dataset_notes(self.photos), *box_notes]
         self.written = self.kept = self.removed = 0
@@ -91,7 +92,7 @@ class SynthJob:
             self._describe(writer, synthesiser)
         tasks = self._tasks(writers)
         folders = [writer.root.absolute() for writer in writers]
-        worker = _Worker(self.photos.root.absolute(), folders, self.synthesisers, self.settings)
+        worker = _PhotoWorker(self.photos.root.absolute(), folders, self.synthesisers, self.settings)
         unread, used_whole = set(), []
         with closing(map_batches(worker, tasks, workers=workers, progress=progress)) as batches:
             for outcomes in batches:
@@ -120,9 +121,9 @@ class SynthJob:
         used = (sample.label for sample in photos)
         writer.describe(about, number_classes(writer.root, photos.root, listed, used, first=self.settings.classes))
 
-    def _tasks(self, writers: Sequence[DatasetWriter]) -> list["_Task"]:
+    def _tasks(self, writers: Sequence[DatasetWriter]) -> list["_PhotoTask"]:
         details = ProductDetails(self.photos.root, self.photos)
-        tasks: dict[str, _Task] = {}
+        tasks: dict[str, _PhotoTask] = {}
         for sample in map(details.added_to, self.photos):
             outputs = output_files(sample, self.settings.copies, self.settings.format)
             twin = tasks.get(outputs[0])
@@ -131,10 +132,12 @@ class SynthJob:
                 continue
             fields = {key: value for key, value in sample.fields.items() if key not in _NOT_CARRIED}
             lines = [[writer.line(file) for file in outputs] for writer in writers]
-            tasks[outputs[0]] = _Task(sample.file, sample.label, fields, self.boxes.get(sample.file), outputs, lines)
+            tasks[outputs[0]] = _PhotoTask(
+                sample.file, sample.label, fields, self.boxes.get(sample.file), outputs, lines
+            )
         return list(tasks.values())
 
-    def _commit(self, outcomes: Sequence["_Outcome"], writers: Sequence[DatasetWriter]) -> None:
+    def _commit(self, outcomes: Sequence["_PhotoOutcome"], writers: Sequence[DatasetWriter]) -> None:
         self.kept += sum(outcome.kept for outcome in outcomes)
         self.problems += [outcome.problem for outcome in outcomes if outcome.problem]
         for level, writer in enumerate(writers):
@@ -144,7 +147,7 @@ class SynthJob:
             self.problems += refused
 
 
-class _Task(NamedTuple):
+class _PhotoTask(NamedTuple):
     """A photo, its product's `box` if known, the file of each copy, and their present lines in each level."""
 
     file: str
@@ -156,7 +159,7 @@ class _Task(NamedTuple):
 
 
 @dataclass
-class _Outcome:
+class _PhotoOutcome:
     """The images of a photo that were `staged` in each level. `used_whole` says that it could not be cut out."""
 
     file: str
@@ -166,7 +169,7 @@ class _Outcome:
     used_whole: bool = False
 
 
-class _Worker:
+class _PhotoWorker:
     """Makes every wanted image of one photo. It is sent to each process once."""
 
     def __init__(self, root: Path, folders: list[Path], levels: list[Synthesiser], settings: SynthSettings) -> None:
@@ -177,15 +180,15 @@ class _Worker:
         for level, synthesiser in enumerate(levels):
             self.alike.setdefault(draw_identity(synthesiser.recipe), []).append(level)
 
-    def __call__(self, task: _Task) -> _Outcome:
-        outcome = _Outcome(task.file, [[] for _ in self.levels])
+    def __call__(self, task: _PhotoTask) -> _PhotoOutcome:
+        outcome = _PhotoOutcome(task.file, [[] for _ in self.levels])
         try:
             self._make(task, outcome)
         except FileError as error:
             outcome.problem = error.problem(task.file)
         return outcome
 
-    def _make(self, task: _Task, outcome: _Outcome) -> None:
+    def _make(self, task: _PhotoTask, outcome: _PhotoOutcome) -> None:
         data = read_bytes(f"{self.root}/{task.file}")
         source_hash = content_hash(data)
         origin = task.fields | {"origin": task.file, "origin_hash": source_hash}
@@ -225,7 +228,7 @@ class _Worker:
         own = {key: listed[0][key] for key in ("box", "visible")} | {"box_by": picture.products[0].found_by}
         return own | ({"products": listed} if self.settings.masks or len(listed) > 1 else {})
 
-    def _is_current(self, task: _Task, level: int, number: int, fields: dict[str, Any]) -> bool:
+    def _is_current(self, task: _PhotoTask, level: int, number: int, fields: dict[str, Any]) -> bool:
         line = task.lines[level][number]
         if line is None:
             return False

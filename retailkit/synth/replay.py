@@ -10,7 +10,7 @@ from retailkit._core.files import read_bytes
 from retailkit._core.hashing import content_hash
 from retailkit._core.opencv import cv2
 from retailkit._core.paths import stays_inside
-from retailkit._core.types import Array, Image, StrPath
+from retailkit._core.types import Array, Image
 from retailkit.data.dataset import Dataset, DatasetLike, open_input
 from retailkit.data.manifest import MANIFEST, read_header
 from retailkit.data.sample import Sample
@@ -37,8 +37,8 @@ def replay(
     line: Sample | str | bytes,
     *,
     source: DatasetLike | None = None,
-    hands: StrPath | HandBank | None = None,
-    backgrounds: StrPath | None = None,
+    hands: DatasetLike | HandBank | None = None,
+    backgrounds: DatasetLike | None = None,
     steps: Sequence[object] = (),
     allow_imports: Sequence[str] = (),
 ) -> Image:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from retailkit._core.hashing import file_hash
-from retailkit._core.types import Image, StrPath
+from retailkit._core.types import Image
 from retailkit.data.dataset import DatasetLike, as_catalogue, open_input
 from retailkit.errors import RetailkitError
 from retailkit.imaging.conversion import SameKind, as_rgb_or_rgba, converted_like
@@ -28,8 +28,8 @@ class Synthesiser:
 
     Args:
         recipe: A level by name, a TOML file, such a table, or a `Recipe`.
-        hands: A folder of RGBA cut-outs or a `HandBank`. The default is the built-in hands.
-        backgrounds: A folder of photos. Each product is then set in a scene on one of them.
+        hands: RGBA cut-outs, as a folder, a dataset or a `HandBank`. The default is the built-in hands.
+        backgrounds: A folder or dataset. Each product is then set in a scene on one of them.
         catalogue: A folder or dataset of packshots, from which scenes take their other products.
         steps: Your own `Step`s or Albumentations transforms, which run after the recipe's and before padding.
         allow_imports: The modules from which the steps that a recipe or manifest names may be imported.
@@ -41,8 +41,8 @@ class Synthesiser:
     def __init__(
         self,
         recipe: RecipeLike = "M",
-        hands: StrPath | HandBank | None = None,
-        backgrounds: StrPath | Backgrounds | None = None,
+        hands: DatasetLike | HandBank | None = None,
+        backgrounds: DatasetLike | Backgrounds | None = None,
         *,
         catalogue: DatasetLike | Packshots | None = None,
         steps: Sequence[object] = (),
@@ -112,7 +112,7 @@ def synthesise(
     recipe: RecipeLike = "M",
     *,
     rng: np.random.Generator | int | None = None,
-    hands: StrPath | HandBank | None = None,
+    hands: DatasetLike | HandBank | None = None,
 ) -> SameKind:
     """Add hands, motion blur, noise and padding to one image. In a loop, a `Synthesiser` saves reading the recipe.
 
@@ -120,7 +120,7 @@ def synthesise(
         image: An array, tensor or Pillow image.
         recipe: A level by name, a TOML file, such a table, or a `Recipe`.
         rng: A generator or a seed. The default draws afresh.
-        hands: A folder of RGBA cut-outs or a `HandBank`. The default is the built-in hands.
+        hands: RGBA cut-outs, as a folder, a dataset or a `HandBank`. The default is the built-in hands.
 
     Returns:
         A new RGB image of the same kind and element type.

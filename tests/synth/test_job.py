@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from retailkit import RetailkitError
+from retailkit._core.files import shipped
 from retailkit.data import Dataset, DatasetWriter, Sample, read_image
 from retailkit.imaging.images import encode_image
+from retailkit.project.outputs import read_record
 from retailkit.synth import level_writing, preview, replay, synthesise_dataset
 from retailkit.synth.level_writing import output_files
 from retailkit.synth.steps.framing import pad
@@ -135,9 +137,10 @@ def test_a_filtered_dataset_is_synthesised_previewed_and_replayed(source, tmp_pa
 
 
 def test_the_dataset_of_several_levels_has_those_alone_and_goes_into_the_next_stage(source, tmp_path):
-    synthesise_dataset(source, tmp_path / "out", "H")
+    synthesise_dataset(source, tmp_path / "out", "H", classes=["tea"])
     made = synthesise_dataset(source, tmp_path / "out", ["E", "M"], format="png").dataset
     assert len(made) == 12 and {sample.file[:2] for sample in made} == {"E/", "M/"}
+    assert made.classes == ("cola", "milk")
     assert (replay(made, made[-1]) == made.read(made[-1])).all()
     assert synthesise_dataset(made, tmp_path / "again", "shake").written == 12
 
@@ -158,3 +161,15 @@ def test_a_selection_removes_nothing_from_an_earlier_output_and_may_grow(source,
         synthesise_dataset(photos.filter(label="cola"), out, "M")
     assert contents(out) == before
     assert synthesise_dataset(source, out, "M").kept == 4
+
+
+def test_hands_and_backgrounds_may_be_filtered_datasets(source, tmp_path):
+    hands, backgrounds = Dataset.open(shipped("assets") / "hands")[:1], Dataset.open(source)[:1]
+    recipe = {"scene": {"size_px": 32, "grip": 1.0}}
+    result = synthesise_dataset(source, tmp_path / "out", recipe, hands=hands, backgrounds=backgrounds, format="png")
+    scenes = [sample.fields["params"]["scene"] for sample in result.dataset]
+    assert len({(scene["background"], scene["products"][0]["grip"]["hand"]) for scene in scenes}) == 1
+    assert (replay(result.dataset, result.dataset[0]) == result.dataset.read(result.dataset[0])).all()
+    assert read_record(result.folder).arguments is None  # so `build` never makes it again from the whole folders
+    with pytest.raises(RetailkitError, match="check the filter"):
+        synthesise_dataset(source, tmp_path / "out", recipe, backgrounds=backgrounds[:0])

@@ -9,8 +9,8 @@ from cachetools import LRUCache, cached
 
 from retailkit._core.hashing import content_hash, read_unchanged
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Image, StrPath
-from retailkit.data.dataset import open_input
+from retailkit._core.types import Image
+from retailkit.data.dataset import DatasetLike, open_input, path_of
 from retailkit.data.manifest import made_by
 from retailkit.errors import FileError, first_few
 from retailkit.imaging.images import decode_image, shrink
@@ -30,10 +30,11 @@ class Backgrounds:
     frame in which capture found a product is not, but can still be read for a replay.
     """
 
-    def __init__(self, folder: StrPath) -> None:
-        self.folder = Path(folder)
+    def __init__(self, folder: DatasetLike) -> None:
+        self.folder = path_of(folder)
         self._paths: dict[str, Path] = {}
         dataset = open_input(folder)
+        self.is_selection = dataset.is_selection
         is_captured = made_by(self.folder)[0] == "capture frames"
         if is_captured:
             dataset = dataset.filter(lambda sample: sample.fields.get("frame") == 0)
@@ -49,7 +50,8 @@ class Backgrounds:
             if not (is_captured and sample.fields.get("boxes")):
                 empty.add(str(sample.hash))
         if not self._paths:
-            raise FileError(folder, f"holds no background that can be read; see {first_few(list(map(str, problems)))}")
+            causes = first_few([str(problem) for problem in problems])
+            raise FileError(self.folder, f"holds no background that can be read; see {causes}")
         self.problems, self.hashes = tuple(problems), sorted(empty)
         self.hash = content_hash("".join(self.hashes).encode())
 
@@ -61,7 +63,7 @@ class Backgrounds:
         return shrink(decode_image(read_unchanged(path, digest), path), _PHOTO_PX)
 
 
-def as_backgrounds(given: StrPath | Backgrounds | None) -> Backgrounds | None:
+def as_backgrounds(given: DatasetLike | Backgrounds | None) -> Backgrounds | None:
     return given if given is None or isinstance(given, Backgrounds) else Backgrounds(given)
 
 
