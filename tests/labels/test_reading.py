@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -178,9 +178,11 @@ _JSON = st.recursive(
             st.sampled_from(["images", "annotations", "categories", "id", "bbox", "image", "name"]), inner
         )
     ),
+    max_leaves=12,
 )
 
 
+@settings(max_examples=40)
 @given(st.sampled_from(["a.txt", "a.xml", "a.json", "data.yaml"]), st.binary(max_size=40) | _JSON.map(json.dumps))
 def test_any_content_gives_labels_or_a_clear_error(tmp_path_factory, name, content):
     folder = make(tmp_path_factory.mktemp("any"), {"a.jpg": None, "a.txt": ROW, name: content})

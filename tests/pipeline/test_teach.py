@@ -1,4 +1,5 @@
 import json
+from importlib.util import find_spec
 
 import pytest
 from PIL import Image
@@ -13,7 +14,7 @@ from tests.capture.samples import clip, true_box, video
 from tests.labels.samples import xml
 from tests.match.samples import packshot, save
 
-pytest.importorskip("ultralytics")
+pytestmark = pytest.mark.skipif(not find_spec("ultralytics"), reason="needs the detect extra")
 BRIEFLY = {"model": "yolov5n", "scratch": True, "size_px": 64, "minutes": 0.005}
 
 
