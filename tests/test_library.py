@@ -20,11 +20,11 @@ ROOT = Path(__file__).resolve().parents[1]
 
 TSV_FORMAT = """
 from retailkit.labels.boxes import Box
-from retailkit.labels.formats.base import Entry, Format
+from retailkit.labels.formats.base import LabelEntry, Format
 
 def parse(source):
     rows = [line.split("\\t") for line in source.data.decode().splitlines()]
-    return [Entry(boxes=[(Box(name, tuple(map(float, corners))), None) for name, *corners in rows])]
+    return [LabelEntry(boxes=[(Box(name, tuple(map(float, corners))), None) for name, *corners in rows])]
 
 def write(images, ids):
     return "".join("\\t".join(map(str, (box.label, *box.corners))) + "\\n" for box in images[0].boxes).encode()

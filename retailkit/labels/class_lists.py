@@ -16,7 +16,7 @@ from retailkit.data.classes import CLASSES, without_ids
 from retailkit.data.manifest import LEDGER, read_lines
 from retailkit.errors import FileError, Problem
 from retailkit.labels.formats import yolo
-from retailkit.labels.formats.base import ENCODING_REMEDY, Entry
+from retailkit.labels.formats.base import ENCODING_REMEDY, LabelEntry
 
 _YAML_SUFFIXES = (".yaml", ".yml")
 _USUAL = (CLASSES, "classes.names", "obj.names", "data.yaml", "data.yml", "dataset.yaml")
@@ -48,7 +48,7 @@ class ClassLists:
             return _read_names(self._given, self._encoding, ())
         return [name for file in reversed(self._files) for name in self._names_if_readable(file)]
 
-    def name_boxes(self, entries: Sequence[Entry]) -> list[Entry]:
+    def name_boxes(self, entries: Sequence[LabelEntry]) -> list[LabelEntry]:
         """Replace the ids in YOLO entries by names. Returns the entries whose list could not be read."""
         groups, unread = self._group_by_list(entries), []
         read: dict[str, list[str]] = {}
@@ -80,7 +80,7 @@ class ClassLists:
         """The lists in a folder and above it, the nearest first."""
         return self._by_folder[folder] + (self._serving(posixpath.dirname(folder)) if folder else [])
 
-    def _group_by_list(self, entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+    def _group_by_list(self, entries: Sequence[LabelEntry]) -> dict[str, list[LabelEntry]]:
         """Each file goes by the nearest list, or by "" where there is none. retailkit's own lists come first.
 
         labelImg rewrites the list whenever it saves a file. The other files that retailkit wrote then still go by
@@ -91,7 +91,7 @@ class ClassLists:
         texts = {file for file in written if file.endswith((".txt", *_YAML_SUFFIXES))}
         untouched = {file for file in texts if file_hash(self._root / file) == written[file]}
         has_corrections = bool(texts - untouched - set(self._files))
-        groups = defaultdict[str, list[Entry]](list)
+        groups = defaultdict[str, list[LabelEntry]](list)
         for entry in entries:
             serving = self._serving(posixpath.dirname(entry.label_file))
             if has_corrections and entry.label_file in untouched:

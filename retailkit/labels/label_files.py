@@ -21,7 +21,7 @@ from retailkit.imaging.images import IMAGE_SUFFIXES
 from retailkit.labels.boxes import LabelFormat
 from retailkit.labels.class_lists import ClassLists
 from retailkit.labels.formats import FORMAT_NAMES, label_format
-from retailkit.labels.formats.base import Entry, LabelFile
+from retailkit.labels.formats.base import LabelEntry, LabelFile
 
 _LAYOUT_FOLDERS = ("images", "jpegimages", "labels", "annotations")
 _FORMATS = {name: label_format(name) for name in FORMAT_NAMES}
@@ -44,7 +44,7 @@ class LabelFolder:
         self.images = dict.fromkeys(prefix + name for prefix, inner in folders for name in inner.images).keys()
         self._others = [prefix + name for prefix, inner in folders for name in inner.others]
         self._index = ImageIndex(self.images)
-        self.entries = defaultdict[str, list[Entry]](list)
+        self.entries = defaultdict[str, list[LabelEntry]](list)
         self.unread: set[str] = set()
         self.classes: list[str] = []
         self.problems: list[Problem] = []
@@ -79,7 +79,7 @@ class LabelFolder:
         if not images or any(map(self.is_chosen, images)):
             self.problems.append(problem)
 
-    def _parse_all(self, format: LabelFormat | None) -> list[Entry]:
+    def _parse_all(self, format: LabelFormat | None) -> list[LabelEntry]:
         suffixes = tuple(each.suffix for name, each in _FORMATS.items() if format in (None, name))
         entries = []
         for file in self._others:
@@ -92,7 +92,7 @@ class LabelFolder:
                     self.unread.update(namesakes)
         return entries
 
-    def _parse(self, file: str, namesakes: Sequence[str]) -> list[Entry]:
+    def _parse(self, file: str, namesakes: Sequence[str]) -> list[LabelEntry]:
         """By the first format with this suffix that knows the file."""
         data = read_bytes(f"{self.root}/{file}")
         source = LabelFile(file, data, self._encoding, bool(namesakes), self.classes, self.notes)
@@ -114,7 +114,7 @@ class LabelFolder:
             raise FileError(file, f"is not {' or '.join(format.title for format in formats.values())}")
         return []
 
-    def _assign(self, entry: Entry) -> None:
+    def _assign(self, entry: LabelEntry) -> None:
         if len(entry.images) > 1:
             cause = f"could be for {' or '.join(entry.images[:3])}, so it is left out; rename one of them"
             self.report(entry_problem(entry, cause, entry.line), *entry.images)
@@ -130,16 +130,16 @@ class LabelFolder:
         background = [file for file in unlabelled if _place(posixpath.dirname(file)) in ultralytics_places]
         if background:
             self.notes.add(f"images with no label file are background, as in ultralytics: {first_few(background)}")
-        self.entries |= {file: [Entry(format="yolo", label_file=file)] for file in background}
+        self.entries |= {file: [LabelEntry(format="yolo", label_file=file)] for file in background}
 
 
-def entry_problem(entry: Entry, cause: str, line: int | None) -> Problem:
+def entry_problem(entry: LabelEntry, cause: str, line: int | None) -> Problem:
     """In a file of many images, it begins with the image's name."""
     is_named = entry.image_name and _FORMATS[entry.format].names_images
     return Problem(entry.label_file, f"{entry.image_name}: {cause}" if is_named else cause, line)
 
 
-def _absent_name(entry: Entry) -> str:
+def _absent_name(entry: LabelEntry) -> str:
     """What the image of an orphan would be called. A name from inside a file never leads out of the folder."""
     named = entry.image_name.replace("\\", "/")
     if not _FORMATS[entry.format].names_images or not posixpath.basename(named):

@@ -16,7 +16,7 @@ from retailkit.errors import FileError, Problem
 from retailkit.imaging.images import image_size
 from retailkit.labels.boxes import Box, Corners, LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.formats import FORMAT_NAMES, label_format
-from retailkit.labels.formats.base import Entry
+from retailkit.labels.formats.base import LabelEntry
 from retailkit.labels.label_files import LabelFolder, entry_problem
 from retailkit.project.inputs import FILES
 from retailkit.project.stages import Stage
@@ -156,7 +156,7 @@ def _labelled_image(found: LabelFolder, file: str) -> LabelledImage:
     return image
 
 
-def _fit_to_image(found: LabelFolder, entry: Entry, file: str, real_wh: tuple[int, int] | None) -> LabelledImage:
+def _fit_to_image(found: LabelFolder, entry: LabelEntry, file: str, real_wh: tuple[int, int] | None) -> LabelledImage:
     """The entry's boxes in pixels, inside the image. `real_wh` is None where there is no image to read."""
     causes = [(f"{cause}; the box is left out", line) for cause, line in entry.faults]
     if real_wh and entry.size_wh and entry.size_wh != real_wh:
@@ -211,7 +211,7 @@ def _clipped(corners: Corners, size_wh: tuple[int, int] | None) -> tuple[Corners
     return inside, faults
 
 
-def _has_fractions(entry: Entry) -> bool:
+def _has_fractions(entry: LabelEntry) -> bool:
     values = [value for box, _ in entry.boxes for value in box.corners]
     return bool(values) and max(values) <= 1 + _SLACK and any(value % 1 for value in values)
 

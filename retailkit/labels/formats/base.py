@@ -22,7 +22,7 @@ _LATE_DECLARATION = re.compile(rb"\A(\xef\xbb\xbf)?(\s+)(<\?xml.*?>)")  # after 
 
 
 @dataclass(slots=True)
-class Entry:
+class LabelEntry:
     """What one label file says about one image, before it is checked against that image.
 
     `boxes` and `faults` come with their line numbers, which JSON has none of. `relative` boxes are fractions of the
@@ -131,7 +131,7 @@ class Format:
 
     title: str
     suffix: str
-    parse: Callable[[LabelFile], list[Entry] | None]
+    parse: Callable[[LabelFile], list[LabelEntry] | None]
     write: Callable[[Sequence[LabelledImage], Mapping[str, int]], bytes] | None = None
     single_file: str | None = None
     names_images: bool = False

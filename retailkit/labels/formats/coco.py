@@ -10,8 +10,8 @@ from retailkit._core.opencv import cv2
 from retailkit.errors import FileError
 from retailkit.labels.boxes import Box, LabelledImage
 from retailkit.labels.formats.base import (
-    Entry,
     Format,
+    LabelEntry,
     LabelFile,
     class_name,
     is_yes,
@@ -26,7 +26,7 @@ def is_coco(document: Any) -> bool:
     return isinstance(member(document, "images"), list) and member(document, "annotations", "categories") is not None
 
 
-def parse(source: LabelFile) -> list[Entry] | None:
+def parse(source: LabelFile) -> list[LabelEntry] | None:
     if not is_coco(source.json):
         return None
     categories, annotations = _by_id(source, "categories"), _listed(source, "annotations")
@@ -39,10 +39,10 @@ def parse(source: LabelFile) -> list[Entry] | None:
     entries = {}
     for key, item in _by_id(source, "images").items():
         size_wh = stated_size(member(item, "width"), member(item, "height"))
-        entries[key] = Entry(str(member(item, "file_name") or ""), size_wh, is_yes(member(item, "verified")))
+        entries[key] = LabelEntry(str(member(item, "file_name") or ""), size_wh, is_yes(member(item, "verified")))
     for item in annotations:
         key = str(member(item, "image_id"))
-        entry = entries.setdefault(key, Entry(f"(image id {key})"))
+        entry = entries.setdefault(key, LabelEntry(f"(image id {key})"))
         entry.add(_box, item, names, source, name=f"annotation {member(item, 'id')}")
     used = {str(member(item, "category_id")) for item in annotations}
     source.classes += (name for key, name in names.items() if key in used or not _is_parent(key, categories))

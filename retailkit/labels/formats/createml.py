@@ -6,14 +6,14 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from retailkit.labels.boxes import Box, LabelledImage
-from retailkit.labels.formats.base import Entry, Format, LabelFile, class_name, is_yes, member, number, rounded
+from retailkit.labels.formats.base import Format, LabelEntry, LabelFile, class_name, is_yes, member, number, rounded
 from retailkit.labels.formats.coco import is_coco
 from retailkit.labels.formats.labelstudio import is_label_studio
 
 _IMAGE_KEYS = ("image", "imagefilename", "imageFilename")
 
 
-def parse(source: LabelFile) -> list[Entry] | None:
+def parse(source: LabelFile) -> list[LabelEntry] | None:
     items = source.json if isinstance(source.json, list) else [source.json]
     has_annotations = any(member(item, "annotations", "annotation") is not None for item in items)
     if not has_annotations or is_coco(source.json) or is_label_studio(items):
@@ -32,8 +32,8 @@ def write(images: Sequence[LabelledImage], ids: Mapping[str, int]) -> bytes:
     return json.dumps([item]).encode()
 
 
-def _entry(item: Any) -> Entry:
-    entry = Entry(str(member(item, *_IMAGE_KEYS) or ""), verified=is_yes(member(item, "verified")))
+def _entry(item: Any) -> LabelEntry:
+    entry = LabelEntry(str(member(item, *_IMAGE_KEYS) or ""), verified=is_yes(member(item, "verified")))
     annotations = member(item, "annotations", "annotation")
     if not isinstance(annotations, list):
         entry.faults.append(("`annotations` is not a list", None))

@@ -4,7 +4,7 @@ from retailkit._core.tables import Row, csv_rows, find_column
 from retailkit.errors import FileError
 from retailkit.imaging.images import IMAGE_SUFFIXES
 from retailkit.labels.boxes import PRODUCT, Box
-from retailkit.labels.formats.base import Entry, Format, LabelFile, class_name, number, stated_size
+from retailkit.labels.formats.base import Format, LabelEntry, LabelFile, class_name, number, stated_size
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _LINES_SEARCHED = 20  # for the table's start, below any title
@@ -21,7 +21,7 @@ _HEADINGS = {
 """In the order of a table with no header."""
 
 
-def parse(source: LabelFile) -> list[Entry] | None:
+def parse(source: LabelFile) -> list[LabelEntry] | None:
     try:
         rows = list(csv_rows(source.text, source.name))
     except FileError:
@@ -40,11 +40,11 @@ def parse(source: LabelFile) -> list[Entry] | None:
         if None in (columns[key] for key in ("image", *_CORNERS)):
             cause = f"does not give its boxes by their corners; give it the columns {', '.join(_CORNERS)}"
             raise FileError(source.name, cause, header.line)
-    entries: dict[str, Entry] = {}
+    entries: dict[str, LabelEntry] = {}
     for row in rows:
         cells = {key: row.cell(place) for key, place in columns.items()}
         size_wh = stated_size(cells["width"], cells["height"])
-        entry = entries.setdefault(cells["image"], Entry(cells["image"], size_wh, line=row.line))
+        entry = entries.setdefault(cells["image"], LabelEntry(cells["image"], size_wh, line=row.line))
         if any(cells[key] for key in _CORNERS):  # a row with none marks background
             entry.add(_box, cells, columns["class"] is not None, line=row.line)
     return list(entries.values())

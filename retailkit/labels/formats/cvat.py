@@ -7,12 +7,12 @@ from lxml import etree
 from retailkit._core.paths import name_key
 from retailkit.errors import FileError
 from retailkit.labels.boxes import Box
-from retailkit.labels.formats.base import NO_AREA_NOTE, Entry, Format, LabelFile, class_name, number, stated_size
+from retailkit.labels.formats.base import NO_AREA_NOTE, Format, LabelEntry, LabelFile, class_name, number, stated_size
 
 _WITH_AREA = ("box", "polygon", "ellipse", "mask")
 
 
-def parse(source: LabelFile) -> list[Entry] | None:
+def parse(source: LabelFile) -> list[LabelEntry] | None:
     root = source.xml
     if root.tag != "annotations":
         return None
@@ -20,7 +20,7 @@ def parse(source: LabelFile) -> list[Entry] | None:
         raise FileError(source.name, 'is "CVAT for video", which names no images; export "CVAT for images"')
     entries = []
     for image in root.iter("image"):
-        entry = Entry(
+        entry = LabelEntry(
             image.get("name", ""), stated_size(image.get("width"), image.get("height")), line=image.sourceline
         )
         for shape in image:

@@ -6,8 +6,8 @@ from typing import Any
 from retailkit.labels.boxes import Box
 from retailkit.labels.formats.base import (
     NO_AREA_NOTE,
-    Entry,
     Format,
+    LabelEntry,
     LabelFile,
     class_name,
     member,
@@ -18,12 +18,12 @@ from retailkit.labels.formats.base import (
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
-def parse(source: LabelFile) -> list[Entry] | None:
+def parse(source: LabelFile) -> list[LabelEntry] | None:
     document = source.json
     if not isinstance(member(document, "shapes"), list):
         return None
     size_wh = stated_size(member(document, "imageWidth"), member(document, "imageHeight"))
-    entry = Entry(str(member(document, "imagePath") or ""), size_wh)
+    entry = LabelEntry(str(member(document, "imagePath") or ""), size_wh)
     for shape in document["shapes"]:
         if member(shape, "shape_type") in _WITHOUT_AREA:
             source.notes.add(NO_AREA_NOTE)

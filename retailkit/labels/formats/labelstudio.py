@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from retailkit.labels.boxes import Box
-from retailkit.labels.formats.base import Entry, Format, LabelFile, class_name, member, number, stated_size
+from retailkit.labels.formats.base import Format, LabelEntry, LabelFile, class_name, member, number, stated_size
 
 _UPLOAD_PREFIX = re.compile("^[0-9a-f]{8}-")
 
@@ -16,7 +16,7 @@ def is_label_studio(tasks: Sequence[Any]) -> bool:
     return any(isinstance(member(task, "data"), dict) or member(task, "annotation_id") for task in tasks)
 
 
-def parse(source: LabelFile) -> list[Entry] | None:
+def parse(source: LabelFile) -> list[LabelEntry] | None:
     if not isinstance(source.json, list) or not is_label_studio(source.json):
         return None
     entries = []
@@ -25,7 +25,7 @@ def parse(source: LabelFile) -> list[Entry] | None:
         if regions is None:
             continue
         name = _image_name(member(task, "data") or task)
-        entry = Entry(name, relative=True, other_name=_UPLOAD_PREFIX.sub("", ntpath.basename(name)))
+        entry = LabelEntry(name, relative=True, other_name=_UPLOAD_PREFIX.sub("", ntpath.basename(name)))
         for region in regions:
             size_wh = stated_size(member(region, "original_width"), member(region, "original_height"))
             entry.size_wh = size_wh or entry.size_wh

@@ -7,17 +7,17 @@ from pathlib import PurePosixPath
 from lxml import etree
 
 from retailkit.labels.boxes import Box, LabelledImage, pixel_box
-from retailkit.labels.formats.base import Entry, Format, LabelFile, class_name, is_yes, number, stated_size
+from retailkit.labels.formats.base import Format, LabelEntry, LabelFile, class_name, is_yes, number, stated_size
 
 _BY_MODEL = "model-labelled"  # labelImg writes "Unknown" in its place when it saves
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def parse(source: LabelFile) -> list[Entry] | None:
+def parse(source: LabelFile) -> list[LabelEntry] | None:
     root = source.xml
     if root.tag != "annotation":
         return None
-    entry = Entry(
+    entry = LabelEntry(
         (root.findtext("filename") or root.findtext("path") or "").strip(),
         stated_size(root.findtext("size/width"), root.findtext("size/height")),
         is_yes(root.get("verified")),

@@ -8,16 +8,16 @@ import re
 from collections.abc import Mapping, Sequence
 
 from retailkit.labels.boxes import Box, LabelledImage
-from retailkit.labels.formats.base import Entry, Format, LabelFile, number
+from retailkit.labels.formats.base import Format, LabelEntry, LabelFile, number
 
 _ROW = re.compile(rb"\W*\d[\d.]*([\s,;]+[-+\d.e]+){4}")
 
 
-def parse(source: LabelFile) -> list[Entry] | None:
+def parse(source: LabelFile) -> list[LabelEntry] | None:
     """The labels are still ids, as text: `name_boxes` replaces them."""
     if not source.has_image and not _ROW.match(source.data[:200].replace(b"\0", b"")):
         return None
-    entry = Entry(relative=True)
+    entry = LabelEntry(relative=True)
     for line, row in enumerate(source.text.split("\n"), 1):
         cells = [cell.rstrip(",;") for cell in row.split()]
         if len(cells) == 1:
@@ -51,7 +51,7 @@ def _box(cells: list[str], source: LabelFile) -> Box:
     return Box(str(int(index)), corners, confidence)
 
 
-def name_boxes(entry: Entry, names: Sequence[str], list_name: str) -> None:
+def name_boxes(entry: LabelEntry, names: Sequence[str], list_name: str) -> None:
     numbered, entry.boxes = entry.boxes, []
     for box, line in numbered:
         index = int(box.label)
