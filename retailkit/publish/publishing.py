@@ -1,9 +1,12 @@
 """`publish_dataset`: audits a dataset, and writes its images, metadata and card."""
 
 import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -12,17 +15,18 @@ import tomli_w
 from retailkit._core.hashing import read_unchanged
 from retailkit._core.paths import is_writable, resolves_inside, shown_name
 from retailkit._core.records import json_line
-from retailkit._core.types import Progress, StrPath
+from retailkit._core.types import Image, Progress, StrPath
 from retailkit.data.dataset import Dataset, DatasetLike, StageInput, open_input, path_of
 from retailkit.data.manifest import made_by
 from retailkit.data.output import OutputFolder
 from retailkit.data.results import DatasetResult
+from retailkit.data.sample import Sample
 from retailkit.data.writer import require_separate
 from retailkit.detect.faces import open_face_detector
 from retailkit.errors import FileError, Problem, RetailkitError, first_few
-from retailkit.imaging.images import ImageFormat
+from retailkit.imaging.images import ImageFormat, read_image, shrink
 from retailkit.imaging.sharing import shareable
-from retailkit.imaging.sheets import dataset_sheet, evenly_spaced, sheet_file
+from retailkit.imaging.sheets import TILE_PX, Tile, contact_sheet, evenly_spaced, sheet_file
 from retailkit.labels.boxes import SHEET_IMAGES, boxes_sheet
 from retailkit.privacy import Faces, Picture, find_faces
 from retailkit.project.inputs import IMAGES, WHOLE, details_input, file_input, licences_input
@@ -33,7 +37,6 @@ from retailkit.publish.contents import Contents, Item, classified_contents, dete
 from retailkit.publish.layouts import CONSUMERS, Layout
 
 _CARD = "README.md"
-_SHEET_CROPS = 40  # five rows
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,19 @@ class PublishResult(DatasetResult):
     counts: dict[str, int]
     classes: tuple[str, ...]
     card: Path
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        """The published images, with the labels, takes and difficulties that `metadata.jsonl` gives them."""
+        samples = []
+        for path in self.folder.rglob("metadata.jsonl"):
+            for line in map(json.loads, path.read_bytes().splitlines()):
+                file = (path.parent / line["file_name"]).relative_to(self.folder).as_posix()
+                fields = {
+                    key: line[key] for key in ("barcode", "category", "take", "camera", "difficulty") if line[key]
+                }
+                samples.append(Sample(file, self.classes[line["label"]] if "label" in line else None, fields=fields))
+        return Dataset(self.folder, tuple(sorted(samples, key=lambda sample: sample.file)), self.classes)
 
 
 def publish_dataset(
@@ -115,7 +131,9 @@ def publish_dataset(
             faces = find_faces(contents.root, pictures, catalogues, detector, workers, progress)
             contents.notes += faces.notes()
         layout, files = Layout(contents, to), _Files(output)
-        _write_sheet(files, _write_images(files, layout, faces, progress), contents.classes)
+        sheet = _samples_sheet(root, _write_images(files, layout, faces, progress), contents.classes)
+        if sheet is not None:
+            files.write("samples-sheet.jpg", sheet_file(sheet))
         for file, data in layout.further_files():
             files.write(file, data)
         for name, arguments in history.levels().items():
@@ -179,13 +197,13 @@ class _Files:
     """Writes files, and keeps their checksums. One that somebody has edited, as a card often is, stays."""
 
     def __init__(self, output: OutputFolder) -> None:
-        self.output = output
+        self._output = output
         self.checksums: dict[str, str] = {}
         self.problems: list[Problem] = []
 
     def write(self, file: str, data: bytes) -> None:
         try:
-            self.output.write(file, data)
+            self._output.write(file, data)
             self.checksums[file] = hashlib.sha256(data).hexdigest()
         except FileError as error:
             self.problems.append(error.problem(error.file))
@@ -209,14 +227,13 @@ def _write_images(files: _Files, layout: Layout, faces: Faces, progress: Progres
     return written
 
 
-def _write_sheet(files: _Files, written: dict[str, Item], classes: Sequence[str]) -> None:
+def _samples_sheet(root: Path, written: dict[str, Item], classes: Sequence[str]) -> Image | None:
     """It is drawn from the published files, so that it shows no face that they do not."""
     with_boxes = [replace(item.boxes, file=file) for file, item in written.items() if item.boxes]
     if with_boxes:
-        sheet = boxes_sheet(files.output.root, evenly_spaced(with_boxes, SHEET_IMAGES), classes)
-    else:
-        by_class = sorted(written, key=lambda file: str(written[file].sample.label))
-        labels = {file: shown_name(str(written[file].sample.label)) for file in evenly_spaced(by_class, _SHEET_CROPS)}
-        sheet = dataset_sheet(files.output.root, list(labels), labels.__getitem__)
-    if sheet is not None:
-        files.write("samples-sheet.jpg", sheet_file(sheet))
+        return boxes_sheet(root, evenly_spaced(with_boxes, SHEET_IMAGES), classes)
+    tiles = []
+    for label, file in evenly_spaced(sorted((str(item.sample.label), file) for file, item in written.items()), 40):
+        with suppress(FileError):
+            tiles.append(Tile(shrink(read_image(root / file), TILE_PX), shown_name(label)))
+    return contact_sheet(tiles) if tiles else None

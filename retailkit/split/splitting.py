@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from retailkit._core.paths import class_folder, resolves_inside, sibling_path
+from retailkit._core.provenance import Provenance
 from retailkit._core.types import Progress, StrPath
 from retailkit.data.dataset import Dataset, DatasetLike, StageInput, dataset_notes, open_input, path_of, with_unselected
 from retailkit.data.layouts import manifest_fields
@@ -152,15 +153,7 @@ def _split(
         is_retail71 = state.layout == "retail71"
         levels = {digit: _open_level(digit, settings, root) for digit in sorted(set("".join(state.mixes)))}
         detector = open_face_detector() if is_retail71 and not settings.keep_faces else None
-        reviewed = crops.reviewed()
-        further = [dataset_input(level, WHOLE, root) for level in levels.values()]
-        packshots = [] if settings.source is None else [settings.source]
-        arguments = vars(settings) | {
-            "folder": reviewed,
-            "source": levels.get("0", next(map(path_of, packshots), None)),
-        }
-        arguments |= {"products": products} if products else {}
-        record = STAGE.record(root, arguments, further=[*further, *details_input(crops.root, reviewed.classes)])
+        record = _record(root, crops.reviewed(), levels, settings, products)
 
         placed_before = [entry for entry in state.entries if entry.placed]
         split, problems = _assign(crops, state, settings, workers, progress)
@@ -170,14 +163,14 @@ def _split(
         write_state(root, state)  # first, so that an interrupted run is finished to the same plan
 
         parts, faces = _parts(crops, split), Faces()
-        disposable = {str(sample.hash) for sample in split.measured.samples}
-        disposable |= {entry.hash for entry in state.entries if entry.removed == REJECTED}
+        disposable = _disposable(split)
         if is_retail71:
             sources = _clear_levels(levels, split, problems, workers)
             disposable |= {str(sample.hash) for level in levels.values() for sample in level.rejected}
             disposable |= {str(image.sample.hash) for images in sources.values() for image in images}
             if detector:
                 pictures = [image for images in (*parts.values(), *sources.values()) for image in images]
+                packshots = [] if settings.source is None else [settings.source]
                 faces = find_faces(crops.root, pictures, packshots, detector, workers, progress)
             writer = SplitWriter(output, state.classes, disposable, faces=faces)
             problems += writer.write_retail71(parts, sources, state.mixes)
@@ -195,20 +188,24 @@ def _split(
     return SplitResult(root, counts, classes, removed, warnings, page, problems=tuple(problems))
 
 
+def _record(
+    root: Path, crops: StageInput, levels: Mapping[str, StageInput], settings: SplitSettings, products: list[str]
+) -> Provenance:
+    source = None if settings.source is None else levels.get("0", path_of(settings.source))
+    arguments = vars(settings) | {"folder": crops, "source": source} | ({"products": products} if products else {})
+    further = [dataset_input(level, WHOLE, root) for level in levels.values()]
+    return STAGE.record(root, arguments, further=[*further, *details_input(crops.root, crops.classes)])
+
+
 def _open_state(root: Path, settings: SplitSettings) -> State:
     state = read_state(root)
     if state is None:
-        for name in "train", "val", "test", "retail71":
-            if any((root / name).glob("*")):
-                raise FileError(
-                    root / name, "holds files of which this split has no record; choose another output folder"
-                )
+        for folder in map(root.joinpath, ("train", "val", "test", "retail71")):
+            if any(folder.glob("*")):
+                raise FileError(folder, "holds files of which this split has no record; choose another output folder")
         state = State(settings.protocol or "takes", settings.layout or "plain")
-    for what, given, fixed in (
-        ("protocol", settings.protocol, state.protocol),
-        ("layout", settings.layout, state.layout),
-    ):
-        if given not in (None, fixed):
+    for what, fixed in ("protocol", state.protocol), ("layout", state.layout):
+        if getattr(settings, what) not in (None, fixed):
             raise FileError(root, f"is a split with the {what} {fixed}, and is frozen; choose another output folder")
     if state.layout == "retail71":
         state.mixes = sorted({*state.mixes, *map(digits, settings.mixes)}) or ["0"]
@@ -264,6 +261,13 @@ def _update_classes(state: State, root: Path, crops: Dataset, levels: Sequence[D
     used = labels | {class_folder(sample.label) for level in levels for sample in level if sample.label}
     state.classes = list(number_classes(root, crops.root, listed, used, earlier=state.classes))
     state.quotas = {label: quota for label, quota in state.quotas.items() if label in state.classes}
+
+
+def _disposable(split: Assignment) -> set[str]:
+    """The hashes of the crops that are still there, or were rejected. A rejected copy does not speak for its twin."""
+    rejected = {entry.hash for entry in split.state.entries if entry.removed == REJECTED}
+    gone = {entry.hash for entry in split.state.entries if entry.removed == GONE}
+    return (rejected - gone) | {str(sample.hash) for sample in split.measured.samples}
 
 
 def _parts(crops: Dataset, split: Assignment) -> Parts:

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from unittest.mock import Mock
 
 import numpy as np
@@ -36,7 +37,7 @@ def project(tmp_path_factory):
         print('[licences]\ntarget = "CC BY 4.0 | <b>"', file=settings)
     for label, takes in ("milk", "abcd"), ("cola", "efgh"):
         for take in takes:
-            add_take(root / "target", label, take)
+            add_take(root / "target", label, take, 2)
     (root / "target/classes.txt").write_text("\n".join(CLASSES))
     split_dataset(root / "target", root / "splits", train=8, val=3, test=1)
     make(root / "source", {"Test strips/a.jpg": None, "milk/b.png": None})
@@ -192,3 +193,29 @@ def test_no_stage_takes_a_split_that_was_left_halfway(cli, project, tmp_path):
     assert not (tmp_path / "out").exists() and "is unfinished" in cli("check", "s", code=1).output
     cli(*line)
     cli("publish", "s", "-o", "out", "--to", "imagefolder")
+
+
+@pytest.mark.parametrize("selected", ["folder", "include", "earlier"])
+def test_a_selection_is_published_with_no_command_that_would_give_another_dataset(project, tmp_path, selected):
+    folder, include = Dataset.open(project / "splits"), Dataset.open(project / "synth/E")
+    if selected == "folder":
+        folder = folder.filter(label="milk")
+    elif selected == "include":
+        include = include.filter(label="milk")
+    else:
+        folder = split_dataset(Dataset.open(project / "target").filter(label="milk"), tmp_path / "s").dataset
+    result = publish_dataset(folder, tmp_path / "out", "huggingface", include=[include], keep_faces=True)
+    given = Counter(sample.label for sample in (*folder, *include))
+    assert Counter(sample.label for sample in result.dataset) == given - Counter(milk=1)  # the held-out view
+    card = result.card.read_text()
+    assert "No command makes this dataset again" in card and "retailkit publish" not in card and "| target |" in card
+
+
+def test_a_detection_set_is_published_without_rejected_or_filtered_frames(tmp_path):
+    files = {f"{name}.{suffix}": data for name in "abc" for suffix, data in (("jpg", None), ("txt", ROW))}
+    frames = make(tmp_path / "frames", {"classes.txt": "no\nmilk", **files})
+    Decisions(frames).add({"hash": file_hash(frames / "a.jpg"), "rejected": True})
+    for source, origins in (frames, {"b.jpg", "c.jpg"}), (Dataset.open(frames).filter(file="c.jpg"), {"c.jpg"}):
+        result = publish_dataset(source, tmp_path / "out", "ultralytics", keep_faces=True)
+        assert {line["origin"] for folder in tmp_path.glob("out/images/*") for line in lines(folder)} == origins
+        assert ("retailkit publish frames" in result.card.read_text()) == (source is frames)

@@ -22,9 +22,9 @@ from tests.split.samples import add_take, places
 
 @pytest.fixture
 def split(cli, tmp_path):
-    for take in range(5):
-        add_take(tmp_path / "target", "cola", f"cola{take}")
-    cli("split", "target", "-o", "splits", "--test", 3)
+    for take in range(3):
+        add_take(tmp_path / "target", "cola", f"cola{take}", 3)
+    cli("split", "target", "-o", "splits", "--val", 2, "--test", 3)
     return places("splits")
 
 

@@ -15,13 +15,14 @@ SHIFT, CONTROL, TAB, END = "\ue008", "\ue009", "\ue004", "\ue010"
 MARKUP = "<img src=x onerror=document.title=1>"
 
 
-@pytest.fixture
-def browser(tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
     if not has_browser():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium and chromedriver")
-    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
-    with open_browser(tmp_path / "profile") as started:
-        yield started
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("no_proxy", "127.0.0.1,localhost")
+        with open_browser(tmp_path_factory.mktemp("profile")) as started:
+            yield started
 
 
 class Page:

@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 
 import pytest
@@ -105,3 +106,14 @@ def test_a_track_is_found_and_another_programs_decision_is_not_overwritten(cli, 
         assert send(server.url, "/api/change", {"ids": ids, "rejected": True, **tab})[0] == 409
         assert send(server.url, "/api/undo", tab)[0] == 409
     assert not Dataset.open("t").rejected
+
+
+def test_a_selection_is_shown_alone_and_rejecting_in_it_spares_a_copy_outside(target):
+    shutil.copy(target / "cola/a-0-easy.jpg", target / "cola/copy.jpg")
+    chosen = {"cola/copy.jpg", "cola/a-17-hard.jpg"}
+    with ReviewServer(Dataset.open(target).filter(lambda sample: sample.file in chosen)) as server:
+        ids = send(server.url, "/api/order", {"label": None, "shelf": "all"})[1]["ids"]
+        crops = {crop["file"]: crop["id"] for crop in send(server.url, "/api/crops", {"ids": ids})[1]["crops"]}
+        assert crops.keys() == chosen and send(server.url, "/api/summary", {"any": 1})[1]["shows"]["all"] == 2
+        assert decide(server.url, crops["cola/copy.jpg"], rejected=True) == 200
+    assert [sample.file for sample in Dataset.open(target).rejected] == ["cola/copy.jpg"]

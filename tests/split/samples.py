@@ -1,6 +1,7 @@
 """Small datasets of crops, whose blur is known from their names."""
 
 import zlib
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -13,10 +14,15 @@ BLURS = {"easy": 1, "medium": 6, "hard": 25}
 
 def crop(seed, difficulty="easy"):
     """Discs of every size, which have a photo's mix of coarse and fine detail, unlike any other seed's."""
-    rng, image = np.random.default_rng(zlib.crc32(str(seed).encode())), np.zeros((176, 176, 3), np.uint8)
+    return cv2.blur(_discs(str(seed)), (BLURS[difficulty], 1))
+
+
+@lru_cache(400)
+def _discs(seed):
+    rng, image = np.random.default_rng(zlib.crc32(seed.encode())), np.zeros((176, 176, 3), np.uint8)
     for number, (x, y, *colour) in enumerate(rng.integers(0, (176, 176, 256, 256, 256), (400, 5)).tolist(), 1):
         cv2.circle(image, (x, y), round(90 / number**0.62), colour, -1, cv2.LINE_AA)
-    return cv2.blur(image, (BLURS[difficulty], 1))
+    return image
 
 
 def add_take(folder, label, take, each=4, difficulties=tuple(BLURS)):

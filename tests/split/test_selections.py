@@ -66,3 +66,35 @@ def test_no_series_of_selections_moves_leaks_or_loses_an_image(related_crops, tm
     assert {"train", "test/easy"} <= set(ever.values())
     assert audit_split(tmp_path / "s", workers=1) == [] and contents(folder) == originals
     assert not (tmp_path / "s-removed").exists()
+
+
+def test_a_take_is_not_cut_because_a_filter_left_no_other(tmp_path):
+    for take in "abc":
+        add_take(tmp_path / "t", "cola", take)
+    crops = rk.Dataset.open(tmp_path / "t")
+    assert rk.split_dataset(crops.filter(take="a"), tmp_path / "s").counts["train"] == 12
+    result = rk.split_dataset(crops.filter(lambda sample: sample.take != "a"), tmp_path / "s")
+    assert {sample.take for sample in result.dataset} == {"b", "c"} and len(result.removed) == 12
+
+
+def test_an_audit_and_a_check_see_only_the_selection(tmp_path):
+    named = {"train/a/x.jpg": crop(0), "train/a/y.jpg": crop(1), "test/a/z.jpg": crop(0)}
+    make(tmp_path, {name: encode_image(image) for name, image in named.items()} | {"test/a/bad.jpg": "text"})
+    whole = rk.Dataset.open(tmp_path)
+    sound = whole.filter(lambda sample: sample.file not in ("train/a/x.jpg", "test/a/bad.jpg"))
+    assert len(audit_split(whole)) == 1 and len(rk.check_dataset(whole).problems) == 2
+    checked = rk.check_dataset(sound)
+    assert audit_split(sound) == [] and (checked.images, checked.audited, checked.problems) == (2, True, ())
+
+
+def test_the_retail71_layout_takes_selected_photos_but_none_of_a_test_crop_that_is_filtered_out(source, tmp_path):
+    for take in "abc":
+        add_take(tmp_path / "t", "cola", take, 1)
+    options = {"layout": "retail71", "keep_faces": True}
+    rk.split_dataset(tmp_path / "t", tmp_path / "s", source=source, **options)
+    tested = min(tmp_path.glob("s/test/1/validation/*/*.jpg"))
+    make(source, {"cola/held-out.jpg": tested.read_bytes()})
+    others = rk.Dataset.open(tmp_path / "t").filter(lambda sample: sample.take != tested.name[0])
+    result = rk.split_dataset(others, tmp_path / "s", source=rk.Dataset.open(source).filter(label="cola"), **options)
+    assert {path.name for path in tmp_path.glob("s/retail71/0/train/*/*.jpg")} == {"0.jpg", "2.jpg", "4.jpg"}
+    assert [problem.cause for problem in result.problems] == ["shows a held-out view, so it is left out of train/"]

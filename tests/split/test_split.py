@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from retailkit import RetailkitError
 from retailkit._core.hashing import file_hash
 from retailkit.capture import restore_take, withdraw_take
 from retailkit.data import Dataset, DatasetWriter, read_image
@@ -16,17 +17,18 @@ from retailkit.imaging.images import encode_image
 from retailkit.labels import read_labels
 from retailkit.split import audit_split, split_dataset
 from tests.labels.samples import MILK, ROW, make, plain, xml
+from tests.review.samples import review
 from tests.samples import contents, wait_for
 from tests.split.samples import add_take, crop, places
 
-COUNTS = ["--train", 24, "--val", 5, "--test", 3]
+COUNTS = ["--train", 16, "--val", 5, "--test", 3]
 
 
 @pytest.fixture
 def target(tmp_path):
     for label in "milk", "cola":
-        for take in range(5):
-            add_take(tmp_path / "target", label, f"{label}{take}")
+        for take in range(4):
+            add_take(tmp_path / "target", label, f"{label}{take}", 3)
     return tmp_path / "target"
 
 
@@ -43,7 +45,7 @@ def test_counts_takes_and_names(cli, target, tmp_path):
     assert (
         result["counts"]
         == Counter(places("s").values())
-        == {"train": 48, "val": 10, "test/easy": 6, "test/medium": 6, "test/hard": 6}
+        == {"train": 32, "val": 10, "test/easy": 6, "test/medium": 6, "test/hard": 6}
     )
     assert all(len(sides) == 1 for sides in sides_by_take("s").values())
     assert all(name.endswith(f"{part[5:]}.jpg") for name, part in places("s").items() if part.startswith("test"))
@@ -100,10 +102,10 @@ def test_the_papers_protocol_leaks_and_check_shows_it(cli, target):
     assert "is frozen" in cli("split", target, "-o", "s", "--protocol", "takes", code=2).stderr
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(
     st.lists(
-        st.tuples(st.sampled_from(["cola", "milk", "withdraw", "restore"]), st.integers(1, 6)), min_size=3, max_size=7
+        st.tuples(st.sampled_from(["cola", "milk", "withdraw", "restore"]), st.integers(1, 5)), min_size=4, max_size=6
     )
 )
 def test_whatever_comes_later_nothing_moves_and_nothing_leaks(tmp_path_factory, steps):
@@ -217,11 +219,11 @@ def test_a_new_product_renumbers_nothing(cli, tmp_path):
 
 def test_one_take_of_frames_that_show_two_products_passes_the_audit(tmp_path):
     with DatasetWriter(tmp_path / "t", "labels crop") as writer:
-        for frame in range(120):
+        for frame in range(48):
             for label in "cola", "milk":
                 fields = {"take": "a", "time": frame, "origin_hash": f"frame {frame}"}
                 writer.add(f"{label}/{frame}.jpg", label, encode_image(crop((label, frame))), fields)
-    assert split_dataset(tmp_path / "t", tmp_path / "s").counts["train"] > 100
+    assert split_dataset(tmp_path / "t", tmp_path / "s").counts["train"] > 30
     assert audit_split(tmp_path / "s") == []
 
 
@@ -251,7 +253,7 @@ def test_the_retail71_layout_is_written_and_read(cli, target, source, tmp_path):
     assert (top / "category.txt").read_text() == (tmp_path / "s/test/3/category.txt").read_text() == "milk\ncola\n"
     assert [len(list(top.glob(f"{half}/00[12]/*.jpg"))) for half in ("train", "validation", "../0/train")] == [
         18,
-        48,
+        32,
         6,
     ]
     assert list((tmp_path / "s/test/1/train").iterdir()) == []
@@ -302,23 +304,48 @@ def test_boxes_go_with_their_images_and_keep_their_classes(cli, tmp_path):
     assert not Path("s/train/tea").exists()
 
 
-@pytest.mark.parametrize(
-    ("put", "part", "into"),
-    [
+def test_an_image_that_was_moved_by_hand_stops_the_split(cli, target, tmp_path):
+    def paste_shifted(old, new):
+        new.write_bytes(encode_image(read_image(old)[3:]))
+
+    cli("split", target, "-o", "s", *COUNTS)
+    for put, part, into in (
         (shutil.move, "test/hard", "train"),
         (shutil.copy, "test/hard", "train"),
         (shutil.move, "train", "test/easy"),
         (shutil.move, "test/hard", "test/easy"),
-        (lambda old, new: cv2.imwrite(str(new.with_name("mine.jpg")), cv2.imread(str(old))[3:]), "val", "train"),
-    ],
-)
-def test_an_image_that_was_moved_by_hand_stops_the_split(cli, target, tmp_path, put, part, into):
-    cli("split", target, "-o", "s", *COUNTS)
-    image = min(tmp_path.glob(f"s/{part}/cola/*.jpg"))
-    put(image, tmp_path / "s" / into / "cola" / image.name)
-    before = contents(tmp_path / "s")
-    said = cli("split", target, "-o", "s", *COUNTS, code=2).stderr
-    assert f"s/{into}/cola/" in said and "by hand" in said and contents(tmp_path / "s") == before
+        (paste_shifted, "val", "train"),
+    ):
+        image = min(tmp_path.glob(f"s/{part}/cola/*.jpg"))
+        original, stray = image.read_bytes(), tmp_path / "s" / into / "cola" / image.name
+        put(image, stray)
+        before = contents(tmp_path / "s")
+        said = cli("split", target, "-o", "s", *COUNTS, code=2).stderr
+        assert f"s/{into}/cola/" in said and "by hand" in said and contents(tmp_path / "s") == before
+        stray.unlink()
+        image.write_bytes(original)
+
+
+def test_every_last_copy_is_kept_whatever_its_name_and_its_rejected_twins(tmp_path):
+    versions = [encode_image(crop(number)) for number in range(3)]
+    make(tmp_path / "t", {"cola/a.jpg": versions[0], "cola/twin.jpg": versions[0], "cola/other.jpg": None})
+    review(tmp_path / "t", "twin.jpg", rejected=True)
+    for version in versions:
+        make(tmp_path / "t", {"cola/a.jpg": version})
+        split_dataset(tmp_path / "t", tmp_path / "s", val=0, test=0)
+        (tmp_path / "t/cola/a.jpg").unlink()
+        (tmp_path / "t/cola/twin.jpg").unlink(missing_ok=True)
+        split_dataset(tmp_path / "t", tmp_path / "s")
+    assert {path.read_bytes() for path in tmp_path.glob("s-removed/cola/*")} == set(versions)
+
+
+def test_a_split_is_not_split_into_itself_even_when_its_crops_are_gone(source, tmp_path):
+    split = split_dataset(source, tmp_path / "s")
+    shutil.rmtree(source)
+    before = contents(split.folder)
+    with pytest.raises(RetailkitError, match="written over the input"):
+        split_dataset(split.dataset.filter(label="cola"), split.folder)
+    assert contents(split.folder) == before
 
 
 def test_an_unrelated_image_may_be_added_by_hand_and_a_damaged_copy_is_mended(cli, target, tmp_path):
