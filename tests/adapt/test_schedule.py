@@ -14,7 +14,7 @@ def record(run):
 
 
 def test_steps_grow_with_the_products_unless_they_are_given(cli, shop):
-    said = cli(*adapt("--set", "products=2", "--set", "training.steps=2")).stderr
+    said = cli(*adapt("--set", "products=2", "--set", "training.steps=2", "--set", "warm_up.batch=2")).stderr
     assert "warm-up: 24 steps" in said and "sdat-nvc: 2 steps" in said and "This will take about 1 minute" in said
 
 

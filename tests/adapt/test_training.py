@@ -99,6 +99,7 @@ def test_a_project_needs_no_arguments_and_never_trains_on_its_test_crops(cli, sh
     shutil.copytree("photos", "source", dirs_exist_ok=True)
     (shop / "products.csv").write_text("name\ntea\nmilk\ncola\n")
     short = ("images.size_px=32", "warm_up.steps=2", "training.steps=2", "discriminant.images=4")
+    short += ("warm_up.batch=4", "training.batch=4")
     tiny = "--backbone", "test_resnet", "--weights", "random", *(f"--set={setting}" for setting in short)
     shutil.copytree("test/easy", "target", dirs_exist_ok=True)
     assert "retailkit split" in cli("adapt", *tiny, code=2).stderr
@@ -120,7 +121,9 @@ def test_lists_and_several_sources_join_and_bad_images_are_listed(cli, shop):
     write_domain(shop / "more", ("soap",), count=1)
     (shop / "list.txt").write_text("more/soap/0.png 0\n")
     (shop / "crops/cola/cut.jpg").write_bytes(b"\xff\xd8\xff")
-    result = cli(*briefly("--source", "list.txt", "--set", "training.batch=20", "--json"), code=1).json
+    result = cli(
+        *briefly("--source", "list.txt", "--method", "sdat", "--set", "training.batch=20", "--json"), code=1
+    ).json
     assert result["classes"] == ["cola", "milk", "tea", "soap"] and "have one image" in result["notes"][0]
     assert [problem["file"] for problem in result["problems"]] == ["crops/cola/cut.jpg"]
 
@@ -142,7 +145,7 @@ def test_starting_from_a_run_keeps_its_ids_its_skill_and_what_it_saw(cli, traine
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_mixed_precision_trains_on(cli, trained, precision):
-    cli(*briefly("--start-from", "run", "--set", f"precision={precision}", out="half"))
+    cli(*briefly("--start-from", "run", "--method", "sdat", "--set", f"precision={precision}", out="half"))
     assert cli("evaluate", "half", "test", "--no-report", "--json").json["average"] > 0.85
 
 
