@@ -125,7 +125,8 @@ def _check(folder: DatasetLike, is_project: bool, workers: int | None, progress:
 def _check_class_ids(root: Path) -> Iterator[Problem]:
     for record in Outputs(root).records:
         with suppress(FileError):  # a damaged class list is among the other problems
-            if cause := other_class_ids(record):
+            cause = other_class_ids(record)
+            if cause:
                 yield Problem(name_of(record, root), f"{cause}; run `retailkit build`")
 
 
