@@ -133,8 +133,9 @@ def class_scores(features: Features, labels: Indices, folds: Indices, usable: Ar
     `usable` says which images may be learnt from. A second round also leaves out those whose label the first doubts.
     """
     learnt = usable & (labels != UNLABELLED)
-    _, log_odds = _cross_validate(features, labels, folds, learnt)
-    return _cross_validate(features, labels, folds, learnt & ~(log_odds > _SURELY_WRONG))
+    guesses, log_odds = _cross_validate(features, labels, folds, learnt)
+    doubted = learnt & (log_odds > _SURELY_WRONG)
+    return _cross_validate(features, labels, folds, learnt & ~doubted) if doubted.any() else (guesses, log_odds)
 
 
 def _cross_validate(features: Features, labels: Indices, folds: Indices, learnt: Array) -> tuple[Indices, Scores]:
