@@ -43,7 +43,7 @@ def synth(terminal: Terminal, source: Path | None, out: Path | None, fit: Path, 
     """
     source = cli.project_path(source, "source", "a folder of photos")
     options = cli.project_options(**options)
-    from retailkit.project.project import empty_frames
+    from retailkit.project.inputs import empty_frames
     from retailkit.synth.recipe import LEVELS
 
     recipes = [*options.pop("level"), *options.pop("recipe")]

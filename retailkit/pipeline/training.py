@@ -12,7 +12,8 @@ from retailkit.data.dataset import DatasetLike, path_of
 from retailkit.data.folders import scan
 from retailkit.errors import FileError, RetailkitError
 from retailkit.match import MatchResult
-from retailkit.project.project import Project, empty_frames, project_arguments, reads_source
+from retailkit.project.inputs import empty_frames
+from retailkit.project.project import Project, project_arguments, reads_source
 
 if TYPE_CHECKING:
     from retailkit.adapt import Evaluation, TrainResult

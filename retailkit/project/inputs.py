@@ -1,4 +1,4 @@
-"""Fingerprints of what a job reads. It records only the aspects that bear on its output."""
+"""What a job reads, and its fingerprints. A job records only the aspects that bear on its output."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -14,10 +14,11 @@ from retailkit.data.dataset import DatasetLike, StageInput, open_input, path_of
 from retailkit.data.folders import scan
 from retailkit.data.lineage import logs_to_read
 from retailkit.data.lists import CATEGORIES
+from retailkit.data.manifest import made_by
 from retailkit.data.sample import PackedFields
 from retailkit.project.details import ProductDetails
 from retailkit.project.products import PRODUCTS_FILE
-from retailkit.project.project import PROJECT_FILE, project_around, project_root_around
+from retailkit.project.project import PROJECT_FILE, Project, project_around, project_root_around
 
 Aspects = tuple[str, ...]
 
@@ -124,3 +125,9 @@ def dataset_paths(folder: StrPath, *outputs: Path) -> list[StrPath]:
     """The files and folders on which opening a dataset depends, beginning with its own."""
     subfolders = (Path(parent, name) for parent, names, _ in os.walk(folder) for name in names)
     return [folder, Path(folder).absolute().parent / CATEGORIES, *logs_to_read([Path(folder), *outputs], subfolders)]
+
+
+def empty_frames(project: Project | None) -> Path | None:
+    """The whole frames that capture saved, if any. Each take's first one serves as a background for scenes."""
+    folder = project.root / "target-frames" if project else None
+    return folder if folder and made_by(folder)[0] == "capture frames" and any(folder.glob("*_000000.jpg")) else None

@@ -13,7 +13,6 @@ from retailkit._core.paths import PROJECT_FILE as PROJECT_FILE
 from retailkit._core.settings import Settings, read_toml, validate
 from retailkit._core.types import StrPath
 from retailkit._core.writing import write_new
-from retailkit.data.manifest import made_by
 from retailkit.errors import FileError
 from retailkit.project import products
 
@@ -178,9 +177,3 @@ def require_project(folder: StrPath) -> Project:
     if project is None:
         raise FileError(Path(folder).resolve(), "is in no project; start one with `retailkit init`")
     return project
-
-
-def empty_frames(project: Project | None) -> Path | None:
-    """The whole frames that capture saved, if any. Each take's first one serves as a background for scenes."""
-    folder = project.root / "target-frames" if project else None
-    return folder if folder and made_by(folder)[0] == "capture frames" and any(folder.glob("*_000000.jpg")) else None
