@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from retailkit._core.files import read_text
-from retailkit._core.paths import clean_name
+from retailkit._core.paths import clean_name, name_key
 from retailkit._core.tables import HEADER_LINES, Row, column_key, csv_rows, find_separator, from_text_cell, xlsx_rows
 from retailkit.errors import FileError
 
@@ -149,7 +149,7 @@ def _shopify_products(table: ProductTable, rows: Sequence[ProductRow]) -> Iterat
 
     listings = defaultdict[str, list[ProductRow]](list)
     for row in rows:
-        listings[table.cell(row, *_SHOPIFY_HANDLE) or str(row.line)].append(row)
+        listings[name_key(table.cell(row, *_SHOPIFY_HANDLE)) or str(row.line)].append(row)
     for handle, listing in listings.items():
         first = next((row for row in listing if row.name), listing[0])
         if not first.name and options(first):

@@ -1,17 +1,30 @@
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from statistics import mean
 
+import pytest
+
 from retailkit.data import Dataset, read_image
+from retailkit.demo import walkthrough
 from tests.samples import contents
 
 
-def test_the_demo_makes_a_sound_project_and_can_be_repeated(cli, tmp_path):
+@pytest.fixture
+def smaller(monkeypatch):
+    """One camera, and smaller training images. `.ci/run` runs the demo at its full size."""
+    monkeypatch.setattr(walkthrough, "_CAMERAS", ("left",))
+    adapt = pytest.importorskip("retailkit.adapt", exc_type=ImportError)
+    settings = {"images.size_px": 32, "training.steps": 6}
+    monkeypatch.setattr(adapt, "train_classifier", partial(adapt.train_classifier, settings=settings))
+
+
+def test_the_demo_makes_a_sound_project_and_can_be_repeated(cli, tmp_path, smaller):
     result = cli("demo", "--json").json
     assert read_image(result["pictures"]["every level"]).std() > 30
     assert len(Dataset.open(tmp_path / "retailkit-demo/synth")) == 5 * 48
-    assert {sample.fields["camera"] for sample in Dataset.open("retailkit-demo/target")} == {"left", "middle", "right"}
-    assert all(len(Dataset.open(f"retailkit-demo/splits/{part}")) > 20 for part in ("train", "val", "test/hard"))
+    assert {sample.fields["camera"] for sample in Dataset.open("retailkit-demo/target")} == {"left"}
+    assert all(len(Dataset.open(f"retailkit-demo/splits/{part}")) > 6 for part in ("train", "val", "test/hard"))
     assert cli("check", "retailkit-demo", "--json").json["audited"]
     captured = Dataset.open("retailkit-demo/target", reviewed=False)
     mislabelled = next(sample.take for sample in captured if sample.fields["video"].startswith("oat-milk-4"))
