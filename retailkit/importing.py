@@ -309,9 +309,11 @@ def _connections(address: str) -> urllib3.PoolManager:
 
 def _get(connections: urllib3.PoolManager, address: str, max_mb: float, retry: urllib3.Retry) -> bytes:
     headers = {"User-Agent": f"retailkit/{__version__}"}
-    options = {"headers": headers, "timeout": _TIMEOUT_S, "retries": retry, "preload_content": False}
+    response = connections.urlopen(
+        "GET", address, headers=headers, timeout=_TIMEOUT_S, retries=retry, preload_content=False
+    )
     data = bytearray()
-    with connections.request("GET", address, **options) as response:
+    with response:
         if response.status >= 300:
             raise HTTPError(f"the server answered {response.status} {response.reason}")
         try:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -71,7 +71,7 @@ class ProductTable:
             if any(row.cells[len(header.cells) :]):
                 raise FileError(path, 'more cells than the header; put "quotes" round one that holds a comma', row.line)
         self.unassigned: list[str] = []
-        self._shop_system = next((read for recognises, read in _SHOP_SYSTEMS if recognises(self)), None)
+        self._shop_system = _shop_system(self)
         plain = [self._product(row) for row in self._rows]
         self.products = list(self._shop_system(self, plain)) if self._shop_system else plain
 
@@ -141,6 +141,15 @@ def _is_open_food_facts(header: Sequence[str]) -> bool:
     return {"code", "product_name"} <= set(header)
 
 
+def _shop_system(table: ProductTable) -> Callable[[ProductTable, Sequence[ProductRow]], Iterator[ProductRow]] | None:
+    """What makes products of the rows, for a shop system with rules of its own."""
+    if table.has(*_SHOPIFY_HANDLE) and table.has("title"):
+        return _shopify_products
+    if table.has("type") and table.has("sku") and table.has("parent", "published"):
+        return _woocommerce_products
+    return None
+
+
 def _shopify_products(table: ProductTable, rows: Sequence[ProductRow]) -> Iterator[ProductRow]:
     """The rows with one handle are a listing. Each has a variant, which is a product, or a further photo, or both."""
 
@@ -183,10 +192,3 @@ def _woocommerce_products(table: ProductTable, rows: Sequence[ProductRow]) -> It
             category = child.category or row.category
             products[child.line] = replace(child, name=child.name or row.name, category=category, photos=photos)
     yield from products.values()
-
-
-_SHOP_SYSTEMS = (
-    (lambda table: table.has(*_SHOPIFY_HANDLE) and table.has("title"), _shopify_products),
-    (lambda table: table.has("type") and table.has("sku") and table.has("parent", "published"), _woocommerce_products),
-)
-"""How each is recognised, and what makes products of its rows."""
