@@ -39,7 +39,7 @@ _SLACK = 0.3  # of a face's size; the placement is affine, and so a little off i
 _MIN_CORRELATION = 0.6  # between two views of one printed face
 
 
-class Picture(NamedTuple):
+class ImageFile(NamedTuple):
     """An image that is to be handed on. Its `sample` has a hash. `boxes` are its labels, in a detection set."""
 
     path: Path
@@ -68,7 +68,7 @@ class Faces:
 
 def find_faces(
     root: Path,
-    pictures: Sequence[Picture],
+    pictures: Sequence[ImageFile],
     catalogues: Sequence[DatasetLike],
     detector: FaceDetector,
     workers: int | None,
@@ -85,7 +85,7 @@ def find_faces(
     if not with_faces:
         return Faces()
     opened = [as_catalogue(open_input(each, required=False)) for each in catalogues if path_of(each).exists()]
-    packshots = {sample.hash: Picture(each.path(sample), sample) for each in opened for sample in each if sample.hash}
+    packshots = {sample.hash: ImageFile(each.path(sample), sample) for each in opened for sample in each if sample.hash}
     used = {sample.origin_hash if sample.is_synthetic else sample.hash for sample in with_faces}
     used_packshots = [each for each in packshots.values() if each.sample.hash in used]
     found |= detect(used_packshots)
@@ -111,7 +111,7 @@ def find_faces(
 
 
 def _detect(
-    detector: FaceDetector, cache: Cache, workers: int | None, progress: Progress | None, pictures: Sequence[Picture]
+    detector: FaceDetector, cache: Cache, workers: int | None, progress: Progress | None, pictures: Sequence[ImageFile]
 ) -> dict[str | None, list[Corners]]:
     """By each image's hash. The open detector uses every core by itself."""
     paths = {picture.sample.hash: picture.path.absolute() for picture in pictures}
@@ -144,10 +144,10 @@ class _Comparison(NamedTuple):
 
 
 def _comparisons(
-    pictures: Sequence[Picture], references: Sequence[Picture], found: dict[str | None, list[Corners]]
+    pictures: Sequence[ImageFile], references: Sequence[ImageFile], found: dict[str | None, list[Corners]]
 ) -> dict[str | None, _Comparison]:
     """By each picture's hash."""
-    by_product = defaultdict[str, list[Picture]](list)
+    by_product = defaultdict[str, list[ImageFile]](list)
     for each in references:
         if found.get(each.sample.hash, True):  # a photo with a face is likelier to show the side that has it
             by_product[name_key(each.sample.label or "")].append(each)

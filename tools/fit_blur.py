@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Pixels
+from retailkit._core.types import Array, Features, Image
 from retailkit.data import Dataset, read_image
 from retailkit.demo.footage import Footage
 from retailkit.demo.products import draw_front, photograph
@@ -32,7 +32,7 @@ _EXAMPLES = {
 }
 
 
-def plain_pack(rng: np.random.Generator) -> Pixels:
+def plain_pack(rng: np.random.Generator) -> Image:
     """A pack with little or no print: pale or coloured, upright or rotated, evenly lit or not."""
     image = np.full((REFERENCE_PX, REFERENCE_PX, 3), rng.integers(60, 200) if rng.integers(2) else 255, np.uint8)
     corners = cv2.boxPoints(((174, 174), tuple(rng.uniform(120, 330, 2)), rng.uniform(0, 90) * rng.integers(2)))
@@ -49,7 +49,7 @@ def plain_pack(rng: np.random.Generator) -> Pixels:
     return image[:, left : REFERENCE_PX - left]
 
 
-def round_goods(rng: np.random.Generator) -> Pixels:
+def round_goods(rng: np.random.Generator) -> Image:
     """Smooth, shaded and slightly speckled, like fruit on white: nearly all the detail is in the outline."""
     side, number, colour = int(rng.integers(150, REFERENCE_PX)), rng.choice([1, 1, 3]), rng.uniform(10, 255, 3)
     image, places = np.full((side, side, 3), 255.0), np.indices((side, side)).T / side - 0.5
@@ -65,7 +65,7 @@ def round_goods(rng: np.random.Generator) -> Pixels:
     return image.clip(0, 255).astype(np.uint8)
 
 
-def tangled_kernel(length: int, rng: np.random.Generator) -> Pixels:
+def tangled_kernel(length: int, rng: np.random.Generator) -> Array:
     """Camera shake: a sum of slow oscillations, which turns back on itself. Its farthest points are `length` apart."""
     times, cycles = np.linspace(0, 1, 200)[:, None, None], rng.uniform(0.2, 2.5, (4, 2))
     waves = rng.normal(size=(4, 2)) / cycles * np.sin(2 * np.pi * (cycles * times + rng.random((4, 2))))
@@ -75,7 +75,7 @@ def tangled_kernel(length: int, rng: np.random.Generator) -> Pixels:
     return (np.histogram2d(path[:, 0], path[:, 1], (edges, edges))[0] / len(path)).astype(np.float32)
 
 
-def shaken(photo: Pixels, rng: np.random.Generator) -> tuple[Pixels, float]:
+def shaken(photo: Image, rng: np.random.Generator) -> tuple[Image, float]:
     """Blurred all over or in the middle only, at some size, mostly with noise and JPEG loss."""
     longest = 130 if rng.random() < 0.3 else 60
     length = 0 if rng.random() < 0.28 else np.exp(rng.uniform(np.log(3), np.log(longest)))
@@ -106,7 +106,7 @@ def shaken(photo: Pixels, rng: np.random.Generator) -> tuple[Pixels, float]:
     return image, length * (length > 1) * REFERENCE_PX / max(photo.shape[:2])
 
 
-def pictures(data: Path, rng: np.random.Generator) -> Iterator[Pixels]:
+def pictures(data: Path, rng: np.random.Generator) -> Iterator[Image]:
     for folder, number in _EXAMPLES.items():
         dataset = Dataset.open(data / folder)
         first_half = dataset.classes[: len(dataset.classes) // 2]
@@ -121,7 +121,7 @@ def pictures(data: Path, rng: np.random.Generator) -> Iterator[Pixels]:
         yield photograph(draw_front(number % 6), rng)[top : top + 110, left : left + 110]
 
 
-def examples(data: Path) -> Iterator[tuple[Pixels, float]]:
+def examples(data: Path) -> Iterator[tuple[Features, float]]:
     rng = np.random.default_rng(0)
     yield from (shaken(picture, rng) for picture in pictures(data, rng))
     yield from ((round_goods(rng), 0) for _ in range(300))
@@ -136,7 +136,7 @@ def examples(data: Path) -> Iterator[tuple[Pixels, float]]:
             yield image[top:bottom, left:right], blur_px * REFERENCE_PX / max(right - left, bottom - top)
 
 
-def choose_terms(features: Pixels, wanted: Pixels, scales: Pixels) -> list[tuple[int, ...]]:
+def choose_terms(features: Features, wanted: Array, scales: Array) -> list[tuple[int, ...]]:
     """Forward selection: add the product of features that explains most of what is left, and try its multiples next."""
     chosen: list[tuple[int, ...]] = []
     candidates: list[tuple[int, ...]] = [()]
@@ -156,7 +156,7 @@ def choose_terms(features: Pixels, wanted: Pixels, scales: Pixels) -> list[tuple
     return chosen
 
 
-def fit(features: Pixels, lengths: Pixels, sides_px: Pixels) -> dict[str, Pixels]:
+def fit(features: Features, lengths: Array, sides_px: Array) -> dict[str, Array]:
     """Tiny images say little about their blur, and the exact length of a very long one is of no use: both count
     less. Sharp images count more and aim a little below 0, since the estimate is cut off there."""
     weights = np.minimum(sides_px / 200, 1) ** 2 * np.where(lengths > 60, 0.4, 1) * np.where(lengths, 1, 2)

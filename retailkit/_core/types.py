@@ -40,5 +40,3 @@ Indices = NDArray[Any]
 
 Array = NDArray[Any]
 """Any other array, whose shape is given where it is made."""
-
-Pixels = NDArray[Any]

@@ -28,7 +28,7 @@ from retailkit.imaging.images import ImageFormat, read_image, shrink
 from retailkit.imaging.sharing import shareable
 from retailkit.imaging.sheets import TILE_PX, Tile, contact_sheet, evenly_spaced, sheet_file
 from retailkit.labels.boxes import SHEET_IMAGES, boxes_sheet
-from retailkit.privacy import Faces, Picture, find_faces
+from retailkit.privacy import Faces, ImageFile, find_faces
 from retailkit.project.inputs import IMAGES, WHOLE, details_input, file_input, licences_input
 from retailkit.project.project import PROJECT_FILE, Project, project_around
 from retailkit.project.stages import Stage
@@ -124,7 +124,7 @@ def publish_dataset(
         faces = Faces()
         if detector:
             pictures = [
-                Picture(contents.root / item.sample.file, item.sample, item.boxes.boxes if item.boxes else ())
+                ImageFile(contents.root / item.sample.file, item.sample, item.boxes.boxes if item.boxes else ())
                 for item in contents.items
             ]
             catalogues = _catalogues(project, history) if packshots is None else [packshots]

@@ -32,7 +32,7 @@ from retailkit.labels.label_files import stem
 from retailkit.labels.reading import read_labels
 from retailkit.measure.duplicates import RepeatSearch
 from retailkit.measure.measurements import measure_images
-from retailkit.privacy import Faces, Picture
+from retailkit.privacy import Faces, ImageFile
 from retailkit.split.assign import Assignment
 from retailkit.split.audit import leaks_across
 
@@ -42,7 +42,7 @@ _RETAIL71_LISTS = {"train": "train_image_list.txt", "validation": "valid_image_l
 _LABEL_SUFFIXES = (".xml", ".json", ".txt", ".csv")
 _SELF_CONTAINED = (".xml", ".json")  # these name their classes, while YOLO's ids would mean others in the split
 
-Parts = Mapping[str, Sequence[Picture]]
+Parts = Mapping[str, Sequence[ImageFile]]
 
 
 def digits(mix: str) -> str:
@@ -115,7 +115,7 @@ class SplitWriter:
                     lines = (f"{file} {int(file.partition('/')[0]) - 1}" for file in files)
                     self.output.write(f"{top}/{half}/{_RETAIL71_LISTS[half]}", class_list(lines))
 
-    def _write_part(self, part: str, wanted: Mapping[str, Picture], classes: Sequence[str]) -> Iterator[Problem]:
+    def _write_part(self, part: str, wanted: Mapping[str, ImageFile], classes: Sequence[str]) -> Iterator[Problem]:
         """Make the dataset in the folder `part` hold just these files."""
         folder = self.output.root / part
         if not wanted and not (folder / MANIFEST).exists():
@@ -214,7 +214,7 @@ def _holds(writer: DatasetWriter, sample: Sample) -> bool:
     return writer.line(sample.file) == sample.to_line() and (writer.root / sample.file).exists()
 
 
-def _write_shareable(writer: DatasetWriter, file: str, image: Picture, faces: Faces) -> bool:
+def _write_shareable(writer: DatasetWriter, file: str, image: ImageFile, faces: Faces) -> bool:
     """Write an image without its metadata and faces, unless it can be handed on as it is. Say whether it was."""
     format: ImageFormat = "png" if file.lower().endswith(".png") else "jpg"
     original = read_bytes(image.path)
@@ -226,11 +226,11 @@ def _write_shareable(writer: DatasetWriter, file: str, image: Picture, faces: Fa
 
 
 def _named(
-    images: Sequence[Picture], numbers: Mapping[str, str] | None = None, flat_jpegs: bool = False
-) -> dict[str, Picture]:
+    images: Sequence[ImageFile], numbers: Mapping[str, str] | None = None, flat_jpegs: bool = False
+) -> dict[str, ImageFile]:
     """Files keep their names, in a folder that is named for their class or has its number. Where two in a class share a
     name, the later gets its hash: as a folder, or with `flat_jpegs` in its name."""
-    named: dict[str, Picture] = {}
+    named: dict[str, ImageFile] = {}
     taken = set()
     for image in images:
         label, mark = str(image.sample.label), str(image.sample.hash)[:8]

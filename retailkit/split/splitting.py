@@ -23,7 +23,7 @@ from retailkit.measure.duplicates import RepeatSearch
 from retailkit.measure.grade import grade
 from retailkit.measure.measurements import measure_images
 from retailkit.measure.takes import group_keys, with_named_takes
-from retailkit.privacy import Faces, Picture, find_faces
+from retailkit.privacy import Faces, ImageFile, find_faces
 from retailkit.project.class_ids import number_classes
 from retailkit.project.details import ProductDetails
 from retailkit.project.inputs import WHOLE, dataset_input, dataset_paths, details_input
@@ -272,7 +272,7 @@ def _disposable(split: Assignment) -> set[str]:
 
 def _parts(crops: Dataset, split: Assignment) -> Parts:
     """The crops of each part, with the label and fields of their manifest lines."""
-    parts: dict[str, list[Picture]] = {part: [] for part in PARTS}
+    parts: dict[str, list[ImageFile]] = {part: [] for part in PARTS}
     details = ProductDetails(crops.root, crops)
     for index, entry in split.present.items():
         if entry.placed:
@@ -280,7 +280,7 @@ def _parts(crops: Dataset, split: Assignment) -> Parts:
             fields = {**sample.fields, "blur_px": split.grades[index].blur_px, "difficulty": entry.difficulty}
             fields |= {"cut": True} if entry.cut else {}
             listed = Sample(sample.file, entry.label, sample.hash, PackedFields(fields))
-            parts[entry.part].append(Picture(crops.path(sample), listed))
+            parts[entry.part].append(ImageFile(crops.path(sample), listed))
     return parts
 
 
@@ -290,7 +290,7 @@ def _clear_levels(
     """Each level's labelled images, less those that are, or were made from, a held-out view, which are `problems`."""
     held_out = [index for index, entry in split.guarded().items() if entry.subset != "train"]
     barred = {key for index in held_out for key in group_keys(split.measured.samples[index])}
-    cleared: dict[str, list[Picture]] = {digit: [] for digit in levels}
+    cleared: dict[str, list[ImageFile]] = {digit: [] for digit in levels}
     for digit, level in levels.items():
         samples, prefix = list(level), f"{LEVELS[int(digit)]}_"
         if digit == "0":
@@ -306,7 +306,7 @@ def _clear_levels(
             elif sample.label is not None:
                 folder, name = posixpath.split(sample.file)
                 listed = replace(sample, file=posixpath.join(folder, prefix + name), label=class_folder(sample.label))
-                cleared[digit].append(Picture(level.path(sample), listed))
+                cleared[digit].append(ImageFile(level.path(sample), listed))
     return cleared
 
 

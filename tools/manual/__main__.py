@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 from selenium.webdriver.support.wait import WebDriverWait
 
-from retailkit._core.types import Pixels
+from retailkit._core.types import Image
 from retailkit.data import Dataset, read_image
 from retailkit.imaging.images import encode_image
 from retailkit.review import ReviewServer
@@ -22,11 +22,11 @@ from tools.manual.tutorial import DOCS, follow_tutorial
 _LOADED = "return document.images.length > 0 && [...document.images].every(i => i.complete || i.loading == 'lazy')"
 
 
-def save(name: str, image: Pixels) -> None:
+def save(name: str, image: Image) -> None:
     (DOCS / "pictures" / f"{name}.jpg").write_bytes(encode_image(np.ascontiguousarray(image), quality=80))
 
 
-def screenshot(address: str) -> Pixels:
+def screenshot(address: str) -> Image:
     with tempfile.TemporaryDirectory() as profile, open_browser(Path(profile)) as browser:
         browser.get(address)
         WebDriverWait(browser, 30).until(lambda _: browser.execute_script(_LOADED))
@@ -51,7 +51,7 @@ def draw_pictures(shop: Path, block: str) -> None:
         save("split-report", screenshot((shop / "splits/report.html").as_uri()))
 
 
-def _two_rows(sheet: Path) -> Pixels:
+def _two_rows(sheet: Path) -> Image:
     return read_image(sheet)[:374]
 
 
