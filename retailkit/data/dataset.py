@@ -241,6 +241,13 @@ def open_part(source: DatasetLike, part: str) -> StageInput:
     return open_input(Dataset(folder, samples, source.classes, opened_from=folder))
 
 
+def rejected_files(root: Path, images: Iterable[str]) -> set[str]:
+    """Those of a folder's images that were rejected in review, where the folder need not open as a dataset."""
+    stored = Dataset(root, tuple(map(Sample, images)), ())
+    decisions = _find_decisions(stored, None)
+    return {sample.file for sample in _as_input(stored, decisions).reviewed().rejected} if decisions else set()
+
+
 def path_of(source: DatasetLike) -> Path:
     """The folder, list or table of a stage's input, for checks and messages. Never read a dataset through it."""
     return (source.opened_from or source.root) if isinstance(source, Dataset) else Path(source)

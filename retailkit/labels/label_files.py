@@ -15,6 +15,7 @@ from pathlib import Path
 from retailkit._core.files import read_bytes
 from retailkit._core.paths import folder_name, stays_inside
 from retailkit.data.classes import CLASSES
+from retailkit.data.dataset import rejected_files
 from retailkit.data.folders import scan
 from retailkit.errors import FileError, Problem, first_few
 from retailkit.imaging.images import IMAGE_SUFFIXES
@@ -49,6 +50,9 @@ class LabelFolder:
         self.classes: list[str] = []
         self.problems: list[Problem] = []
         self.notes: set[str] = set()
+        self._rejected = rejected_files(root, self.images)
+        if self._rejected:
+            self.notes.add(f"images that were rejected in review are left out: {first_few(sorted(self._rejected))}")
 
     def read(self, format: LabelFormat | None, class_list: Path | None) -> tuple[LabelFormat, ...]:
         """Read the files of one format, or of all. Returns the formats that were found."""
@@ -72,7 +76,7 @@ class LabelFolder:
         return tuple(dict.fromkeys(entry.format for entry in entries))
 
     def is_chosen(self, image: str) -> bool:
-        return self._chosen is None or image in self._chosen
+        return image not in self._rejected and (self._chosen is None or image in self._chosen)
 
     def report(self, problem: Problem, *images: str) -> None:
         """Keep a problem, unless it concerns only images that were not chosen."""

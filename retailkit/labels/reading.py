@@ -40,7 +40,7 @@ def read_labels(
     encoding: str | None = None,
     classes: StrPath | None = None,
 ) -> LabelSet:
-    """Read every label below a folder. Of the images, only the headers are read.
+    """Read every label below a folder, except those of images that were rejected in review.
 
     Args:
         folder: Images and their label files, at any depth. A dataset gives the labels of its samples alone, with the
@@ -84,7 +84,7 @@ def _root_and_selection(source: DatasetLike) -> tuple[Path, set[str] | None]:
     if not isinstance(source, Dataset):
         return Path(source), None
     dataset = open_input(source)
-    is_whole = dataset.opened_from == dataset.root and not dataset.is_selection and not dataset.rejected
+    is_whole = dataset.opened_from == dataset.root and not dataset.is_selection
     return dataset.root, None if is_whole else {sample.file for sample in dataset}
 
 

@@ -10,7 +10,7 @@ from retailkit._core.hashing import file_hash
 from retailkit._core.provenance import Input, name_from
 from retailkit._core.types import StrPath
 from retailkit.data.classes import CLASSES
-from retailkit.data.dataset import DatasetLike, StageInput, open_input, path_of
+from retailkit.data.dataset import DatasetLike, StageInput, open_input, path_of, rejected_files
 from retailkit.data.folders import scan
 from retailkit.data.lineage import logs_to_read
 from retailkit.data.lists import CATEGORIES
@@ -75,11 +75,14 @@ def dataset_input(source: DatasetLike, aspects: Iterable[str], output: Path) -> 
 
 
 def file_input(path: StrPath) -> Input:
-    """One file, or all the files in a folder that is no dataset."""
+    """One file, or all the files in a folder that is no dataset. A rejected image counts as removed."""
     root = Path(path)
     if not root.is_dir():
         return Input(root, file_fingerprint(root))
-    files = [inner.prefix(root) + name for inner in scan(root).walk() for name in (*inner.images, *inner.others)]
+    tree = scan(root)
+    rejected = rejected_files(root, tree.files())
+    files = [inner.prefix(root) + name for inner in tree.walk() for name in (*inner.images, *inner.others)]
+    files = [file for file in files if file not in rejected]
     return Input(root, {"files": digest([files, file_hashes(root, files)])})
 
 

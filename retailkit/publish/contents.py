@@ -9,7 +9,7 @@ from typing import NamedTuple
 from retailkit._core.paths import name_key, relative_path
 from retailkit._core.types import Progress
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, StageInput, as_catalogue, dataset_notes, open_input, path_of
+from retailkit.data.dataset import Dataset, StageInput, as_catalogue, dataset_notes, path_of
 from retailkit.data.layouts import SPLIT_FILE, manifest_fields
 from retailkit.data.sample import Sample
 from retailkit.data.subsets import Subset
@@ -116,9 +116,6 @@ def detection_contents(source: StageInput | Path) -> Contents | None:
         return None
     labels = as_labels(labels)
     sound = {image.file: image for image in labels.images if image.sound}
-    with suppress(FileError):  # a detection set need not open as a dataset, and then it was never reviewed
-        for sample in open_input(source, required=False).rejected:
-            sound.pop(sample.file, None)
     fields, notes = manifest_fields(labels.root), list(labels.notes)
     items = [
         Item(Sample(file, fields=fields.get(file, {})), subset, sound[file])

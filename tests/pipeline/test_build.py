@@ -126,6 +126,18 @@ def test_labels_are_converted_and_cropped_again_as_they_were_read(cli, outdated)
     assert (box.label, round(box.corners[2]), Dataset.open("crops")[0].box) == ("oat", 30, (0, 0, 40, 80))
 
 
+def test_a_rejected_frame_leaves_what_was_made_from_its_labels(cli, outdated):
+    labels = xml(("milk", (10, 20, 50, 60)))
+    make(Path("frames"), {"a.jpg": None, "a.xml": labels, "b.jpg": None, "b.xml": labels})
+    cli("labels", "convert", "frames", "-o", "yolo", "--to", "yolo")
+    cli("labels", "crop", "frames", "-o", "crops")
+    review("frames", "a.jpg", rejected=True)
+    assert outdated().keys() == {"yolo/", "crops/"}
+    cli("build")
+    assert [image.file for image in read_labels("yolo").images] == ["b.jpg"]
+    assert [sample.origin for sample in Dataset.open("crops")] == ["b.jpg"]
+
+
 def test_a_step_that_fails_is_reported_and_holds_back_only_what_depends_on_it(cli, source, outdated):
     for take in "abcd":
         add_take(Path("target"), "cola", take)

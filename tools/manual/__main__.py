@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+import PIL.Image
 from selenium.webdriver.support.wait import WebDriverWait
 
 from retailkit._core.types import Image
@@ -30,7 +30,7 @@ def screenshot(address: str) -> Image:
     with tempfile.TemporaryDirectory() as profile, open_browser(Path(profile)) as browser:
         browser.get(address)
         WebDriverWait(browser, 30).until(lambda _: browser.execute_script(_LOADED))
-        return np.asarray(Image.open(io.BytesIO(browser.get_screenshot_as_png())).convert("RGB"))
+        return np.asarray(PIL.Image.open(io.BytesIO(browser.get_screenshot_as_png())).convert("RGB"))
 
 
 def draw_pictures(shop: Path, block: str) -> None:
