@@ -1,7 +1,7 @@
 """Calls to `train_classifier` that fill in its arguments: from a project, for a catalogue, and from a run's record."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ import retailkit
 from retailkit._core.types import Progress, StrPath
 from retailkit.data.dataset import DatasetLike, path_of
 from retailkit.data.folders import scan
+from retailkit.data.results import Result
 from retailkit.errors import FileError, RetailkitError
 from retailkit.match import MatchResult
 from retailkit.project.inputs import empty_frames
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class AdaptationResult:
+class AdaptationResult(Result):
     """`before` and `after` score the earlier run and the new one, where they were compared."""
 
     trained: "TrainResult"
@@ -29,7 +30,7 @@ class AdaptationResult:
 
 
 @dataclass(frozen=True)
-class CatalogueResult:
+class CatalogueResult(Result):
     """The results of the two stages."""
 
     matched: MatchResult
@@ -83,11 +84,12 @@ def run_adaptation(
 
     if test is None and result.added and project and (project.root / "splits" / "test").is_dir():
         test = project.root / "splits" / "test"
+    adapted = AdaptationResult(result, problems=result.problems, notes=result.notes)
     if earlier is None or test is None or not is_main_process():
-        return AdaptationResult(result)
+        return adapted
     device, progress = options.get("device"), options.get("progress")
     score = partial(retailkit.evaluate_run, report=False, device=device, progress=progress)
-    return AdaptationResult(result, score(earlier, test), score(result.run, test))
+    return replace(adapted, before=score(earlier, test), after=score(result.run, test))
 
 
 def _project_options(project: Project, sources: Sequence[Path]) -> dict[str, Any]:
@@ -126,7 +128,7 @@ def train_from_catalogue(catalogue: DatasetLike, images: DatasetLike, out: StrPa
     training.setdefault("recipe", "catalogue")
     trained = retailkit.adapt.train_classifier(catalogue, images, out, **training)
     assert trained.matched
-    return CatalogueResult(trained.matched, trained)
+    return CatalogueResult(trained.matched, trained, problems=trained.problems, notes=trained.notes)
 
 
 def retrain(out: Path, allow_imports: Sequence[str], progress: Progress | None, **recorded: Any) -> "TrainResult":
