@@ -14,6 +14,8 @@ import retailkit
 from retailkit.demo.products import draw_front, photograph
 from tests.adapt.samples import RECIPE
 from tests.capture.samples import take_video
+from tests.detect.test_onnx import CLASSIC
+from tests.detect.test_onnx import save as save_detector
 from tests.labels.samples import make, xml
 from tests.match.samples import packshot, save
 from tests.split.samples import add_take
@@ -70,7 +72,8 @@ def test_the_manuals_example_runs(name, inputs, tmp_path, monkeypatch):
         shutil.copy("photos/cola/0.jpg", copy)
     with tarfile.open(ROOT / "tests/compatibility/0.3.0.tar.xz") as archive:
         archive.extractall(filter="data")
-    shutil.copytree("shop/runs/detector", "model")
+    Path("model").mkdir()
+    save_detector(Path("model/detector.onnx"), CLASSIC)
     if "export_run" not in MANUAL[name]:
         shutil.copy("shop/runs/sdat-nvc/model.onnx", ".")
     Path("tiny.toml").write_text(RECIPE)
