@@ -119,9 +119,6 @@ class _TrainingJob:
             raise RetailkitError(f"{processes} processes need batches of {2 * processes} or more")
 
         self.target = self._open_target(target) if recipe.match or self.method.uses_target else None
-        for given, used in zip([*sources, target], [*self.sources, self.target], strict=True):
-            if given is not None and used and path_of(given) != path_of(used):
-                self.notes.append(f"{path_of(given)} is a split, so only {used.root} is learnt from")
         self.matched: MatchResult | None = self.context.on_main_process(self._match) if recipe.match else None
         if self.matched and self.matched.unseen:
             unseen = first_few(self.matched.unseen)

@@ -17,7 +17,7 @@ from retailkit._core.paths import clean_name, folder_name, name_key
 from retailkit._core.types import Image, StrPath
 from retailkit.data.classes import case_twin_notes, merge_classes
 from retailkit.data.decisions import Decisions
-from retailkit.data.layouts import part_of_split, read_samples
+from retailkit.data.layouts import SPLIT_FILE, read_samples
 from retailkit.data.sample import NO_DECISION, Difficulty, Sample
 from retailkit.data.unfinished import require_finished
 from retailkit.errors import FileError, Problem, RetailkitError, count, first_few
@@ -230,15 +230,23 @@ def with_unselected(dataset: StageInput, known: Iterable[Sample] = ()) -> StageI
 
 
 def open_part(source: DatasetLike, part: str) -> StageInput:
-    """As `open_input`; but of a whole split, filtered or not, only its "train", "val" or "test" part."""
-    folder = part_of_split(path_of(source), part)
-    if folder == path_of(source):
+    """As `open_input`; but of a whole split, filtered or not, only its "train", "val" or "test" part.
+
+    Every job that learns from images, or makes training images of them, opens them through this.
+    """
+    whole = path_of(source)
+    if not (whole / SPLIT_FILE).is_file():
         return open_input(source)
-    if not isinstance(source, Dataset):
-        return open_input(folder)
-    inside = (sample for sample in source if sample.file.startswith(f"{part}/"))
-    samples = tuple(replace(sample, file=sample.file.removeprefix(f"{part}/")) for sample in inside)
-    return open_input(Dataset(folder, samples, source.classes, opened_from=folder))
+    folder = whole / part
+    chosen: DatasetLike = folder
+    if isinstance(source, Dataset):
+        inside = (sample for sample in source if sample.file.startswith(f"{part}/"))
+        samples = tuple(replace(sample, file=sample.file.removeprefix(f"{part}/")) for sample in inside)
+        chosen = Dataset(folder, samples, source.classes, opened_from=folder)
+    if not (folder.is_dir() and chosen):
+        raise FileError(whole, f"is a split, and no image of its {part}/ was given; name the subfolder that you mean")
+    dataset = open_input(chosen)
+    return replace(dataset, notes=(*dataset.notes, f"{whole} is a split, so only its {part}/ is used"))
 
 
 def rejected_files(root: Path, images: Iterable[str]) -> set[str]:

@@ -160,8 +160,3 @@ def _may_be_product(folder: Folder) -> bool:
     name = folder.path.name
     is_part = name.lower() in _PARTS or _is_no_product(name) or retail71_difficulty(folder.path)
     return not (folder.images or is_part or _declares_itself(folder) or holds_subsets(folder))
-
-
-def part_of_split(folder: Path, part: str) -> Path:
-    """`folder/part` where the folder is a whole split; any other folder as it is."""
-    return folder / part if (folder / SPLIT_FILE).is_file() and (folder / part).is_dir() else folder

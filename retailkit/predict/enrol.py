@@ -14,7 +14,7 @@ from retailkit._core.runtimes import open_session
 from retailkit._core.types import Image, Progress, StrPath
 from retailkit._core.writing import write_atomic
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, DatasetLike, as_catalogue, dataset_notes, open_input
+from retailkit.data.dataset import Dataset, DatasetLike, as_catalogue, dataset_notes, open_part
 from retailkit.data.results import Result
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, missing_extra
@@ -101,7 +101,7 @@ def enrol_products(
     discriminant = attached(graph)
     if discriminant is None:
         raise FileError(path, "has no discriminant, which runs have had since retailkit 0.3; train and export it again")
-    given = open_input(catalogue)
+    given = open_part(catalogue, "train")
     dataset = as_catalogue(given)
     chosen = {sample.label for sample in dataset} if given.is_selection else set(dataset.classes)
     classes = merge_classes(card.classes, (name for name in dataset.classes if name in chosen))

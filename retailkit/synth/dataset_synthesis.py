@@ -14,7 +14,7 @@ from retailkit._core.parallel import Workers, choose_workers
 from retailkit._core.paths import sibling_path
 from retailkit._core.types import Progress, StrPath
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, DatasetLike, open_input, path_of
+from retailkit.data.dataset import Dataset, DatasetLike, open_part, path_of
 from retailkit.data.folders import require_image_limit
 from retailkit.data.results import DatasetResult, cached_result
 from retailkit.data.sample import Sample
@@ -94,7 +94,8 @@ def synthesise_dataset(
     Only what is missing or outdated is made, so the same call finishes an interrupted one.
 
     Args:
-        source: The clean photos. Scenes of a filtered dataset show none of its other products.
+        source: The clean photos. Of a whole split, `train` is used. Scenes of a filtered dataset show none of its other
+            products.
         out: Gets `<recipe>/<class>/`.
         recipes: Levels by name, TOML files or `Recipe`s.
         pad: Whether to centre each image on a black square, which makes M into MP.
@@ -181,7 +182,7 @@ def preview(
     """
     settings = SynthSettings(hands=hands, backgrounds=backgrounds, seed=seed, allow_imports=allow_imports)
     chosen = [level.recipe for level in _levels(recipes, Path(out), pad, settings)]
-    job = SynthJob(open_input(source), chosen, settings)
+    job = SynthJob(open_part(source, "train"), chosen, settings)
     tiles = []
     for sample in evenly_spaced(job.photos.samples, _PREVIEW_ROWS):
         try:
@@ -274,7 +275,7 @@ def _levels(recipes: Recipes, out: Path, pad: bool, settings: SynthSettings) -> 
 def _synthesise(
     source: DatasetLike, levels: list[_Level], settings: SynthSettings, workers: Workers, progress: Progress | None
 ) -> SynthResult:
-    photos = open_input(source)
+    photos = open_part(source, "train")
     require_image_limit(len(photos) * settings.copies, levels[0].folder, "would hold")
     job = SynthJob(photos, [level.recipe for level in levels], settings)
     records = [

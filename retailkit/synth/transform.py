@@ -8,7 +8,7 @@ import numpy as np
 
 from retailkit._core.hashing import file_hash
 from retailkit._core.types import Image
-from retailkit.data.dataset import DatasetLike, as_catalogue, open_input
+from retailkit.data.dataset import DatasetLike, as_catalogue, open_part
 from retailkit.errors import RetailkitError
 from retailkit.imaging.conversion import SameKind, as_rgb_or_rgba, converted_like
 from retailkit.synth.hand_bank import HandBank, as_bank
@@ -52,7 +52,7 @@ class Synthesiser:
         self.recipe = with_steps(load_recipe(recipe) if backgrounds is None else load_recipe(recipe).in_scene(), steps)
         self.hands, self.backgrounds = as_bank(hands), as_backgrounds(backgrounds)
         if not isinstance(catalogue, Packshots):
-            catalogue = Packshots(as_catalogue(open_input(catalogue)) if catalogue is not None else None)
+            catalogue = Packshots(as_catalogue(open_part(catalogue, "train")) if catalogue is not None else None)
         self.assets = Assets(self.hands, self.backgrounds, catalogue)
         self._steps = built_in_steps(self.recipe)
         self._own_steps = [loader[named] for named in self.recipe.steps]

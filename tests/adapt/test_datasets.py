@@ -49,7 +49,7 @@ def test_a_filtered_split_gives_only_the_chosen_images_of_each_part(trained, spl
     assert seen(run, "with_labels") == seen(run, "without_labels") == hashes(trained / "crops", "[01].png")
     assert rk.evaluate_run(trained / "run", chosen, report=False).overall.images == 18
     assert rk.calibrate_run(trained / "run", chosen).images == 8
-    with pytest.raises(rk.RetailkitError, match="train: none of its images"):
+    with pytest.raises(rk.RetailkitError, match="no image of its train/ was given"):
         train(trained, trained / "photos", split.filter(lambda sample: sample.file.startswith("test/")), "leaky")
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from retailkit import RetailkitError
+from retailkit import RetailkitError, split_dataset
 from retailkit._core.files import shipped
 from retailkit.data import Dataset, DatasetWriter, Sample, read_image
 from retailkit.imaging.images import encode_image
@@ -14,6 +14,7 @@ from retailkit.synth import level_writing, preview, replay, synthesise_dataset
 from retailkit.synth.level_writing import output_files
 from retailkit.synth.steps.framing import pad
 from tests.samples import contents, photo
+from tests.split.samples import add_take
 
 
 def images(folder):
@@ -173,3 +174,16 @@ def test_hands_and_backgrounds_may_be_filtered_datasets(source, tmp_path):
     assert read_record(result.folder).arguments is None  # so `build` never makes it again from the whole folders
     with pytest.raises(RetailkitError, match="check the filter"):
         synthesise_dataset(source, tmp_path / "out", recipe, backgrounds=backgrounds[:0])
+
+
+def test_no_held_out_image_of_a_split_is_synthesised(tmp_path):
+    for take in "abcd":
+        add_take(tmp_path / "target", "cola", take)
+    split = split_dataset(tmp_path / "target", tmp_path / "splits").dataset
+    trained_on = {sample.hash for sample in split if sample.file.startswith("train/")}
+    for source in split, split.root:
+        result = synthesise_dataset(source, tmp_path / "synth", "E")
+        assert {sample.origin_hash for sample in result.dataset} == trained_on != {sample.hash for sample in split}
+        assert "only its train/" in result.notes[0]
+    with pytest.raises(RetailkitError, match="name the subfolder"):
+        synthesise_dataset(split.filter(lambda sample: sample.hash not in trained_on), tmp_path / "other", "E")

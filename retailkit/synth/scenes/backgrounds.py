@@ -10,7 +10,7 @@ from cachetools import LRUCache, cached
 from retailkit._core.hashing import content_hash, read_unchanged
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Image
-from retailkit.data.dataset import DatasetLike, open_input, path_of
+from retailkit.data.dataset import DatasetLike, open_part, path_of
 from retailkit.data.manifest import made_by
 from retailkit.errors import FileError, first_few
 from retailkit.imaging.images import decode_image, shrink
@@ -33,7 +33,7 @@ class Backgrounds:
     def __init__(self, folder: DatasetLike) -> None:
         self.folder = path_of(folder)
         self._paths: dict[str, Path] = {}
-        dataset = open_input(folder)
+        dataset = open_part(folder, "train")
         self.is_selection = dataset.is_selection
         is_captured = made_by(self.folder)[0] == "capture frames"
         if is_captured:
