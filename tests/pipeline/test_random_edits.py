@@ -151,4 +151,4 @@ class EditedProject(RuleBasedStateMachine):
 
 
 TestEditedProject = EditedProject.TestCase
-TestEditedProject.settings = settings(max_examples=4, stateful_step_count=15, phases=[Phase.generate])
+TestEditedProject.settings = settings(max_examples=6, stateful_step_count=15, phases=[Phase.generate])
