@@ -16,7 +16,7 @@ from benchmarks.leaks import EDITS
 from benchmarks.mosaics import mosaics
 from retailkit.clean.appearance import backbone_features
 from retailkit.data import Dataset, read_image
-from retailkit.data.dataset import open_input
+from retailkit.data.opening import open_input
 from retailkit.imaging.images import encode_image, shrink
 
 STORE = Dataset.open(DATA / "cartons" / "store")

@@ -17,7 +17,8 @@ import numpy as np
 
 from benchmarks.harness import RETAILKIT, Table, run
 from benchmarks.tasks import CARTONS, PRODUCTS
-from retailkit.data.dataset import Dataset, as_catalogue, open_input
+from retailkit.data.dataset import Dataset
+from retailkit.data.opening import as_catalogue, open_input
 from retailkit.match.search import Catalogue, search_all
 from retailkit.synth import Synthesiser
 from retailkit.synth.hand_pasting import arm_layer

@@ -17,7 +17,8 @@ from retailkit._core.opencv import cv2
 from retailkit._core.parallel import parallel_map
 from retailkit._core.paths import name_key
 from retailkit._core.types import Image, Progress
-from retailkit.data.dataset import DatasetLike, as_catalogue, open_input, path_of
+from retailkit.data.dataset import DatasetLike
+from retailkit.data.opening import as_catalogue, open_input, path_of
 from retailkit.data.sample import Sample
 from retailkit.detect.faces import FaceDetector, YuNet
 from retailkit.errors import FileError, count, first_few

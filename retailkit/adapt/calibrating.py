@@ -10,7 +10,8 @@ from retailkit._core.types import Indices, Progress, StrPath
 from retailkit.adapt.fitting import RunCalibration, fit_temperature
 from retailkit.adapt.run_files import Seen, count_seen
 from retailkit.adapt.trained import RawScores, TrainedRun
-from retailkit.data.dataset import DatasetLike, open_part, path_of
+from retailkit.data.dataset import DatasetLike
+from retailkit.data.opening import open_part, path_of
 from retailkit.data.results import Result
 from retailkit.errors import FileError
 from retailkit.predict.classifier import UNKNOWN, ClassifierOutput

@@ -30,8 +30,9 @@ from retailkit.adapt.schedule import fit_to_machine, grown, shortened
 from retailkit.adapt.settings import NAMED_WEIGHTS, TrainingOptions, mix_levels
 from retailkit.adapt.trained import open_run
 from retailkit.adapt.trainer import Trainer
-from retailkit.data.dataset import DatasetLike, StageInput, open_input, open_part, path_of
+from retailkit.data.dataset import DatasetLike, StageInput
 from retailkit.data.manifest import MANIFEST, read_header
+from retailkit.data.opening import open_input, open_part, path_of
 from retailkit.data.results import Result
 from retailkit.errors import FileError, RetailkitError, first_few
 from retailkit.match import MatchResult, match_images

@@ -16,7 +16,8 @@ from retailkit.adapt.report import EvaluationReport
 from retailkit.adapt.run_files import Seen, count_seen
 from retailkit.adapt.trained import TrainedRun
 from retailkit.adapt.views import shuffle_patches
-from retailkit.data.dataset import DatasetLike, open_part, path_of
+from retailkit.data.dataset import DatasetLike
+from retailkit.data.opening import open_part, path_of
 from retailkit.data.results import Result
 from retailkit.data.sample import DIFFICULTIES, Sample
 from retailkit.errors import first_few

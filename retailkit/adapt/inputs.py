@@ -10,8 +10,9 @@ from retailkit.adapt.domain import Domain, Example, ImageLoader, LoadedImage
 from retailkit.adapt.methods import METHODS
 from retailkit.adapt.settings import LEVEL_SPELLINGS, TrainingOptions, TrainingRecipe, mix_levels
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, as_catalogue, dataset_notes
+from retailkit.data.dataset import Dataset
 from retailkit.data.manifest import MANIFEST, made_by
+from retailkit.data.opening import as_catalogue, dataset_notes
 from retailkit.errors import FileError, RetailkitError, first_few
 from retailkit.predict.classifier import BATCH, Classifier
 from retailkit.project.class_ids import in_project_order

@@ -20,7 +20,8 @@ from retailkit.adapt.pretrained import patch_px
 from retailkit.adapt.recipes import recipe_of_run
 from retailkit.adapt.run_files import read_tensors, require_weights
 from retailkit.adapt.views import square_px
-from retailkit.data.dataset import Dataset, path_of
+from retailkit.data.dataset import Dataset
+from retailkit.data.opening import path_of
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, RetailkitError, first_few
 from retailkit.imaging.sheets import evenly_spaced

@@ -19,7 +19,8 @@ from retailkit.clean.appearance import (
     strangeness,
 )
 from retailkit.clean.findings import Finding, load_findings, save_findings
-from retailkit.data.dataset import DatasetLike, as_catalogue, open_input
+from retailkit.data.dataset import DatasetLike
+from retailkit.data.opening import as_catalogue, open_input
 from retailkit.data.results import Result
 from retailkit.data.sample import Sample
 from retailkit.errors import RetailkitError

@@ -13,15 +13,14 @@ import PIL.ImageShow
 
 from retailkit._core.fingerprint import file_hashes
 from retailkit._core.messages import logger
-from retailkit._core.paths import clean_name, folder_name, name_key
+from retailkit._core.paths import name_key
 from retailkit._core.types import Image, StrPath
 from retailkit.data.classes import case_twin_notes, merge_classes
 from retailkit.data.decisions import Decisions
-from retailkit.data.layouts import SPLIT_FILE, read_samples
+from retailkit.data.layouts import read_samples
 from retailkit.data.sample import NO_DECISION, Difficulty, Sample
-from retailkit.data.unfinished import require_finished
-from retailkit.errors import FileError, Problem, RetailkitError, count, first_few
-from retailkit.imaging.images import IMAGE_SUFFIXES, read_image
+from retailkit.errors import Problem, RetailkitError, count
+from retailkit.imaging.images import read_image
 from retailkit.imaging.pages import embedded_image, render
 from retailkit.imaging.sheets import dataset_sheet, evenly_spaced, save_sheet
 
@@ -80,10 +79,9 @@ class Dataset:
             >>> photos.read(photos[0]).dtype
             dtype('uint8')
         """
-        dataset = _read(Path(folder), packed=False)
+        dataset = read_stored(Path(folder), packed=False)
         if reviewed:
-            decisions = _find_decisions(dataset, None)
-            dataset = _as_input(dataset, decisions).reviewed() if decisions else dataset
+            dataset = _with_review(dataset)
         grades = _Grades(Path(folder).absolute())
         samples = tuple(Sample(s.file, s.label, s.hash, s.fields, s.review, grades.of) for s in dataset)
         return Dataset(
@@ -191,92 +189,14 @@ class StageInput(Dataset):
             if decision is not NO_DECISION:
                 sample = replace(sample.relabelled(decision.label or sample.label), review=decision)
             (rejected if decision.rejected else kept).append(sample)
-        samples, classes = _with_classes(kept, self.classes)
+        samples, classes = with_classes(kept, self.classes)
         notes = tuple(dict.fromkeys([*self.notes, *case_twin_notes(classes)]))
         return replace(self, samples=samples, classes=classes, rejected=tuple(rejected), notes=notes)
 
 
-def open_input(
-    source: DatasetLike, output: Path | None = None, *, reviewed: bool = True, required: bool = True
-) -> StageInput:
-    """The one way in which a stage opens what it is given.
-
-    Args:
-        source: A dataset's folder is read again, so that it counts as it is now, and cut down to its samples.
-        output: What the stage makes of it, where that may have been reviewed too.
-        reviewed: False gives the files as they lie, to the jobs that must see rejected images too.
-        required: Whether to refuse an input that has no images, or is an output that was left halfway.
-    """
-    if not isinstance(source, Dataset):
-        stored = _read(Path(source), packed=True)
-    else:
-        stored = _read(source.opened_from, packed=True) if source.opened_from else source
-    dataset = _as_input(stored, _find_decisions(stored, output))
-    if isinstance(source, Dataset):
-        dataset = _select(dataset, source)
-    if reviewed:
-        dataset = dataset.reviewed()
-    return require_images(dataset) if required else dataset
-
-
-def with_unselected(dataset: StageInput, known: Iterable[Sample] = ()) -> StageInput:
-    """A selection together with the images that it leaves out, for a job that must know how they relate to its own.
-
-    Of a dataset that a program put together, and that has no folder to read again, only the `known` ones are added.
-    """
-    whole = dataset.opened_from or Dataset(dataset.root, tuple(known), ())
-    samples = {sample.file: sample for sample in (*open_input(whole, reviewed=False, required=False), *dataset)}
-    return replace(dataset, samples=tuple(samples[file] for file in sorted(samples)))
-
-
-def open_part(source: DatasetLike, part: str) -> StageInput:
-    """As `open_input`; but of a whole split, filtered or not, only its "train", "val" or "test" part.
-
-    Every job that learns from images, or makes training images of them, opens them through this.
-    """
-    whole = path_of(source)
-    if not (whole / SPLIT_FILE).is_file():
-        return open_input(source)
-    folder = whole / part
-    chosen: DatasetLike = folder
-    if isinstance(source, Dataset):
-        inside = (sample for sample in source if sample.file.startswith(f"{part}/"))
-        samples = tuple(replace(sample, file=sample.file.removeprefix(f"{part}/")) for sample in inside)
-        chosen = Dataset(folder, samples, source.classes, opened_from=folder)
-    if not (folder.is_dir() and chosen):
-        raise FileError(whole, f"is a split, and no image of its {part}/ was given; name the subfolder that you mean")
-    dataset = open_input(chosen)
-    return replace(dataset, notes=(*dataset.notes, f"{whole} is a split, so only its {part}/ is used"))
-
-
 def rejected_files(root: Path, images: Iterable[str]) -> set[str]:
     """Those of a folder's images that were rejected in review, where the folder need not open as a dataset."""
-    stored = Dataset(root, tuple(map(Sample, images)), ())
-    decisions = _find_decisions(stored, None)
-    return {sample.file for sample in _as_input(stored, decisions).reviewed().rejected} if decisions else set()
-
-
-def path_of(source: DatasetLike) -> Path:
-    """The folder, list or table of a stage's input, for checks and messages. Never read a dataset through it."""
-    return (source.opened_from or source.root) if isinstance(source, Dataset) else Path(source)
-
-
-def as_catalogue(dataset: Dataset) -> Dataset:
-    """A catalogue has a folder for each product, or files that are named for theirs."""
-    named = [replace(s, label=s.label or folder_name(clean_name(Path(s.file).stem)) or "_") for s in dataset]
-    classes = merge_classes(dataset.classes, (sample.label or "" for sample in named))
-    return replace(dataset, samples=tuple(named), classes=classes)
-
-
-def dataset_notes(dataset: Dataset) -> list[str]:
-    """What every job tells of the dataset that it read."""
-    if not dataset.lapsed:
-        return list(dataset.notes)
-    files = first_few([problem.file for problem in dataset.lapsed])
-    return [
-        *dataset.notes,
-        f"review decisions on {files} no longer apply, because their images were changed or removed",
-    ]
+    return {sample.file for sample in _with_review(Dataset(root, tuple(map(Sample, images)), ())).rejected}
 
 
 class _Grades:
@@ -296,15 +216,15 @@ class _Grades:
         return {grade.file: grade.difficulty for grade in grade_dataset(self._folder).images}
 
 
-def _read(path: Path, packed: bool) -> Dataset:
+def read_stored(path: Path, packed: bool) -> Dataset:
     root, found, listed, notes = read_samples(path, packed)
-    samples, classes = _with_classes(found, listed)
+    samples, classes = with_classes(found, listed)
     return Dataset(
         root, samples, classes, notes=tuple(dict.fromkeys([*notes, *case_twin_notes(classes)])), opened_from=path
     )
 
 
-def _with_classes(samples: Sequence[Sample], listed: Iterable[str]) -> tuple[tuple[Sample, ...], tuple[str, ...]]:
+def with_classes(samples: Sequence[Sample], listed: Iterable[str]) -> tuple[tuple[Sample, ...], tuple[str, ...]]:
     """Labels that are not listed become further classes, and each takes its class's spelling."""
     labels = sorted({sample.label for sample in samples if sample.label is not None})
     classes = merge_classes(listed, labels)
@@ -313,12 +233,18 @@ def _with_classes(samples: Sequence[Sample], listed: Iterable[str]) -> tuple[tup
     return tuple(replace(s, label=respelt[s.label]) if s.label in respelt else s for s in samples), classes
 
 
-def _find_decisions(dataset: Dataset, output: Path | None) -> Decisions:
+def _with_review(stored: Dataset) -> Dataset:
+    """No file is hashed where nothing was decided."""
+    decisions = find_decisions(stored, None)
+    return as_stage_input(stored, decisions).reviewed() if decisions else stored
+
+
+def find_decisions(dataset: Dataset, output: Path | None) -> Decisions:
     subfolders = {sample.file.rpartition("/")[0] for sample in dataset}
     return Decisions(dataset.root, output, map(dataset.root.joinpath, subfolders))
 
 
-def _as_input(stored: Dataset, decisions: Decisions) -> StageInput:
+def as_stage_input(stored: Dataset, decisions: Decisions) -> StageInput:
     hashes = file_hashes(stored.root, [sample.file for sample in stored])
     samples = tuple(
         sample if sample.hash == found else Sample(sample.file, sample.label, found, sample.fields)
@@ -332,30 +258,3 @@ def _as_input(stored: Dataset, decisions: Decisions) -> StageInput:
     return StageInput(
         stored.root, samples, stored.classes, (), lapsed, stored.notes, stored.opened_from, decisions=decisions
     )
-
-
-def _select(whole: StageInput, chosen: Dataset) -> StageInput:
-    """The chosen samples as they are stored, or under any other label that the caller gave them. Rejected images stay
-    too, so that a split can tell them from those that are gone."""
-    stored = {sample.file: sample for sample in whole}
-    selected = {file: sample for file, sample in stored.items() if whole.decisions.of(sample).rejected}
-    for given in chosen:
-        sample = stored.get(given.file) or Sample(given.file, given.label)  # which the stage reports as missing
-        is_relabelled = given.label not in (sample.label, given.review.label)
-        selected[given.file] = sample.relabelled(given.label) if is_relabelled else sample
-    if selected == stored and chosen.opened_from:
-        return whole
-    samples, classes = _with_classes([selected[file] for file in sorted(selected)], chosen.classes)
-    return replace(whole, samples=samples, classes=classes, is_selection=True)
-
-
-def require_images(dataset: StageInput) -> StageInput:
-    require_finished(dataset.root, (sample.file for sample in dataset))
-    if dataset.samples:
-        return dataset
-    if dataset.is_selection:
-        raise FileError(dataset.root, "none of its images is among the samples that were given; check the filter")
-    if dataset.rejected:
-        raise FileError(dataset.root, "holds only images that were rejected in review")
-    kinds = ", ".join(IMAGE_SUFFIXES[:1] + IMAGE_SUFFIXES[4:6])
-    raise FileError(dataset.root, f"holds no images; put photos ({kinds}, …) there, in one folder per product")

@@ -13,9 +13,10 @@ from retailkit._core.messages import logger
 from retailkit._core.paths import folder_name
 from retailkit._core.types import Image, Progress, StrPath
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, DatasetLike, open_input
+from retailkit.data.dataset import Dataset, DatasetLike
 from retailkit.data.folders import scan
 from retailkit.data.layouts import manifest_fields
+from retailkit.data.opening import open_input
 from retailkit.data.output import OutputFolder
 from retailkit.data.results import DatasetResult
 from retailkit.detect.detector import Detector, as_detector

@@ -17,7 +17,8 @@ from retailkit._core.hashing import file_hash
 from retailkit._core.messages import Listener, logger, messages_to
 from retailkit._core.paths import sibling_path
 from retailkit._core.types import Progress, StrPath
-from retailkit.data.dataset import Dataset, DatasetLike, as_catalogue, open_input
+from retailkit.data.dataset import Dataset, DatasetLike
+from retailkit.data.opening import as_catalogue, open_input
 from retailkit.data.output import OutputFolder
 from retailkit.data.results import DatasetResult
 from retailkit.detect.detector import Detector, as_detector, open_detector

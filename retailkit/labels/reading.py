@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 from retailkit._core.types import StrPath
 from retailkit.data.classes import case_twin_notes, merge_classes
-from retailkit.data.dataset import Dataset, DatasetLike, open_input
+from retailkit.data.dataset import Dataset, DatasetLike
+from retailkit.data.opening import open_input
 from retailkit.data.unfinished import require_finished
 from retailkit.errors import FileError, Problem
 from retailkit.imaging.images import image_size

@@ -14,7 +14,8 @@ from retailkit._core.parallel import choose_workers
 from retailkit._core.paths import folder_name, relative_path, sibling_path
 from retailkit._core.types import Progress, StrPath
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, DatasetLike, as_catalogue, open_input, path_of
+from retailkit.data.dataset import Dataset, DatasetLike
+from retailkit.data.opening import as_catalogue, open_input, path_of
 from retailkit.data.results import DatasetResult
 from retailkit.data.sample import Sample
 from retailkit.data.writer import DatasetWriter, copy_all, remove_all, require_same_source, require_separate

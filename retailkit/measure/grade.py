@@ -8,8 +8,9 @@ import numpy as np
 
 from retailkit._core.parallel import choose_workers
 from retailkit._core.types import Array, Indices, Progress
-from retailkit.data.dataset import DatasetLike, dataset_notes, open_input, path_of
+from retailkit.data.dataset import DatasetLike
 from retailkit.data.decisions import THRESHOLDS, Decisions
+from retailkit.data.opening import dataset_notes, open_input, path_of
 from retailkit.data.results import Result, cached_result
 from retailkit.data.sample import DIFFICULTIES, Decision, Difficulty, Sample
 from retailkit.errors import RetailkitError

@@ -13,11 +13,12 @@ from retailkit._core.fingerprint import HASHES
 from retailkit._core.paths import clean_name, name_key
 from retailkit._core.types import Progress, StrPath
 from retailkit.data.classes import CLASSES, read_classes
-from retailkit.data.dataset import Dataset, DatasetLike, StageInput, open_input, path_of
+from retailkit.data.dataset import Dataset, DatasetLike, StageInput
 from retailkit.data.folders import Folder, scan
 from retailkit.data.layouts import holds_subsets
 from retailkit.data.lists import CATEGORIES
 from retailkit.data.manifest import MANIFEST, made_by, read_lines
+from retailkit.data.opening import open_input, path_of
 from retailkit.data.results import RESULTS, Result, cached_result
 from retailkit.data.sample import Sample
 from retailkit.data.unfinished import require_finished

@@ -12,8 +12,9 @@ from retailkit._core.paths import name_key
 from retailkit._core.provenance import Provenance
 from retailkit._core.types import StrPath
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, dataset_notes, open_input
+from retailkit.data.dataset import Dataset
 from retailkit.data.manifest import MANIFEST
+from retailkit.data.opening import dataset_notes, open_input
 from retailkit.data.results import Result
 from retailkit.errors import count, first_few
 from retailkit.measure.takes import take_of

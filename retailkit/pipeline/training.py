@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import retailkit
 from retailkit._core.types import Progress, StrPath
-from retailkit.data.dataset import DatasetLike, path_of
+from retailkit.data.dataset import DatasetLike
 from retailkit.data.folders import scan
+from retailkit.data.opening import path_of
 from retailkit.data.results import Result
 from retailkit.errors import FileError, RetailkitError
 from retailkit.match import MatchResult

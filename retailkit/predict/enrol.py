@@ -14,7 +14,8 @@ from retailkit._core.runtimes import open_session
 from retailkit._core.types import Image, Progress, StrPath
 from retailkit._core.writing import write_atomic
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, DatasetLike, as_catalogue, dataset_notes, open_part
+from retailkit.data.dataset import Dataset, DatasetLike
+from retailkit.data.opening import as_catalogue, dataset_notes, open_part
 from retailkit.data.results import Result
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, missing_extra

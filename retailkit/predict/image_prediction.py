@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from retailkit._core.types import Progress
-from retailkit.data.dataset import Dataset, DatasetLike, open_input, path_of
+from retailkit.data.dataset import Dataset, DatasetLike
 from retailkit.data.lists import LIST_SUFFIXES
 from retailkit.data.manifest import MANIFEST, read_lines
+from retailkit.data.opening import open_input, path_of
 from retailkit.data.results import Result
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, RetailkitError

@@ -10,11 +10,12 @@ from retailkit._core.hashing import file_hash
 from retailkit._core.provenance import Input, name_from
 from retailkit._core.types import StrPath
 from retailkit.data.classes import CLASSES
-from retailkit.data.dataset import DatasetLike, StageInput, open_input, path_of, rejected_files
+from retailkit.data.dataset import DatasetLike, StageInput, rejected_files
 from retailkit.data.folders import scan
 from retailkit.data.lineage import logs_to_read
 from retailkit.data.lists import CATEGORIES
 from retailkit.data.manifest import made_by
+from retailkit.data.opening import open_input, path_of
 from retailkit.data.sample import PackedFields
 from retailkit.project.details import ProductDetails
 from retailkit.project.products import PRODUCTS_FILE

@@ -12,7 +12,8 @@ from retailkit._core.fingerprint import digest
 from retailkit._core.provenance import PROVENANCE, Input, Provenance
 from retailkit._core.records import RecordFormat
 from retailkit._core.types import StrPath
-from retailkit.data.dataset import Dataset, StageInput, path_of
+from retailkit.data.dataset import Dataset, StageInput
+from retailkit.data.opening import path_of
 from retailkit.errors import FileError
 from retailkit.project.class_ids import REMEMBERED
 from retailkit.project.inputs import FILES, dataset_input, dataset_paths, file_input

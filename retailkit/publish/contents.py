@@ -9,8 +9,9 @@ from typing import NamedTuple
 from retailkit._core.paths import name_key, relative_path
 from retailkit._core.types import Progress
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, StageInput, as_catalogue, dataset_notes, path_of
+from retailkit.data.dataset import Dataset, StageInput
 from retailkit.data.layouts import SPLIT_FILE, manifest_fields
+from retailkit.data.opening import as_catalogue, dataset_notes, path_of
 from retailkit.data.sample import Sample
 from retailkit.data.subsets import Subset
 from retailkit.errors import FileError, Problem, count, first_few

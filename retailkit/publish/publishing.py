@@ -16,8 +16,9 @@ from retailkit._core.hashing import read_unchanged
 from retailkit._core.paths import is_writable, resolves_inside, shown_name
 from retailkit._core.records import json_line
 from retailkit._core.types import Image, Progress, StrPath
-from retailkit.data.dataset import Dataset, DatasetLike, StageInput, open_input, path_of
+from retailkit.data.dataset import Dataset, DatasetLike, StageInput
 from retailkit.data.manifest import made_by
+from retailkit.data.opening import open_input, path_of
 from retailkit.data.output import OutputFolder
 from retailkit.data.results import DatasetResult
 from retailkit.data.sample import Sample

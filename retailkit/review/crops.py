@@ -11,17 +11,9 @@ from typing import Any
 from retailkit._core.paths import clean_name, folder_name, name_key, shown_name
 from retailkit.clean.findings import Finding, load_findings
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import (
-    Dataset,
-    DatasetLike,
-    StageInput,
-    as_catalogue,
-    open_input,
-    path_of,
-    require_images,
-    with_unselected,
-)
+from retailkit.data.dataset import Dataset, DatasetLike, StageInput
 from retailkit.data.lineage import move_logs_inside
+from retailkit.data.opening import as_catalogue, open_input, path_of, require_images, with_unselected
 from retailkit.data.sample import DIFFICULTIES, NO_DECISION
 from retailkit.match.unmatched import catalogue_of, match_folders
 from retailkit.measure.grade import Grade, grade, graded

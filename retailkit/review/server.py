@@ -14,7 +14,8 @@ from retailkit._core.fingerprint import digest
 from retailkit._core.paths import relative_path
 from retailkit._core.types import Progress
 from retailkit._core.writing import holding
-from retailkit.data.dataset import DatasetLike, dataset_notes
+from retailkit.data.dataset import DatasetLike
+from retailkit.data.opening import dataset_notes
 from retailkit.errors import FileError, RetailkitError
 from retailkit.match.unmatched import match_folders, move_relabelled
 from retailkit.measure.measurements import measure_images

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from retailkit._core.types import Progress
-from retailkit.data.dataset import Dataset, DatasetLike, StageInput, open_input, path_of
+from retailkit.data.dataset import Dataset, DatasetLike, StageInput
 from retailkit.data.lists import LIST_SUFFIXES, read_label_table
+from retailkit.data.opening import open_input, path_of
 from retailkit.data.sample import Sample
 from retailkit.data.subsets import Subset, subset_named, subsets_by_folder
 from retailkit.errors import FileError, Problem, count, first_few

@@ -10,8 +10,9 @@ from typing import Literal
 from retailkit._core.paths import class_folder, resolves_inside, sibling_path
 from retailkit._core.provenance import Provenance
 from retailkit._core.types import Progress, StrPath
-from retailkit.data.dataset import Dataset, DatasetLike, StageInput, dataset_notes, open_input, path_of, with_unselected
+from retailkit.data.dataset import Dataset, DatasetLike, StageInput
 from retailkit.data.layouts import manifest_fields
+from retailkit.data.opening import dataset_notes, open_input, path_of, with_unselected
 from retailkit.data.output import OutputFolder
 from retailkit.data.results import DatasetResult, cached_result
 from retailkit.data.sample import PackedFields, Sample

@@ -14,8 +14,9 @@ from retailkit._core.parallel import Workers, choose_workers
 from retailkit._core.paths import sibling_path
 from retailkit._core.types import Progress, StrPath
 from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, DatasetLike, open_part, path_of
+from retailkit.data.dataset import Dataset, DatasetLike
 from retailkit.data.folders import require_image_limit
+from retailkit.data.opening import open_part, path_of
 from retailkit.data.results import DatasetResult, cached_result
 from retailkit.data.sample import Sample
 from retailkit.data.writer import DatasetWriter, require_same_source, require_separate

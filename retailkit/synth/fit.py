@@ -14,7 +14,8 @@ from retailkit._core.hashing import content_hash
 from retailkit._core.paths import free_name
 from retailkit._core.types import Array, Image, StrPath
 from retailkit._core.writing import write_atomic
-from retailkit.data.dataset import Dataset, DatasetLike, open_input, open_part
+from retailkit.data.dataset import Dataset, DatasetLike
+from retailkit.data.opening import open_input, open_part
 from retailkit.data.results import Result
 from retailkit.errors import FileError, Problem
 from retailkit.imaging.images import shrink

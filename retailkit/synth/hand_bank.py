@@ -14,7 +14,8 @@ from retailkit._core.files import read_bytes, shipped
 from retailkit._core.hashing import content_hash, read_unchanged
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Array, Image, Mask, Points, StrPath, Transform
-from retailkit.data.dataset import Dataset, DatasetLike, StageInput, open_input, path_of
+from retailkit.data.dataset import Dataset, DatasetLike, StageInput
+from retailkit.data.opening import open_input, path_of
 from retailkit.errors import FileError
 from retailkit.imaging.images import decode_with_alpha, shrink
 

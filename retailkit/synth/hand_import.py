@@ -14,8 +14,9 @@ from retailkit._core.opencv import cv2
 from retailkit._core.parallel import parallel_map
 from retailkit._core.paths import relative_path
 from retailkit._core.types import Array, Features, Image, Mask, Progress, StrPath
-from retailkit.data.dataset import Dataset, DatasetLike, open_input, path_of
+from retailkit.data.dataset import Dataset, DatasetLike
 from retailkit.data.folders import scan
+from retailkit.data.opening import open_input, path_of
 from retailkit.data.results import DatasetResult
 from retailkit.data.writer import DatasetWriter, remove_all, require_separate
 from retailkit.errors import FileError, Problem, RetailkitError

@@ -22,7 +22,8 @@ from retailkit._core.parallel import Workers, map_batches
 from retailkit._core.paths import class_folder, name_key, relative_path
 from retailkit._core.types import Mask, Progress
 from retailkit.data.classes import CLASSES
-from retailkit.data.dataset import DatasetLike, StageInput, as_catalogue, dataset_notes
+from retailkit.data.dataset import DatasetLike, StageInput
+from retailkit.data.opening import as_catalogue, dataset_notes
 from retailkit.data.sample import Sample
 from retailkit.data.writer import DatasetWriter, Staged, remove_all, stage
 from retailkit.errors import FileError, Problem

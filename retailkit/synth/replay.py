@@ -11,8 +11,9 @@ from retailkit._core.hashing import content_hash
 from retailkit._core.opencv import cv2
 from retailkit._core.paths import stays_inside
 from retailkit._core.types import Array, Image
-from retailkit.data.dataset import Dataset, DatasetLike, open_input
+from retailkit.data.dataset import Dataset, DatasetLike
 from retailkit.data.manifest import MANIFEST, read_header
+from retailkit.data.opening import open_input
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, RetailkitError
 from retailkit.imaging.images import decode_packshot, decode_with_alpha, rgb_profiles_ignored, shrink

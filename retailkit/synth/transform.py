@@ -8,7 +8,8 @@ import numpy as np
 
 from retailkit._core.hashing import file_hash
 from retailkit._core.types import Image
-from retailkit.data.dataset import DatasetLike, as_catalogue, open_part
+from retailkit.data.dataset import DatasetLike
+from retailkit.data.opening import as_catalogue, open_part
 from retailkit.errors import RetailkitError
 from retailkit.imaging.conversion import SameKind, as_rgb_or_rgba, converted_like
 from retailkit.synth.hand_bank import HandBank, as_bank

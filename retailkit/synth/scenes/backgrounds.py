@@ -10,8 +10,9 @@ from cachetools import LRUCache, cached
 from retailkit._core.hashing import content_hash, read_unchanged
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Image
-from retailkit.data.dataset import DatasetLike, open_part, path_of
+from retailkit.data.dataset import DatasetLike
 from retailkit.data.manifest import made_by
+from retailkit.data.opening import open_part, path_of
 from retailkit.errors import FileError, first_few
 from retailkit.imaging.images import decode_image, shrink
 from retailkit.synth.layers import alpha_over, scaled_colour
