@@ -25,6 +25,8 @@ Corners = tuple[float, float, float, float]
 
 PRODUCT = "product"
 """The name of the one class of a detector that only finds products."""
+UNKNOWN_PRODUCT = "unknown"
+"""The class of a pack that the catalogue lacks, or that could not be named."""
 SHEET_IMAGES = 24  # four rows of six
 _TILE_PX = 320  # large enough to read a box's label
 
@@ -34,7 +36,8 @@ class Box:
     """`corners` are (left, top, right, bottom) in pixels of the upright image. A detector's box has a `confidence`.
 
     `polygons` outline the visible part, each as x, y, x, y, …; only COCO stores them, and that a box is a `crowd`
-    of several products.
+    of several products. `origin` says how a box got its label, and boxes with one `track` are one pack in the frames
+    of a video; only VOC stores those two.
     """
 
     label: str
@@ -43,6 +46,8 @@ class Box:
     difficult: bool = False
     polygons: tuple[tuple[float, ...], ...] = ()
     crowd: bool = False
+    origin: str | None = None
+    track: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,6 +43,8 @@ def write(images: Sequence[LabelledImage], ids: Mapping[str, int]) -> bytes:
         element = etree.SubElement(root, "object")
         _add(element, name=box.label, pose="Unspecified", truncated=int(truncated), difficult=int(box.difficult))
         _add(element, bndbox={"xmin": left, "ymin": top, "xmax": right, "ymax": bottom})
+        known = {"confidence": box.confidence and round(box.confidence, 4), "origin": box.origin, "track": box.track}
+        _add(element, **{tag: value for tag, value in known.items() if value is not None})
     etree.indent(root, "\t")
     return etree.tostring(root, encoding="utf-8") + b"\n"
 
@@ -63,7 +65,15 @@ def _box(element: etree.Element, source: LabelFile) -> Box:
     left, top, right, bottom = (number(frame.findtext(key), key) for key in ("xmin", "ymin", "xmax", "ymax"))
     name = class_name((element.findtext("name") or "").replace("\t", "  "))  # labelImg saves two spaces as a tab
     rotation = element.findtext("attributes/attribute[name='rotation']/value")  # as CVAT writes it
-    return Box(name, source.rotated((left, top, right, bottom), rotation), None, is_yes(element.findtext("difficult")))
+    confidence, track = element.findtext("confidence", "").strip(), element.findtext("track", "").strip()
+    return Box(
+        name,
+        source.rotated((left, top, right, bottom), rotation),
+        number(confidence, "confidence") if confidence else None,
+        is_yes(element.findtext("difficult")),
+        origin=element.findtext("origin"),
+        track=int(track) if track.isdecimal() else None,
+    )
 
 
 FORMAT = Format("Pascal VOC", ".xml", parse, write)
