@@ -66,7 +66,7 @@ class SynthJob:
 
     def __init__(self, photos: StageInput, recipes: Sequence[Recipe], settings: SynthSettings) -> None:
         bank, backgrounds = as_bank(settings.hands), as_backgrounds(settings.backgrounds)
-        has_scenes = any(recipe.scene.enabled for recipe in recipes)
+        has_scenes = any(recipe.uses_packshots for recipe in recipes)
         self.settings = settings
         self.photos = as_catalogue(photos) if has_scenes else photos
         self.boxes, box_notes = read_source_boxes(self.photos)
@@ -248,7 +248,7 @@ def _settings_digest(synthesiser: Synthesiser, settings: SynthSettings) -> str:
     hands, backgrounds, packshots = synthesiser.assets
     used = f"{hands.hash} {backgrounds.hash}" if backgrounds else hands.hash if recipe.uses_hands else None
     main = content_hash(f"{draw_identity(recipe)} {recipe.padding.params} {used} {settings.seed}".encode())[:16]
-    catalogue = packshots.hash if recipe.scene.uses_catalogue else None
+    catalogue = packshots.hash if recipe.scene.uses_catalogue or recipe.is_whole_frame else None
     return digest([main + synthesiser.code_hash, catalogue, settings.masks])
 
 

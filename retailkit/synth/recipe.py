@@ -22,10 +22,11 @@ from retailkit.synth.steps.custom import CustomStep
 from retailkit.synth.steps.framing import PaddingSettings, SizeSettings, TrimSettings
 from retailkit.synth.steps.hands import HandSettings
 from retailkit.synth.steps.scene import SceneSettings
+from retailkit.synth.steps.shelf import ShelfSettings
 
 VERSION = 1
 LEVELS = ("E", "M", "MP", "H")
-SHIPPED = (*LEVELS, "scene", "detection", "shake")
+SHIPPED = (*LEVELS, "scene", "detection", "shelf", "shake")
 _PADDED_LEVELS = ("EP", "HP")  # these have no files of their own
 _FIRST_STEPS = ("hands", "blur", "noise", "padding", "scene", "colour", "size")  # their order is part of every seed
 
@@ -41,6 +42,7 @@ class Recipe(Settings):
     tight_crops: bool = switch()
     trim: TrimSettings = Field(TrimSettings(), description="a [trim] table")
     scene: SceneSettings = Field(SceneSettings(), description="a [scene] table")
+    shelf: ShelfSettings = Field(ShelfSettings(), description="a [shelf] table")
     hands: HandSettings = Field(HandSettings(), description="a [hands] table")
     blur: BlurSettings = Field(BlurSettings(), description="a [blur] table")
     colour: ColourSettings = Field(ColourSettings(), description="a [colour] table")
@@ -54,8 +56,20 @@ class Recipe(Settings):
     def uses_hands(self) -> bool:
         return self.scene.enabled or self.hands.count[1] > 0
 
+    @property
+    def is_whole_frame(self) -> bool:
+        """Whether its images show many products alike, and so have boxes but no class."""
+        return self.shelf.enabled
+
+    @property
+    def uses_packshots(self) -> bool:
+        """Whether it cuts its source's products out, and sets them in a scene of any kind."""
+        return self.scene.enabled or self.is_whole_frame
+
     def in_scene(self) -> "Recipe":
-        """This recipe with its scene enabled."""
+        """This recipe with its scene enabled, unless it makes whole frames."""
+        if self.is_whole_frame:
+            return self
         return self.model_copy(update={"scene": self.scene.model_copy(update={"enabled": True})})
 
     def padded(self) -> "Recipe":

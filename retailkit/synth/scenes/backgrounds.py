@@ -13,10 +13,11 @@ from retailkit._core.types import Image
 from retailkit.data.dataset import DatasetLike
 from retailkit.data.manifest import made_by
 from retailkit.data.opening import open_part, path_of
-from retailkit.errors import FileError, first_few
+from retailkit.errors import FileError, RetailkitError, first_few
 from retailkit.imaging.images import decode_image, shrink
 from retailkit.synth.layers import alpha_over, scaled_colour
 from retailkit.synth.scenes.packs import Pack
+from retailkit.synth.steps import Params, random_item, uniform
 
 _PHOTO_PX = 1024  # a scene shows at least half of a photo, so it needs no more
 _CACHE_BYTES = 128 * 2**20  # for each process, which holds about 50 such photos
@@ -66,6 +67,23 @@ class Backgrounds:
 
 def as_backgrounds(given: DatasetLike | Backgrounds | None) -> Backgrounds | None:
     return given if given is None or isinstance(given, Backgrounds) else Backgrounds(given)
+
+
+def draw_photo(photos: Backgrounds | None, rng: np.random.Generator) -> Params:
+    """The hash of a scene's `background`, or None for a generated one, and the `window` that shows of it."""
+    return {
+        "background": random_item(rng, photos.hashes) if photos and photos.hashes else None,
+        "window": [uniform(rng, span) for span in ((0.5, 1), (0, 1), (0, 1))],
+    }
+
+
+def background_photo(photos: Backgrounds | None, params: Params, size_px: int) -> Image | None:
+    """The square that `draw_photo` chose, if it chose one."""
+    if params["background"] is None:
+        return None
+    if photos is None:
+        raise RetailkitError("this scene is set on a photo; give the `backgrounds` that it was made with")
+    return photo_window(photos.read(params["background"]), params["window"], size_px)
 
 
 def photo_window(photo: Image, window: list[float], size_px: int) -> Image:

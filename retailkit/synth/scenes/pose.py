@@ -1,6 +1,7 @@
 """Draws a pack in depth, and the hand that holds it."""
 
 import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,10 +10,11 @@ from retailkit._core.types import Array, Image, Mask
 from retailkit.synth.hand_bank import HandBank
 from retailkit.synth.hand_pasting import draw_glove, dressed
 from retailkit.synth.layers import alpha_over, scaled_colour
+from retailkit.synth.scenes.crumpling import crumpled
 from retailkit.synth.scenes.packs import Pack
 from retailkit.synth.steps import Params, random_item, uniform
 
-_CORNERS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
+CORNERS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
 # Each further face's corners, among the front's four and the back's four, and its shade.
 _FACES = {
     "left": ([4, 0, 3, 7], 0.8),
@@ -26,34 +28,43 @@ _HAND_LAYER_PX = 174  # a hand is drawn at half the size of a usual scene, and t
 def posed(pack: Pack, pose: Params, size_px: int) -> tuple[Image, Array]:
     """The pack on a premultiplied layer of the picture's size, and its front's corners there, as complex numbers
     clockwise from its top left."""
-    front = _lit(pack.pixels(pose["span"] * size_px), pose)
+    front = pack.pixels(pose["span"] * size_px)
+    if pose.get("crumple"):
+        front = crumpled(front, pack.shape, *pose["crumple"])
+    front = lit(front, pose["light"], pose["glare"])
     yaw, pitch = pose["yaw"], pose["pitch"]
     is_round = pack.shape == "bottle" or (pack.shape == "box" and pose["curved"] and len(front) > front.shape[1])
     if is_round:
-        front, yaw = _curved(front, yaw, pitch), 0
+        front, yaw = curved(front, yaw, pitch), 0
     elif pack.shape == "loose":  # it is as wide from any side
         yaw, pitch = yaw / 3, pitch / 3
     half_width, half_height = np.divide(front.shape[1::-1], 2 * max(front.shape[:2]))
     half_depth = pose["depth"] * min(half_width, half_height) if pack.shape == "box" and not is_round else 0
-    face = (_CORNERS + 2 * np.reshape(pose["corner_shifts"], (4, 2))) * (half_width, half_height)
+    face = (CORNERS + 2 * np.reshape(pose["corner_shifts"], (4, 2))) * (half_width, half_height)
     points = np.vstack([np.column_stack([face, np.full(4, z)]) for z in (-half_depth, half_depth)])
-    x, y, z = _rotation(yaw, pitch) @ points.T
+    x, y, z = rotation(yaw, pitch) @ points.T
     seen = (x + 1j * y) / (1 + z / pose["distance"]) * np.exp(-1j * math.radians(pose["roll"]))
     apparent_size = max(np.abs(seen[:, None] - seen).max() / math.hypot(2 * half_width, 2 * half_height), 0.5)
     seen = (seen - seen.mean()) * pose["span"] / apparent_size
     seen = (seen + complex(*pose["centre"])) * size_px
 
     layer = np.zeros((size_px, size_px, 4), np.uint8)
-    for name, (corners, shade) in _FACES.items() if half_depth else ():
-        if _area(seen[corners]) > 4:
-            _paste(layer, scaled_colour(_face(front, name, pose["printed_sides"]), (shade,) * 3), seen[corners])
-    _paste(layer, front, seen[:4])
+    for side, corners in box_faces(front, seen, pose["printed_sides"]) if half_depth else ():
+        paste(layer, side, corners)
+    paste(layer, front, seen[:4])
     return layer, seen[:4]
 
 
-def _rotation(yaw_deg: float, pitch_deg: float) -> Array:
+def rotation(yaw_deg: float, pitch_deg: float) -> Array:
     (cy, sy), (cp, sp) = ((math.cos(math.radians(a)), math.sin(math.radians(a))) for a in (yaw_deg, pitch_deg))
     return np.array([(1, 0, 0), (0, cp, -sp), (0, sp, cp)]) @ np.array([(cy, 0, sy), (0, 1, 0), (-sy, 0, cy)])
+
+
+def box_faces(front: Image, seen: Array, printed: bool) -> Iterator[tuple[Image, Array]]:
+    """The further faces that show, each with its corners. `seen` are the front's four corners and the back's four."""
+    for name, (corners, shade) in _FACES.items():
+        if _area(seen[corners]) > 4:
+            yield scaled_colour(_face(front, name, printed), (shade,) * 3), seen[corners]
 
 
 def _area(corners: Array) -> float:
@@ -75,32 +86,37 @@ def _face(front: Image, name: str, printed: bool) -> Image:
     return cv2.cvtColor(cv2.cvtColor(cv2.cvtColor(strip, cv2.COLOR_mRGBA2RGBA), cv2.COLOR_RGBA2RGB), cv2.COLOR_RGB2RGBA)
 
 
-def _paste(layer: Image, face: Image, corners: Array) -> None:
+def paste(layer: Image, face: Image, corners: Array) -> None:
     """Only the part of the layer that the face touches is warped."""
     left, top = (max(int(values.min()) - 1, 0) for values in (corners.real, corners.imag))
     right, bottom = (max(int(values.max()) + 2, 0) for values in (corners.real, corners.imag))
     area = layer[top:bottom, left:right]
     if area.size:
-        here = (_CORNERS + 1) / 2 * face.shape[1::-1] - 0.5
-        there = np.stack([corners.real - left, corners.imag - top], 1) - 0.5
-        matrix = cv2.getPerspectiveTransform(here.astype(np.float32), there.astype(np.float32))
-        area[:] = alpha_over(area, cv2.warpPerspective(face, matrix, area.shape[1::-1]))
+        area[:] = alpha_over(area, warped_onto(face, corners - complex(left, top), area.shape[1::-1]))
 
 
-def _lit(face: Image, pose: Params) -> Image:
+def warped_onto(face: Image, corners: Array, size_wh: Sequence[int]) -> Image:
+    """A new layer, on which the face is stretched between the corners."""
+    here = ((CORNERS + 1) / 2 * face.shape[1::-1] - 0.5).astype(np.float32)
+    there = (np.column_stack([corners.real, corners.imag]) - 0.5).astype(np.float32)
+    return cv2.warpPerspective(face, cv2.getPerspectiveTransform(here, there), size_wh)
+
+
+def lit(face: Image, light: Sequence[float], glare: Sequence[float] | None = None) -> Image:
+    """`light` is the gain at each corner, and `glare` a highlight's x, y, radius and strength."""
     size = face.shape[1::-1]
     gains = np.full((4, 4), 128.0)
-    gains[:, :3] *= np.array(pose["light"])[:, None]
-    lit = cv2.multiply(face, cv2.resize(gains.clip(0, 255).astype(np.uint8).reshape(2, 2, 4), size), scale=1 / 128)
-    if pose["glare"]:
-        x, y, radius, strength = pose["glare"]
+    gains[:, :3] *= np.array(light)[:, None]
+    shaded = cv2.multiply(face, cv2.resize(gains.clip(0, 255).astype(np.uint8).reshape(2, 2, 4), size), scale=1 / 128)
+    if glare:
+        x, y, radius, strength = glare
         across, down = (np.exp(-(((np.linspace(0, 1, 16) - at) / radius) ** 2)) for at in (x, y))
         shine = cv2.resize((255 * strength * np.outer(down, across)).astype(np.uint8), size)
-        lit = cv2.add(lit, cv2.merge([shine, shine, shine, np.zeros_like(shine)]))
-    return cv2.min(lit, cv2.merge([cv2.extractChannel(face, 3)] * 4))
+        shaded = cv2.add(shaded, cv2.merge([shine, shine, shine, np.zeros_like(shine)]))
+    return cv2.min(shaded, cv2.merge([cv2.extractChannel(face, 3)] * 4))
 
 
-def _curved(face: Image, yaw_deg: float, pitch_deg: float) -> Image:
+def curved(face: Image, yaw_deg: float, pitch_deg: float) -> Image:
     """The label moves round a cylinder, and its rows bow when seen from above. Past its edge it is mirrored."""
     height, width = face.shape[:2]
     radii = np.maximum(face[..., 3].sum(1, dtype=np.float32, keepdims=True) / 510, 1)

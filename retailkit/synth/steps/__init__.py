@@ -69,6 +69,8 @@ def switch(default: bool = False) -> Any:
 
 Angle = Annotated[float, Field(strict=True, ge=-360, le=360)]
 Factor = Annotated[float, Field(strict=True, ge=0.1, le=4)]
+Fraction = Annotated[float, Field(strict=True, ge=0, le=1)]
+FractionRange = Annotated[tuple[Fraction, Fraction], *RANGE]
 AngleRange = Annotated[tuple[Angle, Angle], *RANGE]
 FactorRange = Annotated[tuple[Factor, Factor], *RANGE]
 

@@ -8,10 +8,10 @@ from pydantic import Field
 
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Image
-from retailkit.errors import RetailkitError
 from retailkit.synth.layers import alpha_over, cover_rgb
 from retailkit.synth.picture import Instance, Picture, instance_of
-from retailkit.synth.scenes.backgrounds import generated_background, photo_window, pile, shelf_rows
+from retailkit.synth.scenes.backgrounds import background_photo, draw_photo, generated_background, pile, shelf_rows
+from retailkit.synth.scenes.crumpling import draw_crumple
 from retailkit.synth.scenes.packs import Pack
 from retailkit.synth.scenes.pose import draw_grip, gripped, posed
 from retailkit.synth.steps import (
@@ -19,10 +19,10 @@ from retailkit.synth.steps import (
     AngleRange,
     BuiltInStep,
     FactorRange,
+    FractionRange,
     Params,
     probability,
     random_int,
-    random_item,
     random_seed,
     ranged,
     switch,
@@ -51,6 +51,7 @@ class SceneSettings(BuiltInStep):
     sides: float = probability(0.0)
     curved: float = probability(0.0)
     glare: float = probability(0.0)
+    crumple: FractionRange = ranged((0.0, 0.0), "a number from 0 to 1")
     gloves: float = probability(0.0)
     clutter: float = probability(0.0)
     piles: float = probability(0.0)
@@ -72,8 +73,7 @@ class SceneSettings(BuiltInStep):
         params: Params = {
             "size_px": max(16, round(self.size_px * picture.scale)),
             "seed": random_seed(rng),  # decides a generated background, and the places of the packs behind
-            "background": random_item(rng, photos.hashes) if photos and photos.hashes else None,
-            "window": [uniform(rng, span) for span in ((0.5, 1), (0, 1), (0, 1))],
+            **draw_photo(photos, rng),
             "clutter": packshots.choose(4, rng) if rng.random() < self.clutter else None,
             "pile": rng.random() < self.piles,
             "products": [
@@ -127,7 +127,7 @@ class SceneSettings(BuiltInStep):
             "corner_shifts": [uniform(rng, (-self.perspective, self.perspective)) for _ in range(8)],
             "light": [round(gain * uniform(rng, (0.85, 1.15)), 4) for _ in range(4)],  # the gain at each corner
             "glare": [uniform(rng, each) for each in _GLARE] if rng.random() < self.glare else None,
-        }
+        } | ({"crumple": draw_crumple(self.crumple, rng)} if self.crumple[1] else {})
 
 
 def _own_pack(picture: Picture) -> Pack:
@@ -142,7 +142,7 @@ def _places(number: int, rng: np.random.Generator) -> Sequence[complex | None]:
 
 
 def _background(picture: Picture, own: Pack, params: Params) -> Image:
-    _, photos, packshots = picture.assets
+    packshots = picture.assets.packshots
     size, span = params["size_px"], params["products"][-1]["pose"]["span"]
     rng = np.random.default_rng(params["seed"])
     behind = None
@@ -153,11 +153,9 @@ def _background(picture: Picture, own: Pack, params: Params) -> Image:
     elif params["clutter"] is not None:
         packs = [packshots.pack(found) for found in params["clutter"]] or [own]
         behind = shelf_rows(packs, span * uniform(rng, (0.25, 0.6)), size, rng)
-    if params["background"] is None:
+    photo = background_photo(picture.assets.backgrounds, params, size)
+    if photo is None:
         generated = generated_background(size, rng)
         generated = generated if behind is None else alpha_over(generated, behind)
         return cv2.resize(cv2.cvtColor(generated, cv2.COLOR_RGBA2RGB), (size, size))
-    if photos is None:
-        raise RetailkitError("this scene is set on a photo; give the `backgrounds` that it was made with")
-    photo = photo_window(photos.read(params["background"]), params["window"], size)
     return photo if behind is None else cover_rgb(photo, behind)
