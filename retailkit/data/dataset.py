@@ -15,6 +15,7 @@ from retailkit._core.fingerprint import file_hashes
 from retailkit._core.messages import logger
 from retailkit._core.paths import name_key
 from retailkit._core.types import Image, StrPath
+from retailkit.data.boxes import Box, BoxHistory
 from retailkit.data.classes import case_twin_notes, merge_classes
 from retailkit.data.decisions import Decisions
 from retailkit.data.layouts import read_samples
@@ -80,10 +81,11 @@ class Dataset:
             dtype('uint8')
         """
         dataset = read_stored(Path(folder), packed=False)
-        if reviewed:
-            dataset = _with_review(dataset)
-        grades = _Grades(Path(folder).absolute())
-        samples = tuple(Sample(s.file, s.label, s.hash, s.fields, s.review, grades.of) for s in dataset)
+        decisions = find_decisions(dataset, None) if reviewed else None
+        if decisions:  # no file is hashed where nothing was decided
+            dataset = as_stage_input(dataset, decisions).reviewed()
+        grade, boxes = _Grades(Path(folder).absolute()).of, _Boxes(dataset.root.absolute()).of
+        samples = tuple(Sample(s.file, s.label, s.hash, s.fields, s.review, grade, boxes) for s in dataset)
         return Dataset(
             dataset.root, samples, dataset.classes, dataset.rejected, dataset.lapsed, dataset.notes, Path(folder)
         )
@@ -194,9 +196,37 @@ class StageInput(Dataset):
         return replace(self, samples=samples, classes=classes, rejected=tuple(rejected), notes=notes)
 
 
-def rejected_files(root: Path, images: Iterable[str]) -> set[str]:
-    """Those of a folder's images that were rejected in review, where the folder need not open as a dataset."""
-    return {sample.file for sample in _with_review(Dataset(root, tuple(map(Sample, images)), ())).rejected}
+def decided_files(root: Path, images: Iterable[str]) -> tuple[set[str], dict[str, BoxHistory]]:
+    """Those of a folder's images that were rejected in review, and those whose boxes were reviewed. The folder need not
+    open as a dataset."""
+    stored = Dataset(root, tuple(map(Sample, images)), ())
+    decisions = find_decisions(stored, None)
+    if not decisions:
+        return set(), {}
+    dataset = as_stage_input(stored, decisions).reviewed()
+    histories = {sample.file: decisions.box_history(sample) for sample in dataset}
+    return {sample.file for sample in dataset.rejected}, {file: each for file, each in histories.items() if each}
+
+
+class _Boxes:
+    """Reads a dataset's label files when a sample's boxes are first asked for. It holds nothing until then, and sends
+    nothing along with a sample that goes to a worker."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._by_file: dict[bool, dict[str, tuple[Box, ...]]] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Boxes, (self._root,)
+
+    def of(self, sample: Sample) -> tuple[Box, ...] | None:
+        from retailkit.labels.reading import find_labels
+
+        is_reviewed = sample.review.boxes is not None
+        if is_reviewed not in self._by_file:
+            images = find_labels(self._root, reviewed=is_reviewed).images
+            self._by_file[is_reviewed] = {image.file: image.boxes for image in images if image.label_file}
+        return self._by_file[is_reviewed].get(sample.file, sample.review.boxes)
 
 
 class _Grades:
@@ -233,12 +263,6 @@ def with_classes(samples: Sequence[Sample], listed: Iterable[str]) -> tuple[tupl
     return tuple(replace(s, label=respelt[s.label]) if s.label in respelt else s for s in samples), classes
 
 
-def _with_review(stored: Dataset) -> Dataset:
-    """No file is hashed where nothing was decided."""
-    decisions = find_decisions(stored, None)
-    return as_stage_input(stored, decisions).reviewed() if decisions else stored
-
-
 def find_decisions(dataset: Dataset, output: Path | None) -> Decisions:
     subfolders = {sample.file.rpartition("/")[0] for sample in dataset}
     return Decisions(dataset.root, output, map(dataset.root.joinpath, subfolders))
@@ -246,9 +270,12 @@ def find_decisions(dataset: Dataset, output: Path | None) -> Decisions:
 
 def as_stage_input(stored: Dataset, decisions: Decisions) -> StageInput:
     hashes = file_hashes(stored.root, [sample.file for sample in stored])
+    boxes = _Boxes(stored.root.absolute()).of
     samples = tuple(
-        sample if sample.hash == found else Sample(sample.file, sample.label, found, sample.fields)
-        for sample, found in zip(stored, hashes, strict=True)
+        Sample(s.file, s.label, found, s.fields, _boxes=boxes)
+        if s.hash != found
+        else Sample(s.file, s.label, found, s.fields, s.review, s._grade, boxes)
+        for s, found in zip(stored, hashes, strict=True)
     )
     lapsed: tuple[Problem, ...] = ()
     if decisions:

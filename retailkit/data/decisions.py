@@ -9,6 +9,7 @@ from typing import Any
 
 from retailkit._core.cache import Cache
 from retailkit._core.hashing import content_hash, read_unchanged
+from retailkit.data.boxes import BoxHistory, boxes_from_json
 from retailkit.data.lineage import lineage, logs_to_read, logs_to_write, origin_of_log
 from retailkit.data.review_log import LogEntry, ReviewLogs
 from retailkit.data.sample import NO_DECISION, Decision, Sample
@@ -45,7 +46,7 @@ class Decisions:
     """The decisions that apply to the images in `folder`, from whichever dataset they were made in.
 
     `output` is what a job makes of the folder, where that may have been reviewed too. Where several files hold one
-    image, a label or a difficulty applies to them all, but each is rejected by itself.
+    image, a label, a difficulty or boxes apply to them all, but each is rejected by itself.
     """
 
     def __init__(self, folder: Path, output: Path | None = None, subfolders: Iterable[Path] = ()) -> None:
@@ -85,15 +86,24 @@ class Decisions:
         if not self._by_image:
             return NO_DECISION
         on_photo = self._decided(sample.origin_hash) if sample.fields.get("params") else []
-        on_image = self._decided(sample.hash) or self._decided(sample.fields.get("encoded_from"))
+        on_image = self._on_image(sample)
         if not on_image and not on_photo:
             return NO_DECISION
         own = {key: value for values in on_image for key, value in values.items()}
         inherited = {key: value for values in on_photo for key, value in values.items()}
         rejected = _is_rejected(on_photo) or _is_rejected(on_image) or sample.file in self._rejected_copies(sample)
-        decision = Decision(own.get("label", inherited.get("label")), own.get("difficulty"), rejected)
+        boxes = boxes_from_json(own["boxes"]) if "boxes" in own else None
+        decision = Decision(own.get("label", inherited.get("label")), own.get("difficulty"), rejected, boxes)
         is_about_others = decision == NO_DECISION and all("copy" in values for values in (*on_image, *on_photo))
         return NO_DECISION if is_about_others else decision
+
+    def box_history(self, sample: Sample) -> BoxHistory | None:
+        """None where nothing was decided about its boxes."""
+        decided = [values for values in self._on_image(sample) if "boxes" in values]
+        if not decided:
+            return None
+        boxes = [boxes_from_json(values["boxes"]) for values in decided]
+        return BoxHistory(boxes, {values.get("replaces") for values in decided}, decided[-1].get("time", 0))
 
     def lapsed(self, samples: Sequence[Sample]) -> tuple[Problem, ...]:
         """The decisions that fit none of the folder's samples. Only the origin of the images has them all."""
@@ -163,6 +173,9 @@ class Decisions:
 
     def _image(self, digest: str | None) -> str | None:
         return self._pixel_hashes.get(digest, digest)
+
+    def _on_image(self, sample: Sample) -> list[dict[str, Any]]:
+        return self._decided(sample.hash) or self._decided(sample.fields.get("encoded_from"))
 
     def _decided(self, digest: str | None) -> list[dict[str, Any]]:
         """The decisions on an image, the oldest first."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from retailkit._core.fingerprint import file_status
 from retailkit._core.records import RecordFormat, json_line
 from retailkit._core.writing import append, holding
+from retailkit.data.boxes import boxes_from_json
 from retailkit.data.sample import DIFFICULTIES
 from retailkit.errors import FileError
 
@@ -137,10 +138,12 @@ def _checked(entry: Any) -> dict[str, Any]:
             return entry
         case {"hash": str()}:
             label = entry.get("label", "unchanged")
+            boxes_from_json(entry.get("boxes", []))
             if (
                 entry.get("difficulty", "easy") in DIFFICULTIES
                 and isinstance(entry.get("rejected", True), bool)
                 and isinstance(entry.get("copy", ""), str)
+                and isinstance(entry.get("replaces", ""), str)
                 and isinstance(entry.get("copies", 0), int)
                 and isinstance(label, str)
                 and label

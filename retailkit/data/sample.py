@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from retailkit._core.paths import stays_inside
 from retailkit._core.records import json_line
+from retailkit.data.boxes import Box
 
 Difficulty = Literal["easy", "medium", "hard"]
 DIFFICULTIES: tuple[Difficulty, ...] = get_args(Difficulty)
@@ -20,11 +21,12 @@ _pack = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circul
 
 
 class Decision(NamedTuple):
-    """What was decided about an image in review. None means that nothing was."""
+    """What was decided about an image in review. None means that nothing was. `boxes` are all that a frame has."""
 
     label: str | None = None
     difficulty: Difficulty | None = None
     rejected: bool = False
+    boxes: tuple[Box, ...] | None = None
 
 
 NO_DECISION = Decision()
@@ -39,7 +41,7 @@ class Sample:
         label: Its class, or None for an unlabelled image.
         hash: Its content hash, where that is known.
         fields: The rest of its manifest line. The properties give the usual keys with their types.
-        review: The `label`, `difficulty` and `rejected` that it was given in review.
+        review: The `label`, `difficulty`, `rejected` and `boxes` that it was given in review.
     """
 
     file: str
@@ -48,6 +50,7 @@ class Sample:
     fields: Mapping[str, Any] = field(default_factory=dict)
     review: Decision = NO_DECISION
     _grade: Callable[[str], Difficulty | None] | None = field(default=None, repr=False, compare=False)
+    _boxes: Callable[["Sample"], tuple[Box, ...] | None] | None = field(default=None, repr=False, compare=False)
 
     @property
     def take(self) -> str | None:
@@ -74,6 +77,12 @@ class Sample:
         """The product's (left, top, right, bottom): in the camera's frame for a crop, else in this image."""
         box = self._typed("box", list, tuple)
         return tuple(box) if box and len(box) == 4 else None
+
+    @property
+    def boxes(self) -> tuple[Box, ...] | None:
+        """The products in it, from its label file or from review, whichever is later. None where it has neither; an
+        empty tuple means no product. The first sample that is asked has its dataset's label files read."""
+        return self._boxes(self) if self._boxes else self.review.boxes
 
     @property
     def visible(self) -> float | None:

@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike
 from retailkit._core.opencv import cv2
 from retailkit._core.paths import clean_name, name_key
 from retailkit._core.types import Array, Image, Scores
+from retailkit.data.boxes import Box as Box
+from retailkit.data.boxes import Corners as Corners
 from retailkit.data.classes import merge_classes
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.imaging.images import read_image, shrink
@@ -21,7 +23,6 @@ from retailkit.imaging.sheets import Tile, contact_sheet, write_text
 
 LabelFormat = str
 """The name of a label format: one of `formats.FORMAT_NAMES`."""
-Corners = tuple[float, float, float, float]
 
 PRODUCT = "product"
 """The name of the one class of a detector that only finds products."""
@@ -32,25 +33,6 @@ _TILE_PX = 320  # large enough to read a box's label
 
 
 @dataclass(frozen=True, slots=True)
-class Box:
-    """`corners` are (left, top, right, bottom) in pixels of the upright image. A detector's box has a `confidence`.
-
-    `polygons` outline the visible part, each as x, y, x, y, …; only COCO stores them, and that a box is a `crowd`
-    of several products. `origin` says how a box got its label, and boxes with one `track` are one pack in the frames
-    of a video; only VOC stores those two.
-    """
-
-    label: str
-    corners: Corners
-    confidence: float | None = None
-    difficult: bool = False
-    polygons: tuple[tuple[float, ...], ...] = ()
-    crowd: bool = False
-    origin: str | None = None
-    track: int | None = None
-
-
-@dataclass(frozen=True, slots=True)
 class LabelledImage:
     """One image and its boxes. `file` and `label_file` are relative to the folder read.
 
@@ -58,6 +40,7 @@ class LabelledImage:
     whose image is absent or unreadable; `size_wh` is then None unless they state it. `sound` is False where a box could
     not be read or the boxes may not fit the image: a detector must not learn that the rest is background.
     `model_labelled` boxes are a detector's, and nobody has saved them from labelImg since; only VOC stores that.
+    `reviewed` boxes come from the review page, in place of those in the label file.
     """
 
     file: str
@@ -68,6 +51,7 @@ class LabelledImage:
     found: bool = True
     sound: bool = True
     model_labelled: bool = False
+    reviewed: bool = False
 
 
 @dataclass(frozen=True)

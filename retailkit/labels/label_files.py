@@ -15,7 +15,7 @@ from pathlib import Path
 from retailkit._core.files import read_bytes
 from retailkit._core.paths import folder_name, stays_inside
 from retailkit.data.classes import CLASSES
-from retailkit.data.dataset import rejected_files
+from retailkit.data.dataset import decided_files
 from retailkit.data.folders import scan
 from retailkit.errors import FileError, Problem, first_few
 from retailkit.imaging.images import IMAGE_SUFFIXES
@@ -36,10 +36,11 @@ class LabelFolder:
         entries: Each image's entries, in the order of `FORMAT_NAMES`. An orphan's are under the name of its image.
         unread: The images whose labels could not be read.
         classes: The names in the class lists.
+        box_histories: What review decided about the boxes of each image for which it did.
         problems: Those that concern the `chosen` images, or all where none were chosen.
     """
 
-    def __init__(self, root: Path, encoding: str | None, chosen: Collection[str] | None) -> None:
+    def __init__(self, root: Path, encoding: str | None, chosen: Collection[str] | None, reviewed: bool) -> None:
         folders = [(inner.prefix(root), inner) for inner in scan(root).walk()]
         self.root, self._encoding, self._chosen = root, encoding, chosen
         self.images = dict.fromkeys(prefix + name for prefix, inner in folders for name in inner.images).keys()
@@ -50,7 +51,7 @@ class LabelFolder:
         self.classes: list[str] = []
         self.problems: list[Problem] = []
         self.notes: set[str] = set()
-        self._rejected = rejected_files(root, self.images)
+        self._rejected, self.box_histories = decided_files(root, self.images) if reviewed else (set(), {})
         if self._rejected:
             self.notes.add(f"images that were rejected in review are left out: {first_few(sorted(self._rejected))}")
 

@@ -13,12 +13,13 @@ from retailkit.data.classes import case_twin_notes, merge_classes
 from retailkit.data.dataset import Dataset, DatasetLike
 from retailkit.data.opening import open_input
 from retailkit.data.unfinished import require_finished
-from retailkit.errors import FileError, Problem
+from retailkit.errors import FileError, Problem, first_few
 from retailkit.imaging.images import image_size
 from retailkit.labels.boxes import Box, Corners, LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.formats import FORMAT_NAMES, label_format
 from retailkit.labels.formats.base import LabelEntry
 from retailkit.labels.label_files import LabelFolder, entry_problem
+from retailkit.labels.reviewed import with_review
 from retailkit.project.inputs import FILES
 from retailkit.project.stages import Stage
 
@@ -41,7 +42,8 @@ def read_labels(
     encoding: str | None = None,
     classes: StrPath | None = None,
 ) -> LabelSet:
-    """Read every label below a folder, except those of images that were rejected in review.
+    """Read every label below a folder, with review applied: rejected images are left out, and corrected boxes replace
+    those of a label file unless that was edited later.
 
     Args:
         folder: Images and their label files, at any depth. A dataset gives the labels of its samples alone, with the
@@ -60,24 +62,44 @@ def read_labels(
         >>> [(box.label, box.corners) for box in read_labels("frames").images[0].boxes]
         [('cola', (10.0, 20.0, 50.0, 60.0))]
     """
+    labels = find_labels(folder, format, encoding, None if classes is None else Path(classes))
+    if not (labels.formats or labels.images or labels.problems):
+        known = ", ".join(label_format(name).title for name in FORMAT_NAMES)
+        raise FileError(labels.root, f"holds no labels in {format or f'a known format ({known})'}; check the path")
+    return labels
+
+
+def find_labels(
+    folder: DatasetLike,
+    format: LabelFormat | None = None,
+    encoding: str | None = None,
+    classes: Path | None = None,
+    *,
+    reviewed: bool = True,
+) -> LabelSet:
+    """As `read_labels`, but a folder with no labels gives a set with no images."""
     if format is not None:
         label_format(format)
     root, chosen = _root_and_selection(folder)
-    found = LabelFolder(root, encoding, chosen)
-    class_list = None if classes is None else Path(classes)
-    formats = found.read(format, class_list)
-    if not (formats or found.unread or found.problems):
-        known = ", ".join(label_format(name).title for name in FORMAT_NAMES)
-        raise FileError(root, f"holds no labels in {format or f'a known format ({known})'}; check the path")
-    images = [_labelled_image(found, file) for file in sorted(found.images | found.entries.keys())]
+    found = LabelFolder(root, encoding, chosen, reviewed)
+    formats = found.read(format, classes)
+    if not (formats or found.unread or found.problems or found.box_histories):
+        return LabelSet(root, (), ())
+    images = [_reviewed_image(found, file) for file in sorted(found.images | found.entries.keys())]
     names = merge_classes(found.classes, sorted({box.label for image in images for box in image.boxes}))
     images = [image for image in images if found.is_chosen(image.file)]
     problems = sorted(found.problems, key=lambda problem: (problem.file, problem.line or 0))
-    notes = *sorted(found.notes), *case_twin_notes(names)
+    notes = *sorted(found.notes), *_edit_notes(found, images), *case_twin_notes(names)
     labels = LabelSet(root, tuple(images), names, formats, tuple(problems), notes)
-    if chosen is None:
-        labels.read_with.update(folder=root, format=format, encoding=encoding, classes=class_list, renames=[])
+    if chosen is None and reviewed:
+        labels.read_with.update(folder=root, format=format, encoding=encoding, classes=classes, renames=[])
     return labels
+
+
+def _edit_notes(found: LabelFolder, images: Sequence[LabelledImage]) -> list[str]:
+    edited = [i.file for i in images if i.file in found.box_histories and i.found and not i.reviewed]
+    outcome = "so they are used, and the boxes from review stay only in its log"
+    return [f"the label files of {first_few(edited)} were edited after their review, {outcome}"] if edited else []
 
 
 def _root_and_selection(source: DatasetLike) -> tuple[Path, set[str] | None]:
@@ -127,6 +149,15 @@ def reading_again(job: Callable[..., T]) -> Callable[..., T]:
         return job(reduce(LabelSet.renamed, labels["renames"], read_labels(**options)), **arguments)
 
     return repeat
+
+
+def _reviewed_image(found: LabelFolder, file: str) -> LabelledImage:
+    """The faults of boxes that review has replaced no longer matter."""
+    reported = len(found.problems)
+    image = with_review(found.root, _labelled_image(found, file), found.box_histories.get(file))
+    if image.reviewed:
+        del found.problems[reported:]
+    return image
 
 
 def _labelled_image(found: LabelFolder, file: str) -> LabelledImage:
@@ -183,7 +214,7 @@ def _fit_to_image(found: LabelFolder, entry: LabelEntry, file: str, real_wh: tup
             if key in lines_seen:
                 faults.append(f"is a duplicate of that on line {lines_seen[key]}" if line else "is given twice")
             lines_seen.setdefault(key, line)
-            boxes.append(Box(box.label, corners, box.confidence, box.difficult, crowd=box.crowd))
+            boxes.append(Box(box.label, corners, box.confidence, box.difficult, (), box.crowd, box.origin, box.track))
         causes += ((f"the {box.label} box {fault}", line) for fault in faults)
     for cause, line in causes:
         found.report(entry_problem(entry, cause, line), file)

@@ -10,7 +10,7 @@ from retailkit._core.hashing import file_hash
 from retailkit._core.provenance import Input, name_from
 from retailkit._core.types import StrPath
 from retailkit.data.classes import CLASSES
-from retailkit.data.dataset import DatasetLike, StageInput, rejected_files
+from retailkit.data.dataset import DatasetLike, StageInput, decided_files
 from retailkit.data.folders import scan
 from retailkit.data.lineage import logs_to_read
 from retailkit.data.lists import CATEGORIES
@@ -43,7 +43,11 @@ def _label_file_hashes(dataset: StageInput) -> Iterable[object]:
     stems = {Path(sample.file).stem for sample in dataset}
     folders = scan(root).walk() if root.is_dir() else ()
     files = [inner.prefix(root) + name for inner in folders for name in inner.others if Path(name).stem in stems]
-    return file_hashes(root, files)
+    return [*file_hashes(root, files), *_reviewed_boxes(dataset)]
+
+
+def _reviewed_boxes(dataset: StageInput) -> Iterable[object]:
+    return ((sample.hash, sample.review.boxes) for sample in dataset if sample.review.boxes is not None)
 
 
 _ASPECTS = {
@@ -76,15 +80,17 @@ def dataset_input(source: DatasetLike, aspects: Iterable[str], output: Path) -> 
 
 
 def file_input(path: StrPath) -> Input:
-    """One file, or all the files in a folder that is no dataset. A rejected image counts as removed."""
+    """One file, or all the files in a folder that is no dataset. A rejected image counts as removed, and reviewed
+    boxes as a change."""
     root = Path(path)
     if not root.is_dir():
         return Input(root, file_fingerprint(root))
     tree = scan(root)
-    rejected = rejected_files(root, tree.files())
+    rejected, histories = decided_files(root, tree.files())
     files = [inner.prefix(root) + name for inner in tree.walk() for name in (*inner.images, *inner.others)]
     files = [file for file in files if file not in rejected]
-    return Input(root, {"files": digest([files, file_hashes(root, files)])})
+    reviewed = [(file, history.boxes[-1]) for file, history in histories.items()]
+    return Input(root, {"files": digest([files, file_hashes(root, files), *reviewed])})
 
 
 def details_input(folder: Path, labels: Iterable[str]) -> list[Input]:

@@ -1,0 +1,64 @@
+"""The boxes of a dataset's samples, kept up to date while they are being reviewed."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from retailkit._core.fingerprint import file_status
+from retailkit.data.boxes import Box, boxes_to_json
+from retailkit.data.decisions import Decisions
+from retailkit.data.sample import Sample
+from retailkit.imaging.images import image_size
+from retailkit.labels.boxes import LabelledImage
+from retailkit.labels.reading import find_labels
+from retailkit.labels.reviewed import boxes_digest, with_review
+
+
+class FrameLabels:
+    """Reads the label files below `root` once, and follows the `decisions` as they are added and undone.
+
+    With `frames = FrameLabels(dataset.root, dataset.decisions)`, a step of review is
+    `dataset.decisions.add(frames.decision(sample, boxes), …)`, after which `frames.of(sample)` has those boxes.
+
+    Attributes:
+        classes: Those of the folder's class list and label files.
+    """
+
+    def __init__(self, root: Path, decisions: Decisions) -> None:
+        self._root, self._decisions = root, decisions
+        self._read()
+
+    def stored(self, sample: Sample) -> LabelledImage:
+        """As its label file has it. Where there is none, `label_file` is None."""
+        return self._stored.get(sample.file) or LabelledImage(sample.file, None, found=False, sound=False)
+
+    def of(self, sample: Sample) -> LabelledImage:
+        """With review applied."""
+        stored, history = self.stored(sample), self._decisions.box_history(sample)
+        if history and sample.file not in self._stored:  # the folder has no label file at all
+            stored = LabelledImage(sample.file, image_size(self._root / sample.file))
+        return with_review(self._root, stored, history)
+
+    def decision(self, sample: Sample, boxes: Iterable[Box]) -> dict[str, Any]:
+        """What `Decisions.add` takes to say that these are all the boxes of a frame. None at all is "no product"."""
+        self._refresh([self.stored(sample).label_file])
+        stored = self.stored(sample)
+        replaced = {"replaces": boxes_digest(stored.boxes, stored.size_wh)} if stored.label_file else {}
+        return self._decisions.about(sample) | {"boxes": boxes_to_json(boxes)} | replaced
+
+    def refresh(self) -> bool:
+        """Read the label files again if another program has changed one, and say whether it has."""
+        return self._refresh(self._statuses)
+
+    def _refresh(self, files: Iterable[str | None]) -> bool:
+        has_changed = any(file_status(f"{self._root}/{file}") != self._statuses[file] for file in files if file)
+        if has_changed:
+            self._read()
+        return has_changed
+
+    def _read(self) -> None:
+        labels = find_labels(self._root, reviewed=False)
+        self.classes = labels.classes
+        self._stored = {image.file: image for image in labels.images}
+        files = {image.label_file for image in labels.images if image.label_file}
+        self._statuses = {file: file_status(f"{self._root}/{file}") for file in files}
