@@ -36,3 +36,10 @@ def scaled_colour(layer: Image, gains: Sequence[float]) -> Image:
     """With red, green and blue multiplied. Premultiplied colour never outshines its alpha."""
     scaled = cv2.transform(layer, np.diag([*gains, 1.0]))
     return cv2.min(scaled, cv2.merge([cv2.extractChannel(scaled, 3)] * 4)) if max(gains) > 1 else scaled
+
+
+def with_shadow(layer: Image, opacity: float, soft_px: int, to_lamp: complex) -> Image:
+    """The same layer, over its own soft shadow. That falls away from the lamp, whose direction is at most 1 long."""
+    alpha, anchor = cv2.extractChannel(layer, 3), soft_px * (1 + 1j + to_lamp)
+    soft = cv2.blur(alpha, (2 * soft_px + 1,) * 2, anchor=(round(anchor.real), round(anchor.imag)))
+    return cv2.insertChannel(cv2.max(alpha, cv2.convertScaleAbs(soft, alpha=opacity)), layer, 3)

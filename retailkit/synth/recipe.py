@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 from pydantic_core import to_json
 
 from retailkit._core.files import shipped
@@ -18,6 +18,7 @@ from retailkit.project.outputs import arguments_now, read_record
 from retailkit.synth.steps import BuiltInStep, switch
 from retailkit.synth.steps.blur import BlurSettings
 from retailkit.synth.steps.camera import ColourSettings, CompressionSettings, NoiseSettings
+from retailkit.synth.steps.counter import CounterSettings
 from retailkit.synth.steps.custom import CustomStep
 from retailkit.synth.steps.framing import PaddingSettings, SizeSettings, TrimSettings
 from retailkit.synth.steps.hands import HandSettings
@@ -26,7 +27,7 @@ from retailkit.synth.steps.shelf import ShelfSettings
 
 VERSION = 1
 LEVELS = ("E", "M", "MP", "H")
-SHIPPED = (*LEVELS, "scene", "detection", "shelf", "shake")
+SHIPPED = (*LEVELS, "scene", "detection", "shelf", "counter", "shake")
 _PADDED_LEVELS = ("EP", "HP")  # these have no files of their own
 _FIRST_STEPS = ("hands", "blur", "noise", "padding", "scene", "colour", "size")  # their order is part of every seed
 
@@ -43,6 +44,7 @@ class Recipe(Settings):
     trim: TrimSettings = Field(TrimSettings(), description="a [trim] table")
     scene: SceneSettings = Field(SceneSettings(), description="a [scene] table")
     shelf: ShelfSettings = Field(ShelfSettings(), description="a [shelf] table")
+    counter: CounterSettings = Field(CounterSettings(), description="a [counter] table")
     hands: HandSettings = Field(HandSettings(), description="a [hands] table")
     blur: BlurSettings = Field(BlurSettings(), description="a [blur] table")
     colour: ColourSettings = Field(ColourSettings(), description="a [colour] table")
@@ -52,14 +54,20 @@ class Recipe(Settings):
     steps: tuple[CustomStep, ...] = Field((), description="one [[steps]] table for each step of your own")
     padding: PaddingSettings = Field(PaddingSettings(), description="a [padding] table")
 
+    @model_validator(mode="after")
+    def _has_one_kind_of_scene(self) -> Self:
+        if self.scene.enabled + self.shelf.enabled + self.counter.enabled > 1:
+            raise ValueError("only one of scene, shelf and counter can be enabled")
+        return self
+
     @property
     def uses_hands(self) -> bool:
-        return self.scene.enabled or self.hands.count[1] > 0
+        return self.scene.enabled or self.counter.enabled or self.hands.count[1] > 0
 
     @property
     def is_whole_frame(self) -> bool:
         """Whether its images show many products alike, and so have boxes but no class."""
-        return self.shelf.enabled
+        return self.shelf.enabled or self.counter.enabled
 
     @property
     def uses_packshots(self) -> bool:
@@ -99,7 +107,8 @@ def load_recipe(recipe: RecipeLike) -> Recipe:
     """Read and check a synthesis recipe.
 
     Args:
-        recipe: A level (E, M, MP, H, EP, HP), "scene", "detection", "shake", a TOML file, such a table, or a `Recipe`.
+        recipe: A level (E, M, MP, H, EP, HP), "scene", "detection", "shelf", "counter", "shake", a TOML file, such a
+            table, or a `Recipe`.
 
     Returns:
         The recipe. Its name is its file's, unless it sets `name`.

@@ -3,19 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Array, Image
-from retailkit.synth.layers import cover_opaque
+from retailkit.synth.layers import alpha_over, cover_opaque, with_shadow
 from retailkit.synth.picture import Instance
 from retailkit.synth.scenes.crumpling import crumpled
 from retailkit.synth.scenes.packs import Pack
-from retailkit.synth.scenes.pose import CORNERS, box_faces, curved, lit, paste, rotation, warped_onto
+from retailkit.synth.scenes.pose import CORNERS, box_faces, curved, lit, rotation, warped_onto
 
 _NEAREST = 0.1  # of the camera's distance: nothing nearer is painted
 _REACH = 0.75  # of that distance: a plane that is cut off here lies wholly in front of the camera, at any allowed angle
+_UNIT_BOX = np.array([(x / 2, y / 2, z) for z in (0, 1) for x, y in CORNERS])
 _NOBODY = -1  # owns the pixels that show no pack
 _BEHIND_VISIBLE = 0.6  # of a pack behind another: people label front facings, and a further one only if it stands clear
 
@@ -41,9 +43,15 @@ class Camera:
     def project(self, points: Array) -> Array | None:
         """The pixels of points (n, 3), as complex numbers; None if one is not in front of the camera."""
         x, y, z = self._turn @ (points - self.position).T
-        if z.min() < _NEAREST * self._distance:
+        if min(z.tolist()) < _NEAREST * self._distance:
             return None
         return (x + 1j * y) * (self._distance * self.unit_px / z) + complex(*self.size_wh) / 2
+
+    def sees(self, x: float, y: float, z: float, margin: float) -> bool:
+        """Whether a point is in the picture, or within a margin of it that is in the scene's units."""
+        across, down, away = (self._turn @ ((x, y, z) - self.position)).tolist()
+        half_width, half_height = (side * away / (2 * self.unit_px * self._distance) for side in self.size_wh)
+        return abs(across) < half_width + margin and abs(down) < half_height + margin
 
     def field_of_view(self, depth: float) -> Rectangle:
         """What the picture shows of the space from z = 0 to `depth`."""
@@ -82,9 +90,15 @@ class Placement:
 
     def corners(self) -> Array:
         """The front's four, and the back's four."""
-        width, height, depth = self.size
-        box = np.column_stack([np.tile(CORNERS * (width / 2, height / 2), (2, 1)), np.repeat([0, depth], 4)])
-        return box @ self.turn.T + self.middle
+        return (_UNIT_BOX * self.size) @ self.turn.T + self.middle
+
+
+class _Painted(NamedTuple):
+    """`window` is the pack's rectangle in the picture, and `area_px` what it would cover with nothing hidden."""
+
+    placement: Placement
+    window: tuple[slice, slice]
+    area_px: int
 
 
 class Canvas:
@@ -94,7 +108,7 @@ class Canvas:
         self.camera = camera
         self._pixels = cv2.cvtColor(background, cv2.COLOR_RGB2RGBA)
         self._owners = np.full(background.shape[:2], _NOBODY, np.int32)
-        self._packs: list[tuple[Placement, tuple[slice, slice], int]] = []  # each with its window and whole area
+        self._packs: list[_Painted] = []
 
     @property
     def image(self) -> Image:
@@ -115,43 +129,44 @@ class Canvas:
         if left < right and top < bottom:
             self.cover(warped_onto(texture, seen - complex(left, top), (right - left, bottom - top)), left, top)
 
-    def place(self, placement: Placement, shadow: float, shadow_shift: complex = 0) -> None:
-        """Paint a pack in a rectangle of its own. Its `shadow` darkens what is near by up to that fraction, and is
-        shifted by a fraction of its own softness."""
+    def place(self, placement: Placement, shadow: float = 0, to_lamp: complex = 0) -> None:
+        """Paint a pack in a rectangle of its own, over a shadow of the opacity `shadow`."""
         seen = self.camera.project(placement.corners())
         if seen is None:
             return
         side_px = max(abs(seen[1] - seen[0]), abs(seen[3] - seen[0]))
-        soft_px = 1 + round(0.06 * side_px)
-        whole = _bounds(seen if placement.size[2] else seen[:4], 2 * soft_px)
+        soft_px = 1 + round(0.07 * side_px) if shadow else 0
+        whole = _bounds(seen, 1 + 2 * soft_px)
         left, top, right, bottom = self._clipped(whole)
         if left >= right or top >= bottom:
             return
-        layer = np.zeros((whole[3] - whole[1], whole[2] - whole[0], 4), np.uint8)
-        for face, corners in self._faces(placement, seen, side_px):
-            paste(layer, face, corners - complex(*whole[:2]))
-        alpha = cv2.extractChannel(layer, 3)
-        solid, shift = alpha > 127, soft_px * (1 + 1j + shadow_shift)
-        soft = cv2.blur(alpha, (2 * soft_px + 1,) * 2, anchor=(round(shift.real), round(shift.imag)))
-        layer[..., 3] = cv2.max(alpha, cv2.convertScaleAbs(soft, alpha=shadow))
+        size_wh = whole[2] - whole[0], whole[3] - whole[1]
+        layer = self._layer(placement, seen - complex(*whole[:2]), size_wh, side_px)
+        solid = layer[..., 3] > 127
+        layer = with_shadow(layer, shadow, soft_px, to_lamp) if shadow else layer
 
         window = np.s_[top:bottom, left:right]
         inside = np.s_[top - whole[1] : bottom - whole[1], left - whole[0] : right - whole[0]]
         cover_opaque(self._pixels[window], layer[inside])
-        self._owners[window][solid[inside]] = len(self._packs)
-        self._packs.append((placement, window, int(np.count_nonzero(solid))))
+        np.copyto(self._owners[window], len(self._packs), where=solid[inside])
+        self._packs.append(_Painted(placement, window, max(int(np.count_nonzero(solid)), 1)))
 
-    def products(self, own: Pack, min_visible: float) -> list[Instance]:
+    def finish(self, own: Pack, min_visible: float) -> list[Instance]:
         """The packs of which enough shows, each with the box of what shows. What lies outside the picture counts as
-        hidden. The clearest pack of the product `own` comes first, however little of it shows."""
-        shown = np.bincount(self._owners.ravel() - _NOBODY, minlength=len(self._packs) + 1)[1:]
-        visible = shown / np.maximum([area for _, _, area in self._packs], 1)
-        placements = [placement for placement, _, _ in self._packs]
-        least = [max(min_visible, _BEHIND_VISIBLE * each.is_behind) for each in placements]
-        showing = np.flatnonzero(shown).tolist()
-        first = sorted((n for n in showing if placements[n].pack is own), key=lambda n: -visible[n])[:1]
-        further = [n for n in showing if visible[n] >= least[n] and n not in first]
-        return [self._instance(number, float(visible[number])) for number in first + further]
+        hidden. The clearest pack of the product `own` comes first; if none is clear, one is painted over the rest."""
+        owns = [number for number, painted in enumerate(self._packs) if painted.placement.pack is own]
+        visible = self._visible()
+        if visible[owns].max() < min_visible:
+            self.place(min((self._packs[number].placement for number in owns), key=lambda p: math.hypot(*p.middle)))
+            owns, visible = [len(self._packs) - 1], self._visible()
+        first = owns[visible[owns].argmax()]
+        least = [max(min_visible, _BEHIND_VISIBLE * painted.placement.is_behind) for painted in self._packs]
+        further = [number for number in np.flatnonzero(visible >= least).tolist() if number != first]
+        return [self._instance(number, float(visible[number])) for number in (first, *further)]
+
+    def _visible(self) -> Array:
+        shown = [np.count_nonzero(self._owners[each.window] == number) for number, each in enumerate(self._packs)]
+        return np.divide(shown, [each.area_px for each in self._packs])
 
     def _instance(self, number: int, visible: float) -> Instance:
         placement, window, _ = self._packs[number]
@@ -161,15 +176,17 @@ class Canvas:
         box = np.array([left, top, left + width, top + height], float) + (window[1].start, window[0].start) * 2
         return Instance(placement.pack.label, box, mask, visible)
 
-    def _faces(self, placement: Placement, seen: Array, side_px: float) -> list[tuple[Image, Array]]:
-        front = placement.pack.pixels(side_px)
-        if placement.crumple[0]:
-            front = crumpled(front, placement.pack.shape, *placement.crumple)
+    def _layer(self, placement: Placement, seen: Array, size_wh: tuple[int, int], side_px: float) -> Image:
+        """The whole pack, whose corners on the layer are `seen`."""
+        front = crumpled(placement.pack.pixels(side_px), placement.pack.shape, *placement.crumple)
         front = lit(front, placement.light)
         if placement.spin_deg is not None:
             _, down, away = (placement.middle - self.camera.position) @ placement.turn
             front = curved(front, placement.spin_deg, math.degrees(math.atan2(down, away)) / 2)
-        return [*(box_faces(front, seen, printed=False) if placement.size[2] else ()), (front, seen[:4])]
+        layer = warped_onto(front, seen[:4], size_wh)
+        for side, corners in box_faces(front, seen, printed=False) if placement.size[2] else ():
+            layer = alpha_over(warped_onto(side, corners, size_wh), layer)
+        return layer
 
     def _clipped(self, bounds: tuple[int, int, int, int]) -> tuple[int, int, int, int]:
         (left, top, right, bottom), (width, height) = bounds, self.camera.size_wh

@@ -11,7 +11,8 @@ from retailkit.synth.steps import random_int, uniform
 _PATTERNS = 128  # of creases; each is computed once, and so costs a pack only a resize
 _PATTERN_PX = 96  # the side at which a pattern is computed
 _CREASES = 22  # in one pattern
-_SOFTNESS = {"bag": 1.0, "box": 0.15, "bottle": 0.1, "loose": 0.3}  # how much of a crumple each shape takes
+_FAINTEST = 0.15  # strength that shows, and so is worth its time
+_SOFTNESS = {"bag": 1.0, "box": 0.2, "bottle": 0.0, "loose": 0.3}  # how much of a crumple each shape takes
 
 
 def draw_crumple(strengths: tuple[float, float], rng: np.random.Generator) -> tuple[float, int]:
@@ -22,6 +23,8 @@ def draw_crumple(strengths: tuple[float, float], rng: np.random.Generator) -> tu
 def crumpled(face: Image, shape: str, strength: float, pattern: int) -> Image:
     """A premultiplied face of the same size. `strength` is from 0 to 1."""
     strength *= _SOFTNESS[shape]
+    if strength < _FAINTEST:
+        return face
     height, width = face.shape[:2]
     shifts, shade, shine = _pattern(pattern)
     places = cv2.resize(shifts, (width, height)) * np.float32(strength)

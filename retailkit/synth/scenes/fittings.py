@@ -82,3 +82,11 @@ def post(colour: Array, size_wh: tuple[float, float]) -> Image:
     height, width = texture.shape[:2]
     texture[np.arange(height) % (width + 2) < width / 2, width // 3 : width - width // 3, :3] //= 4
     return texture
+
+
+def worktop(side_px: int, rng: np.random.Generator) -> Image:
+    """As RGB, a counter's top: plain, speckled like stone, or with the grain of wood, brushed steel or a belt."""
+    cells = [max(2, round(side_px / 2 * rng.random() ** 3)) for _ in range(2)]
+    grain = cv2.resize(rng.uniform(-1, 1, cells).astype(np.float32), (side_px, side_px), interpolation=cv2.INTER_CUBIC)
+    gains = 1 + uniform(rng, (0.01, 0.14)) * grain
+    return cv2.merge([cv2.convertScaleAbs(gains, alpha=channel) for channel in material(rng).tolist()])

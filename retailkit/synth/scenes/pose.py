@@ -50,8 +50,8 @@ def posed(pack: Pack, pose: Params, size_px: int) -> tuple[Image, Array]:
 
     layer = np.zeros((size_px, size_px, 4), np.uint8)
     for side, corners in box_faces(front, seen, pose["printed_sides"]) if half_depth else ():
-        paste(layer, side, corners)
-    paste(layer, front, seen[:4])
+        _paste(layer, side, corners)
+    _paste(layer, front, seen[:4])
     return layer, seen[:4]
 
 
@@ -62,14 +62,15 @@ def rotation(yaw_deg: float, pitch_deg: float) -> Array:
 
 def box_faces(front: Image, seen: Array, printed: bool) -> Iterator[tuple[Image, Array]]:
     """The further faces that show, each with its corners. `seen` are the front's four corners and the back's four."""
+    points = seen.tolist()
     for name, (corners, shade) in _FACES.items():
-        if _area(seen[corners]) > 4:
+        if _area([points[corner] for corner in corners]) > 4:
             yield scaled_colour(_face(front, name, printed), (shade,) * 3), seen[corners]
 
 
-def _area(corners: Array) -> float:
+def _area(corners: Sequence[complex]) -> float:
     """Above 0 for a face that is turned to the camera."""
-    return float(((corners[2] - corners[0]).conjugate() * (corners[3] - corners[1])).imag / 2)
+    return ((corners[2] - corners[0]).conjugate() * (corners[3] - corners[1])).imag / 2
 
 
 def _face(front: Image, name: str, printed: bool) -> Image:
@@ -86,7 +87,7 @@ def _face(front: Image, name: str, printed: bool) -> Image:
     return cv2.cvtColor(cv2.cvtColor(cv2.cvtColor(strip, cv2.COLOR_mRGBA2RGBA), cv2.COLOR_RGBA2RGB), cv2.COLOR_RGB2RGBA)
 
 
-def paste(layer: Image, face: Image, corners: Array) -> None:
+def _paste(layer: Image, face: Image, corners: Array) -> None:
     """Only the part of the layer that the face touches is warped."""
     left, top = (max(int(values.min()) - 1, 0) for values in (corners.real, corners.imag))
     right, bottom = (max(int(values.max()) + 2, 0) for values in (corners.real, corners.imag))
@@ -97,8 +98,9 @@ def paste(layer: Image, face: Image, corners: Array) -> None:
 
 def warped_onto(face: Image, corners: Array, size_wh: Sequence[int]) -> Image:
     """A new layer, on which the face is stretched between the corners."""
-    here = ((CORNERS + 1) / 2 * face.shape[1::-1] - 0.5).astype(np.float32)
-    there = (np.column_stack([corners.real, corners.imag]) - 0.5).astype(np.float32)
+    right, bottom = face.shape[1] - 0.5, face.shape[0] - 0.5
+    here = np.array([(-0.5, -0.5), (right, -0.5), (right, bottom), (-0.5, bottom)], np.float32)
+    there = np.array([(corner.real - 0.5, corner.imag - 0.5) for corner in corners.tolist()], np.float32)
     return cv2.warpPerspective(face, cv2.getPerspectiveTransform(here, there), size_wh)
 
 

@@ -20,7 +20,7 @@ from retailkit.synth.steps import Params, random_int, random_item, uniform
 
 _DEPTH = 1.3  # of a shelf
 _WIDEST = 1.25  # pack; a wider one is made smaller
-_DEEPEST_FILE = 3  # packs, one behind the other; further ones would not show
+_DEEPEST_FILE = 3  # packs, one behind the other, that show from above; from the front, two do
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ class Shelving:
         stock.sort(key=lambda each: (-each.middle[2] - 0.2 * abs(each.middle[0] - self._eye[0]), -each.middle[1]))
         shadow = uniform(rng, (0.4, 0.9))
         for placement in stock:
-            self._canvas.place(placement, shadow)
+            self._canvas.place(placement, 0 if placement.is_behind else shadow)
 
     def _paint_front(self, row: _Row) -> None:
         width_px = (row.right - row.left) * self._unit_px
@@ -181,9 +181,10 @@ class Shelving:
         rng, untidy = self._rng, self._params["untidy"]
         width, height, depth = run.size
         is_sold = not is_origin and rng.random() < 0.05 + 0.25 * untidy
-        z = uniform(rng, (0.15, 0.8)) if is_sold else 0.02 + 0.12 * untidy * rng.random() * (not is_origin)
-        for number in range(random_int(rng, (1, _DEEPEST_FILE))):
-            if z + depth > _DEPTH:
+        z = uniform(rng, (0.15, 0.7)) if is_sold else 0.02 + 0.12 * untidy * rng.random() * (not is_origin)
+        is_from_above = self._eye[1] < row.top - 1
+        for number in range(random_int(rng, (1, _DEEPEST_FILE if is_from_above else 2))):
+            if z + depth > _DEPTH or not (is_origin or self._canvas.camera.sees(x, row.bottom - 0.4, z, 0.6)):
                 return
             for level in range(run.stacked):
                 yield self._placement(run, (x, row.bottom - level * height, z), row, number > 0)

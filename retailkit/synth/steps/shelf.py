@@ -30,7 +30,7 @@ class ShelfSettings(WholeFrameStep):
     fridges: float = probability(0.15)
 
     def _draw_contents(self, picture: Picture, size_wh: list[int], rng: np.random.Generator) -> Params:
-        unit_px = max(size_wh) / uniform(rng, self.rows)
+        unit_px = min(max(size_wh) / uniform(rng, self.rows), min(size_wh))
         across, down = (side / unit_px for side in size_wh)
         # The source's own product is half a unit above the origin, and stays in the picture.
         free_x, free_y = (0.3 * max(side - 1.2, 0) for side in (across, down))

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Image
+from retailkit.labels.convert import MIN_VISIBLE
 from retailkit.synth.picture import Picture
 from retailkit.synth.scenes.backgrounds import background_photo, draw_photo
 from retailkit.synth.scenes.canvas import Camera, Canvas, turning
@@ -47,7 +48,7 @@ class WholeFrameStep(BuiltInStep):
     crumple: FractionRange = ranged((0.3, 1.0), "a number from 0 to 1")
     uneven_light: float = Field(0.3, strict=True, ge=0, le=0.9, description="a number from 0 to 0.9")
     glare: float = probability(0.2)
-    min_visible: float = Field(0.3, strict=True, ge=0, le=1, description="a fraction from 0 to 1")
+    min_visible: float = Field(0.3, strict=True, ge=MIN_VISIBLE, le=0.9, description=f"from {MIN_VISIBLE} to 0.9")
 
     def draw(self, picture: Picture, rng: np.random.Generator) -> Params | None:
         if not self.enabled:
@@ -78,8 +79,8 @@ class WholeFrameStep(BuiltInStep):
             (self._background(max(width, height), rng) if photo is None else photo)[:height, :width], camera
         )
         self._paint(canvas, [own, *map(packshots.pack, params["packshots"])], picture, params, rng)
+        picture.products = canvas.finish(own, params["min_visible"])
         picture.image, picture.layers = _in_light(canvas.image, params, rng), None
-        picture.products = canvas.products(own, params["min_visible"])
 
     def _draw_contents(self, picture: Picture, size_wh: list[int], rng: np.random.Generator) -> Params:
         """The step's own parameters. They include the camera's `unit_px` and `target`, and the further `packshots`."""
