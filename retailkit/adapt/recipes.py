@@ -19,7 +19,7 @@ from retailkit.data.dataset import Dataset
 from retailkit.data.manifest import made_by
 from retailkit.errors import FileError, RetailkitError
 from retailkit.imaging.images import decode_packshot
-from retailkit.imaging.outline import has_plain_rim
+from retailkit.imaging.outline import may_be_packshot
 from retailkit.imaging.sheets import evenly_spaced
 from retailkit.project.runs import RUN, read_run
 from retailkit.synth.recipe import LEVELS, level_recipe
@@ -174,7 +174,7 @@ def _is_packshot(path: Path) -> bool:
         image = decode_packshot(read_bytes(path), path)
     except FileError:  # listed when the images are loaded
         return False
-    return has_plain_rim(image) or (image.shape[2] == 4 and bool(image[..., 3].min() < 128))
+    return may_be_packshot(image) or (image.shape[2] == 4 and bool(image[..., 3].min() < 128))
 
 
 def _with_levels_made(mix: str, synth: Path, source: Dataset) -> str:

@@ -1,14 +1,13 @@
-"""Finds the product in an image: by its outline in a packshot, or roughly in a photo with any background."""
+"""Finds the product in an image roughly: on a plain background, or in a photo with any. See also `cut_outs`."""
 
 import numpy as np
 
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Array, Image, Mask
+from retailkit._core.types import Image, Mask
+from retailkit.imaging.backdrops import MAX_FRAME
 
 _RIM_POINTS = 24  # on each side, for the quick test of a plain background
 _PLAIN_RIM = 0.6  # of the rim must be of one colour; the product may touch the rest
-_BACKGROUND_LEVELS = 5  # how far a pixel of the background may be from its colour
-_MIN_POCKET = 0.004  # of the hull's area; a smaller pocket is noise
 
 _SIDE_PX = 40  # enough to tell a pack from the shelf, in a fraction of a millisecond
 _RADIUS = 0.3  # of the photo's side: nearer to the middle than this, a pixel is more likely product than not
@@ -24,23 +23,11 @@ _offsets = (np.arange(_SIDE_PX, dtype=np.float32) + 0.5) / _SIDE_PX - 0.5
 _PRIOR = _PRIOR_SLOPE * (_RADIUS - np.hypot(_offsets, _offsets[:, None]))
 
 
-def product_alpha(image: Image) -> Mask | None:
-    """The product's alpha in an RGB or RGBA packshot, or None where it has neither transparency nor a plain background.
-
-    A white pack on white shows only through its print and edges, so this starts from their convex hull. It then removes
-    the pockets of background, such as those beside a bottle's neck.
-    """
-    if image.shape[2] == 4 and image[..., 3].min() < 128:
-        return np.ascontiguousarray(image[..., 3]) if image[..., 3].max() > 128 else None
-    rgb = np.ascontiguousarray(image[..., :3])
-    hull = convex_alpha(rgb) if has_plain_rim(image) else None
-    if hull is None:
-        return None
-    inside = (hull > 0).view(np.uint8)
-    if not inside.any():
-        return None
-    outline = inside & ~_pockets(rgb, inside)
-    return np.minimum(hull, cv2.GaussianBlur(cv2.erode(outline * 255, np.ones((2, 2), np.uint8)), (3, 3), 0))
+def may_be_packshot(image: Image) -> bool:
+    """A quick test for a plain rim, which may lie inside a frame."""
+    frame_px = max(2, round(MAX_FRAME * max(image.shape[:2])))
+    inner = image[frame_px:-frame_px, frame_px:-frame_px]
+    return has_plain_rim(image) or (inner.size > 0 and has_plain_rim(inner))
 
 
 def has_plain_rim(image: Image) -> bool:
@@ -52,41 +39,6 @@ def has_plain_rim(image: Image) -> bool:
     rim = np.concatenate([image[0, ::across], image[-1, ::across], image[::down, 0], image[::down, -1]])[:, :3]
     colour = np.sort(rim, 0)[len(rim) // 2].astype(np.int16)
     return float(np.mean(np.abs(rim - colour).max(1) < 14)) >= (0.6 if colour.min() > 200 else 0.97)
-
-
-def _pockets(image: Image, hull: Mask) -> Mask:
-    """The parts of the hull that are background: of its very colour, open to the outside, and smoothly bounded."""
-    colour = np.median(np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]]), 0)
-    distance = np.abs(cv2.medianBlur(image, 3) - colour).max(2)
-    side = max(3, max(image.shape[:2]) // 70) | 1
-    brush = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))
-    plain = cv2.morphologyEx((distance <= _BACKGROUND_LEVELS).view(np.uint8) | (1 - hull), cv2.MORPH_OPEN, brush)
-    # Beside a strong edge lie its blur, JPEG's ringing and any soft shadow, which are background too.
-    faint = (distance < 0.3 * cv2.dilate(distance, np.ones((2 * side + 1,) * 2))) | (distance <= _BACKGROUND_LEVELS)
-    for _ in range(side):
-        plain = np.maximum(plain, cv2.dilate(plain, np.ones((3, 3), np.uint8)) * faint)
-    count, parts, stats, _ = cv2.connectedComponentsWithStats(plain & hull, connectivity=4)
-    rim = hull & cv2.dilate(1 - hull, np.ones((3, 3), np.uint8), borderType=cv2.BORDER_CONSTANT, borderValue=(1,))
-    open_px = np.bincount(parts[rim > 0], minlength=count)
-    chosen = (open_px > 0) & (stats[:, cv2.CC_STAT_AREA] > _MIN_POCKET * hull.sum()) & (np.arange(count) > 0)
-    pockets = chosen[parts].view(np.uint8)
-    return pockets if _is_one_smooth_shape(hull & ~pockets, hull, distance) else np.zeros_like(pockets)
-
-
-def _is_one_smooth_shape(outline: Mask, hull: Mask, distance: Array) -> bool:
-    """Where pockets have eaten into a white pack, what is left is its print: pale, and ragged or in pieces."""
-    _, _, width, height = cv2.boundingRect(hull)
-    is_rectangle = hull.sum() > 0.88 * width * height
-    if outline.sum() < (0.9 if is_rectangle else 0.1) * hull.sum():
-        return False
-    if np.mean(distance[outline > 0] < 40) < 0.2:
-        return True
-    return _perimeter(outline) < 1.1 * _perimeter(hull) and not is_rectangle
-
-
-def _perimeter(mask: Mask) -> float:
-    contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
-    return sum(cv2.arcLength(contour, True) for contour in contours)
 
 
 def has_camera_shape(image: Image) -> bool:
@@ -113,20 +65,8 @@ def salient_region(image: Image) -> Mask:
     return cv2.fillConvexPoly(np.zeros_like(likely), cv2.convexHull(max(contours, key=cv2.contourArea)), 255)
 
 
-def convex_cut_out(image: Image) -> Image | None:
-    """An RGB or RGBA packshot as RGBA, cropped to the product. None where it has no plain background.
-
-    Without alpha, the product is the convex hull of what differs from the background, since a white pack on white
-    shows only through its print and edges. So a bottle's neck keeps some background, and a soft shadow is dropped.
-    """
-    alpha = image[..., 3] if image.shape[2] == 4 and image[..., 3].min() < 128 else convex_alpha(image[..., :3])
-    if alpha is None or not (alpha > 128).any():
-        return None
-    left, top, width, height = cv2.boundingRect((alpha > 128).view(np.uint8))
-    return np.ascontiguousarray(np.dstack([image[..., :3], alpha])[top : top + height, left : left + width])
-
-
 def convex_alpha(image: Image) -> Mask | None:
+    """The convex hull of all that differs from a plain background, or None without one. Old scenes replay with it."""
     rim = np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]]).astype(np.float32)
     colour = np.median(rim, 0)
     spread = np.abs(rim - colour).max(1)

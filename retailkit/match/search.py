@@ -17,8 +17,8 @@ from retailkit._core.parallel import Workers, parallel_map
 from retailkit._core.types import Image, Progress, Transform
 from retailkit.data.dataset import Dataset
 from retailkit.errors import FileError, Problem
+from retailkit.imaging.cut_outs import cropped_to_product, cut_out
 from retailkit.imaging.images import decode_with_alpha, shrink
-from retailkit.imaging.outline import convex_cut_out
 from retailkit.match.features import KeypointIndex, Keypoints, find_features, place
 from retailkit.match.templates import Template
 from retailkit.measure.measurements import map_images
@@ -69,9 +69,7 @@ def _prepare(start: Path, path: Path) -> Reference | Problem:
         image = shrink(decode_with_alpha(read_bytes(start / path), path), 4 * _FEATURE_PX)
     except FileError as error:
         return error.problem(str(path))
-    pack = convex_cut_out(image)
-    if pack is None:  # no plain background: the pack is taken to fill the picture
-        pack = np.dstack([image[..., :3], np.full(image.shape[:2], 255, np.uint8)])
+    pack = cropped_to_product(image, cut_out(image).alpha)
     alpha = pack[..., 3:] / np.float32(255)
     pack = shrink(np.dstack([(pack[..., :3] * alpha + 255 * (1 - alpha)).astype(np.uint8), pack[..., 3]]), _FEATURE_PX)
     side = max(pack.shape[:2])

@@ -35,12 +35,12 @@ from retailkit.synth.hand_bank import HandBank, as_bank
 from retailkit.synth.picture import Picture
 from retailkit.synth.recipe import Recipe, draw_identity
 from retailkit.synth.scenes.backgrounds import as_backgrounds
-from retailkit.synth.scenes.packs import Packshots, whole_notes
+from retailkit.synth.scenes.packs import CUT_OUT_VERSION, Packshots, whole_notes
 from retailkit.synth.source_boxes import read_source_boxes
 from retailkit.synth.steps.framing import pad_picture
 from retailkit.synth.transform import Synthesiser, make
 
-_DRAWN = ("params", "box", "box_by", "visible", "products")  # the fields of a line that only synthesis can tell
+_DRAWN = ("params", "box", "box_by", "visible", "products", "cut_outs")  # the fields that only synthesis can tell
 _NOT_CARRIED = (*_DRAWN, "blur_px", "difficulty", "origin_box")  # true of a photo, and not of an image made from it
 _NO_SUFFIX = ".img"  # stands in for the suffix of a photo that has none
 _COPY = re.compile(r"~\d+$")
@@ -211,6 +211,7 @@ class _PhotoWorker:
                 if padding:
                     pad_picture(picture, **padding)
                 line = fields[level] | {"params": params | {"padding": padding}} | self._products(picture, task.label)
+                line["cut_outs"] = CUT_OUT_VERSION
                 encoded = encode_image(picture.image, self.settings.format)
                 staged = stage(self.folders[level], task.outputs[number], task.label, encoded, line)
                 outcome.staged[level].append(staged)
@@ -236,6 +237,8 @@ class _PhotoWorker:
         old = Sample.from_line(line)
         # Before 0.4, hands were sized to the whole of a photo, and no line said how its box was found.
         if "box_by" not in old.fields and old.fields.get("params", {}).get("hands"):
+            return False
+        if "scene" in old.fields.get("params", {}) and old.fields.get("cut_outs") != CUT_OUT_VERSION:
             return False
         old_fields = {key: value for key, value in old.fields.items() if key not in _DRAWN}
         is_same = old.label == task.label and old_fields == fields

@@ -12,13 +12,13 @@ from cachetools import LRUCache, cached
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Array, Image, Mask
 from retailkit.imaging.images import on_white, pixel_key, shrink
-from retailkit.imaging.outline import has_camera_shape, has_plain_rim, product_alpha, salient_region
+from retailkit.imaging.outline import has_camera_shape, may_be_packshot, salient_region
 from retailkit.labels.boxes import Corners, pixel_box
 
 if TYPE_CHECKING:
     from retailkit.synth.hand_bank import HandBank
     from retailkit.synth.scenes.backgrounds import Backgrounds
-    from retailkit.synth.scenes.packs import Packshots
+    from retailkit.synth.scenes.packs import CutOutRules, Packshots
 
 _OUTLINE_PX = 256  # the size at which a product is looked for
 _CACHED_OUTLINES = 1000  # a packshot is used again and again, in training and for each level
@@ -107,10 +107,10 @@ class Picture:
             mask = np.zeros((_OUTLINE_PX, _OUTLINE_PX), np.uint8)
             mask[top:bottom, left:right] = 255
             return Instance(None, size * self.source_box, mask, found_by="label")
-        may_be_packshot = self.source.shape[2] == 4 or has_plain_rim(self.source)
-        alpha = _outline(shrink(self.source, _OUTLINE_PX)) if may_be_packshot else None
-        if alpha is not None:
-            return instance_of(alpha, self.size_wh)
+        if self.source.shape[2] == 4 or may_be_packshot(self.source):
+            alpha = _outline(shrink(self.source, _OUTLINE_PX), self.assets.packshots.rules)
+            if alpha is not None:
+                return instance_of(alpha, self.size_wh)
         if has_camera_shape(self.source):
             return replace(instance_of(salient_region(on_white(self.source)), self.size_wh), found_by="saliency")
         return Instance(None, size * WHOLE_PICTURE, found_by="shape")
@@ -134,6 +134,6 @@ class Picture:
         self.image, self.products, self.layers = image, products, None
 
 
-@cached(LRUCache(_CACHED_OUTLINES), pixel_key, Lock())
-def _outline(photo: Image) -> Mask | None:
-    return product_alpha(photo)
+@cached(LRUCache(_CACHED_OUTLINES), lambda photo, rules: (pixel_key(photo), rules), Lock())
+def _outline(photo: Image, rules: "CutOutRules") -> Mask | None:
+    return rules.cut_out(photo).alpha

@@ -17,13 +17,13 @@ from retailkit.data.opening import open_input
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, RetailkitError
 from retailkit.imaging.images import decode_packshot, decode_with_alpha, rgb_profiles_ignored, shrink
-from retailkit.imaging.outline import convex_cut_out
 from retailkit.synth.hand_bank import HandBank, as_bank
 from retailkit.synth.layers import alpha_over
+from retailkit.synth.old_cut_outs import RULES_OF_0_3, convex_cut_out
 from retailkit.synth.picture import Assets, Picture, instance_of
 from retailkit.synth.recipe import Recipe, built_in_steps
 from retailkit.synth.scenes.backgrounds import as_backgrounds, photo_window
-from retailkit.synth.scenes.packs import Packshots
+from retailkit.synth.scenes.packs import CUT_OUT_VERSION, Packshots
 from retailkit.synth.scenes.pose import pack_axes, warp_similar
 from retailkit.synth.steps import Params
 from retailkit.synth.steps.blur import motion_blur
@@ -78,11 +78,14 @@ def replay(
     if backgrounds is None and header.get("backgrounds"):
         backgrounds = level / header["backgrounds"]
 
+    if sample.fields.get("cut_outs", CUT_OUT_VERSION) != CUT_OUT_VERSION:
+        raise FileError(sample.file, "was made with the cut-outs of a later release; upgrade retailkit")
     params = sample.fields["params"]
     scene = params.get("scene") or {}
     shows_others = scene.get("clutter") or len(scene.get("products", ())) > 1
     with rgb_profiles_ignored("visible" not in sample.fields):  # a line from before 0.3
-        catalogue = Packshots(open_input(source, reviewed=False, required=False) if shows_others else None)
+        others = open_input(source, reviewed=False, required=False) if shows_others else None
+        catalogue = Packshots(others) if "cut_outs" in sample.fields else Packshots(others, RULES_OF_0_3)
         assets = Assets(as_bank(hands), as_backgrounds(backgrounds), catalogue)
         if scene and "products" not in scene:
             picture = Picture(decode_with_alpha(data, path), assets)

@@ -10,7 +10,6 @@ from retailkit.data import Dataset, Sample
 from retailkit.data.writer import DatasetWriter
 from retailkit.demo.products import draw_front
 from retailkit.imaging.images import encode_image
-from retailkit.imaging.outline import convex_cut_out
 from retailkit.labels import read_labels
 from retailkit.labels.boxes import overlaps
 from retailkit.match import match_images
@@ -19,7 +18,7 @@ from retailkit.match.scoring import Match
 from retailkit.review import ReviewServer
 from tests.match.samples import NAMES, in_shop, packshot, save
 from tests.review.samples import send
-from tests.samples import contents, photo
+from tests.samples import contents
 
 
 @pytest.fixture(scope="module")
@@ -152,14 +151,6 @@ def test_a_blank_packshot_is_reported(cli, tmp_path, boxes):
     save(np.full((100, 100, 3), 255, np.uint8), tmp_path / "catalogue/blank.png")
     result = cli("match", "catalogue", "photos", "-o", "out", code=1)
     assert "blank.png: shows too little print" in result.stderr and "Found in no image: blank" in result.stdout
-
-
-def test_a_pack_is_cut_from_a_plain_background_or_by_its_alpha():
-    front = draw_front(0)
-    assert np.abs(np.subtract(convex_cut_out(packshot(front)).shape[:2], front.shape[:2])).max() <= 2
-    clear = np.pad(np.dstack([front, np.full(front.shape[:2], 255, np.uint8)]), ((5, 9), (3, 1), (0, 0)))
-    assert np.array_equal(convex_cut_out(clear)[..., :3], front)
-    assert convex_cut_out(photo()) is None
 
 
 def test_real_cartons_are_matched_and_an_absent_flavour_does_not_take_them(shared, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from retailkit.data import Dataset, read_image
-from retailkit.imaging.outline import product_alpha
+from retailkit.imaging.cut_outs import cut_out
 from retailkit.synth import HandBank, Synthesiser, synthesise, synthesise_dataset
 from tests.samples import difference
 
@@ -92,11 +92,11 @@ def test_a_cut_out_follows_a_neck_and_keeps_a_white_pack():
     bottle, white = np.full((2, 200, 200, 3), 255, np.uint8)
     bottle[80:190, 60:140] = bottle[10:80, 88:112] = (30, 90, 40)
     white[20:40, 60:140] = white[160:180, 60:140] = white[90:110, 80:120] = (200, 30, 30)
-    assert (product_alpha(bottle) > 128).sum() == pytest.approx(110 * 80 + 70 * 24, rel=0.06)
-    assert (product_alpha(white) > 128).sum() == pytest.approx(160 * 80, rel=0.06)
+    assert (cut_out(bottle).alpha > 128).sum() == pytest.approx(110 * 80 + 70 * 24, rel=0.06)
+    assert (cut_out(white).alpha > 128).sum() == pytest.approx(160 * 80, rel=0.06)
 
 
 def test_real_produce_keeps_little_background(shared):
     for path in shared.glob("produce/catalogue/*/*"):
         image = read_image(path)
-        assert np.mean(image[product_alpha(image) > 128].min(1) > 250) < 0.03, path
+        assert np.mean(image[cut_out(image).alpha > 128].min(1) > 250) < 0.03, path

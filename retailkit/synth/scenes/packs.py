@@ -1,11 +1,11 @@
 """Packshots, cut out and ready for scenes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from threading import Lock
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from cachetools import LRUCache, cached
@@ -13,31 +13,64 @@ from cachetools import LRUCache, cached
 from retailkit._core.fingerprint import digest
 from retailkit._core.hashing import read_unchanged
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Array, Image
+from retailkit._core.types import Image, Mask
 from retailkit.data.dataset import Dataset
 from retailkit.errors import FileError, count, first_few
+from retailkit.imaging.cut_outs import CutOut, cropped_to_product, cut_out
 from retailkit.imaging.images import decode_packshot, pixel_key, shrink
-from retailkit.imaging.outline import product_alpha
 from retailkit.synth.steps import random_item
 
 _MAX_PX = 512  # a scene shows a pack no larger
 _CACHE_BYTES = 256 * 2**20  # for each process, which holds a catalogue of a few hundred packs
+_RECTANGULAR = 0.9  # of the rectangle around it: a bag's convex hull fills as much
+_MIN_FLARE = 1.045  # the width of each of a bag's seams, over that of its waist
+_MAX_BAG_HEIGHT = 2.4  # over its width; anything taller with a rim at each end is a tube
 
-Shape = Literal["box", "bottle", "loose"]
+CUT_OUT_VERSION = 2
+"""What a manifest line holds as `cut_outs`. Rules that cut differently need a new one, and `replay` the old ones."""
+
+Shape = Literal["box", "bottle", "bag", "loose"]
+
+
+def rigid_shape(solid: Mask) -> Shape:
+    """From the widths of an upright outline's rows: a box has straight sides, and a bottle a neck above them."""
+    widths = np.count_nonzero(solid, axis=1)
+    width = np.percentile(widths, 85)  # the widest rows may be a shadow at its foot
+    straight = np.mean(widths >= 0.92 * width)
+    has_neck = np.median(widths[: len(widths) // 5 + 1]) < 0.55 * width and len(widths) > 1.8 * width
+    return "bottle" if has_neck and straight > 0.35 else "box" if straight > 0.55 else "loose"
+
+
+def _shape(solid: Mask) -> Shape:
+    """A bag has four corners, and is wider at its two seams than between them."""
+    widths, end = np.count_nonzero(solid, axis=1), len(solid) // 6 + 1
+    has_seams = min(widths[:end].max(), widths[-end:].max()) > _MIN_FLARE * np.percentile(widths, 20)
+    hull = cv2.convexHull(cv2.findNonZero(solid))
+    has_corners = cv2.contourArea(hull) > _RECTANGULAR * math.prod(cv2.minAreaRect(hull)[1])
+    return "bag" if has_seams and has_corners and len(solid) < _MAX_BAG_HEIGHT * widths.max() else rigid_shape(solid)
+
+
+class CutOutRules(NamedTuple):
+    """How a packshot is cut out, and how its shape is told from the mask of its solid pixels."""
+
+    cut_out: Callable[[Image], CutOut]
+    shape: Callable[[Mask], Shape]
+
+
+_RULES = CutOutRules(cut_out, _shape)
 
 
 class Pack:
-    """A product as premultiplied RGBA. `is_whole` says that its packshot could not be cut out, and is used whole."""
+    """A product as premultiplied RGBA. `doubt` says why its cut-out may be wrong. `is_whole` says that its packshot
+    could not be cut out, and is used whole."""
 
-    def __init__(self, packshot: Image, label: str | None = None) -> None:
+    def __init__(self, packshot: Image, label: str | None = None, rules: CutOutRules = _RULES) -> None:
         image = shrink(packshot, _MAX_PX)
-        alpha = product_alpha(image)
-        self.label, self.is_whole = label, alpha is None or not (alpha > 128).any()
-        alpha = np.full(image.shape[:2], 255, np.uint8) if alpha is None or self.is_whole else alpha
-        left, top, width, height = cv2.boundingRect((alpha > 128).view(np.uint8))
-        cropped = np.dstack([image[..., :3], alpha])[top : top + height, left : left + width]
+        alpha, self.doubt = rules.cut_out(image)
+        self.label, self.is_whole = label, alpha is None
+        cropped = cropped_to_product(image, alpha)
         self._sizes = {0: cv2.cvtColor(cropped, cv2.COLOR_RGBA2mRGBA)}
-        self.shape = _shape(np.count_nonzero(cropped[..., 3] > 128, axis=1))
+        self.shape = rules.shape((cropped[..., 3] > 128).view(np.uint8))
 
     def pixels(self, side_px: float) -> Image:
         """A copy whose longer side is a little over `side_px`, or else the largest."""
@@ -53,19 +86,20 @@ _packs_lock = Lock()
 
 
 @cached(_packs, lock=_packs_lock)
-def _pack_in_file(path: Path, label: str | None, file_hash: str) -> Pack:
-    return Pack(decode_packshot(read_unchanged(path, file_hash), path), label)
+def _pack_in_file(path: Path, label: str | None, file_hash: str, rules: CutOutRules) -> Pack:
+    return Pack(decode_packshot(read_unchanged(path, file_hash), path), label, rules)
 
 
-@cached(_packs, pixel_key, _packs_lock)
-def _pack_in_image(image: Image) -> Pack:
-    return Pack(image)
+@cached(_packs, lambda image, rules: (pixel_key(image), rules), _packs_lock)
+def _pack_in_image(image: Image, rules: CutOutRules) -> Pack:
+    return Pack(image, None, rules)
 
 
 class Packshots:
     """A catalogue's packs by their files' hashes, cut out on first use."""
 
-    def __init__(self, dataset: Dataset | None = None) -> None:
+    def __init__(self, dataset: Dataset | None = None, rules: CutOutRules = _RULES) -> None:
+        self.rules = rules
         self._files = {s.hash: (dataset.path(s).absolute(), s.label) for s in dataset if s.hash} if dataset else {}
         self.hashes = sorted(self._files)
         self.hash = digest((file_hash, self._files[file_hash][1]) for file_hash in self.hashes)
@@ -73,10 +107,10 @@ class Packshots:
     def pack(self, file_hash: str | None, image: Image | None = None) -> Pack:
         """That of the catalogue's file with a hash; or where there is none, that of an `image`."""
         if file_hash in self._files:
-            return _pack_in_file(*self._files[file_hash], file_hash)
+            return _pack_in_file(*self._files[file_hash], file_hash, self.rules)
         if image is None:
             raise FileError("the catalogue", f"has no packshot with the hash {file_hash}; was one changed or removed?")
-        return _pack_in_image(image)
+        return _pack_in_image(image, self.rules)
 
     def choose(self, number: int, rng: np.random.Generator) -> list[str]:
         """The hashes of some packshots, less any that cannot be read."""
@@ -92,11 +126,3 @@ class Packshots:
 def whole_notes(files: Sequence[str]) -> list[str]:
     cause = "they have neither a plain background nor transparency, so scenes use them whole"
     return [f"{count(len(files), 'photo')} cannot be cut out, such as {first_few(files)}: {cause}"] if files else []
-
-
-def _shape(widths: Array) -> Shape:
-    """From the widths of an upright outline's rows: a box has straight sides, and a bottle a neck above them."""
-    width = np.percentile(widths, 85)  # the widest rows may be a shadow at its foot
-    straight = np.mean(widths >= 0.92 * width)
-    has_neck = np.median(widths[: len(widths) // 5 + 1]) < 0.55 * width and len(widths) > 1.8 * width
-    return "bottle" if has_neck and straight > 0.35 else "box" if straight > 0.55 else "loose"
