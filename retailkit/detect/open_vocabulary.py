@@ -14,6 +14,8 @@ from retailkit._core.fingerprint import digest
 from retailkit._core.hashing import content_hash, file_hash
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Array, Boxes, Image, Scores
+from retailkit.detect.fusion import as_boxes
+from retailkit.detect.tiles import LIKELY, find_packs
 from retailkit.errors import RetailkitError, missing_extra
 from retailkit.imaging.conversion import ImageLike, as_rgb
 from retailkit.imaging.images import shrink
@@ -30,10 +32,10 @@ _OTHERS = ("hand", "human face", "human arm", "person", "wristwatch")
 _PRODUCT_SCORE = 0.015  # the least; right boxes often score little, so they are ranked by their motion later
 _HAND_SCORE = 0.04  # the least for a hand
 _FACE_SCORE = 0.06  # the least for a face
-_MAX_PRODUCTS = 32  # boxes that are kept of one image
+_HELD_CANDIDATES = 32  # the surest boxes of an image, among which a held product is looked for
 _SAME_IOU = 0.5  # of two boxes that overlap more, the surer is kept
 _CACHED_FRAMES = 100_000  # about nine hours of key frames
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 
 
 class OpenDetector:
@@ -73,30 +75,39 @@ class OpenDetector:
         """The one or two products that hands hold in an RGB image, or with `standing` all likely ones. Where another
         frame of the same fixed camera is given as `before`, products that have moved since are preferred."""
         image, before = as_rgb(image), None if before is None else as_rgb(before)
+        if self._standing:
+            return as_boxes(self.packs(image), self._confidence or LIKELY)
         seen = self.look(image)
-        ranks = seen.products[:, 4] * (1 if self._standing else seen.touched())
-        if before is not None and before.shape == image.shape and not self._standing:
+        ranks = seen.products[:, 4] * seen.touched()
+        if before is not None and before.shape == image.shape:
             changed = changed_pixels(shrink(before, FLOW_SIDE_PX), shrink(image, FLOW_SIDE_PX))
             moved = sample_boxes(changed, seen.products * (len(changed) / len(image))).mean(axis=1)
             ranks *= (0.3 + 2 * moved).clip(0, 1)
         chosen: list[Array] = []
         for index in np.argsort(-ranks, kind="stable"):
             row = seen.products[index]
-            is_likely = ranks[index] > max(0.02, (0.35 if self._standing else 0.85) * ranks.max())
+            is_likely = ranks[index] > max(0.02, 0.85 * ranks.max())
             if is_likely and containment([row[:4]], [other[:4] for other in chosen]).max(initial=0) < 0.6:
                 chosen.append(row)
-        rows = [row.tolist() for row in chosen[: None if self._standing else 2]]
-        return [Box(PRODUCT, (left, top, right, bottom), score) for left, top, right, bottom, score in rows]
+        return as_boxes(np.reshape(chosen[:2], (-1, 5)))
+
+    def packs(self, image: Image) -> Array:
+        """Every pack of a whole frame, held or not, as rows of corners and a confidence. Unlikely ones are included."""
+        return find_packs(lambda view: self._look(view).products, image)
 
     def look(self, image: Image) -> Detections:
-        """Everything that may be a product, a hand or a face. Answers are cached, so a killed job resumes quickly."""
+        """What may be a held product, a hand or a face."""
+        products, hands, faces = self._look(image)
+        return Detections(products[products[:, 4] >= self._confidence][:_HELD_CANDIDATES], hands, faces)
+
+    def _look(self, image: Image) -> Detections:
+        """Answers are cached, so a killed job resumes quickly."""
         key = f"{_CACHE_VERSION} {self.identity} {image.shape} {content_hash(image.tobytes())}".encode()
         stored = self._cache.get([key]).get(key)
         if stored is None:
             stored = json.dumps(_likely_boxes(*self._network.run(image))).encode()
             self._cache.put([(key, stored)], keep=_CACHED_FRAMES)
-        products, hands, faces = (np.array(rows, float).reshape(-1, 5) for rows in json.loads(stored))
-        return Detections(products[products[:, 4] >= self._confidence], hands, faces)
+        return Detections(*(np.array(rows, float).reshape(-1, 5) for rows in json.loads(stored)))
 
 
 def _as_caption(prompt: str) -> str:
@@ -120,7 +131,7 @@ def _likely_boxes(corners: Boxes, scores: Scores) -> list[list[list[float]]]:
         own = own * (sized[:, 2:].min(axis=1) >= 2)
         kept = np.array(cv2.dnn.NMSBoxes(sized.tolist(), own.tolist(), least, _SAME_IOU), int).ravel()
         found.append(np.column_stack([corners, own])[kept].round(4).tolist())
-    return [found[0][:_MAX_PRODUCTS], *found[1:]]
+    return found
 
 
 def detect_in_turn(detector: Any) -> Callable[[Image], list[Box]]:
