@@ -39,6 +39,9 @@ class TrainingData:
     ) -> None:
         self._recipe, self._options = recipe, options
         self._levels = {name: self._load_level(name) for name in mix_levels(recipe.mix) if name != "O"}
+        for name, level in self._levels.items():
+            if level.is_whole_frame:
+                raise RetailkitError(f"{name} shows many products in an image, so `mix` cannot name it; try scene")
         self._has_scenes = any(level.scene.enabled for level in self._levels.values())
         if (self._has_scenes or recipe.match) and not any(sample.label for sample in sources[0]):
             sources = [as_catalogue(sources[0]), *sources[1:]]

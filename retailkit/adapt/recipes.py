@@ -180,7 +180,8 @@ def _is_packshot(path: Path) -> bool:
 def _with_levels_made(mix: str, synth: Path, source: Dataset) -> str:
     """The levels that were made of the source, with one product in an image, replace the paper's levels in a mix."""
     folders = [folder for folder in sorted(synth.glob("*")) if made_by(folder) == ("synth", source.root.resolve())]
-    made = [folder.name for folder in folders if level_recipe(folder).scene.products[1] == 1]
+    levels = {folder.name: level_recipe(folder) for folder in folders}
+    made = [name for name, level in levels.items() if level.scene.products[1] == 1 and not level.is_whole_frame]
     kept = [name for name in mix_levels(mix) if not made or name not in LEVELS]
     return "+".join(mix_levels("+".join([*kept, *made])))
 

@@ -90,7 +90,7 @@ class Decisions:
         if not on_image and not on_photo:
             return NO_DECISION
         own = {key: value for values in on_image for key, value in values.items()}
-        inherited = {key: value for values in on_photo for key, value in values.items()}
+        inherited = {key: value for values in on_photo for key, value in values.items() if not sample.is_whole_frame}
         rejected = _is_rejected(on_photo) or _is_rejected(on_image) or sample.file in self._rejected_copies(sample)
         boxes = boxes_from_json(own["boxes"]) if "boxes" in own else None
         decision = Decision(own.get("label", inherited.get("label")), own.get("difficulty"), rejected, boxes)

@@ -82,9 +82,17 @@ def path_of(source: DatasetLike) -> Path:
 
 def as_catalogue(dataset: Dataset) -> Dataset:
     """A catalogue has a folder for each product, or files that are named for theirs."""
+    frames = [sample.file for sample in dataset if _shows_many_products(sample)]
+    if frames:
+        cause = f"holds images of many products, such as {frames[0]}, where each image must show one"
+        raise FileError(dataset.root, f"{cause}; `retailkit labels crop` cuts the products out of a labelled folder")
     named = [replace(s, label=s.label or folder_name(clean_name(Path(s.file).stem)) or "_") for s in dataset]
     classes = merge_classes(dataset.classes, (sample.label or "" for sample in named))
     return replace(dataset, samples=tuple(named), classes=classes)
+
+
+def _shows_many_products(sample: Sample) -> bool:
+    return sample.is_whole_frame or (not sample.label and len({box.label for box in sample.boxes or ()}) > 1)
 
 
 def dataset_notes(dataset: Dataset) -> list[str]:

@@ -95,6 +95,12 @@ class Sample:
         return self.visible is not None or self.fields.get("params") is not None
 
     @property
+    def is_whole_frame(self) -> bool:
+        """Whether it is a synthetic shelf or counter, whose many products have boxes and give it no class."""
+        params = self.fields.get("params")
+        return isinstance(params, dict) and ("shelf" in params or "counter" in params)
+
+    @property
     def confidence(self) -> float | None:
         """That of its match, or else of its detection."""
         return self._typed("confidence", int, float)

@@ -219,11 +219,12 @@ STAGE = Stage(
 
 
 def _boxes(sample: Sample) -> Iterator[Box]:
-    """A scene's further products get a box unless they are nearly hidden."""
+    """A scene's products get a box unless they are nearly hidden. One that gives the image its class always does."""
     for number, product in enumerate(sample.fields.get("products") or [{"label": sample.label, "box": sample.box}]):
-        if number == 0 or product["visible"] >= MIN_VISIBLE:
+        is_own = number == 0 and not sample.is_whole_frame
+        if is_own or product["visible"] >= MIN_VISIBLE:
             polygons = tuple(map(tuple, product.get("polygons", ())))
-            yield Box(product["label"] if number else str(sample.label), tuple(product["box"]), polygons=polygons)
+            yield Box(str(sample.label) if is_own else product["label"], tuple(product["box"]), polygons=polygons)
 
 
 def write_listed_boxes(folders: Sequence[Path], out: Path, to: LabelFormat) -> ConvertResult:
@@ -239,7 +240,7 @@ def write_listed_boxes(folders: Sequence[Path], out: Path, to: LabelFormat) -> C
         for sample in dataset:
             if sample.fields.get("box_by") == "saliency":
                 estimated.append(Problem(str(dataset.path(sample)), _ESTIMATED))
-            elif sample.label and sample.box:
+            elif sample.is_whole_frame or (sample.label and sample.box):
                 file = dataset.path(sample).relative_to(root).as_posix()
                 images.append(LabelledImage(file, image_size(root / file), tuple(_boxes(sample)), label_file=file))
     classes = merge_classes(*(dataset.classes for dataset in datasets))

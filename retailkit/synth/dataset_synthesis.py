@@ -20,7 +20,7 @@ from retailkit.data.opening import open_part, path_of
 from retailkit.data.results import DatasetResult, cached_result
 from retailkit.data.sample import Sample
 from retailkit.data.writer import DatasetWriter, require_same_source, require_separate
-from retailkit.errors import FileError, Problem, RetailkitError, first_few
+from retailkit.errors import FileError, Problem, RetailkitError, count, first_few
 from retailkit.imaging.images import ImageFormat, decode_packshot, shrink
 from retailkit.imaging.sheets import Tile, contact_sheet, evenly_spaced, save_dataset_sheet, save_sheet
 from retailkit.project.inputs import IMAGES, WHOLE, details_input, file_input
@@ -97,7 +97,7 @@ def synthesise_dataset(
     Args:
         source: The clean photos. Of a whole split, `train` is used. Scenes of a filtered dataset show none of its other
             products.
-        out: Gets `<recipe>/<class>/`.
+        out: Gets `<recipe>/<class>/`. Shelves and counters have no class, and lie in `<recipe>/` itself.
         recipes: Levels by name, TOML files or `Recipe`s.
         pad: Whether to centre each image on a black square, which makes M into MP.
         hands: RGBA cut-outs, as a folder, a dataset or a `HandBank`. The default is the built-in hands.
@@ -203,7 +203,9 @@ def _preview_row(job: SynthJob, sample: Sample) -> list[Tile]:
         picture = Picture(photo, synthesiser.assets, sample.hash, source_box=job.boxes.get(sample.file))
         rng = image_rng(job.settings.seed, sample.file, draw_identity(synthesiser.recipe), 0)
         image = shrink(make_padded(synthesiser, picture, rng), _PREVIEW_TILE_PX)
-        tiles.append(Tile(image, f"{synthesiser.recipe.name}  {picture.products[0].visible:.0%} visible"))
+        recipe, products = synthesiser.recipe, picture.products
+        shown = count(len(products), "pack") if recipe.is_whole_frame else f"{products[0].visible:.0%} visible"
+        tiles.append(Tile(image, f"{recipe.name}  {shown}"))
     return tiles
 
 
@@ -330,6 +332,8 @@ def require_nothing_lost(writer: DatasetWriter, source: Path, files: Collection[
 def _save_sheet(writer: DatasetWriter) -> Path | None:
     def caption(file: str) -> str:
         [sample] = writer.samples([file])
+        if sample.is_whole_frame:
+            return count(len(sample.fields["products"]), "pack")
         return f"{sample.visible:.0%}  {sample.label or file}" if sample.visible is not None else file
 
     return save_dataset_sheet(writer.root, writer.files(), caption)

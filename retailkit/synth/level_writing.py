@@ -17,10 +17,9 @@ from numpy.random.bit_generator import ISeedSequence
 from retailkit._core.files import read_bytes
 from retailkit._core.fingerprint import digest
 from retailkit._core.hashing import content_hash, file_hash
-from retailkit._core.opencv import cv2
 from retailkit._core.parallel import Workers, map_batches
 from retailkit._core.paths import class_folder, name_key, relative_path
-from retailkit._core.types import Mask, Progress
+from retailkit._core.types import Progress
 from retailkit.data.classes import CLASSES
 from retailkit.data.dataset import DatasetLike, StageInput
 from retailkit.data.opening import as_catalogue, dataset_notes
@@ -33,6 +32,7 @@ from retailkit.project.class_ids import number_classes
 from retailkit.project.details import ProductDetails
 from retailkit.synth.hand_bank import HandBank, as_bank
 from retailkit.synth.picture import Picture
+from retailkit.synth.polygons import mask_polygons
 from retailkit.synth.recipe import Recipe, draw_identity
 from retailkit.synth.scenes.backgrounds import as_backgrounds
 from retailkit.synth.scenes.packs import CUT_OUT_VERSION, Packshots, whole_notes
@@ -101,8 +101,8 @@ class SynthJob:
                 unread |= {outcome.file for outcome in outcomes if outcome.problem}
                 used_whole += [outcome.file for outcome in outcomes if outcome.used_whole]
         self.notes += whole_notes(used_whole)
-        wanted = {file for task in tasks for file in task.outputs}
-        for writer in writers:
+        for level, writer in enumerate(writers):
+            wanted = {file for task in tasks for file in task.outputs[level]}
             outdated = [s.file for s in writer.samples(set(writer.files()) - wanted) if s.origin not in unread]
             edited = remove_all(writer, sorted(outdated))
             self.problems += edited
@@ -124,19 +124,20 @@ class SynthJob:
 
     def _tasks(self, writers: Sequence[DatasetWriter]) -> list["_PhotoTask"]:
         details = ProductDetails(self.photos.root, self.photos)
-        tasks: dict[str, _PhotoTask] = {}
+        tasks: list[_PhotoTask] = []
+        sources: dict[str, str] = {}  # the photo for which each name is taken
         for sample in map(details.added_to, self.photos):
-            outputs = output_files(sample, self.settings.copies, self.settings.format)
-            twin = tasks.get(outputs[0])
+            named = (sample.relabelled(None) if each.recipe.is_whole_frame else sample for each in self.synthesisers)
+            outputs = [output_files(each, self.settings.copies, self.settings.format) for each in named]
+            twin = next((sources[files[0]] for files in outputs if files[0] in sources), None)
             if twin:
-                self.problems.append(Problem(sample.file, f"would get the same output name as {twin.file}; rename one"))
+                self.problems.append(Problem(sample.file, f"would get the same output name as {twin}; rename one"))
                 continue
+            sources |= {files[0]: sample.file for files in outputs}
             fields = {key: value for key, value in sample.fields.items() if key not in _NOT_CARRIED}
-            lines = [[writer.line(file) for file in outputs] for writer in writers]
-            tasks[outputs[0]] = _PhotoTask(
-                sample.file, sample.label, fields, self.boxes.get(sample.file), outputs, lines
-            )
-        return list(tasks.values())
+            lines = [list(map(writer.line, files)) for writer, files in zip(writers, outputs, strict=True)]
+            tasks.append(_PhotoTask(sample.file, sample.label, fields, self.boxes.get(sample.file), outputs, lines))
+        return tasks
 
     def _commit(self, outcomes: Sequence["_PhotoOutcome"], writers: Sequence[DatasetWriter]) -> None:
         self.kept += sum(outcome.kept for outcome in outcomes)
@@ -149,13 +150,13 @@ class SynthJob:
 
 
 class _PhotoTask(NamedTuple):
-    """A photo, its product's `box` if known, the file of each copy, and their present lines in each level."""
+    """A photo, its product's `box` if known, and for each level the file of each copy and its present line."""
 
     file: str
     label: str | None
     fields: dict[str, Any]
     box: Corners | None
-    outputs: list[str]
+    outputs: list[list[str]]
     lines: list[list[bytes | None]]
 
 
@@ -192,56 +193,61 @@ class _PhotoWorker:
     def _make(self, task: _PhotoTask, outcome: _PhotoOutcome) -> None:
         data = read_bytes(f"{self.root}/{task.file}")
         source_hash = content_hash(data)
-        origin = task.fields | {"origin": task.file, "origin_hash": source_hash}
+        origin: dict[str, Any] = {"origin": task.file, "origin_hash": source_hash}
         origin |= {"origin_box": list(task.box)} if task.box else {}
         image = None
         for number, (identity, levels) in itertools.product(range(self.settings.copies), self.alike.items()):
-            fields = {level: origin | {"copy": number, "settings": self.digests[level]} for level in levels}
-            outdated = [level for level in levels if not self._is_current(task, level, number, fields[level])]
+            synthesiser = self.levels[levels[0]]
+            # What is known of one product is not true of a frame of many.
+            label, known = (None, {}) if synthesiser.recipe.is_whole_frame else (task.label, task.fields)
+            fields = {level: known | origin | {"copy": number, "settings": self.digests[level]} for level in levels}
+            outdated = [n for n in levels if not self._is_current(n, task.lines[n][number], label, fields[n])]
             outcome.kept += len(levels) - len(outdated)
             if not outdated:
                 continue
             image = decode_packshot(data, task.file) if image is None else image
-            synthesiser = self.levels[levels[0]]
             unpadded = Picture(image, synthesiser.assets, source_hash, source_box=task.box)
             params = make(synthesiser, unpadded, image_rng(self.settings.seed, task.file, identity, number))
-            outcome.used_whole |= "scene" in params and synthesiser.assets.packshots.pack(source_hash, image).is_whole
+            if synthesiser.recipe.uses_packshots:
+                outcome.used_whole |= synthesiser.assets.packshots.pack(source_hash, image).is_whole
             for level in outdated:
                 picture, padding = copy.copy(unpadded), self.levels[level].recipe.padding.params
                 if padding:
                     pad_picture(picture, **padding)
-                line = fields[level] | {"params": params | {"padding": padding}} | self._products(picture, task.label)
-                line["cut_outs"] = CUT_OUT_VERSION
+                line = fields[level] | {"params": params | {"padding": padding}, "cut_outs": CUT_OUT_VERSION}
+                line |= self._products(picture, label, synthesiser.recipe.is_whole_frame)
                 encoded = encode_image(picture.image, self.settings.format)
-                staged = stage(self.folders[level], task.outputs[number], task.label, encoded, line)
+                staged = stage(self.folders[level], task.outputs[level][number], label, encoded, line)
                 outcome.staged[level].append(staged)
 
-    def _products(self, picture: Picture, label: str | None) -> dict[str, Any]:
-        """The `box` and `visible` of the photo's own product; and all `products`, where there are several or masks."""
+    def _products(self, picture: Picture, label: str | None, is_whole_frame: bool) -> dict[str, Any]:
+        """The `box` and `visible` of the photo's own product; and all `products`, where there are several or masks.
+        A whole frame has only those."""
         listed = [
             {
                 "label": product.label or label,
                 "box": list(pixel_box(tuple(product.box.tolist()), picture.size_wh)),
                 "visible": round(product.visible, 3),
             }
-            | ({"polygons": _polygons(product.mask, picture.size_wh)} if self.settings.masks else {})
+            | ({"polygons": mask_polygons(product.mask, picture.size_wh)} if self.settings.masks else {})
             for product in picture.products
         ]
+        if is_whole_frame:
+            return {"products": listed}
         own = {key: listed[0][key] for key in ("box", "visible")} | {"box_by": picture.products[0].found_by}
         return own | ({"products": listed} if self.settings.masks or len(listed) > 1 else {})
 
-    def _is_current(self, task: _PhotoTask, level: int, number: int, fields: dict[str, Any]) -> bool:
-        line = task.lines[level][number]
+    def _is_current(self, level: int, line: bytes | None, label: str | None, fields: dict[str, Any]) -> bool:
         if line is None:
             return False
         old = Sample.from_line(line)
         # Before 0.4, hands were sized to the whole of a photo, and no line said how its box was found.
         if "box_by" not in old.fields and old.fields.get("params", {}).get("hands"):
             return False
-        if "scene" in old.fields.get("params", {}) and old.fields.get("cut_outs") != CUT_OUT_VERSION:
+        if self.levels[level].recipe.uses_packshots and old.fields.get("cut_outs") != CUT_OUT_VERSION:
             return False
         old_fields = {key: value for key, value in old.fields.items() if key not in _DRAWN}
-        is_same = old.label == task.label and old_fields == fields
+        is_same = old.label == label and old_fields == fields
         return is_same and file_hash(f"{self.folders[level]}/{old.file}") == old.hash
 
 
@@ -253,14 +259,6 @@ def _settings_digest(synthesiser: Synthesiser, settings: SynthSettings) -> str:
     main = content_hash(f"{draw_identity(recipe)} {recipe.padding.params} {used} {settings.seed}".encode())[:16]
     catalogue = packshots.hash if recipe.scene.uses_catalogue or recipe.is_whole_frame else None
     return digest([main + synthesiser.code_hash, catalogue, settings.masks])
-
-
-def _polygons(mask: Mask | None, size_wh: tuple[int, int]) -> list[list[float]]:
-    """As COCO has them: each piece of the mask is a list of x, y, x, y, …"""
-    solid = np.ones(size_wh[::-1], np.uint8) if mask is None else (cv2.resize(mask, size_wh) > 127).view(np.uint8)
-    contours, _ = cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    outlines = (cv2.approxPolyDP(contour, 0.7, True) for contour in contours if cv2.contourArea(contour) > 4)
-    return [(outline.ravel() + 0.5).tolist() for outline in outlines if len(outline) > 2]
 
 
 def output_files(sample: Sample, copies: int, format: str) -> list[str]:

@@ -82,7 +82,7 @@ def replay(
         raise FileError(sample.file, "was made with the cut-outs of a later release; upgrade retailkit")
     params = sample.fields["params"]
     scene = params.get("scene") or {}
-    shows_others = scene.get("clutter") or len(scene.get("products", ())) > 1
+    shows_others = sample.is_whole_frame or scene.get("clutter") or len(scene.get("products", ())) > 1
     with rgb_profiles_ignored("visible" not in sample.fields):  # a line from before 0.3
         others = open_input(source, reviewed=False, required=False) if shows_others else None
         catalogue = Packshots(others) if "cut_outs" in sample.fields else Packshots(others, RULES_OF_0_3)

@@ -49,16 +49,16 @@ def _pattern(number: int) -> tuple[Array, Array, Array]:
         local = (x - across + 1j * (y - down)) * complex(np.exp(3j * angle))
         length = 0.45 + 0.3 * reach
         ridge = np.maximum(0.3 * length - np.hypot(local.imag, 0.015), 0) * np.exp(-((local.real / length) ** 2))
-        relief += 0.6 * depth * ridge
+        relief += 0.9 * depth * ridge
     slope_y, slope_x = np.gradient(relief, 2 / _PATTERN_PX)
 
     waist, slump, bow, view_x, view_y, lamp_x, gloss = rng.uniform(-1, 1, 7).tolist()
     # The outline only ever moves inwards, so the face needs no margin.
     squeeze = (0.09 + 0.07 * waist) * (1 - y**2) + 0.08 * (abs(slump) + slump * y)
     rounding = 0.05 * x * (x**2 - 1)  # the print is larger in the middle, which is nearer
-    shift_x = x * squeeze + 0.07 * bow * (1 - y**2) * (1 - 0.7 * x**2) + rounding + 0.3 * view_x * relief
-    shift_y = y * (0.05 * (1 - x**2) + 0.05 * (abs(bow) + bow * x)) + 0.3 * view_y * relief
+    shift_x = x * squeeze + 0.07 * bow * (1 - y**2) * (1 - 0.7 * x**2) + rounding + 0.4 * view_x * relief
+    shift_y = y * (0.05 * (1 - x**2) + 0.05 * (abs(bow) + bow * x)) + 0.4 * view_y * relief
     shade = (0.3 * slope_y - 0.3 * lamp_x * slope_x - 0.14 * (slope_x**2 + slope_y**2)).clip(-0.6, 0.25)
     off_mirror = (slope_x - 0.4 * lamp_x) ** 2 + (slope_y - 0.4) ** 2
-    shine = (140 + 100 * gloss) * np.exp(-off_mirror / 0.025)
+    shine = (170 + 85 * gloss) * np.exp(-off_mirror / 0.03)
     return np.dstack([shift_x, shift_y]).astype(np.float32) / 2, shade.astype(np.float32), shine.astype(np.uint8)

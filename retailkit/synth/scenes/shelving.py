@@ -146,7 +146,7 @@ class Shelving:
 
     def _stock(self, row: _Row, is_own: bool) -> Iterator[Placement]:
         """The row is filled outwards in both directions: from the source's own product, or else from its left end."""
-        rng, fill = self._rng, uniform(self._rng, (0.7, 0.98))
+        rng, fill = self._rng, 1 - 0.3 * self._rng.random() ** 2  # of the row's height
         own = self._run(self._packs[0], row, fill) if is_own else None
         start = -own.step / 2 if own else row.left
         for way, end, run in (1, row.right, own), (-1, row.left, None):
@@ -168,22 +168,22 @@ class Shelving:
         rng, room = self._rng, row.bottom - row.top
         rows, columns = pack.pixels(self._unit_px).shape[:2]
         is_soft, aspect = pack.shape == "bag", max(columns / rows, 0.1)
-        stacked = 2 if pack.shape in ("box", "loose") and rng.random() < (0.5 if aspect > 0.9 else 0.08) else 1
-        height = min(room * fill * uniform(rng, (0.8, 1)) / stacked, _WIDEST / aspect)
+        stacked = 2 if pack.shape in ("box", "loose") and rng.random() < (0.5 if aspect > 0.9 else 0.05) else 1
+        height = min(room * fill * uniform(rng, (0.88, 1.08) if is_soft else (0.8, 1)) / stacked, _WIDEST / aspect)
         width = height * aspect
         is_round = pack.shape == "bottle" or (pack.shape == "box" and aspect < 0.7 and rng.random() < 0.1)
         depth = min(width, height) * uniform(rng, (0.25, 0.9)) if pack.shape == "box" and not is_round else 0
-        step = width * uniform(rng, (0.68, 1) if is_soft else (1, 1.1))
-        return _Run(pack, (width, height, depth), step, stacked, is_round, uniform(rng, (0, 25)) * is_soft)
+        step = width * uniform(rng, (0.62, 0.92) if is_soft else (1, 1.1))
+        return _Run(pack, (width, height, depth), step, stacked, is_round, uniform(rng, (0, 18)) * is_soft)
 
     def _file(self, run: _Run, x: float, row: _Row, is_origin: bool) -> Iterator[Placement]:
         """One facing: the front pack, and those behind it. Where the first few are sold, it stands further back."""
         rng, untidy = self._rng, self._params["untidy"]
         width, height, depth = run.size
-        is_sold = not is_origin and rng.random() < 0.05 + 0.25 * untidy
+        is_sold = not is_origin and rng.random() < 0.03 + 0.2 * untidy
         z = uniform(rng, (0.15, 0.7)) if is_sold else 0.02 + 0.12 * untidy * rng.random() * (not is_origin)
         is_from_above = self._eye[1] < row.top - 1
-        for number in range(random_int(rng, (1, _DEEPEST_FILE if is_from_above else 2))):
+        for number in range(min(random_int(rng, (1, 4)), _DEEPEST_FILE if is_from_above else 2)):
             if z + depth > _DEPTH or not (is_origin or self._canvas.camera.sees(x, row.bottom - 0.4, z, 0.6)):
                 return
             for level in range(run.stacked):
@@ -205,7 +205,7 @@ class Shelving:
         _, half_height, half_depth = (np.abs(turn[:, :2]) @ (width / 2, height / 2)).tolist()
         middle = x, y - half_height * (0.93 if run.pack.shape == "bag" else 1), z + half_depth
         # Light comes from the aisle, so it fades with depth, and the board above shades a pack's top.
-        gain = math.exp(-self._gloom * z) * uniform(rng, (0.85, 1.1))
+        gain = math.exp(-self._gloom * z) * uniform(rng, (0.92, 1.15))
         top = gain * (1 - 0.25 * self._gloom * rng.random() * 2 * half_height / (row.bottom - row.top))
         light = np.array([top, top, gain, gain]) * rng.uniform(0.88, 1.12, 4)
         crumple = draw_crumple(self._params["crumple"], rng)

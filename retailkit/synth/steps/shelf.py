@@ -24,7 +24,7 @@ _MOST_PRODUCTS = 24  # in one scene; each must be cut out, and is named in the m
 class ShelfSettings(WholeFrameStep):
     rows: Annotated[tuple[_Rows, _Rows], *RANGE] = ranged((2.5, 6.0), "a number from 1 to 10")
     facings: Annotated[tuple[_Facings, _Facings], *RANGE] = ranged((1, 4), "a whole number from 1 to 20")
-    sold_out: FractionRange = ranged((0.0, 0.2), "a fraction from 0 to 1")
+    sold_out: FractionRange = ranged((0.0, 0.15), "a fraction from 0 to 1")
     untidy: FractionRange = ranged((0.1, 1.0), "a number from 0 to 1")
     fences: float = probability(0.5)
     fridges: float = probability(0.15)

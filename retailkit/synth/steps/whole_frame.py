@@ -45,7 +45,7 @@ class WholeFrameStep(BuiltInStep):
     yaw_deg: TiltRange = tilts(-20.0, 20.0)
     pitch_deg: TiltRange = tilts(-8.0, 28.0)
     roll_deg: TiltRange = tilts(-4.0, 4.0)
-    crumple: FractionRange = ranged((0.3, 1.0), "a number from 0 to 1")
+    crumple: FractionRange = ranged((0.4, 1.0), "a number from 0 to 1")
     uneven_light: float = Field(0.3, strict=True, ge=0, le=0.9, description="a number from 0 to 0.9")
     glare: float = probability(0.2)
     min_visible: float = Field(0.3, strict=True, ge=MIN_VISIBLE, le=0.9, description=f"from {MIN_VISIBLE} to 0.9")
