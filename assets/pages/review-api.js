@@ -1,18 +1,19 @@
 // Talking to the server, and making elements. Names come from users' files, so they are only ever set as text.
 
-// `seen` is the revision at which this tab last loaded its crops. With it, the server refuses to overwrite a decision
-// from another tab that this one has not shown.
-export const session = { tab: Math.random().toString(36).slice(2), seen: 0 };
+// `seen` is the revision at which this tab last loaded its list, and `run` the start of the server that sent it. With
+// them, the server refuses to overwrite a decision that this tab has not shown.
+export const session = { tab: Math.random().toString(36).slice(2), seen: 0, run: null };
 
 export const $ = (id) => document.getElementById(id);
 
 export async function ask(route, request = {}) {
-  const body = JSON.stringify({ ...session, ...request });
-  const response = await fetch(`/api/${route}`, { method: "POST", headers: { "Content-Type": "application/json" }, body }).catch(() => {
+  const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify({ ...session, ...request }) };
+  const response = await fetch(`${document.body.dataset.api}/${route}`, options).catch(() => {
     throw new Error("Not saved: retailkit review is no longer running.");
   });
   const answer = await response.json();
-  if (!response.ok) throw Object.assign(new Error(answer.error), { isConflict: response.status === 409 });
+  if (!response.ok) throw Object.assign(new Error(answer.error), { isConflict: response.status === 409, isRestart: answer.restarted });
+  session.run = answer.run;
   return answer;
 }
 
@@ -22,7 +23,7 @@ export function element(tag, properties, ...children) {
   return made;
 }
 
-export const cropAddress = (kind, crop) => `/${kind}/${crop.id}?${crop.hash}`;
-export const packshotAddress = (product) => `/packshot/${encodeURIComponent(product.label)}?${session.tab}`;
-export const packshotImages = (product) => (product.packshot ? [element("img", { src: packshotAddress(product), alt: "", loading: "lazy" })] : []);
-export const counted = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
+export const pictureAddress = (kind, hash) => `/${kind}/${hash}`;
+export const counted = (number, noun, plural = `${noun}s`) => `${number.toLocaleString()} ${number === 1 ? noun : plural}`;
+export const percent = (fraction) => `${Math.round(100 * fraction)}%`;
+export const clamp = (value, low, high) => Math.max(low, Math.min(value, high));

@@ -1,5 +1,6 @@
 // The scrolling sheet of crops. Only the rows in view exist, so it is as quick with 71,000 crops as with 70.
-import { $, ask, cropAddress, element } from "./review-api.js";
+import { $, ask, element, pictureAddress } from "./review-api.js";
+import { nameOf } from "./review-products.js";
 
 const TILE_PX = 160, CAPTION_PX = 40, SPARE_ROWS = 2, PAGE = 60, TALLEST_PX = 15e6;
 
@@ -13,8 +14,8 @@ export class Grid {
   #tiles = new Map();
   #loading;
 
-  constructor({ nameOf, onClick, onOpen, onError }) {
-    Object.assign(this, { nameOf, onClick, onOpen });
+  constructor({ onClick, onOpen, onError }) {
+    Object.assign(this, { onClick, onOpen });
     const follow = () => {
       this.draw();
       clearTimeout(this.#loading);
@@ -109,9 +110,9 @@ export class Grid {
     const [image, mark, label, verdict] = tile.children;
     Object.assign(tile, { crop, title: crop.file });
     tile.classList.toggle("rejected", crop.rejected);
-    if (!image.src) image.src = cropAddress("thumbnail", crop);
+    image.src = pictureAddress("thumbnail", crop.hash);
     mark.textContent = crop.suspect && !crop.reviewed ? `${crop.suspect}?` : "";
-    Object.assign(label, { textContent: this.nameOf(crop.label), className: crop.relabelled ? "changed" : "" });
+    Object.assign(label, { textContent: nameOf(crop.label), className: crop.relabelled ? "changed" : "" });
     verdict.className = crop.rejected ? "faint" : crop.difficulty;
     verdict.textContent = `${crop.rejected ? "rejected" : crop.difficulty}${crop.reviewed ? " ✓" : ""}`;
   }

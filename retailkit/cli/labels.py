@@ -156,7 +156,7 @@ def clean(
     terminal.show(table(["", "suspect", "reason", "score"], rows[:_SUSPECTS_LISTED], left=3), found)
     if review or (review is None and sys.stderr.isatty() and sys.stdin.isatty() and not terminal.as_json):
         terminal.remark(result.notes)
-        _serve(terminal, folder, "?show=suspects", browser=True, port=port, **options)
+        _serve(terminal, folder, "crops?show=suspects", browser=True, port=port, **options)
     terminal.finish(result, f"To decide on them: retailkit review {shlex.quote(str(folder))}")
 
 
@@ -167,7 +167,7 @@ def clean(
 @cli.flag("--browser/--no-browser", help="Open the page, where there is a terminal and a screen.", default=True)
 @cli.WORKERS
 def review(terminal: Terminal, folder: Path | None, **options: Any) -> None:
-    """Correct labels and difficulties in the browser.
+    """Correct labels, difficulties and boxes in the browser.
 
     Each decision is saved at once, and every stage obeys it. Ctrl-C stops. --json prints {"url": …}.
     """

@@ -9,6 +9,8 @@ from retailkit._core.paths import clean_name, name_key
 
 Corners = tuple[float, float, float, float]
 
+REVIEWED = "review"
+"""The origin of a box that a user has accepted, relabelled or drawn."""
 _STORED_TYPES = {"confidence": (int, float), "difficult": (bool,), "crowd": (bool,), "origin": (str,), "track": (int,)}
 
 

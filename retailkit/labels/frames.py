@@ -22,6 +22,7 @@ class FrameLabels:
 
     Attributes:
         classes: Those of the folder's class list and label files.
+        problems: The faults of the label files, and the images that cannot be read.
     """
 
     def __init__(self, root: Path, decisions: Decisions) -> None:
@@ -58,7 +59,7 @@ class FrameLabels:
 
     def _read(self) -> None:
         labels = find_labels(self._root, reviewed=False)
-        self.classes = labels.classes
+        self.classes, self.problems = labels.classes, labels.problems
         self._stored = {image.file: image for image in labels.images}
         files = {image.label_file for image in labels.images if image.label_file}
         self._statuses = {file: file_status(f"{self._root}/{file}") for file in files}

@@ -5,20 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from retailkit._core.fingerprint import digest, file_status
-from retailkit.data.boxes import Box, BoxHistory
+from retailkit.data.boxes import REVIEWED, Box, BoxHistory
 from retailkit.labels.boxes import LabelledImage, pixel_box
 
 _CLOCK_SLACK_S = 2  # some disks keep a file's time no more exactly
 
 
 def with_review(root: Path, stored: LabelledImage, history: BoxHistory | None) -> LabelledImage:
-    """The image with the boxes of its last decision, unless somebody has edited its label file since."""
+    """The image with the boxes of its last decision, unless somebody has edited its label file since.
+
+    It stays model-labelled while any of its boxes is unchecked.
+    """
     if history is None or not stored.found or _was_edited_since(root, stored, history):
         return stored
-    label_file = stored.label_file or stored.file
-    return replace(
-        stored, boxes=history.boxes[-1], label_file=label_file, sound=True, model_labelled=False, reviewed=True
-    )
+    boxes, label_file = history.boxes[-1], stored.label_file or stored.file
+    is_by_model = stored.model_labelled and any(box.origin != REVIEWED for box in boxes)
+    return replace(stored, boxes=boxes, label_file=label_file, sound=True, model_labelled=is_by_model, reviewed=True)
 
 
 def boxes_digest(boxes: Iterable[Box], size_wh: tuple[int, int] | None) -> str:

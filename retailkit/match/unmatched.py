@@ -7,7 +7,7 @@ from pathlib import Path
 
 from retailkit._core.paths import class_folder, free_name, sibling_path
 from retailkit.data.dataset import Dataset
-from retailkit.data.manifest import MANIFEST, made_by, read_header, read_lines
+from retailkit.data.manifest import MANIFEST, made_by, read_lines
 from retailkit.data.sample import Sample
 from retailkit.data.writer import DatasetWriter, remove_all, stage_copy
 from retailkit.errors import Problem, count
@@ -26,13 +26,6 @@ def match_folders(folder: Path) -> tuple[Path, Path] | None:
     matched = resolved.with_name(resolved.name.removesuffix(_SUFFIX) or "_") if resolved.name else resolved
     pair = matched, sibling_path(matched, _SUFFIX[1:])
     return pair if all(made_by(each)[0] == _STAGE for each in pair) else None
-
-
-def catalogue_of(folder: Path) -> Path | None:
-    """The packshots that a folder's images were matched against."""
-    pair = match_folders(folder)
-    catalogue = pair and pair[0] / read_header(pair[0] / MANIFEST)["catalogue"]
-    return catalogue if catalogue and catalogue.exists() else None
 
 
 def waiting_notes(folder: Path) -> list[str]:

@@ -3,26 +3,22 @@
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from retailkit._core.paths import clean_name, folder_name, name_key, shown_name
 from retailkit.clean.findings import Finding, load_findings
-from retailkit.data.classes import merge_classes
-from retailkit.data.dataset import Dataset, DatasetLike, StageInput
+from retailkit.data.dataset import DatasetLike, StageInput
 from retailkit.data.lineage import move_logs_inside
-from retailkit.data.opening import as_catalogue, open_input, path_of, require_images, with_unselected
+from retailkit.data.opening import open_input, path_of, require_images, with_unselected
 from retailkit.data.sample import DIFFICULTIES, NO_DECISION
-from retailkit.match.unmatched import catalogue_of, match_folders
+from retailkit.match.unmatched import match_folders
 from retailkit.measure.grade import Grade, grade, graded
 from retailkit.measure.measurements import Measurements
 from retailkit.measure.takes import take_of, track_of
-from retailkit.project.project import Project
 
 _CONFIDENT = 0.95  # matches from here on are not ranked by their confidence
-_LONGEST_NAME = 60  # characters of a new product's name, which becomes a folder's
 
 
 def open_for_review(source: DatasetLike) -> tuple[StageInput, set[str]]:
@@ -133,6 +129,7 @@ class Crops:
         matched = sample.fields.get("guesses")
         guesses = [*(finding.guesses if finding else ()), *(matched if isinstance(matched, list) else ())]
         guesses = [finding.suggested, *guesses] if finding and finding.suggested else guesses
+        original = self._by_file.get(finding.original) if finding and finding.original else None
         return {
             **{key: getattr(item, key) for key in ("file", "label", "blur_348", "difficulty", "rejected")},
             "id": index,
@@ -145,7 +142,7 @@ class Crops:
             "track": len(self.track(index)),
             "suspect": finding and finding.suspect,
             "reason": finding and finding.reason,
-            "original": self._by_file.get(finding.original) if finding and finding.original else None,
+            "original": None if original is None else self.samples[original].hash,
             "guesses": list(dict.fromkeys(map(str, guesses)))[:3],
         }
 
@@ -162,34 +159,3 @@ class Crops:
 
 def _shelf(item: Grade) -> str:
     return "rejected" if item.rejected else item.difficulty
-
-
-class Products:
-    """Those of the dataset, the catalogue and the project. With no `catalogue`, that which the dataset was matched
-    against serves, or else the project's source photos."""
-
-    def __init__(self, dataset: Dataset, catalogue: DatasetLike | None) -> None:
-        project = Project.find(dataset.root)
-        source = project.root / "source" if project and (project.root / "source").is_dir() else None
-        found = (catalogue_of(dataset.root) or source) if catalogue is None else catalogue
-        packshots = Dataset(Path(), (), ()) if found is None else as_catalogue(open_input(found, required=False))
-        self._packshots = {name_key(str(s.label)): packshots.path(s) for s in reversed(packshots.samples)}
-        listed = project.products() if project else ()
-        self._barcodes = {name_key(product.label): product.barcode for product in listed}
-        self.labels = merge_classes(dataset.classes, packshots.classes, project.classes() if project else ())
-
-    def packshot(self, label: str) -> Path:
-        """Raises KeyError where there is none."""
-        return self._packshots[name_key(label)]
-
-    def describe(self, label: str) -> dict[str, object]:
-        has_packshot, barcode = name_key(label) in self._packshots, self._barcodes.get(name_key(label))
-        return {"label": label, "name": shown_name(label), "barcode": barcode, "packshot": has_packshot}
-
-
-def label_for(typed: str, known: Sequence[str]) -> tuple[str, bool]:
-    """The label for a name, and whether it is `known`. Letter case does not make a new product."""
-    name = folder_name(clean_name(typed)[:_LONGEST_NAME])
-    by_key = {name_key(label).casefold(): label for label in known} | {name_key(label): label for label in known}
-    keys = (name_key(typed), name_key(name), name_key(name).casefold())
-    return next(((by_key[key], True) for key in keys if key in by_key), (name, False))

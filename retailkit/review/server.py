@@ -4,6 +4,7 @@ import json
 import re
 import threading
 from contextlib import ExitStack, suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import TCPServer
 from typing import Any, Self
@@ -15,33 +16,34 @@ from retailkit._core.paths import relative_path
 from retailkit._core.types import Progress
 from retailkit._core.writing import holding
 from retailkit.data.dataset import DatasetLike
-from retailkit.data.opening import dataset_notes
 from retailkit.errors import FileError, RetailkitError
 from retailkit.match.unmatched import match_folders, move_relabelled
 from retailkit.measure.measurements import measure_images
-from retailkit.review.crops import Crops, Products, open_for_review
-from retailkit.review.session import Conflict, Session
+from retailkit.review.pages import Pages
+from retailkit.review.session import Conflict, Restarted
 
-_FILES = re.compile(r"/(review(-grid|-dialogs|-api)?\.js|(review|page)\.css)?")
-_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
-_PICTURES = re.compile(r"/(thumbnail|image|full)/([0-9]{1,9})|/(packshot)/(.+)")
+_FILES = re.compile(r"/(review(-[a-z]+)?|page)\.(js|css)")
+_TYPES = {".js": "text/javascript", ".css": "text/css"}
+_PICTURES = re.compile(r"/(thumbnail|image|full|packshot)/(.+)")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_ROUTES = "summary", "order", "crops", "track", "change", "undo", "redo", "recalibrate"
 _MAX_BYTES = 20_000_000  # the ids of the largest dataset
 
 
 class ReviewServer:
-    """Grades a dataset, and serves its review page inside a `with` block.
+    """Serves a dataset's review page inside a `with` block.
+
+    Where the images have label files, the page corrects their boxes. Otherwise they are graded, and the page corrects
+    their labels and difficulties.
 
     Args:
         folder: A dataset, a filtered one, or any part of a split. The output of `match` comes with its unmatched crops,
             and those that get a label, or another one, move to their product's folder when the block ends.
-        catalogue: Packshots to show beside the crops. The default is those that were matched against, or the project's.
+        catalogue: Packshots to show beside the crops. The default is those that labelled them, or the project's.
         port: The port on 127.0.0.1. With 0, a free one is taken.
         workers: The number of processes that grade. The default is one for each core.
         progress: Receives the number of images graded, and their total.
@@ -65,12 +67,8 @@ class ReviewServer:
         workers: int | None = None,
         progress: Progress | None = None,
     ) -> None:
-        self._dataset, shown = open_for_review(folder)
-        products = Products(self._dataset, catalogue)
-        measured = measure_images(self._dataset, workers=workers, progress=progress)
-        self._session = Session(self._dataset, Crops(self._dataset, measured, shown), products)
-        self.problems = tuple(problem for problem in measured.problems if problem.file in shown)
-        self.notes = tuple(dataset_notes(self._dataset))
+        self._pages = Pages(folder, catalogue, partial(measure_images, workers=workers, progress=progress))
+        self._dataset, self.problems, self.notes = self._pages.dataset, self._pages.problems, self._pages.notes
         self.log, self.url, self._port = self._dataset.decisions.path, "", port
 
     def __enter__(self) -> Self:
@@ -78,7 +76,7 @@ class ReviewServer:
             busy = FileError(self._dataset.root, "is already being reviewed; use that page, or stop it first")
             lock = f".retailkit-review-{digest([relative_path(self._dataset.root, self.log.parent)])}.lock"
             stack.enter_context(holding(self.log.with_name(lock), busy))
-            self._server = _Server(self._port, self._session)
+            self._server = _Server(self._port, self._pages)
             self._exit = stack.pop_all()
         self.url = f"http://127.0.0.1:{self._server.server_address[1]}/"
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
@@ -96,8 +94,8 @@ class ReviewServer:
 class _Server(ThreadingHTTPServer):
     request_queue_size = 64
 
-    def __init__(self, port: int, session: Session) -> None:
-        self.session, self.lock = session, threading.Lock()
+    def __init__(self, port: int, pages: Pages) -> None:
+        self.pages, self.lock = pages, threading.Lock()
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
@@ -116,21 +114,22 @@ class _Handler(BaseHTTPRequestHandler):
         if self._refused():
             return
         match = _PICTURES.fullmatch(path)
-        if _FILES.fullmatch(path):
-            file = shipped("assets") / "pages" / (path[1:] or "review.html")
+        file = shipped("assets") / "pages" / path[1:]
+        if path in ("/", "/crops"):
+            self._send(200, self.server.pages.html(path), "text/html; charset=utf-8")
+        elif _FILES.fullmatch(path) and file.is_file():
             self._send(200, file.read_bytes(), f"{_TYPES[file.suffix]}; charset=utf-8")
         elif match:
             try:
-                picture = self.server.session.picture(match[1] or match[3], unquote(match[2] or match[4]))
-                # The page puts a hash or the session in the query, so such an address always shows one picture.
-                self._send(200, picture, "image/jpeg", may_be_kept="?" in self.path)
+                # Its address holds a hash, or for a packshot the server's run, so it always shows one picture.
+                self._send(200, self.server.pages.picture(match[1], unquote(match[2])), "image/jpeg", may_be_kept=True)
             except (LookupError, FileError):
                 self._answer(404, {"error": "no such image"})
         else:
             self._answer(404, {"error": "no such page"})
 
     def do_POST(self) -> None:
-        routes = {f"/api/{name}": getattr(self.server.session, name) for name in _ROUTES}
+        api, _, route = self.path.rpartition("/")
         if self._refused():
             return
         try:
@@ -140,9 +139,9 @@ class _Handler(BaseHTTPRequestHandler):
                 raise ValueError("expected a JSON object")
             request = dict(json.loads(self.rfile.read(length)))
             with self.server.lock:
-                answer = routes[self.path](request)
+                answer = self.server.pages.session(api).answer(route, request)
         except Conflict as error:
-            self._answer(409, {"error": str(error)})
+            self._answer(409, {"error": str(error), "restarted": isinstance(error, Restarted)})
         except (ValueError, LookupError, TypeError, RetailkitError) as error:
             self._answer(400, {"error": str(error)})
         except OSError as error:

@@ -39,7 +39,7 @@ def test_a_step_on_several_frames_applies_and_is_undone_whole(frames):
     assert boxes_in(frames) == {"a.jpg": (COLA, MILK), "b.jpg": ()}
     labels = read_labels(frames)
     assert "milk" in labels.classes and not labels.problems
-    assert all(image.sound and not image.model_labelled for image in labels.images)
+    assert [(image.sound, image.model_labelled) for image in labels.images] == [(True, True), (True, False)]
     assert Dataset.open(frames, reviewed=False)[0].boxes == (COLA, UNKNOWN)
     decisions.undo()
     assert boxes_in(frames) == {"a.jpg": (COLA, UNKNOWN), "b.jpg": None, "c.jpg": (COLA, UNKNOWN)}

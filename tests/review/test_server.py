@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from retailkit import RetailkitError
+from retailkit._core.hashing import file_hash
 from retailkit.data.dataset import Dataset
 from retailkit.data.decisions import Decisions
 from retailkit.demo.products import draw_front
@@ -24,17 +25,17 @@ def target(tmp_path):
 
 def test_other_sites_and_other_files_are_refused(target, tmp_path):
     with ReviewServer(target) as server:
-        url, undo = server.url, {"any": 1}
-        assert url.startswith("http://127.0.0.1:") and send(url, "/image/0")[1][:2] == b"\xff\xd8"
+        url, undo, image = server.url, {"any": 1}, f"/image/{file_hash(target / 'cola/a-0-easy.jpg')}"
+        assert url.startswith("http://127.0.0.1:") and send(url, image)[1][:2] == b"\xff\xd8"
         for headers in (
             {"Host": "shop.example"},
             {"Origin": "http://shop.example"},
             {"Origin": "null"},
             {"Sec-Fetch-Site": "cross-site"},
         ):
-            assert send(url, "/image/0", **headers)[0] == send(url, "/api/undo", undo, **headers)[0] == 403
+            assert send(url, image, **headers)[0] == send(url, "/api/undo", undo, **headers)[0] == 403
         assert send(url, "/api/undo", undo, **{"Content-Type": "text/plain"})[0] == 400
-        for path in "/image/18", "/image/-1", "/image/../manifest.jsonl", "/../target/classes.txt", "/split.html":
+        for path in "/image/0", "/review-no.js", "/image/../manifest.jsonl", "/../target/classes.txt", "/split.html":
             assert send(url, path)[0] == 404
         assert [
             decide(url, 0, **change) for change in ({"difficulty": "odd"}, {"label": " "}, {"rejected": 1}, {})

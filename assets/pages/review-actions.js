@@ -1,0 +1,80 @@
+// How clicks and keys become actions, and the status line that says what came of them.
+import { $, session } from "./review-api.js";
+
+const DOUBLE_CLICK_MS = 350; // slower clicks on one spot are separate decisions
+
+let page;
+let pending = Promise.resolve();
+let failures = 0;
+let lastClickMs = 0;
+
+export function tell(text, isError = false) {
+  Object.assign($("status"), { textContent: text, title: text, className: isError ? "error" : "" });
+}
+
+// Actions run one after another, so that fast typing is never lost or applied to the wrong image. Those that were
+// typed ahead of a failure are dropped, since they were meant for what did not happen.
+export function act(action) {
+  const failuresBefore = failures;
+  pending = pending.then(() => failures === failuresBefore && action()).catch(recover).then(page.draw).catch(report);
+}
+
+const report = (error) => tell(error.message, true);
+
+async function recover(error) {
+  report(error);
+  if (error.isRestart) session.run = null;
+  try {
+    if (error.isConflict) await (error.isRestart ? page.load() : page.catchUp());
+  } finally {
+    failures += 1;
+  }
+}
+
+// For an action that opens the chooser: it does not wait its turn, so that what is typed next goes into the search.
+export const atOnce = (action) => Object.assign(action, { isAtOnce: true });
+
+// For an action that a held key or a quick second click repeats. No decision is one.
+export const repeating = (action) => Object.assign(action, { repeats: true });
+
+export function perform(action) {
+  document.querySelector("main").focus();
+  if (action.isAtOnce) action();
+  else act(action);
+}
+
+// A key's name, as "x", "shift+arrowleft" or "ctrl+z". Shift counts only where the page gives it a meaning.
+function actionFor(event) {
+  const key = event.key.toLowerCase(), control = event.ctrlKey || event.metaKey ? "ctrl+" : "";
+  const isForControl = event.target.closest("dialog, input") || (key === " " && event.target.matches("button"));
+  if (isForControl || event.altKey) return undefined;
+  return (event.shiftKey && page.keys[`${control}shift+${key}`]) || page.keys[control + key];
+}
+
+function onKey(event) {
+  const action = actionFor(event);
+  if (!action) return;
+  event.preventDefault();
+  if (action.repeats || !event.repeat) perform(action);
+}
+
+// The second click of a double click goes nowhere, even where the first has opened or closed a dialog under it.
+function dropSecondClick(event) {
+  const isSecond = event.detail > 1 && event.timeStamp - lastClickMs < DOUBLE_CLICK_MS;
+  lastClickMs = event.timeStamp;
+  if (isSecond && !page.actions[event.target.dataset.action]?.repeats) event.stopPropagation();
+}
+
+// `actions` are by the buttons' `data-action`. `load` shows what the address names, `catchUp` loads what another tab
+// has changed, and `draw` follows every action.
+export function start({ actions, keys, load, catchUp, draw }) {
+  const help = atOnce(() => $("keys").showModal());
+  const common = { u: actions.undo, "ctrl+z": actions.undo, "ctrl+y": actions.redo, "ctrl+shift+z": actions.redo, "?": help };
+  page = { actions: { help, ...actions }, keys: { ...common, ...keys }, load, catchUp, draw };
+  for (const control of document.querySelectorAll("[data-action]")) control.onclick = () => perform(page.actions[control.dataset.action]);
+  for (const button of document.querySelectorAll("[data-close]")) button.onclick = () => button.closest("dialog").close();
+  addEventListener("keydown", onKey);
+  addEventListener("click", dropSecondClick, true);
+  addEventListener("popstate", () => act(load));
+  perform(load);
+}

@@ -1,0 +1,42 @@
+// The products that the server knows: their names and packshots, and the ways to choose one.
+import { perform } from "./review-actions.js";
+import { $, element, session } from "./review-api.js";
+import { choose } from "./review-chooser.js";
+
+const GUESS_KEYS = ["q", "w", "e"];
+
+export const products = new Map();
+
+export function setProducts(listed) {
+  products.clear();
+  for (const product of listed) products.set(product.label, product);
+}
+
+export const nameOf = (label) => (label ? products.get(label)?.name ?? label : "(unlabelled)");
+export const packshotOf = (label) => (products.get(label)?.packshot ? `/packshot/${encodeURIComponent(label)}?${session.run}` : null);
+export const productChoice = (label) => ({ value: label, name: nameOf(label), picture: packshotOf(label), barcode: products.get(label)?.barcode });
+
+// `onPick` gets the `label`, with `new` where it was created. Those of `first` head the list.
+export function pickProduct({ title, first = [], onPick, onCancel }) {
+  const choices = [...new Set([...first, ...products.keys()])].filter(Boolean).map(productChoice);
+  choose({ title, choices, onCancel, onChoose: ({ value }) => onPick({ label: value }), onCreate: (label) => onPick({ label, new: true }) });
+}
+
+export function showPicture(image, address) {
+  image.style.visibility = address ? "" : "hidden";
+  if (address && image.getAttribute("src") !== address) image.src = address;
+}
+
+export const guessKeys = (onGuess) => Object.fromEntries(GUESS_KEYS.map((key, index) => [key, () => onGuess(index)]));
+
+// The buttons are made once and keep their room, so that nothing moves under the mouse.
+export function drawGuesses(labels, onGuess) {
+  GUESS_KEYS.forEach((key, index) => {
+    const parts = () => [element("img", { alt: "" }), element("kbd", {}, key.toUpperCase()), element("span")];
+    const button = $("guesses").children[index] ?? $("guesses").appendChild(element("button", {}, ...parts()));
+    const label = labels[index], name = label ? nameOf(label) : "";
+    Object.assign(button, { disabled: !label, title: name, onclick: () => perform(() => onGuess(index)) });
+    showPicture(button.firstChild, packshotOf(label));
+    button.lastChild.textContent = name;
+  });
+}
