@@ -17,6 +17,14 @@ from tools.browser import has_browser, open_browser
 SHIFT, CONTROL, TAB, END = "\ue008", "\ue009", "\ue004", "\ue010"
 ESCAPE, LEFT, RIGHT, DOWN, DELETE = "\ue00c", "\ue012", "\ue014", "\ue015", "\ue017"
 MARKUP = "<img src=x onerror=document.title=1>"
+UNTIL = """
+const [text, selector, done] = arguments, deadline = Date.now() + 20000;
+const look = () => {
+  const found = document.querySelector(selector)?.textContent ?? "";
+  found.includes(text) || Date.now() > deadline ? done(found) : setTimeout(look, 10);
+};
+look();
+"""
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +45,7 @@ class Page:
         return self.browser.execute_script("return document.querySelector(arguments[0])?.textContent ?? ''", selector)
 
     def until(self, text, selector="#about"):
-        wait_for(lambda: text in self.text(selector), 20)
+        assert text in self.browser.execute_async_script(UNTIL, text, selector)
 
     def press(self, keys, text, selector="#about"):
         self.browser.switch_to.active_element.send_keys(keys)
@@ -76,22 +84,23 @@ def button(action):
 
 
 def test_a_review_by_keyboard(browser, tmp_path):
-    add_take(tmp_path / "t", "cola", "a", 25)
+    add_take(tmp_path / "t", "cola", "a", 4)
     add_take(tmp_path / "t", MARKUP, MARKUP, 1)
     page = Page(browser)
     with ReviewServer(tmp_path / "t") as server:
         browser.get(server.url)
-        page.until("1 of 78")
-        page.press("n", "1 of 75")
+        page.until("1 of 15")
+        page.press("n", "1 of 12")
         first = page.text("#about").split("\n")[1]
-        page.press("1x3 2", "6 of 75")  # faster than the answers come
-        page.press(CONTROL + "z", "5 of 75")
+        page.press("1x3 2", "6 of 12")  # faster than the answers come
+        page.press(CONTROL + "z", "5 of 12")
         page.press("ltea\n", "Nothing matches", "#found")
-        page.press(TAB + "\n", "6 of 75")
-        page.press(END, "75 of 75")
+        page.press(TAB + "\n", "6 of 12")
+        page.press(END, "12 of 12")
         browser.refresh()
-        page.until("1 of 73")
-        page.press("n", "1 of 3")
+        page.until("1 of 10")
+        page.click("#product", "All products", "#choices")
+        page.press("img src=x\n", "1 of 3")  # and not one of these letters is a shortcut
         assert all(MARKUP in page.text(part) for part in ("#about", "#product", "#sheet figcaption"))
         assert browser.title == "retailkit review"
         page.press("dddd", "No crops here")
