@@ -7,6 +7,7 @@ from typing import Any
 
 import retailkit as rk
 from retailkit.cli import options as cli
+from retailkit.cli.evaluation import score_boxes
 from retailkit.cli.labels import MAP, reads_labels
 from retailkit.cli.terminal import Terminal, see, table
 from retailkit.errors import RetailkitError, count, first_few
@@ -113,18 +114,13 @@ def train(terminal: Terminal, out: Path | None, **options: Any) -> None:
 
 
 @cli.command("evaluate")
-@cli.argument("model", "MODEL", "An .onnx or .pt file, or a training's folder.")
+@cli.argument("model", "MODEL", "An .onnx or .pt file, a training's folder, or predicted labels.")
+@cli.option("--min-confidence P", "For precision and recall. [default: 0.25; for labels, 0]", cli.FRACTION)
 @MAP
 @reads_labels
-def evaluate(terminal: Terminal, model: Path, labels: "rk.labels.LabelSet") -> None:
-    """Measure mAP50 and mAP50-95 on labelled frames."""
-    result = rk.detect.evaluate_detector(model, labels, progress=terminal.progress)
-    rows = (
-        [name, f"{scores['boxes']:,}", f"{scores['map50']:.3f}", f"{scores['map50_95']:.3f}"]
-        for name, scores in result.classes.items()
-    )
-    total = f"mAP50 {result.map50:.3f}, mAP50-95 {result.map50_95:.3f} on {count(result.images, 'image')}."
-    terminal.finish(result, table(["", "boxes", "mAP50", "mAP50-95"], rows), total)
+def evaluate(terminal: Terminal, model: Path, **options: Any) -> None:
+    """Measure precision, recall and mAP on labelled frames."""
+    score_boxes(terminal, model, **options)
 
 
 @cli.command("prelabel")

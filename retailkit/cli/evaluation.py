@@ -1,15 +1,15 @@
-"""The commands that score and calibrate a classifier, and their tables."""
+"""The commands that score and calibrate a classifier, the scoring of boxes, and their tables."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import retailkit as rk
 from retailkit.cli import options as cli
 from retailkit.cli.terminal import Terminal, see, table
-from retailkit.errors import count
+from retailkit.errors import RetailkitError, count
 
 if TYPE_CHECKING:
     from retailkit.adapt import Evaluation
@@ -33,9 +33,18 @@ _PAIRS_SHOWN = 5  # the most often confused
 @cli.flag("--no-report", help="Only print the figures.")
 @cli.DEVICE
 def evaluate(terminal: Terminal, paths: Sequence[Path], no_report: bool, **options: Any) -> None:
-    """Score a run by difficulty and product, or compare several."""
+    """Score a run by difficulty and product, or compare several.
+
+    Given predicted labels and true ones, as `evaluate PREDICTED TRUE`, it scores the boxes.
+    """
     from retailkit.project.runs import read_run
 
+    if len(paths) == 2 and _gives_boxes(paths[0]):
+        if options["out"]:
+            raise RetailkitError("boxes get no report, so leave -o out; --json gives every figure")
+        truth = rk.read_labels(paths[1])
+        terminal.remark(truth.notes)
+        score_boxes(terminal, paths[0], truth, options["min_confidence"])
     runs = list(paths)
     given = runs.pop() if len(runs) > 1 and not (runs[-1] / "run.json").is_file() else None
     folder = cli.project_path(given, "splits/test", "labelled images after the run")
@@ -49,6 +58,29 @@ def evaluate(terminal: Terminal, paths: Sequence[Path], no_report: bool, **optio
         terminal.finish(results[0], *_one(results[0]), *reports)
     together = replace(results[0], notes=tuple(note for result in results for note in result.notes))
     terminal.finish(together, *_compared(results), "", by_product(results), *reports, fields={"runs": results})
+
+
+def _gives_boxes(path: Path) -> bool:
+    from retailkit.detect.evaluate import holds_labels
+
+    return (path / "detector.onnx").is_file() or holds_labels(path)
+
+
+def score_boxes(
+    terminal: Terminal, model: Path, labels: "rk.labels.LabelSet", min_confidence: float | None
+) -> NoReturn:
+    result = rk.detect.evaluate_detector(model, labels, min_confidence=min_confidence, progress=terminal.progress)
+
+    def row(name: str, boxes: float, precision: float, recall: float, map50: float, map50_95: float) -> list[str]:
+        return [name, f"{boxes:,}", f"{precision:.1%}", f"{recall:.1%}", f"{map50:.3f}", f"{map50_95:.3f}"]
+
+    rows = [row(name, **scores) for name, scores in result.classes.items() if result.named]
+    for name, total in ("Packs, whatever the product", result.packs), ("Named packs, by product", result.named):
+        if total:
+            rows.append(row(name, total.true, total.precision, total.recall, total.map50, total.map50_95))
+    scores = table(["At IoU 0.5", "boxes", "precision", "recall", "mAP50", "mAP50-95"], rows)
+    done = f"mAP50 {result.map50:.3f}, mAP50-95 {result.map50_95:.3f} on {count(result.images, 'image')}."
+    terminal.finish(result, scores, done)
 
 
 @cli.command("calibrate")

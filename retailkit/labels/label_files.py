@@ -24,6 +24,7 @@ from retailkit.labels.class_lists import ClassLists
 from retailkit.labels.formats import FORMAT_NAMES, label_format
 from retailkit.labels.formats.base import LabelEntry, LabelFile
 
+NO_IMAGE = "is an orphan: its image is not here"
 _LAYOUT_FOLDERS = ("images", "jpegimages", "labels", "annotations")
 _FORMATS = {name: label_format(name) for name in FORMAT_NAMES}
 
@@ -128,7 +129,7 @@ class LabelFolder:
         image = entry.images[0] if entry.images else _absent_name(entry)
         self.entries[image].append(entry)
         if not entry.images:
-            self.report(entry_problem(entry, "is an orphan: its image is not here", entry.line), image)
+            self.report(entry_problem(entry, NO_IMAGE, entry.line), image)
 
     def _add_background(self, ultralytics_places: Collection[str]) -> None:
         unlabelled = sorted(self.images - self.entries.keys() - self.unread)
