@@ -4,14 +4,24 @@ from typing import Any
 
 import numpy as np
 
+from retailkit._core.opencv import cv2
 from retailkit._core.types import Image
 from retailkit.data import Dataset
 from retailkit.imaging.sheets import Tile, contact_sheet
 from retailkit.synth import Synthesiser
+from retailkit.synth.picture import Picture
+from retailkit.synth.transform import make_padded
 
 _HAND = {"count": 1, "size_rate": 0.8, "min_visible": 0.5}
 _BLUR = {"length": 25}
 _SCENE = {"enabled": True, "span": 0.7, "turn_deg": [-10, 10], "grip": 0.0}
+_TILE_PX = 180
+_FRAME_PX = 273  # four are as wide as six other tiles
+
+
+def _frame(kind: str, **keys: Any) -> dict[str, Any]:
+    return {"extends": kind, kind: {"size_px": 2 * _FRAME_PX, "aspect": 1, **keys}, "blur": {"length": 0}}
+
 
 ROWS: dict[str, dict[str, Any]] = {
     "levels": {"the packshot": {}, **{level: level for level in ("E", "M", "MP", "H", "scene")}},
@@ -53,6 +63,12 @@ ROWS: dict[str, dict[str, Any]] = {
         "clutter = 1": {"scene": _SCENE | {"clutter": 1.0}},
         "the recipe detection": "detection",
     },
+    "frames": {
+        "the recipe shelf": _frame("shelf", rows=4),
+        "fences = 1, pitch_deg = 28": _frame("shelf", rows=3, fences=1.0, pitch_deg=28),
+        "fridges = 1, yaw_deg = 30": _frame("shelf", rows=4, fridges=1.0, yaw_deg=30),
+        "the recipe counter": _frame("counter", products=8, hands=1),
+    },
 }
 """For each picture, the recipes of its tiles by their captions."""
 
@@ -60,7 +76,17 @@ ROWS: dict[str, dict[str, Any]] = {
 def gallery_row(name: str, packshots: Dataset, product: int = 2) -> Image:
     image = packshots.read(packshots[product])
     tiles = [
-        Tile(Synthesiser(recipe, catalogue=packshots.root)(image, np.random.default_rng([product, number])), caption)
+        Tile(_made(image, Synthesiser(recipe, catalogue=packshots.root), [product, number]), caption)
         for number, (caption, recipe) in enumerate(ROWS[name].items())
     ]
-    return contact_sheet(tiles, tile_px=180)
+    return contact_sheet(tiles, tile_px=_FRAME_PX if name == "frames" else _TILE_PX)
+
+
+def _made(image: Image, synthesiser: Synthesiser, seed: list[int]) -> Image:
+    """A whole frame is shown with its boxes."""
+    picture = Picture(image, synthesiser.assets)
+    made = make_padded(synthesiser, picture, np.random.default_rng(seed))
+    for product in picture.products if synthesiser.recipe.is_whole_frame else ():
+        left, top, right, bottom = product.box.astype(int).tolist()
+        cv2.rectangle(made, (left, top), (right - 1, bottom - 1), (255, 255, 255), 2)
+    return made
