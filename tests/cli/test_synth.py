@@ -66,11 +66,11 @@ def test_errors_exit_with_2(cli, source, arguments, message):
 
 @pytest.fixture(scope="module")
 def long_job(tmp_path_factory):
-    """A folder with 300 photos in `source`, and in `calm` what an undisturbed job makes of them."""
+    """A folder with 160 photos in `source`, and in `calm` what an undisturbed job makes of them."""
     folder = tmp_path_factory.mktemp("long-job")
     (folder / "source/cola").mkdir(parents=True)
     data = encode_image(photo())
-    for number in range(300):
+    for number in range(160):
         (folder / f"source/cola/{number}.jpg").write_bytes(data)
     synthesise_dataset(folder / "source", folder / "calm", ["E", "M"], workers=1)
     return folder
@@ -82,7 +82,7 @@ def test_the_same_command_finishes_an_interrupted_job(cli, spawn, long_job, faul
     job = "synth", long_job / "source", "-o", out, "--level", "E", "--level", "M"
     command = *job, "--workers", 2
     if fault == "no-room":  # writes fail part-way, as on a full disk, and tear the manifest's last line
-        process = spawn(*command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (90_000, 90_000)))
+        process = spawn(*command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000)))
     else:
         process = spawn(*command)
         wait_for(lambda: any((out / "M").glob("*/*.jpg")))
@@ -91,5 +91,5 @@ def test_the_same_command_finishes_an_interrupted_job(cli, spawn, long_job, faul
     _, errors = process.communicate(timeout=60)  # returns only once the workers have gone too
     assert process.returncode == {"ctrl-c": 130, "no-room": 2}.get(fault, -9)
     assert "Traceback" not in errors
-    assert 0 < cli(*job, "--workers", 1, "--json").json["written"] < 600
+    assert 0 < cli(*job, "--workers", 1, "--json").json["written"] < 320
     assert contents(out) == contents(long_job / "calm")

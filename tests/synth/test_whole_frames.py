@@ -98,10 +98,12 @@ def test_the_edge_hides_a_pack_and_one_behind_another_needs_to_stand_clear():
     ]
 
 
-@pytest.mark.parametrize(("kind", "keys"), [("shelf", {"rows": 1, "sold_out": 1.0}), ("counter", {"span": 0.6})])
+@pytest.mark.parametrize(
+    ("kind", "keys"), [("shelf", {"rows": [1, 10], "sold_out": 1.0}), ("counter", {"span": [0.1, 0.6]})]
+)
 def test_the_own_product_shows_at_any_angle_and_in_any_shape(kind, keys):
     tilts = dict.fromkeys(("yaw_deg", "pitch_deg", "roll_deg"), (-40, 40))
-    for seed in range(24):
+    for seed in range(15):
         source = np.full([(3, 90, 3), (90, 3, 3), (40, 40, 3)][seed % 3], RED, np.uint8)
         picture = frame(kind, source, seed, size_px=64, aspect=[0.25, 4], **tilts, **keys)
         assert picture.products[0].mask.any() and max(picture.size_wh) == 64

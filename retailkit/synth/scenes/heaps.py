@@ -23,7 +23,7 @@ from retailkit.synth.scenes.pose import warp_similar
 from retailkit.synth.steps import Params, random_int, random_item, uniform
 
 _TRIES = 12  # places that are tried for a pack, to find one that is clear enough of the others
-_HIGHEST = 0.5  # that a pack lies above the counter; from higher up it would slide off
+_HIGHEST = 0.3  # that a pack lies above the counter; from higher up it would slide off
 _HAND_SHADOW = 0.4  # its opacity, which is below a half so that it hides nothing
 
 

@@ -32,11 +32,11 @@ class CounterSettings(WholeFrameStep):
 
     def _draw_contents(self, picture: Picture, size_wh: list[int], rng: np.random.Generator) -> Params:
         unit_px = min(max(size_wh) * uniform(rng, self.span), min(size_wh))
-        free = [0.3 * (side / unit_px - 1) for side in size_wh]  # how far the source's own product is off the middle
+        free = 0.25 * (min(size_wh) / unit_px - 1)  # how far the source's own product is off the middle
         bank, products = picture.assets.hands, random_int(rng, self.products)
         return {
             "unit_px": round(unit_px, 2),
-            "target": [uniform(rng, (-room, room)) for room in free],
+            "target": [uniform(rng, (-free, free)) for _ in range(2)],
             "packshots": picture.assets.packshots.choose(products - 1, rng),
             "products": products,
             "spacing": uniform(rng, self.spacing),

@@ -32,11 +32,11 @@ class ShelfSettings(WholeFrameStep):
     def _draw_contents(self, picture: Picture, size_wh: list[int], rng: np.random.Generator) -> Params:
         unit_px = min(max(size_wh) / uniform(rng, self.rows), min(size_wh))
         across, down = (side / unit_px for side in size_wh)
-        # The source's own product is half a unit above the origin, and stays in the picture.
-        free_x, free_y = (0.3 * max(side - 1.2, 0) for side in (across, down))
+        # The source's own product stands on the origin, and stays in the picture however the camera is turned.
+        free = 0.3 * max(min(across, down) - 1.2, 0)
         params: Params = {
             "unit_px": round(unit_px, 2),
-            "target": [uniform(rng, (-free_x, free_x)), uniform(rng, (-0.4 - free_y, -0.4 + free_y))],
+            "target": [uniform(rng, (-free, free)), uniform(rng, (-0.3 - free, -0.3 + free))],
             "packshots": picture.assets.packshots.choose(min(round(2 + 1.5 * across * down), _MOST_PRODUCTS), rng),
             "facings": list(self.facings),
             "sold_out": uniform(rng, self.sold_out),
