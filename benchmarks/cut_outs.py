@@ -59,15 +59,26 @@ def second_view(image, mask, rng):
     return image, mask
 
 
-def shadow(image, mask, rng):
-    """On the floor, to one side."""
+def floor_shadow(image, mask, rng):
     image, mask = bordered(image, mask, [60] * 4, 255)
     left, top, width, height = cv2.boundingRect(mask)
-    floor = cv2.ellipse(
-        np.zeros_like(mask), (left + width * 3 // 4, top + height), (width * 2 // 3, 35), 0, 0, 360, 255, -1
-    )
-    shade = cv2.GaussianBlur(floor, (0, 0), rng.uniform(8, 20)) / 255 * rng.uniform(0.2, 0.5) * (mask < 128)
+    centre, radii = (left + width * 3 // 4, top + height), (width * 2 // 3, 35)
+    return shaded(image, mask, cv2.ellipse(np.zeros_like(mask), centre, radii, 0, 0, 360, 255, -1), rng)
+
+
+def drop_shadow(image, mask, rng):
+    image, mask = bordered(image, mask, [60] * 4, 255)
+    return shaded(image, mask, np.roll(mask, rng.integers(0, 25, 2), (0, 1)), rng)
+
+
+def shaded(image, mask, shadow, rng):
+    shade = cv2.GaussianBlur(shadow, (0, 0), rng.uniform(8, 20)) / 255 * rng.uniform(0.2, 0.5) * (mask < 128)
     return (image * (1 - shade[..., None])).astype(np.uint8), mask
+
+
+def tight_crop(image, mask, rng):
+    left, top, width, height = cv2.boundingRect(mask)
+    return tuple(np.ascontiguousarray(each[top : top + height, left : left + width]) for each in (image, mask))
 
 
 def small_and_compressed(image, mask, rng):
@@ -79,7 +90,8 @@ def compressed(image, quality):
     return cv2.imdecode(cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, quality])[1], cv2.IMREAD_COLOR)
 
 
-FLAWS = untouched, faint_frame, edge_of_one_pixel, padding, badge, second_view, shadow, small_and_compressed
+BORDERS = faint_frame, edge_of_one_pixel, padding
+FLAWS = untouched, *BORDERS, badge, second_view, floor_shadow, drop_shadow, tight_crop, small_and_compressed
 
 
 def score(product, flaw, method):
@@ -111,9 +123,8 @@ def main() -> None:
         if not options.first_half:
             table.figure("  the second half", 100 * np.mean(ious[half:] >= MIN_IOU))
         table.figure("  mean IoU", ious.mean())
-        table.figure(
-            "  in doubt; wrong and not in doubt", f"{in_doubt.sum():.0f}; {np.sum((ious < MIN_IOU) > in_doubt)}"
-        )
+        table.figure("  in doubt", in_doubt.sum())
+        table.figure("  wrong, and not in doubt", np.sum((ious < MIN_IOU) & (in_doubt == 0)))
         table.figure("  ms a packshot", 1000 * seconds.mean())
     table.close()
 

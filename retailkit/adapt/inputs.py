@@ -22,7 +22,7 @@ from retailkit.project.runs import read_run
 from retailkit.synth import Recipe, Synthesiser, load_recipe
 from retailkit.synth.hand_bank import as_bank
 from retailkit.synth.recipe import level_recipe, recipe_table
-from retailkit.synth.scenes.packs import Packshots, whole_notes
+from retailkit.synth.scenes.packs import Packshots, doubt_notes
 
 
 class TrainingData:
@@ -113,7 +113,7 @@ class TrainingData:
         for name, level in self._levels.items():
             if level.scene.enabled:  # scenes on disk are few, where those made on the fly never repeat
                 packs = Packshots(Dataset(Path(), tuple(replace(p.sample, file=str(p.path)) for p in photos), ()))
-                self.notes += whole_notes([p.sample.file for p in photos if packs.pack(p.sample.hash).is_whole])
+                self.notes += doubt_notes({p.sample.file: packs.pack(p.sample.hash).doubt for p in photos})
                 staging = Synthesiser(level, hands, self._options.backgrounds, catalogue=packs, allow_imports=imports)
                 scenes += self._labelled(photos, staging)
             else:

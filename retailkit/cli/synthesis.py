@@ -35,7 +35,7 @@ _PREVIEW_OPTIONS = ("pad", "hands", "backgrounds", "seed", "allow_imports")
 @cli.WORKERS
 @cli.SCHEDULER
 @cli.choice("--format", of=("jpg", "png"), help="The image format. JPEG has quality 95.", default="jpg")
-@cli.flag("--preview", help="Only draw a sheet of photos beside each level.")
+@cli.flag("--preview", help="Only draw a sheet of photos beside each level, and one of scenes' cut-outs.")
 def synth(terminal: Terminal, source: Path | None, out: Path | None, fit: Path, preview: bool, **options: Any) -> None:
     """Synthesise training images with hands, blur and scenes.
 
@@ -56,8 +56,7 @@ def synth(terminal: Terminal, source: Path | None, out: Path | None, fit: Path, 
     if not options["backgrounds"] and all(rk.synth.load_recipe(name).scene.enabled for name in recipes):
         options["backgrounds"] = empty_frames(cli.find_project())
     if preview:
-        sheet, problems = rk.synth.preview(source, sheets, recipes, **{key: options[key] for key in _PREVIEW_OPTIONS})
-        terminal.finish(rk.Result(problems=tuple(problems)), see(sheet), fields={"sheet": sheet})
+        _preview(terminal, source, sheets, recipes, options)
     options |= cli.project_options(source, classes=None)
     _synthesise(terminal, source, cli.project_path(out, "synth"), recipes, **options)
 
@@ -82,6 +81,16 @@ def _synthesise(
         result = replace(result, problems=result.problems + boxes.problems)
         made.append(f"  {labels}  (the boxes)")
     terminal.finish(result, f"{done}.", *made)
+
+
+def _preview(terminal: Terminal, source: Path, out: Path, recipes: Sequence[str], options: dict[str, Any]) -> NoReturn:
+    sheet, problems = rk.synth.preview(source, out, recipes, **{key: options[key] for key in _PREVIEW_OPTIONS})
+    if not options["backgrounds"] and not any(rk.synth.load_recipe(name).uses_packshots for name in recipes):
+        terminal.finish(rk.Result(problems=tuple(problems)), see(sheet), fields={"sheet": sheet})
+    cut_outs = rk.synth.preview_cut_outs(source, out, workers=options["workers"], progress=terminal.progress)
+    result = replace(cut_outs, problems=tuple(dict.fromkeys([*problems, *cut_outs.problems])))
+    fields = {"sheet": sheet, "cut_outs_sheet": result.sheet, "doubtful": result.doubtful}
+    terminal.finish(result, see(f"{sheet} and {result.sheet}"), fields=fields)
 
 
 def _fit(terminal: Terminal, source: Path, target: Path, out: Path, **options: Any) -> NoReturn:

@@ -13,9 +13,12 @@ _FRAME_LEVELS = 30  # the same for a frame's line, which JPEG roughens
 _LIGHT_LEVEL = 200  # a colour above this in every channel is a white
 _PLAIN_LIGHT_RIM = 0.6  # of the rim must be of one white; the product may touch the rest
 _PLAIN_DARK_RIM = 0.97  # with less, the colour may be a dark pack's own
+_PURE_WHITE = 251  # of 255, in every channel
+_TIGHT_RIM = 0.15  # of the rim: so much is pure white beside a bottle that touches all four sides
 MAX_FRAME = 0.025  # of the picture's longer side: a frame's thickness
 _WHOLE_LINE = 0.9  # of a line's length: a frame covers at least this much
 _MIN_PADDED = 0.6  # of each side: a smaller white rectangle with padding all round is taken for a box
+_PADDED_RIM = 0.1  # of the rim: padding on one side takes up more
 
 Window = tuple[slice, slice]
 """The rows and columns of a part of an image."""
@@ -32,7 +35,12 @@ def find_backdrop(image: Image) -> Backdrop | None:
     """That of an RGB image, or None where its rim is not plain."""
     colour, spread = _rim(image)
     needed = _PLAIN_LIGHT_RIM if colour.min() > _LIGHT_LEVEL else _PLAIN_DARK_RIM
-    return Backdrop(colour, float(np.median(spread))) if np.mean(spread < _PLAIN_LEVELS) >= needed else None
+    if np.mean(spread < _PLAIN_LEVELS) >= needed:
+        return Backdrop(colour, float(np.median(spread)))
+    # A packshot that is cropped tightly shows its backdrop in the corners, and on little of the rim.
+    is_white = _rim_pixels(image).min(1) >= _PURE_WHITE
+    has_white_corners = image[[0, 0, -1, -1], [0, -1, 0, -1]].min() >= _PURE_WHITE
+    return Backdrop(np.full(3, 255), 0) if has_white_corners and is_white.mean() > _TIGHT_RIM else None
 
 
 def inside_border(image: Image) -> Window:
@@ -41,16 +49,24 @@ def inside_border(image: Image) -> Window:
     framed = _inside_frame(image, np.s_[0 : image.shape[0], 0 : image.shape[1]], frame_px)
     unpadded = _narrowed(framed, [_padding_px(side) for side in _from_each_side(image[framed])])
     shares = np.divide(image[unpadded].shape[:2], image[framed].shape[:2])
-    if shares.min() > _MIN_PADDED or (shares.max() == 1 and shares.min() > 0):
-        inner = _inside_frame(image, unpadded, frame_px)
-        if _flat_white(image[inner]) is not None:
-            return inner
-    return framed
+    if shares.min() < _MIN_PADDED and (shares.max() < 1 or shares.min() == 0):
+        return framed
+    inner = _inside_frame(image, unpadded, frame_px)
+    white = _flat_white(image[inner])
+    if white is None:
+        return framed
+    # Lines of the backdrop's own white are no padding, unless a frame follows them.
+    is_other_white = np.abs(_rim_pixels(image[framed]) - white).max(1) > _FLAT_LEVELS
+    return inner if inner != unpadded or is_other_white.mean() > _PADDED_RIM else framed
+
+
+def _rim_pixels(image: Image) -> Array:
+    return np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
 
 
 def _rim(image: Image) -> tuple[Array, Array]:
     """The rim's median colour, and how far each of its pixels is from that."""
-    rim = np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
+    rim = _rim_pixels(image)
     colour = np.median(rim, 0).round()
     return colour, np.abs(rim - colour).max(1)
 

@@ -13,11 +13,15 @@ _WORKING_PX = 512  # a larger packshot is cut out at this size
 _FAINT_LEVELS = 4  # of 255: a pixel as near as this to the backdrop's colour is backdrop
 _RINGING_LEVELS = 40  # JPEG's ringing beside a strong edge is fainter
 _RINGING_PX = 6  # and reaches no further
-_EDGE_LEVELS = 6  # the least step that counts as an edge
+_EDGE_LEVELS = 5  # the least step that counts as an edge
 _SHARP = 0.5  # of the change over nine pixels: an edge has more of it within three, and a shadow less
 _TINT_LEVELS = 14  # between the colour channels, which a shadow dims alike
 _DARK_LEVELS = 150  # from the backdrop's colour: darker than a shadow
 _GAP = 1 / 100  # of the picture's side: a gap in the outline as narrow as this is closed
+_WIDE_GAP = 1 / 25  # the same, for an edge that a drop shadow has made faint
+_EVEN = 1.35  # the deeper levels of a white part over its fainter ones, at most
+_SOFT_OUTLINE = 0.4  # of an outline's length: a drop shadow softens at least two sides
+_ENCLOSED = 0.8  # of what is seen: edges that enclose less have gaps, as a white pack's may
 _SPECK = 0.01  # of the largest part's area
 _SOLID = 0.75  # of its convex hull: a part that fills as much is an object, and not print
 _MIN_HEIGHT = 0.6  # of the height of all parts: a lower one is a label, and not the whole product
@@ -29,8 +33,8 @@ _MAX_GUESSED = 0.1  # of a cut-out's area: with more that looks like backdrop, i
 _FILLS_FRAME = 0.6  # of a frame's area: print that spreads as far is that of a white pack, whose edge the frame is
 
 NO_BACKDROP = "no plain background"
-PALE = "too like its background"
-SEVERAL = "more than one object"
+GUESSED = "outline guessed"
+SEVERAL = "several objects"
 
 
 class CutOut(NamedTuple):
@@ -46,10 +50,11 @@ def cut_out(packshot: Image) -> CutOut:
         alpha = np.ascontiguousarray(packshot[..., 3])
         return CutOut(alpha) if alpha.max() > 128 else CutOut(None, NO_BACKDROP)
     image = np.ascontiguousarray(shrink(packshot, _WORKING_PX)[..., :3])
-    whole, inner = np.s_[0 : image.shape[0], 0 : image.shape[1]], inside_border(image)
-    window, (mask, doubt) = inner, _on_backdrop(image[inner])
-    if inner != whole and (mask is None or (doubt == PALE and mask.mean() > _FILLS_FRAME)):
-        window, (mask, doubt) = whole, _on_backdrop(image)
+    window = inside_border(image)
+    mask, doubt = _on_backdrop(image[window])
+    fills_frame = mask is None or (doubt == GUESSED and mask.mean() > _FILLS_FRAME)
+    if fills_frame and image[window].shape != image.shape:
+        window, (mask, _) = np.s_[:, :], _on_backdrop(image)
     if mask is None:
         return CutOut(None, NO_BACKDROP)
     alpha = np.zeros(image.shape[:2], np.uint8)
@@ -74,7 +79,7 @@ def _on_backdrop(image: Image) -> tuple[Mask | None, str | None]:
     product, has_others = _without_others(seen)
     mask = _with_white_parts(product)
     is_guessed = np.count_nonzero(mask > product) > _MAX_GUESSED * np.count_nonzero(mask)
-    return mask, PALE if is_guessed else SEVERAL if has_others else None
+    return mask, GUESSED if is_guessed else SEVERAL if has_others else None
 
 
 def _seen(image: Image, backdrop: Backdrop) -> Mask:
@@ -91,7 +96,29 @@ def _seen(image: Image, backdrop: Backdrop) -> Mask:
     for _ in range(_RINGING_PX):
         seen &= sure | cv2.erode(seen, _disc(3))
     seen = _filled(_morphed(seen, cv2.MORPH_CLOSE, gap))
-    return _morphed(seen & _hull(seen & _unlike_shadow(distance, tint, margin)), cv2.MORPH_OPEN, _disc(3))
+    core = _filled(_morphed(seen & _unlike_shadow(distance, tint, margin), cv2.MORPH_CLOSE, gap))
+    return _morphed(_without_shadow(seen, core, distance), cv2.MORPH_OPEN, _disc(3))
+
+
+def _without_shadow(seen: Mask, core: Mask, distance: Array) -> Mask:
+    """The `core` is surely no shadow. The smooth, grey parts of a pack may pass for one, so a shadow is cut off along
+    the core's convex hull. Only a drop shadow, which softens much of the outline, is taken out of the pockets too."""
+    in_hull = seen & _hull(core)
+    if core.any() and _is_white_part(seen > in_hull, distance, seen.sum()):
+        return seen
+    outline = seen > cv2.erode(seen, _disc(3))
+    soft_px = np.count_nonzero(outline > cv2.dilate(core, _disc(5)))
+    if soft_px > _SOFT_OUTLINE * outline.sum() and core.sum() > _ENCLOSED * in_hull.sum():
+        return in_hull & _filled(_morphed(core, cv2.MORPH_CLOSE, _disc(_WIDE_GAP * max(seen.shape))))
+    return in_hull
+
+
+def _is_white_part(part: Mask, distance: Array, whole_px: int) -> bool:
+    """A white pack whose edge is blurred is evenly pale, where a shadow deepens. Uneven light reaches the rim."""
+    if part.sum() < _MAX_GUESSED * whole_px or part[[0, -1]].any() or part[:, [0, -1]].any():
+        return False
+    faint, deep = np.percentile(distance[part], (25, 90))
+    return bool(deep < _EVEN * faint)
 
 
 def _unlike_shadow(distance: Array, tint: Array, margin: int) -> Mask:
@@ -104,15 +131,16 @@ def _unlike_shadow(distance: Array, tint: Array, margin: int) -> Mask:
 
 def _without_others(seen: Mask) -> tuple[Mask, bool]:
     """Leave out specks, and a badge or a second view beside the product. Says whether there was such an object."""
-    _, parts, stats, centres = cv2.connectedComponentsWithStats(seen)
+    count, parts, stats, centres = cv2.connectedComponentsWithStats(seen)
     areas = np.append(0, stats[1:, cv2.CC_STAT_AREA])
     main, is_large = areas.argmax(), areas > _SPECK * areas.max()
-    left, _, width, height, _ = stats[main]
-    is_beside = (centres[:, 0] < left) | (centres[:, 0] > left + width)
+    (left, top, width, height, _), (x, y) = stats[main], centres.T
+    is_above_or_below = (left <= x) & (x <= left + width) & ((y < top) | (y > top + height))
+    is_other = is_large & ~is_above_or_below & (np.arange(count) != main)
     large = is_large[parts].view(np.uint8)
     is_solid = areas[main] > _SOLID * _hull((parts == main).view(np.uint8)).sum()
-    if is_solid and height > _MIN_HEIGHT * cv2.boundingRect(large)[3] and (is_large & is_beside).any():
-        return (is_large & ~is_beside)[parts].view(np.uint8), True
+    if is_other.any() and is_solid and height > _MIN_HEIGHT * cv2.boundingRect(large)[3]:
+        return (is_large & ~is_other)[parts].view(np.uint8), True
     return large, False
 
 

@@ -1,5 +1,6 @@
 """Rule-based synthesis: hands, motion blur, noise and padding over clean product photos."""
 
+from retailkit.synth.cut_out_sheet import CutOutResult, preview_cut_outs
 from retailkit.synth.dataset_synthesis import SynthResult, preview, synthesise_dataset
 from retailkit.synth.fit import FitResult, fit_recipe
 from retailkit.synth.hand_bank import HandBank
@@ -11,6 +12,7 @@ from retailkit.synth.steps import Step
 from retailkit.synth.transform import Synthesiser, synthesise
 
 __all__ = [
+    "CutOutResult",
     "FitResult",
     "HandBank",
     "HandImport",
@@ -23,6 +25,7 @@ __all__ = [
     "import_hands",
     "load_recipe",
     "preview",
+    "preview_cut_outs",
     "replay",
     "synthesise",
     "synthesise_dataset",

@@ -35,7 +35,7 @@ from retailkit.synth.picture import Picture
 from retailkit.synth.polygons import mask_polygons
 from retailkit.synth.recipe import Recipe, draw_identity
 from retailkit.synth.scenes.backgrounds import as_backgrounds
-from retailkit.synth.scenes.packs import CUT_OUT_VERSION, Packshots, whole_notes
+from retailkit.synth.scenes.packs import CUT_OUT_VERSION, Packshots, doubt_notes
 from retailkit.synth.source_boxes import read_source_boxes
 from retailkit.synth.steps.framing import pad_picture
 from retailkit.synth.transform import Synthesiser, make
@@ -94,13 +94,14 @@ class SynthJob:
         tasks = self._tasks(writers)
         folders = [writer.root.absolute() for writer in writers]
         worker = _PhotoWorker(self.photos.root.absolute(), folders, self.synthesisers, self.settings)
-        unread, used_whole = set(), []
+        unread: set[str] = set()
+        doubts: dict[str, str | None] = {}
         with closing(map_batches(worker, tasks, workers=workers, progress=progress)) as batches:
             for outcomes in batches:
                 self._commit(outcomes, writers)
                 unread |= {outcome.file for outcome in outcomes if outcome.problem}
-                used_whole += [outcome.file for outcome in outcomes if outcome.used_whole]
-        self.notes += whole_notes(used_whole)
+                doubts |= {outcome.file: outcome.doubt for outcome in outcomes}
+        self.notes += doubt_notes(doubts)
         for level, writer in enumerate(writers):
             wanted = {file for task in tasks for file in task.outputs[level]}
             outdated = [s.file for s in writer.samples(set(writer.files()) - wanted) if s.origin not in unread]
@@ -162,13 +163,13 @@ class _PhotoTask(NamedTuple):
 
 @dataclass
 class _PhotoOutcome:
-    """The images of a photo that were `staged` in each level. `used_whole` says that it could not be cut out."""
+    """The images of a photo that were `staged` in each level. `doubt` says why its cut-out may be wrong."""
 
     file: str
     staged: list[list[Staged]]
     kept: int = 0
     problem: Problem | None = None
-    used_whole: bool = False
+    doubt: str | None = None
 
 
 class _PhotoWorker:
@@ -209,7 +210,7 @@ class _PhotoWorker:
             unpadded = Picture(image, synthesiser.assets, source_hash, source_box=task.box)
             params = make(synthesiser, unpadded, image_rng(self.settings.seed, task.file, identity, number))
             if synthesiser.recipe.uses_packshots:
-                outcome.used_whole |= synthesiser.assets.packshots.pack(source_hash, image).is_whole
+                outcome.doubt = synthesiser.assets.packshots.pack(source_hash, image).doubt
             for level in outdated:
                 picture, padding = copy.copy(unpadded), self.levels[level].recipe.padding.params
                 if padding:

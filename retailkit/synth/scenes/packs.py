@@ -1,7 +1,7 @@
 """Packshots, cut out and ready for scenes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from threading import Lock
@@ -16,7 +16,7 @@ from retailkit._core.opencv import cv2
 from retailkit._core.types import Image, Mask
 from retailkit.data.dataset import Dataset
 from retailkit.errors import FileError, count, first_few
-from retailkit.imaging.cut_outs import CutOut, cropped_to_product, cut_out
+from retailkit.imaging.cut_outs import GUESSED, NO_BACKDROP, SEVERAL, CutOut, cropped_to_product, cut_out
 from retailkit.imaging.images import decode_packshot, pixel_key, shrink
 from retailkit.synth.steps import random_item
 
@@ -25,6 +25,12 @@ _CACHE_BYTES = 256 * 2**20  # for each process, which holds a catalogue of a few
 _RECTANGULAR = 0.9  # of the rectangle around it: a bag's convex hull fills as much
 _MIN_FLARE = 1.045  # the width of each of a bag's seams, over that of its waist
 _MAX_BAG_HEIGHT = 2.4  # over its width; anything taller with a rim at each end is a tube
+_FINDINGS = {
+    NO_BACKDROP: "{photos} cannot be cut out, such as {files}: without a plain background, scenes use them whole",
+    GUESSED: "{photos} may be cut out wrongly, such as {files}: part of the outline does not show, and was guessed",
+    SEVERAL: "{photos} may be cut out wrongly, such as {files}: of several objects, only the largest was kept",
+}
+_REMEDY = ". `retailkit synth --recipe scene --preview` shows the cut-outs; replace a wrong one with a transparent PNG"
 
 CUT_OUT_VERSION = 2
 """What a manifest line holds as `cut_outs`. Rules that cut differently need a new one, and `replay` the old ones."""
@@ -123,6 +129,11 @@ class Packshots:
         return chosen
 
 
-def whole_notes(files: Sequence[str]) -> list[str]:
-    cause = "they have neither a plain background nor transparency, so scenes use them whole"
-    return [f"{count(len(files), 'photo')} cannot be cut out, such as {first_few(files)}: {cause}"] if files else []
+def doubt_notes(doubts: Mapping[str, str | None]) -> list[str]:
+    """`doubts` has the `Pack.doubt` of each packshot's file."""
+    notes = []
+    for doubt, finding in _FINDINGS.items():
+        files = [file for file in doubts if doubts[file] == doubt]
+        if files:
+            notes.append(finding.format(photos=count(len(files), "photo"), files=first_few(files)) + _REMEDY)
+    return notes
