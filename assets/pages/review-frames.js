@@ -74,8 +74,8 @@ function guesses() {
 }
 
 function aboutBox({ checked, confidence, origin }) {
-  const sure = confidence === null ? "No confidence is given" : `${percent(confidence)} sure`;
-  const how = checked ? "Checked in review" : [sure, ORIGINS[origin] ?? origin].filter(Boolean).join(", ");
+  const sure = confidence === null ? "its label file gives no confidence" : `${percent(confidence)} sure`;
+  const how = checked ? "checked in review" : [sure, ORIGINS[origin] ?? origin].filter(Boolean).join(", ");
   return `Box ${walk.boxPlace + 1} of ${editor.frame.boxes.length}: ${how}.`;
 }
 

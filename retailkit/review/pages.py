@@ -1,6 +1,7 @@
 """The two review pages of a dataset, one for crops and one for boxes, and the pictures that they show."""
 
 from collections.abc import Callable, Set
+from dataclasses import replace
 
 from retailkit._core.hashing import read_unchanged
 from retailkit._core.opencv import cv2
@@ -33,7 +34,6 @@ class Pages:
     ) -> None:
         self._source, self._measure = source, measure
         self.dataset, shown = open_for_review(source)
-        self.notes = tuple(dataset_notes(self.dataset))
         self._by_hash = {sample.hash: sample for sample in self.dataset}
         self._products = Products(self.dataset, catalogue)
         self._sessions: dict[str, Session] = {}
@@ -41,9 +41,11 @@ class Pages:
         if labels and any(labels.of(sample).label_file for sample in self.dataset if sample.file in shown):
             frames = Frames(self.dataset, labels, shown)
             self._sessions[_FRAMES_API] = FrameSession(self.dataset, frames, self._products)
-            self.problems, self.notes = frames.problems, (*self.notes, *frames.notes)
+            self.problems = frames.problems
+            notes = frames.notes  # those on class folders do not concern frames
         else:
-            self.problems = self._open_crops(self.dataset, shown)
+            self.problems, notes = self._open_crops(self.dataset, shown), self.dataset.notes
+        self.notes = tuple(dataset_notes(replace(self.dataset, notes=notes)))
 
     def session(self, api: str) -> Session:
         if api == _CROPS_API and api not in self._sessions:

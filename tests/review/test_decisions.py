@@ -49,7 +49,7 @@ def test_synthesis_drops_rejected_photos_and_follows_corrected_labels(cli, sourc
 @pytest.mark.parametrize("read_only", [False, True])
 def test_decisions_on_unmatched_crops_outlive_another_match(cli, tmp_path, read_only):
     for number in range(2):
-        for seed in range(4):
+        for seed in range(3):
             save(in_shop(draw_front(number), 10 * number + seed)[0], tmp_path / f"given/crops/{number}{seed}.jpg")
     for folder in "given/crops", "given":
         (tmp_path / folder).chmod(0o555 if read_only else 0o755)

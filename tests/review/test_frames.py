@@ -8,7 +8,7 @@ from retailkit.labels import read_labels
 from retailkit.review import ReviewServer
 from tests.labels.frames import COLA, MILK, UNKNOWN, write_boxes, write_frames
 from tests.match.samples import save
-from tests.review.samples import send
+from tests.review.samples import decide, send
 from tests.samples import photo
 
 
@@ -83,3 +83,14 @@ def test_stale_and_senseless_edits_are_refused(frames):
         (frames / "c.jpg").write_bytes((frames / "a.jpg").read_bytes()[:-9])
         assert edit(url, c, "accept_frame") == 400 and send(url, f"/full/{c['hash']}")[0] == 404
     assert [sample.boxes for sample in Dataset.open(frames)[:2]] == [(UNKNOWN,), (MILK,)]
+
+
+def test_photos_in_class_folders_have_both_pages(tmp_path):
+    photos = write_frames(tmp_path / "photos", ["cola/a.jpg", "cola/b.jpg"])
+    with ReviewServer(photos, workers=1) as server:
+        assert b"review-frames.js" in send(server.url, "/")[1] and b"review-crops.js" in send(server.url, "/crops")[1]
+        assert decide(server.url, 0, rejected=True) == 200
+        [rejected] = shown(server.url, show="rejected").values()
+        assert edit(server.url, rejected, "accept_frame") == 400
+        assert edit(server.url, rejected, "reject", rejected=False) == 200
+    assert len(Dataset.open(photos)) == 2

@@ -185,7 +185,6 @@ def test_boxes_are_corrected_by_keyboard(browser, tmp_path):
 def test_boxes_are_corrected_by_mouse_in_a_small_window_and_across_a_restart(browser, tmp_path):
     frames, page = write_frames(tmp_path / "frames", ["a.jpg", "b.jpg", "c.jpg"]), Page(browser)
     window = {"width": 1366, "height": 625, "deviceScaleFactor": 1, "mobile": False}
-    browser.switch_to.new_window()
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", window)
     with ReviewServer(frames) as server:
         browser.get(server.url)
