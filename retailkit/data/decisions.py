@@ -155,7 +155,7 @@ class Decisions:
 
     def refresh(self) -> bool:
         """Read the logs again if another program has added to them, and say whether one has."""
-        has_changed = self._logs.refresh()
+        has_changed = self._logs.refresh(self._written_logs)
         if has_changed:
             self._index_all()
         return has_changed

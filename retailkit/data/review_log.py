@@ -37,8 +37,9 @@ class ReviewLogs:
         self._latest = 0.0
         self._load()
 
-    def refresh(self) -> bool:
-        """Read the logs again if another program has added to them, and say whether one has."""
+    def refresh(self, expected: Sequence[Path]) -> bool:
+        """Read the logs again if another program has added to them or begun an `expected` one, and say if one has."""
+        self._logs += [log for log in expected if log not in self._logs and log.exists()]
         has_changed = self._statuses != self._statuses_now()
         if has_changed:
             self._load()

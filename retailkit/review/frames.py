@@ -65,7 +65,7 @@ class Frames:
         self._keep(self._frame(sample) for sample in dataset if sample.file in shown and labels.stored(sample).found)
         self.problems = tuple(p for p in labels.problems if p.file in shown and p.file not in self.by_file)
         faults = [str(problem) for problem in labels.problems if problem.file not in shown]
-        self.notes = (f"the label files have faults: {first_few(faults)}",) if faults else ()
+        self.notes: tuple[str, ...] = (f"the label files have faults: {first_few(faults)}",) if faults else ()
 
     def update(self, step: Iterable[Mapping[str, Any]] | None) -> list[tuple[Frame, Frame]]:
         """Bring the frames of some decisions up to date, or all for None. Returns each change, as before and after."""
