@@ -31,7 +31,7 @@ async function recover(error) {
   }
 }
 
-// For an action that opens the chooser: it does not wait its turn, so that what is typed next goes into the search.
+// For an action that changes what the next keys or drag mean, as opening the chooser does. It does not wait its turn.
 export const atOnce = (action) => Object.assign(action, { isAtOnce: true });
 
 // For an action that a held key or a quick second click repeats. No decision is one.

@@ -100,11 +100,13 @@ export class BoxEditor {
 
   #drawFrom(press, start) {
     const { frame } = this;
+    let drawn;
     const follow = (event) => {
-      Object.assign(this, { selected: null, draft: spanned(start, this.viewport.pointAt(event), frame.size) });
-      this.#drawSelected();
+      drawn = spanned(start, this.viewport.pointAt(event), frame.size);
+      Object.assign(this, { selected: null, draft: drawn });
+      this.draw();
     };
-    drag(press, follow, () => this.draft && this.onDraw(frame, this.draft));
+    drag(press, follow, () => drawn && this.onDraw(frame, drawn));
   }
 
   #placeFrom(press, start) {

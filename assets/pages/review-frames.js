@@ -145,6 +145,11 @@ function pickLabel(edit, title) {
   pickProduct({ title, first, onPick: (change) => act(() => decideBox(edit, change)) });
 }
 
+function toggleDrawing() {
+  editor.isDrawing = !editor.isDrawing;
+  draw();
+}
+
 function nameNewBox(frame, corners) {
   const add = (change) => act(async () => {
     await save("draw", { corners, ...change }, frame.file === editor.frame.file ? editor.frame : frame);
@@ -186,7 +191,7 @@ const actions = {
   pick: atOnce(() => pickLabel("relabel", "The product in this box")),
   pickTrack: atOnce(() => pickLabel("relabel_track", "The product in every frame of this track")),
   delete: () => decideBox("delete"),
-  draw: () => (editor.isDrawing = !editor.isDrawing),
+  draw: atOnce(toggleDrawing),
   acceptFrame: () => decideFrame("accept_frame"),
   reject: () => decideFrame("reject", { rejected: !editor.frame?.rejected }),
   previousBox: repeating(() => walk.stepBox(-1)),
