@@ -1,4 +1,6 @@
+import itertools
 import os
+import time
 from dataclasses import replace
 
 import pytest
@@ -67,6 +69,13 @@ class Page:
             then()
         actions.perform()
         self.until(text, where)
+
+    def double_click(self, selector):
+        """The clicks carry their own times, so a busy machine cannot make two single clicks of them."""
+        place, now = self.browser.find_element("css selector", selector).rect, time.time()
+        for count, kind in itertools.product((1, 2), ("mousePressed", "mouseReleased")):
+            event = {"type": kind, "button": "left", "clickCount": count, "timestamp": now + count / 10}
+            self.browser.execute_cdp_cmd("Input.dispatchMouseEvent", event | {"x": place["x"] + 9, "y": place["y"] + 9})
 
     def places(self):
         script = "return [...document.querySelectorAll('header button, aside button, #status')]"
@@ -197,7 +206,7 @@ def test_boxes_are_corrected_by_mouse_in_a_small_window_and_across_a_restart(bro
         page.click(button("draw"), "")
         page.drag((140, 100), (110, 70), "new box", "#picking")
         page.click("#choices button", "1 of 7 boxes", "#totals")
-        ActionChains(browser, 0).double_click(browser.find_element("css selector", button("acceptFrame"))).perform()
+        page.double_click(button("acceptFrame"))
         page.until("2 of 3: b.jpg", "#frame")
         assert page.places() == places and max(bottom for _, bottom in places) <= 625
     (frames / "b.jpg").rename(frames / "gone.txt")
