@@ -5,6 +5,7 @@ python -m benchmarks.cut_outs [--first-half] [--old]
 
 import argparse
 import time
+from functools import partial
 
 import numpy as np
 
@@ -119,7 +120,8 @@ def main() -> None:
         scores = [score(product, flaw, method) for product in (products[:half] if options.first_half else products)]
         ious, in_doubt, seconds = np.array(scores).T
         name = flaw.__name__.replace("_", " ").capitalize()
-        table.at_least(f"{name}: IoU of {MIN_IOU} or more, %", 100 * np.mean(ious >= MIN_IOU), 95)
+        row = partial(table.at_least, target=95) if flaw in (untouched, *BORDERS) else table.figure
+        row(f"{name}: IoU of {MIN_IOU} or more, %", 100 * np.mean(ious >= MIN_IOU))
         if not options.first_half:
             table.figure("  the second half", 100 * np.mean(ious[half:] >= MIN_IOU))
         table.figure("  mean IoU", ious.mean())

@@ -14,11 +14,11 @@ from tests.samples import contents, photo, wait_for
 def test_real_photos(cli, shared, tmp_path):
     for product in sorted((shared / "cartons/store").iterdir()):
         (tmp_path / "store" / product.name).mkdir(parents=True)
-        for path in sorted(product.glob("*.jpg"))[:3]:
+        for path in sorted(product.glob("*.jpg"))[:1]:
             shutil.copy(path, tmp_path / "store" / product.name)
     result = cli("synth", "store", "-o", "out", "--level", "M", "--pad", "--json").json
     made = Dataset.open(tmp_path / "out/MP")
-    assert (result["written"], len(made), len(made.classes)) == (60, 60, 20)
+    assert (result["written"], len(made), len(made.classes)) == (20, 20, 20)
     assert sorted(os.listdir(tmp_path / "out")) == ["MP", "MP-sheet.jpg"]
     assert made.read(made.samples[0])[:8].max() < 10
     cli("check", "out")

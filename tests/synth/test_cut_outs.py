@@ -68,6 +68,18 @@ def test_a_shadow_is_left_out(shape, on_the_floor):
     assert iou(cut_out(image).alpha, mask) > 0.95 and Pack(image).shape == shape
 
 
+@pytest.mark.parametrize(
+    "outline",
+    [
+        [(40, 30), (160, 30), (135, 170), (65, 170)],
+        [(72, 20), (128, 20), (140, 42), (140, 150), (100, 180), (60, 150), (60, 42)],
+    ],
+    ids=["tub", "carton seen from a corner"],
+)
+def test_a_pack_that_narrows_at_its_ends_is_neither_a_bag_nor_loose(outline):
+    assert Pack(cv2.fillPoly(np.full((200, 200, 3), 255, np.uint8), [np.array(outline)], RED)).shape == "box"
+
+
 def test_a_badge_or_a_second_view_is_left_out_and_raises_a_doubt():
     image, mask = drawn()
     badged = cv2.circle(image.copy(), (178, 40), 15, (0, 150, 0), -1)

@@ -25,6 +25,8 @@ _CACHE_BYTES = 256 * 2**20  # for each process, which holds a catalogue of a few
 _RECTANGULAR = 0.9  # of the rectangle around it: a bag's convex hull fills as much
 _MIN_FLARE = 1.045  # the width of each of a bag's seams, over that of its waist
 _MAX_BAG_HEIGHT = 2.4  # over its width; anything taller with a rim at each end is a tube
+_MIN_DENT = 0.01  # of a bag's width, on each side
+_STRAIGHT_END = 0.9  # of the greatest width: a lid or a seam is as wide, and the end of a fruit is not
 _FINDINGS = {
     NO_BACKDROP: "{photos} cannot be cut out, such as {files}: without a plain background, scenes use them whole",
     GUESSED: "{photos} may be cut out wrongly, such as {files}: part of the outline does not show, and was guessed",
@@ -48,12 +50,23 @@ def rigid_shape(solid: Mask) -> Shape:
 
 
 def _shape(solid: Mask) -> Shape:
-    """A bag has four corners, and is wider at its two seams than between them."""
-    widths, end = np.count_nonzero(solid, axis=1), len(solid) // 6 + 1
-    has_seams = min(widths[:end].max(), widths[-end:].max()) > _MIN_FLARE * np.percentile(widths, 20)
+    """A tub or a pouch tapers, and still counts as a box, since one of its ends is straight."""
+    if _is_bag(solid):
+        return "bag"
+    shape, inset = rigid_shape(solid), len(solid) // 18
+    widths = np.count_nonzero(solid, axis=1)
+    return "box" if shape == "loose" and widths[[inset, -1 - inset]].max() > _STRAIGHT_END * widths.max() else shape
+
+
+def _is_bag(solid: Mask) -> bool:
+    """A bag has four corners, and narrows from both sides between its two seams."""
+    (height, width), end = solid.shape, len(solid) // 6 + 1
+    widths, middle = np.count_nonzero(solid, axis=1), slice(end - 1, height - end + 1)
+    has_seams = min(widths[:end].max(), widths[-end:].max()) > _MIN_FLARE * np.percentile(widths[middle], 10)
+    dents_px = [np.percentile(side[middle].argmax(1), 90) for side in (solid, solid[:, ::-1])]
     hull = cv2.convexHull(cv2.findNonZero(solid))
     has_corners = cv2.contourArea(hull) > _RECTANGULAR * math.prod(cv2.minAreaRect(hull)[1])
-    return "bag" if has_seams and has_corners and len(solid) < _MAX_BAG_HEIGHT * widths.max() else rigid_shape(solid)
+    return bool(has_seams and has_corners and min(dents_px) > _MIN_DENT * width and height < _MAX_BAG_HEIGHT * width)
 
 
 class CutOutRules(NamedTuple):
