@@ -41,7 +41,7 @@ def grade(terminal: Terminal, folder: Path | None, **options: Any) -> None:
 @cli.option("--test N", "Test images per class and difficulty. [default: 50]", cli.FROM_0)
 @_THIRDS
 @cli.choice("--protocol", of=("takes", "paper"), help="`paper` draws at random, and leaks. [default: takes]")
-@cli.choice("--layout", of=("plain", "retail71"), help="The layout of the folders. [default: plain]")
+@cli.choice("--layout", of=("plain", "retail71", "frames"), help="`frames` is for a detection set. [default: as fits]")
 @cli.repeated("--mix O+E+MP", "For retail71; may be repeated. [default: O]", name="mixes")
 @cli.option("--source DIR", "For retail71: clean photos. [default: source/]", cli.PATH)
 @cli.option("--synth DIR", "For retail71: the levels. [default: synth/]", cli.PATH)
@@ -52,7 +52,8 @@ def grade(terminal: Terminal, folder: Path | None, **options: Any) -> None:
 def split(terminal: Terminal, folder: Path | None, out: Path | None, **options: Any) -> None:
     """Make training, validation and test sets that do not leak.
 
-    A small class is split in proportion. Running it again adds new crops, and moves none.
+    A small class is split in proportion. Running it again adds new crops, and moves none. For frames with label
+    files, the counts are of frames in all; by default, 15% each validate and test.
     """
     project = cli.find_project()
     options |= {name: cli.in_project(options[name], name) for name in ("source", "synth")}

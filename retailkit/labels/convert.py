@@ -84,7 +84,7 @@ def _write_dataset(
 ) -> ConvertResult:
     """The labels, and for YOLO what ultralytics needs to train on them."""
     classes, written, problems = write_labels(labels, output, to, copy_images, progress)
-    notes = list(_losses(list(written.values()), to))
+    notes = list(format_losses(list(written.values()), to))
     unsound = [image.file for image in labels.images if image.label_file and not image.sound]
     if unsound:
         notes.append(f"images whose labels have problems get no labels until those are corrected: {first_few(unsound)}")
@@ -169,7 +169,7 @@ def without_suffix(file: str) -> str:
     return posixpath.join(posixpath.dirname(file), stem(file))
 
 
-def _losses(images: Sequence[LabelledImage], to: LabelFormat) -> Iterator[str]:
+def format_losses(images: Sequence[LabelledImage], to: LabelFormat) -> Iterator[str]:
     for mark in "difficult", "crowd", "verified":
         kind, items = ("images", images) if mark == "verified" else ("boxes", [b for i in images for b in i.boxes])
         lost = sum(getattr(item, mark) for item in items)

@@ -1,17 +1,56 @@
-"""The boxes of a dataset's samples, kept up to date while they are being reviewed."""
+"""The boxes of a dataset's samples: whether they make it a detection set, and following them through a review."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from retailkit._core.fingerprint import file_status
+from retailkit._core.paths import folder_name
 from retailkit.data.boxes import Box, boxes_to_json
+from retailkit.data.classes import CLASSES
+from retailkit.data.dataset import Dataset
 from retailkit.data.decisions import Decisions
+from retailkit.data.folders import scan
+from retailkit.data.manifest import made_by
 from retailkit.data.sample import Sample
+from retailkit.errors import FileError
 from retailkit.imaging.images import image_size
-from retailkit.labels.boxes import LabelledImage
+from retailkit.labels.boxes import LabelledImage, LabelSet
+from retailkit.labels.formats import FORMAT_NAMES, label_format
 from retailkit.labels.reading import find_labels
 from retailkit.labels.reviewed import boxes_digest, with_review
+
+_LEAST_LABELLED = 0.1  # of the images in subfolders; with fewer label files, those are still folders of products
+
+
+def labels_of(dataset: Dataset) -> LabelSet:
+    """Those of its whole folder, with review applied. A folder with no label file is not read twice."""
+    suffixes = tuple(label_format(name).suffix for name in FORMAT_NAMES)
+    others = (name.lower() for folder in scan(dataset.root).walk() for name in folder.others)
+    may_have_boxes = any(name.endswith(suffixes) and name != CLASSES for name in others)
+    if may_have_boxes or any(sample.label is None for sample in dataset):  # review can give a bare frame boxes
+        with suppress(FileError):
+            return find_labels(dataset.root)
+    return LabelSet(dataset.root, (), ())
+
+
+def is_detection_set(dataset: Dataset, labels: LabelSet) -> bool:
+    """Whether its images are frames. They are not where they lie in folders of products, and their label files only
+    say where that product is."""
+    boxes = {image.file: image.boxes for image in labels.images if image.label_file}
+    labelled = [sample for sample in dataset if sample.file in boxes]
+    if len(labelled) <= _LEAST_LABELLED * sum(sample.label is not None for sample in dataset):
+        return False
+    has_one_class = len({box.label for found in boxes.values() for box in found}) < 2
+
+    def is_product_photo(sample: Sample) -> bool:
+        names = [folder_name(box.label).casefold() for box in boxes[sample.file]]
+        if sample.label is None:
+            return False
+        return folder_name(sample.label).casefold() in names or (has_one_class and len(names) < 2)
+
+    return made_by(labels.root)[0] == "listed boxes" or sum(map(is_product_photo, labelled)) < len(labelled) / 2
 
 
 class FrameLabels:

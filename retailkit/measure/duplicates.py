@@ -64,8 +64,11 @@ class RepeatSearch:
         self._is_copy = lru_cache(_CACHED_PAIRS)(self._compare_squares)
 
     def pairs(self, queries: Sequence[int], among: Sequence[int], skip: Skip) -> Iterator[tuple[int, int, str]]:
-        """(query, other, how), less the pairs to `skip`. Two captured crops are never copies of each other, although a
-        product may be held alike in both."""
+        """(query, other, how) for all that must not lie in different subsets, less the pairs to `skip`."""
+        return self.repeats(queries, among, skip)
+
+    def repeats(self, queries: Sequence[int], among: Sequence[int], skip: Skip) -> Iterator[tuple[int, int, str]]:
+        """Two captured crops are never copies of each other, although a product may be held alike in both."""
         captured = {index for index in (*queries, *among) if is_captured(self._measured.samples[index])}
         photos = [index for index in among if index not in captured]
         with single_threaded():

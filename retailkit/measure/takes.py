@@ -53,6 +53,15 @@ def take_of(sample: Sample) -> str | None:
     return match[1] if match else None
 
 
+def place_in_take(sample: Sample) -> float:
+    """Its time in seconds, or else the time or the last number in its name, or else 0."""
+    if sample.time_s is not None:
+        return sample.time_s
+    name = _plain_name(sample.file)
+    number = _FRAME_NUMBER.search(_CAMERA.sub("", name))
+    return _time_in(name) or (float(number[1]) if number else 0)
+
+
 def is_captured(sample: Sample) -> bool:
     """Whether it is known to come straight from a camera, and so is no edited copy of another."""
     return not (take_of(sample) or INFERRED).endswith(INFERRED)

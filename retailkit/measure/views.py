@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from retailkit._core.opencv import cv2
-from retailkit._core.types import Boxes, Features, Image, Points, Transform
+from retailkit._core.types import Boxes, Features, Image, Indices, Points, Transform
 from retailkit.imaging.images import shrink
 
 _SIDE_PX = 720  # a frame's longer side when its features are found
@@ -35,16 +35,26 @@ def find_homography(first: View, second: View) -> Transform | None:
     """What carries one frame into another; None where they show different places."""
     if min(len(first.points), len(second.points)) < _MIN_INLIERS:
         return None
-    nearest = cv2.BFMatcher().knnMatch(first.descriptors, second.descriptors, k=2)
-    pairs = [best for best, runner_up in nearest if best.distance < _RATIO * runner_up.distance]
-    if len(pairs) < _MIN_INLIERS:
+    ours, theirs = _distinct_matches(first.descriptors, second.descriptors)
+    if len(ours) < _MIN_INLIERS:
         return None
-    here, there = first.points[[pair.queryIdx for pair in pairs]], second.points[[pair.trainIdx for pair in pairs]]
+    here, there = first.points[ours], second.points[theirs]
     homography, is_inlier = cv2.findHomography(here, there, cv2.RANSAC, _TOLERANCE * max(second.size_wh))
     if homography is None or is_inlier.sum() < _MIN_INLIERS:
         return None
     spread = cv2.contourArea(cv2.convexHull(there[is_inlier[:, 0] > 0])) / np.prod(second.size_wh)
     return homography if spread >= _MIN_SPREAD else None
+
+
+def _distinct_matches(first: Features, second: Features) -> tuple[Indices, Indices]:
+    """Those that pass Lowe's test. One matrix product is several times as fast as OpenCV's matcher."""
+    squares = first @ (-2 * second.T)
+    squares += np.square(second).sum(axis=1)
+    rows, nearest, lengths = np.arange(len(first)), squares.argmin(axis=1), np.square(first).sum(axis=1)
+    best = squares[rows, nearest] + lengths
+    squares[rows, nearest] = np.inf
+    is_distinct = best < _RATIO**2 * (squares.min(axis=1) + lengths)
+    return rows[is_distinct], nearest[is_distinct]
 
 
 def carried(corners: Boxes, homography: Transform) -> Boxes:

@@ -143,7 +143,10 @@ def examine(record: Provenance, waiting: Sequence[Provenance], root: Path) -> tu
 def other_class_ids(record: Provenance) -> str | None:
     """How an output's class ids differ from those of its project, unless its job was told its own."""
     has_own = (record.arguments or {}).get("classes") and "classes" not in record.follows
-    project = project_around(record.folder) if stage_of(record).has_class_ids and not has_own else None
+    is_of_frames = (record.arguments or {}).get("layout") == "frames"  # which keep the ids of their label files
+    project = (
+        project_around(record.folder) if stage_of(record).has_class_ids and not (has_own or is_of_frames) else None
+    )
     if project is None:
         return None
     ids = project_class_ids(project)

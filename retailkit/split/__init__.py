@@ -1,6 +1,7 @@
-"""Splits crops into training, validation and test sets that do not leak, and audits any split."""
+"""Splits crops or frames into training, validation and test sets that do not leak, and audits any split."""
 
 from retailkit.split.audit import Leak, audit_split
-from retailkit.split.splitting import SplitResult, split_dataset
+from retailkit.split.report import SplitResult
+from retailkit.split.splitting import split_dataset
 
 __all__ = ["Leak", "SplitResult", "audit_split", "split_dataset"]

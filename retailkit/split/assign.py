@@ -2,11 +2,12 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from operator import attrgetter
 
 from retailkit._core.hashing import content_hash
 from retailkit._core.paths import class_folder
+from retailkit.data.sample import Sample
 from retailkit.measure.duplicates import RepeatSearch
 from retailkit.measure.grade import Grade
 from retailkit.measure.measurements import Measurements, plain_junk
@@ -21,10 +22,9 @@ _REFILLS = 3  # rounds in which images that leak are replaced; each costs a sear
 
 
 class Assignment:
-    """Brings `state` up to date with the measured images, of which a filter leaves out the files `unselected`.
+    """Matches the measured images at `indices` with the entries of `state`. A subclass gives the new ones subsets.
 
-    Nothing in it changes subset. `present` maps an image's index in the measurements to its entry, and `quotas` has
-    the classes with a usable image.
+    Nothing in the state changes subset. `present` maps an image's index in the measurements to its entry.
     """
 
     def __init__(
@@ -32,34 +32,30 @@ class Assignment:
         state: State,
         settings: SplitSettings,
         measured: Measurements,
-        grades: Sequence[Grade],
-        unselected: Set[str],
+        search: RepeatSearch,
+        indices: Iterable[int],
     ) -> None:
-        self.state, self.settings, self.measured, self.grades = state, settings, measured, grades
-        self._search = RepeatSearch(measured)
-        self.present = self._match_entries()
+        self.state, self.settings, self.measured, self._search = state, settings, measured, search
+        self.present = self._match_entries({index: measured.samples[index] for index in indices})
         for index, entry in self.present.items():
-            self._update_entry(index, entry, measured.samples[index].file not in unselected)
-        self._leave_out_ambiguous()
-        by_class: dict[str, list[Group]] = defaultdict(list)
-        for group in ([entry] for entry in state.entries) if state.protocol == "paper" else self._groups():
-            join_earlier_subset(group)
-            for label in dict.fromkeys(entry.label for entry in group):
-                by_class[label].append(group)
-        self.sizes = Counter(entry.label for entry in state.entries if entry.removed not in UNUSABLE)
-        self.quotas = {label: self._quota(label) for label in sorted(self.sizes)}
-        for label, quota in self.quotas.items():
-            state.quotas[label] = list(quota.values())
-            assign_class(label, by_class[label], quota, settings.seed)
-        self._fill_quotas()
+            sample = measured.samples[index]
+            # What an image was before an edit, and its pixels, keep its later copies in the same subset.
+            keys = [*entry.group_keys, entry.hash, measured.pixel_hashes.get(str(sample.hash)), *group_keys(sample)]
+            entry.file, entry.hash = sample.file, str(sample.hash)
+            entry.group_keys = [key for key in dict.fromkeys(keys) if key and key != entry.hash]
 
     def guarded(self) -> dict[int, Entry]:
         """Those of `present` that nothing may leak into: they are in the split, or only a filter keeps them out."""
         return {index: entry for index, entry in self.present.items() if entry.used and entry.is_sound}
 
-    def _match_entries(self) -> dict[int, Entry]:
+    def disposable(self) -> set[str]:
+        """The hashes of the images still there, or rejected. A rejected copy does not speak for its twin."""
+        rejected = {entry.hash for entry in self.state.entries if entry.removed == REJECTED}
+        gone = {entry.hash for entry in self.state.entries if entry.removed == GONE}
+        return (rejected - gone) | {str(sample.hash) for sample in self.measured.samples}
+
+    def _match_entries(self, samples: Mapping[int, Sample]) -> dict[int, Entry]:
         """Match images to entries, by name and content, else by content (renamed), else by name (edited)."""
-        samples = {index: self.measured.samples[index] for index, item in enumerate(self.grades) if item.label}
         present: dict[int, Entry] = {}
         unmatched = {id(entry): entry for entry in self.state.entries}
         for key_of in attrgetter("file", "hash"), attrgetter("hash"), attrgetter("file"):
@@ -71,16 +67,85 @@ class Assignment:
             entry.removed = GONE if entry.is_sound else entry.removed
         for index, sample in samples.items():
             if index not in present:
-                present[index] = Entry("", "", "", self.grades[index].difficulty, [], sample.time_s)
+                present[index] = Entry("", "", time=sample.time_s)
                 self.state.entries.append(present[index])
         return dict(sorted(present.items()))
 
+    def _repeats(self) -> Iterator[tuple[int, int]]:
+        """Near-duplicates join only images with no take. Fixed cameras repeat views, which would chain all takes into
+        one; between takes, the duplicate is left out instead."""
+        joined = DisjointSets(len(self.measured.samples))
+        loose = [index for index in self.present if take_of(self.measured.samples[index]) is None]
+        new = [index for index in loose if not self.present[index].subset]
+        for query, other, _ in self._search.repeats(new, loose, lambda a, b: joined.of(a) == joined.of(b)):
+            joined.join(query, other)
+            yield query, other
+
+    def _groups(self, pairs: Iterable[tuple[int, int]]) -> list[Group]:
+        """The entries that share a key, or are joined by these `pairs` of images."""
+        entries = self.state.entries
+        joined = DisjointSets(len(entries))
+        first_with_key: dict[str, int] = {}
+        for at, entry in enumerate(entries):
+            for key in entry.hash, *entry.group_keys:
+                joined.join(at, first_with_key.setdefault(key, at))
+        numbers = {id(entry): at for at, entry in enumerate(entries)}
+        place = {index: numbers[id(entry)] for index, entry in self.present.items()}
+        for query, other in pairs:
+            joined.join(place[query], place[other])
+        groups = defaultdict(list)
+        for at, entry in enumerate(entries):
+            groups[joined.of(at)].append(entry)
+        return list(groups.values())
+
+    def _leave_out_leaks(self, new: Set[int]) -> set[int]:
+        """Remove, and return, what leaks once the `new` images are added."""
+        present = self.present
+        members = {index: [present[index].subset] for index in sorted(new | self.guarded().keys())}
+        cut = {index for index in members if present[index].cut}
+        left_out = set()
+        for lower, (higher, how) in leaks_across(self.measured.samples, self._search, members, cut).items():
+            # What may have been trained on cannot be taken back, so then the held-out image goes.
+            leaves, stays = (higher, lower) if present[lower].used else (lower, higher)
+            if present[leaves].is_sound and present[stays].is_sound:
+                present[leaves].removed = f"leak: {how} {present[stays].file}"
+                left_out.add(leaves)
+        return left_out
+
+
+class CropAssignment(Assignment):
+    """A filter leaves out the files `unselected`. `quotas` has the classes with a usable image."""
+
+    def __init__(
+        self,
+        state: State,
+        settings: SplitSettings,
+        measured: Measurements,
+        grades: Sequence[Grade],
+        unselected: Set[str],
+    ) -> None:
+        labelled = (index for index, item in enumerate(grades) if item.label)
+        super().__init__(state, settings, measured, RepeatSearch(measured), labelled)
+        self.grades = grades
+        for index, entry in self.present.items():
+            self._update_entry(index, entry, measured.samples[index].file not in unselected)
+        self._leave_out_ambiguous()
+        by_class: dict[str, list[Group]] = defaultdict(list)
+        is_random = state.protocol == "paper"
+        for group in ([entry] for entry in state.entries) if is_random else self._groups(self._repeats()):
+            join_earlier_subset(group)
+            for label in dict.fromkeys(entry.label for entry in group):
+                by_class[label].append(group)
+        self.sizes = Counter(entry.label for entry in state.entries if entry.removed not in UNUSABLE)
+        self.quotas = {label: self._quota(label) for label in sorted(self.sizes)}
+        for label, quota in self.quotas.items():
+            state.quotas[label] = list(quota.values())
+            assign_class(label, by_class[label], quota, settings.seed)
+        self._fill_quotas()
+
     def _update_entry(self, index: int, entry: Entry, is_selected: bool) -> None:
-        sample, grade = self.measured.samples[index], self.grades[index]
-        # What a crop was before an edit, and its pixels, keep its later copies in the same subset.
-        keys = [*entry.group_keys, entry.hash, self.measured.pixel_hashes.get(str(sample.hash)), *group_keys(sample)]
-        entry.file, entry.hash, entry.label = sample.file, str(sample.hash), class_folder(str(grade.label))
-        entry.group_keys = [key for key in dict.fromkeys(keys) if key and key != entry.hash]
+        grade = self.grades[index]
+        entry.label = class_folder(str(grade.label))
         # A crop in the split keeps its first estimate, except while a review overrides that.
         frozen = entry.unreviewed or (entry.difficulty if entry.used else grade.estimated)
         if grade.reviewed and frozen == grade.difficulty and not entry.unreviewed:  # 0.2.0 did not keep the estimate
@@ -104,26 +169,6 @@ class Assignment:
             if len({twin.label for twin in twins}) > 1:
                 for entry in twins:
                     entry.removed = entry.removed or AMBIGUOUS
-
-    def _groups(self) -> list[Group]:
-        """Near-duplicates join only images with no take. Fixed cameras repeat views, which would chain all takes into
-        one; between takes, the duplicate is left out instead."""
-        entries = self.state.entries
-        joined = DisjointSets(len(entries))
-        first_with_key: dict[str, int] = {}
-        for at, entry in enumerate(entries):
-            for key in entry.hash, *entry.group_keys:
-                joined.join(at, first_with_key.setdefault(key, at))
-        numbers = {id(entry): at for at, entry in enumerate(entries)}
-        place = {index: numbers[id(entry)] for index, entry in self.present.items()}
-        loose = [index for index in self.present if take_of(self.measured.samples[index]) is None]
-        new = [index for index in loose if not self.present[index].subset]
-        for query, other, _ in self._search.pairs(new, loose, lambda a, b: joined.of(place[a]) == joined.of(place[b])):
-            joined.join(place[query], place[other])
-        groups = defaultdict(list)
-        for at, entry in enumerate(entries):
-            groups[joined.of(at)].append(entry)
-        return list(groups.values())
 
     def _quota(self, label: str) -> Quota:
         """What was asked; or else the default, in proportion for a small class. Held-out sets grow only on request."""
@@ -160,20 +205,6 @@ class Assignment:
         for entry in map(present.__getitem__, chosen):
             entry.used = not entry.removed
             entry.slot = _slot(entry) if entry.used and entry.subset == "test" else None
-
-    def _leave_out_leaks(self, new: Set[int]) -> set[int]:
-        """Remove, and return, what leaks once the `new` images are added."""
-        present = self.present
-        members = {index: [present[index].subset] for index in sorted(new | self.guarded().keys())}
-        cut = {index for index in members if present[index].cut}
-        left_out = set()
-        for lower, (higher, how) in leaks_across(self.measured.samples, self._search, members, cut).items():
-            # What may have been trained on cannot be taken back, so then the held-out image goes.
-            leaves, stays = (higher, lower) if present[lower].used else (lower, higher)
-            if present[leaves].is_sound and present[stays].is_sound:
-                present[leaves].removed = f"leak: {how} {present[stays].file}"
-                left_out.add(leaves)
-        return left_out
 
 
 def _slot(entry: Entry) -> str:

@@ -4,7 +4,6 @@ import filecmp
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,9 +12,8 @@ from retailkit._core.files import read_bytes
 from retailkit._core.fingerprint import file_hashes
 from retailkit._core.hashing import content_hash, file_hash
 from retailkit._core.paths import free_name, name_key, sibling_path
-from retailkit.data.classes import CLASSES, class_list
+from retailkit.data.classes import class_list
 from retailkit.data.dataset import Dataset
-from retailkit.data.folders import scan
 from retailkit.data.layouts import read_samples
 from retailkit.data.lists import CATEGORIES
 from retailkit.data.manifest import MANIFEST
@@ -26,10 +24,9 @@ from retailkit.data.writer import JOURNAL, DatasetWriter, copy_all, remove_all, 
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.imaging.images import ImageFormat
 from retailkit.imaging.sharing import shareable
-from retailkit.labels.boxes import LabelledImage
+from retailkit.labels.boxes import LabelledImage, LabelSet
 from retailkit.labels.formats import voc
 from retailkit.labels.label_files import stem
-from retailkit.labels.reading import read_labels
 from retailkit.measure.duplicates import RepeatSearch
 from retailkit.measure.measurements import measure_images
 from retailkit.privacy import Faces, ImageFile
@@ -39,7 +36,6 @@ from retailkit.split.audit import leaks_across
 LEVELS = ("O", "E", "M", "MP", "H")
 """Retail-71 names a mix of levels by their places here."""
 _RETAIL71_LISTS = {"train": "train_image_list.txt", "validation": "valid_image_list.txt"}
-_LABEL_SUFFIXES = (".xml", ".json", ".txt", ".csv")
 _SELF_CONTAINED = (".xml", ".json")  # these name their classes, while YOLO's ids would mean others in the split
 
 Parts = Mapping[str, Sequence[ImageFile]]
@@ -56,7 +52,7 @@ def digits(mix: str) -> str:
 
 def datasets_in(root: Path) -> list[Path]:
     """The datasets that a split consists of, in either layout."""
-    patterns = "train", "val", "test/*", "test/*/validation", "retail71/*/*"
+    patterns = "train", "val", "test", "test/*", "test/*/validation", "retail71/*/*"
     return sorted(path.parent for pattern in patterns for path in root.glob(f"{pattern}/{MANIFEST}"))
 
 
@@ -71,12 +67,11 @@ class SplitWriter:
     link: bool = False
     faces: Faces | None = None
 
-    def write_plain(self, parts: Parts, source: Path) -> Iterator[Problem]:
-        """Each image's label file in `source` goes with it."""
-        labelled = _labelled_images(source)
+    def write_plain(self, parts: Mapping[str, Mapping[str, ImageFile]], labels: LabelSet) -> Iterator[Problem]:
+        """Each part's images are by their paths in it. Their `labels` go with them."""
+        source, labelled = labels.root, {image.file: image for image in labels.images if image.label_file}
         label_files = set()
-        for part, images in parts.items():
-            named = _named(images)
+        for part, named in parts.items():
             yield from self._write_part(part, named, self.classes)
             for file, image in named.items() if labelled else ():
                 try:
@@ -97,7 +92,7 @@ class SplitWriter:
         root = self.output.root
         is_before_03 = (root / "test/1 easy").exists()
         numbers = {name_key(name): f"{number:03}" for number, name in enumerate(self.classes, 1)}
-        yield from self._write_part("val", _named(parts["val"]), self.classes)
+        yield from self._write_part("val", in_class_folders(parts["val"]), self.classes)
         layout: dict[str, Parts] = {}
         for number, name in enumerate(DIFFICULTIES, 1):
             top = f"test/{number} {name}" if is_before_03 else f"test/{number}"
@@ -109,7 +104,8 @@ class SplitWriter:
             self.output.write(f"{top}/{CATEGORIES}", class_list(self.classes))
             for half, images in halves.items():
                 (root / top / half).mkdir(exist_ok=True)
-                yield from self._write_part(f"{top}/{half}", _named(images, numbers, flat_jpegs=not is_before_03), ())
+                named = in_class_folders(images, numbers, flat_jpegs=not is_before_03)
+                yield from self._write_part(f"{top}/{half}", named, ())
                 if top.startswith("retail71"):
                     files = [sample.file for sample in Dataset.open(root / top / half)]
                     lines = (f"{file} {int(file.partition('/')[0]) - 1}" for file in files)
@@ -225,7 +221,7 @@ def _write_shareable(writer: DatasetWriter, file: str, image: ImageFile, faces: 
     return data != original
 
 
-def _named(
+def in_class_folders(
     images: Sequence[ImageFile], numbers: Mapping[str, str] | None = None, flat_jpegs: bool = False
 ) -> dict[str, ImageFile]:
     """Files keep their names, in a folder that is named for their class or has its number. Where two in a class share a
@@ -244,19 +240,11 @@ def _named(
     return named
 
 
-def _labelled_images(source: Path) -> dict[str, LabelledImage]:
-    others = (name.lower() for folder in scan(source).walk() for name in folder.others)
-    if any(name.endswith(_LABEL_SUFFIXES) and name != CLASSES for name in others):
-        with suppress(FileError):  # none of them holds labels
-            return {image.file: image for image in read_labels(source).images if image.label_file}
-    return {}
-
-
 def _label_file(source: Path, image: LabelledImage) -> tuple[str, bytes]:
-    """Its name and bytes: those of the image's own file where that stands alone, and else Pascal VOC."""
+    """Its name and bytes: those of the image's own file where that stands alone and holds, and else Pascal VOC."""
     label_file, name = str(image.label_file), posixpath.splitext(image.file)[0]
     suffix = posixpath.splitext(label_file)[1].lower()
-    if suffix in _SELF_CONTAINED and stem(label_file) == stem(image.file):
+    if suffix in _SELF_CONTAINED and stem(label_file) == stem(image.file) and not image.reviewed:
         return name + suffix, read_bytes(source / label_file)
     if not image.sound:
         raise FileError(source / label_file, "is not carried into the split; `retailkit labels check` says why")

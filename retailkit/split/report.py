@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,14 +11,17 @@ import numpy as np
 from retailkit._core.paths import shown_name
 from retailkit.data.classes import merge_classes
 from retailkit.data.dataset import StageInput
+from retailkit.data.results import DatasetResult
 from retailkit.data.sample import DIFFICULTIES
 from retailkit.errors import Problem, count, first_few
 from retailkit.imaging.pages import embedded_image, render
 from retailkit.imaging.sheets import evenly_spaced
 from retailkit.measure.grade import notes
-from retailkit.split.assign import DEFAULT_QUOTA, FULL_CLASS, Assignment
+from retailkit.split.assign import DEFAULT_QUOTA, FULL_CLASS, CropAssignment
 from retailkit.split.state import AMBIGUOUS, JUNK, PARTS, REJECTED, UNSELECTED, Entry
 
+REPORT = "report.html"
+AT_RANDOM = "drawn at random, as in the paper: a take may lie in several subsets, so test scores will be too high"
 _MAX_LISTED_ALONE = 3  # products; a warning that more of them share is given once
 _BIN_PX = 2  # of blur, in a histogram
 _BINS = 35  # the last takes all that is more blurred
@@ -30,6 +34,21 @@ _RECORD = {
     "test/hard": "record a take that shakes the product fast, in less light",
 }
 _REFILL = "test sets are frozen, so no recording refills the places of crops that left; split again with `test`"
+
+
+@dataclass(frozen=True)
+class SplitResult(DatasetResult):
+    """`counts` and each row of `classes` are by part: "train", "val", "test/easy" and so on. `removed` lists the images
+    that left the split in this run, with the reason. A count that was asked for and not met is among the `problems`.
+
+    A detection set has the parts "train", "val" and "test", and its `classes` count boxes.
+    """
+
+    counts: dict[str, int]
+    classes: dict[str, dict[str, int]]
+    removed: tuple[Problem, ...]
+    warnings: tuple[str, ...]
+    report: Path
 
 
 class Standing(NamedTuple):
@@ -48,7 +67,7 @@ class Standing(NamedTuple):
 class Report:
     """`products` has the split's classes, and any other `names`."""
 
-    def __init__(self, split: Assignment, names: Sequence[str]) -> None:
+    def __init__(self, split: CropAssignment, names: Sequence[str]) -> None:
         self._split, self._entries = split, split.state.entries
         self._filled = Counter(entry.slot for entry in self._entries)
         self._by_label = defaultdict[str, list[Entry]](list)
@@ -91,7 +110,7 @@ class Report:
     def warnings(self) -> Iterator[str]:
         split, grades = self._split, self._split.grades
         if split.state.protocol == "paper":
-            yield "drawn at random, as in the paper: a take may lie in several subsets, so test scores will be too high"
+            yield AT_RANDOM
         unlabelled = sum(item.label is None and not item.rejected for item in grades)
         if unlabelled:
             yield f"{unlabelled:,} unlabelled images are left out; label them in `retailkit review`"

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -14,11 +14,13 @@ from retailkit.data.dataset import Dataset, DatasetLike, StageInput
 from retailkit.data.layouts import manifest_fields
 from retailkit.data.opening import dataset_notes, open_input, path_of, with_unselected
 from retailkit.data.output import OutputFolder
-from retailkit.data.results import DatasetResult, cached_result
+from retailkit.data.results import cached_result
 from retailkit.data.sample import PackedFields, Sample
 from retailkit.detect.faces import open_face_detector
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.imaging.pages import save_page
+from retailkit.labels.boxes import LabelSet
+from retailkit.labels.frames import is_detection_set, labels_of
 from retailkit.match.unmatched import waiting_notes
 from retailkit.measure.duplicates import RepeatSearch
 from retailkit.measure.grade import grade
@@ -27,26 +29,21 @@ from retailkit.measure.takes import group_keys, with_named_takes
 from retailkit.privacy import Faces, ImageFile, find_faces
 from retailkit.project.class_ids import number_classes
 from retailkit.project.details import ProductDetails
-from retailkit.project.inputs import WHOLE, dataset_input, dataset_paths, details_input
+from retailkit.project.inputs import WHOLE, dataset_input, dataset_paths, details_input, file_input
 from retailkit.project.stages import Stage
-from retailkit.split.assign import Assignment
-from retailkit.split.layouts import LEVELS, Parts, SplitWriter, datasets_in, digits, require_no_misplaced_images
-from retailkit.split.report import Report
-from retailkit.split.state import GONE, PARTS, REJECTED, SplitSettings, State, read_state, write_state
-
-_REPORT = "report.html"
-
-
-@dataclass(frozen=True)
-class SplitResult(DatasetResult):
-    """`counts` and each row of `classes` are by part: "train", "val", "test/easy" and so on. `removed` lists the images
-    that left the split in this run, with the reason. A count that was asked for and not met is among the `problems`."""
-
-    counts: dict[str, int]
-    classes: dict[str, dict[str, int]]
-    removed: tuple[Problem, ...]
-    warnings: tuple[str, ...]
-    report: Path
+from retailkit.split.assign import CropAssignment
+from retailkit.split.frame_splitting import split_frames
+from retailkit.split.layouts import (
+    LEVELS,
+    Parts,
+    SplitWriter,
+    datasets_in,
+    digits,
+    in_class_folders,
+    require_no_misplaced_images,
+)
+from retailkit.split.report import REPORT, Report, SplitResult
+from retailkit.split.state import FRAMES, GONE, PARTS, REJECTED, SplitSettings, State, read_state, write_state
 
 
 def split_dataset(
@@ -58,7 +55,7 @@ def split_dataset(
     test: int | None = None,
     thirds: bool = False,
     protocol: Literal["takes", "paper"] | None = None,
-    layout: Literal["plain", "retail71"] | None = None,
+    layout: Literal["plain", "retail71", "frames"] | None = None,
     mixes: Sequence[str] = (),
     source: DatasetLike | None = None,
     synth: StrPath | None = None,
@@ -71,17 +68,19 @@ def split_dataset(
 ) -> SplitResult:
     """Split a labelled dataset, or add its new images to the split that is there. No image ever changes subset.
 
-    Counts, `protocol`, `layout` and `mixes` that are not given stay as they were in `out`.
+    Counts, `protocol`, `layout` and `mixes` that are not given stay as they were in `out`. For a detection set, the
+    counts are of frames in all, and by default 15% each validate and test.
 
     Args:
-        folder: The crops. Those that a filter leaves out leave the split, and keep their subsets for a later run.
-        out: Gets `train`, `val` and `test/<difficulty>`.
+        folder: The crops, or frames with label files. Those that a filter leaves out leave the split, and keep their
+            subsets for a later run.
+        out: Gets `train`, `val` and `test/<difficulty>`; or for frames, `train`, `val` and `test`.
         train: The number of training images for each class.
         val: The number of validation images for each class.
         test: The number of test images for each class and difficulty.
         thirds: Whether to make a third of each product's images easy, medium and hard, however sharp they are.
         protocol: "takes" keeps related images together. "paper" draws at random, and leaks.
-        layout: "plain" or "retail71".
+        layout: "plain", "retail71", or "frames" for a detection set. The default is the first or the last, as fits.
         mixes: For the Retail-71 layout: the mixes of levels, such as "O+E+MP".
         source: For the Retail-71 layout: the clean photos.
         synth: For the Retail-71 layout: the folder of levels.
@@ -107,8 +106,8 @@ def split_dataset(
     """
     if min(number or 0 for number in (train, val, test)) < 0:
         raise RetailkitError("the counts must be 0 or more")
-    if protocol not in (None, "takes", "paper") or layout not in (None, "plain", "retail71"):
-        raise RetailkitError("the protocol is takes or paper, and the layout plain or retail71")
+    if protocol not in (None, "takes", "paper") or layout not in (None, "plain", "retail71", FRAMES):
+        raise RetailkitError("the protocol is takes or paper, and the layout plain, retail71 or frames")
     root = Path(out)
     if resolves_inside(path_of(folder), root):
         raise FileError(root, f"would be written over the input {path_of(folder)}; choose another output folder")
@@ -149,12 +148,16 @@ def _split(
 ) -> SplitResult:
     crops = open_input(folder, root, reviewed=False)
     is_handed_on = settings.layout == "retail71" or (root / "retail71").is_dir()
+    labels = labels_of(crops)
     with OutputFolder(root, "split", crops.root, keep_outdated=True, handed_on=is_handed_on) as output:
-        state = _open_state(root, settings)
+        state = _open_state(root, settings, FRAMES if is_detection_set(crops, labels) else "plain")
+        if state.layout == FRAMES:
+            record = _record(root, crops.reviewed(), labels, {}, replace(settings, layout=FRAMES), [])
+            return split_frames(crops, labels, output, state, settings, record, workers, progress)
         is_retail71 = state.layout == "retail71"
         levels = {digit: _open_level(digit, settings, root) for digit in sorted(set("".join(state.mixes)))}
         detector = open_face_detector() if is_retail71 and not settings.keep_faces else None
-        record = _record(root, crops.reviewed(), levels, settings, products)
+        record = _record(root, crops.reviewed(), labels, levels, settings, products)
 
         placed_before = [entry for entry in state.entries if entry.placed]
         split, problems = _assign(crops, state, settings, workers, progress)
@@ -164,7 +167,7 @@ def _split(
         write_state(root, state)  # first, so that an interrupted run is finished to the same plan
 
         parts, faces = _parts(crops, split), Faces()
-        disposable = _disposable(split)
+        disposable = split.disposable()
         if is_retail71:
             sources = _clear_levels(levels, split, problems, workers)
             disposable |= {str(sample.hash) for level in levels.values() for sample in level.rejected}
@@ -176,7 +179,8 @@ def _split(
             writer = SplitWriter(output, state.classes, disposable, faces=faces)
             problems += writer.write_retail71(parts, sources, state.mixes)
         else:
-            problems += SplitWriter(output, state.classes, disposable, settings.link).write_plain(parts, crops.root)
+            named = {part: in_class_folders(images) for part, images in parts.items()}
+            problems += SplitWriter(output, state.classes, disposable, settings.link).write_plain(named, labels)
 
         report = Report(split, products)
         problems += report.problems()
@@ -190,21 +194,27 @@ def _split(
 
 
 def _record(
-    root: Path, crops: StageInput, levels: Mapping[str, StageInput], settings: SplitSettings, products: list[str]
+    root: Path,
+    crops: StageInput,
+    labels: LabelSet,
+    levels: Mapping[str, StageInput],
+    settings: SplitSettings,
+    products: list[str],
 ) -> Provenance:
     source = None if settings.source is None else levels.get("0", path_of(settings.source))
     arguments = vars(settings) | {"folder": crops, "source": source} | ({"products": products} if products else {})
     further = [dataset_input(level, WHOLE, root) for level in levels.values()]
+    further += [file_input(labels.root)] if labels.images else []
     return STAGE.record(root, arguments, further=[*further, *details_input(crops.root, crops.classes)])
 
 
-def _open_state(root: Path, settings: SplitSettings) -> State:
+def _open_state(root: Path, settings: SplitSettings, usual_layout: str) -> State:
     state = read_state(root)
     if state is None:
         for folder in map(root.joinpath, ("train", "val", "test", "retail71")):
             if any(folder.glob("*")):
                 raise FileError(folder, "holds files of which this split has no record; choose another output folder")
-        state = State(settings.protocol or "takes", settings.layout or "plain")
+        state = State(settings.protocol or "takes", settings.layout or usual_layout)
     for what, fixed in ("protocol", state.protocol), ("layout", state.layout):
         if getattr(settings, what) not in (None, fixed):
             raise FileError(root, f"is a split with the {what} {fixed}, and is frozen; choose another output folder")
@@ -230,7 +240,7 @@ def _open_level(digit: str, settings: SplitSettings, root: Path) -> StageInput:
 
 def _assign(
     crops: StageInput, state: State, settings: SplitSettings, workers: int | None, progress: Progress | None
-) -> tuple[Assignment, list[Problem]]:
+) -> tuple[CropAssignment, list[Problem]]:
     """Also returns the crops that cannot be read. Those that a filter leaves out are measured too, since they show what
     belongs together, and what must not be trained on."""
     whole = with_unselected(crops, _still_there(crops.root, state)) if crops.is_selection else crops
@@ -240,7 +250,7 @@ def _assign(
     if not any(item.label and item.file not in unselected for item in grades):
         remedy = "put each product's images in a folder of its own"
         raise FileError(path_of(crops), f"has no labelled image that can be read; {remedy}")
-    split = Assignment(state, settings, measured, grades, unselected)
+    split = CropAssignment(state, settings, measured, grades, unselected)
     for entry in state.entries:  # `match` leaves a rejected crop out of its output
         if entry.removed == GONE and crops.decisions.of(Sample(entry.file, hash=entry.hash)).rejected:
             entry.removed = REJECTED
@@ -264,14 +274,7 @@ def _update_classes(state: State, root: Path, crops: Dataset, levels: Sequence[D
     state.quotas = {label: quota for label, quota in state.quotas.items() if label in state.classes}
 
 
-def _disposable(split: Assignment) -> set[str]:
-    """The hashes of the crops that are still there, or were rejected. A rejected copy does not speak for its twin."""
-    rejected = {entry.hash for entry in split.state.entries if entry.removed == REJECTED}
-    gone = {entry.hash for entry in split.state.entries if entry.removed == GONE}
-    return (rejected - gone) | {str(sample.hash) for sample in split.measured.samples}
-
-
-def _parts(crops: Dataset, split: Assignment) -> Parts:
+def _parts(crops: Dataset, split: CropAssignment) -> Parts:
     """The crops of each part, with the label and fields of their manifest lines."""
     parts: dict[str, list[ImageFile]] = {part: [] for part in PARTS}
     details = ProductDetails(crops.root, crops)
@@ -286,7 +289,7 @@ def _parts(crops: Dataset, split: Assignment) -> Parts:
 
 
 def _clear_levels(
-    levels: Mapping[str, Dataset], split: Assignment, problems: list[Problem], workers: int | None
+    levels: Mapping[str, Dataset], split: CropAssignment, problems: list[Problem], workers: int | None
 ) -> Parts:
     """Each level's labelled images, less those that are, or were made from, a held-out view, which are `problems`."""
     held_out = [index for index, entry in split.guarded().items() if entry.subset != "train"]
@@ -314,8 +317,8 @@ def _clear_levels(
 def _save_report(output: OutputFolder, page: bytes, beside: bool) -> Path:
     """It lies `beside` a split that is handed on, because it shows the crops as they were taken."""
     if not beside:
-        output.write(_REPORT, page)
-        return output.root / _REPORT
-    output.remove(_REPORT)
+        output.write(REPORT, page)
+        return output.root / REPORT
+    output.remove(REPORT)
     place = sibling_path(output.root, "report")
     return save_page(page, place.parent, place.name)

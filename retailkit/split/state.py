@@ -17,15 +17,19 @@ SUBSETS: tuple[Subset, ...] = ("test", "val", "train")
 """In order of protection: of two new images that leak, the one in the later subset is left out."""
 PARTS = ("train", "val", *(f"test/{name}" for name in DIFFICULTIES))
 
+FRAMES = "frames"
+"""The layout of a detection set. Its entries have no label and no difficulty, and its test set is not divided."""
+
 GONE = "withdrawn, deleted or unreadable"
 REJECTED = "rejected in review"
 JUNK = "junk"
 AMBIGUOUS = "one picture under several labels"
 UNSELECTED = "not among the samples that were given"
-UNUSABLE = GONE, REJECTED, JUNK, AMBIGUOUS, UNSELECTED
+UNLABELLED = "a frame with no valid labels"
+UNUSABLE = GONE, REJECTED, JUNK, AMBIGUOUS, UNSELECTED, UNLABELLED
 """The reasons for removal that are judged afresh in each run."""
 
-_FORMAT = RecordFormat("split", "restore the file, which keeps the subsets apart")
+_FORMAT = RecordFormat("split", "restore the file, which keeps the subsets apart", version=2)
 _STORED_AS = {"subset": "side", "group_keys": "ties"}
 _FIELD_OF = {stored: name for name, stored in _STORED_AS.items()}
 
@@ -63,9 +67,9 @@ class Entry:
 
     file: str
     hash: str
-    label: str
-    difficulty: Difficulty
-    group_keys: list[str]
+    label: str = ""
+    difficulty: Difficulty | None = None
+    group_keys: list[str] = field(default_factory=list)
     time: float | None = None
     subset: Subset | None = None
     used: bool = False
@@ -85,7 +89,7 @@ class Entry:
 
     @property
     def part(self) -> str:
-        return f"test/{self.difficulty}" if self.subset == "test" else str(self.subset)
+        return f"test/{self.difficulty}" if self.subset == "test" and self.difficulty else str(self.subset)
 
 
 @dataclass
@@ -113,7 +117,8 @@ def read_state(folder: Path) -> State | None:
 def write_state(folder: Path, state: State) -> None:
     header = {key: value for key, value in vars(state).items() if key != "entries"}
     ordered = sorted(state.entries, key=lambda entry: (entry.file, entry.hash))
-    _FORMAT.write_lines(folder / SPLIT_FILE, header, map(_entry_line, ordered))
+    format = _FORMAT if state.layout == FRAMES else _FORMAT._replace(version=1)  # which older releases still read
+    format.write_lines(folder / SPLIT_FILE, header, map(_entry_line, ordered))
 
 
 def _entry_line(entry: Entry) -> bytes:
@@ -123,7 +128,7 @@ def _entry_line(entry: Entry) -> bytes:
 
 def _parse_entry(line: bytes) -> Entry:
     entry = Entry(**{_FIELD_OF.get(key, key): _interned(key, value) for key, value in dict(json.loads(line)).items()})
-    if entry.subset not in (None, *SUBSETS) or entry.difficulty not in DIFFICULTIES:
+    if entry.subset not in (None, *SUBSETS) or (entry.label and entry.difficulty not in DIFFICULTIES):
         raise ValueError("no such subset or difficulty")
     return entry
 
