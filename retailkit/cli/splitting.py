@@ -95,7 +95,7 @@ def check(terminal: Terminal, folder: Path | None, out: Path | None, workers: in
 @cli.command("publish")
 @cli.argument("folder", "[DIR]", "A split, a dataset or a detection set. [default: splits/]")
 @cli.OUT
-@cli.choice("--to", of=("huggingface", "ultralytics", "imagefolder"), help="The tool that will load it.", required=True)
+@cli.choice("--to", of=("huggingface", "ultralytics", "imagefolder", "coco"), help="What will load it.", required=True)
 @cli.repeated("--include DIR", "A synthetic level or clean photos to train on too; may be repeated.", cli.PATH)
 @cli.KEEP_FACES
 @cli.option("--packshots DIR", "Faces that these show on a product are kept. [default: source/]", cli.PATH)

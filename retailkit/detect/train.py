@@ -134,7 +134,7 @@ def _split_frames(labels: LabelSet, val_share: float, seed: int) -> tuple[Frames
         raise FileError(labels.root, "has too few frames with boxes outside its validation and test folders")
     unchecked = sum(image.model_labelled for image in labels.images)
     if unchecked:
-        warnings.append(f"{count(unchecked, 'frame')} still have a model's boxes, which nobody has saved from labelImg")
+        warnings.append(f"{count(unchecked, 'frame')} still have a model's boxes, which nobody has checked")
     for warning in warnings:
         logger.warning(f"Warning: {warning}")
     return [frames[file] for file in subsets["train"]], [frames[file] for file in subsets["val"]]

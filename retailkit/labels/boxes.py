@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from retailkit._core.opencv import cv2
 from retailkit._core.paths import clean_name, name_key
 from retailkit._core.types import Array, Image, Scores
+from retailkit.data.boxes import REVIEWED
 from retailkit.data.boxes import Box as Box
 from retailkit.data.boxes import Corners as Corners
 from retailkit.data.classes import merge_classes
@@ -39,7 +40,7 @@ class LabelledImage:
     `label_file` is None where the image has no labels, which is not the same as no boxes. `found` is False for labels
     whose image is absent or unreadable; `size_wh` is then None unless they state it. `sound` is False where a box could
     not be read or the boxes may not fit the image: a detector must not learn that the rest is background.
-    `model_labelled` boxes are a detector's, and nobody has saved them from labelImg since; only VOC stores that.
+    `model_labelled` boxes are a detector's, and nobody has checked them all since; only VOC stores that.
     `reviewed` boxes come from the review page, in place of those in the label file.
     """
 
@@ -93,6 +94,15 @@ class LabelSet:
         if self.read_with:
             renamed.read_with.update(self.read_with, renames=[*self.read_with["renames"], dict(names)])
         return renamed
+
+
+def boxes_labelled_by(image: LabelledImage, box: Box | None = None) -> str:
+    """Who gave an image its boxes, or this one of them: "detector", "review" or "label file"."""
+    if box is not None and box.origin == REVIEWED:
+        return "review"
+    if image.model_labelled:
+        return "detector"
+    return "review" if image.reviewed else "label file"
 
 
 def pixel_box(corners: Corners, size_wh: tuple[int, int] | None, margin: float = 0) -> tuple[int, int, int, int]:

@@ -89,6 +89,9 @@ def _write_dataset(
     if unsound:
         notes.append(f"images whose labels have problems get no labels until those are corrected: {first_few(unsound)}")
     subsets = choose_subsets(labels, written, notes) if to == "yolo" else {}
+    if subsets and "images" in {*output.root.absolute().parts, *output.root.resolve().parts}:
+        remedy = "choose another folder, or use `retailkit publish`"
+        notes.append(f"ultralytics will not find these labels, because a folder above them is named images; {remedy}")
     try:
         # The images are listed, since ultralytics would take one with no labels for background.
         for subset, files in subsets.items():
@@ -175,6 +178,9 @@ def format_losses(images: Sequence[LabelledImage], to: LabelFormat) -> Iterator[
         lost = sum(getattr(item, mark) for item in items)
         if lost and mark not in label_format(to).marks:
             yield f"{to} cannot mark {kind} as {mark}; {lost:,} were, and are kept unmarked"
+    by_model = sum(image.model_labelled for image in images)
+    if by_model and to != "voc":
+        yield f"{to} cannot mark images as model-labelled; {by_model:,} were, and are kept unmarked"
 
 
 def choose_subsets(

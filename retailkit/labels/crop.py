@@ -1,6 +1,6 @@
 """Cuts labelled boxes out, as a dataset with one folder per class."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,15 +13,19 @@ from retailkit._core.paths import folder_name, relative_path
 from retailkit._core.types import Progress, StrPath
 from retailkit.data.layouts import manifest_fields
 from retailkit.data.results import DatasetResult
+from retailkit.data.sample import Sample
 from retailkit.data.writer import DatasetWriter, Staged, remove_all, require_separate, stage
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.imaging.images import decode_image, encode_image
 from retailkit.imaging.sheets import save_dataset_sheet
-from retailkit.labels.boxes import LabelledImage, pixel_box
+from retailkit.labels.boxes import UNKNOWN_PRODUCT, Box, LabelledImage, LabelSet, boxes_labelled_by, pixel_box
 from retailkit.labels.convert import output_names, without_suffix
 from retailkit.labels.reading import LABEL_FILES, LabelsLike, as_labels, reading_again, reading_words, record_labels_job
+from retailkit.measure.takes import take_of, takes_by_name, thumbnails_in
 from retailkit.project.class_ids import number_classes
 from retailkit.project.stages import Stage
+
+_OF_THE_FRAME = ("boxes", "cut")  # the fields that say nothing about a crop
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,10 @@ class CropResult(DatasetResult):
 
 
 class _CropTask(NamedTuple):
-    """One image, with the file of each crop, and the hash and fields that each had after the last run."""
+    """One image, with the box of each crop by its file, and the hash and fields that each had after the last run."""
 
     image: LabelledImage
-    files: list[str]
+    boxes: dict[str, Box]
     carried: Mapping[str, Any]
     earlier: list[tuple[str | None, Mapping[str, Any]] | None]
 
@@ -49,7 +53,9 @@ def crop_labels(
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> CropResult:
-    """Cut the boxes out, as a dataset.
+    """Cut the boxes out, as a dataset. Those of the class "unknown" are left out, since they are no product.
+
+    A crop's manifest line has its frame's take, and its box's track and confidence, and says who labelled it.
 
     Args:
         labels: A folder or dataset of labelled images, or what `read_labels` made of one.
@@ -69,28 +75,55 @@ def crop_labels(
     labels, root = as_labels(labels), Path(out)
     require_separate(labels.root, root)
     problems = list(labels.problems)
-    carried = manifest_fields(labels.root)
+    carried = _frame_fields(labels)
     source = relative_path(labels.root, root)
     with DatasetWriter(root, STAGE.name) as writer:
         if writer.files() and writer.about.get("source") != source:
             raise FileError(root, "holds the crops of another folder; choose another output folder")
-        names = list(map(folder_name, labels.classes))
+        names = [folder_name(name) for name in labels.classes if name != UNKNOWN_PRODUCT]
         writer.describe({"source": source}, number_classes(root, labels.root, [*writer.classes, *names], names))
         earlier = {sample.file: (sample.hash, sample.fields) for sample in writer.samples()}
         tasks = []
         for image, name in zip(labels.images, output_names(labels.images), strict=True):
-            files = [f"{folder_name(box.label)}/{without_suffix(name)}_{n}.jpg" for n, box in enumerate(image.boxes, 1)]
-            if image.found and files:
-                tasks.append(
-                    _CropTask(image, files, carried.get(image.file, {}), [earlier.get(file) for file in files])
-                )
-        problems += remove_all(writer, sorted(earlier.keys() - {file for task in tasks for file in task.files}))
+            numbered = ((number, box) for number, box in enumerate(image.boxes, 1) if box.label != UNKNOWN_PRODUCT)
+            boxes = {f"{folder_name(box.label)}/{without_suffix(name)}_{n}.jpg": box for n, box in numbered}
+            if image.found and boxes:
+                tasks.append(_CropTask(image, boxes, carried[image.file], list(map(earlier.get, boxes))))
+        problems += remove_all(writer, sorted(earlier.keys() - {file for task in tasks for file in task.boxes}))
         crop = partial(_crop, labels.root.absolute(), root.absolute(), margin)
         for batch in map_batches(crop, tasks, workers=workers, progress=progress):
             problems += [item for items in batch for item in items if isinstance(item, Problem)]
             problems += writer.commit([item for items in batch for item in items if isinstance(item, Staged)])
     record_labels_job(labels, root, STAGE, {"margin": margin})
-    return CropResult(root, len(writer.files()), save_dataset_sheet(root, writer.files()), problems=tuple(problems))
+    sheet = save_dataset_sheet(root, writer.files())
+    return CropResult(root, len(writer.files()), sheet, problems=tuple(problems), notes=tuple(_notes(labels)))
+
+
+def _frame_fields(labels: LabelSet) -> dict[str, dict[str, Any]]:
+    """What each frame's crops inherit. Their own names would hide a take that is known only from the frame's."""
+    listed = manifest_fields(labels.root)
+    fields = {image.file: dict(listed.get(image.file, {})) for image in labels.images if image.found}
+    loose = [file for file in fields if take_of(Sample(file, fields=fields[file])) is None]
+    for file, (take, _) in takes_by_name(loose, thumbnails_in(labels.root)).items():
+        fields[file]["take"] = take
+    return {file: {key: known[key] for key in known if key not in _OF_THE_FRAME} for file, known in fields.items()}
+
+
+def _box_fields(image: LabelledImage, box: Box) -> dict[str, Any]:
+    known = {"track": box.track, "confidence": box.confidence, "difficult": box.difficult or None}
+    always = {"labelled_by": boxes_labelled_by(image, box), "frame_boxes": len(image.boxes)}
+    return always | {key: value for key, value in known.items() if value is not None}
+
+
+def _notes(labels: LabelSet) -> Iterator[str]:
+    boxes = [(image, box) for image in labels.images if image.found for box in image.boxes]
+    unknown = sum(box.label == UNKNOWN_PRODUCT for _, box in boxes)
+    if unknown:
+        remedy = "name them in `retailkit review`, or rename the class to crop them"
+        yield f"the class {UNKNOWN_PRODUCT} is no product, so its boxes ({unknown:,}) are left out; {remedy}"
+    by_model = sum(boxes_labelled_by(image, box) == "detector" for image, box in boxes if box.label != UNKNOWN_PRODUCT)
+    if by_model:
+        yield f"{by_model:,} of the crops are model-labelled, and are marked so in the manifest"
 
 
 def _crop(source: Path, root: Path, margin: float, task: _CropTask) -> list[Staged | Problem]:
@@ -98,9 +131,9 @@ def _crop(source: Path, root: Path, margin: float, task: _CropTask) -> list[Stag
     try:
         data, pixels = read_bytes(source / task.image.file), None
         origin = {"origin": task.image.file, "origin_hash": content_hash(data)}
-        for box, file, earlier in zip(task.image.boxes, task.files, task.earlier, strict=True):
+        for (file, box), earlier in zip(task.boxes.items(), task.earlier, strict=True):
             left, top, right, bottom = place = pixel_box(box.corners, task.image.size_wh, margin)
-            fields = {**task.carried, **origin, "box": list(place)} | ({"difficult": True} if box.difficult else {})
+            fields = {**task.carried, **origin, "box": list(place), **_box_fields(task.image, box)}
             if earlier is None or earlier != (file_hash(root / file), fields):
                 pixels = decode_image(data, task.image.file) if pixels is None else pixels
                 crop = encode_image(pixels[top:bottom, left:right])

@@ -35,6 +35,12 @@ def labels_of(dataset: Dataset) -> LabelSet:
     return LabelSet(dataset.root, (), ())
 
 
+def detection_labels(dataset: Dataset) -> LabelSet | None:
+    """None where the dataset is no detection set."""
+    labels = labels_of(dataset)
+    return labels if is_detection_set(dataset, labels) else None
+
+
 def is_detection_set(dataset: Dataset, labels: LabelSet) -> bool:
     """Whether its images are frames. They are not where they lie in folders of products, and their label files only
     say where that product is."""

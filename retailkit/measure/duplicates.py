@@ -59,7 +59,7 @@ class RepeatSearch:
     """Images are given by their index in the measurements."""
 
     def __init__(self, measured: Measurements) -> None:
-        self._measured = measured
+        self.measured = measured
         self._is_same_view = lru_cache(_CACHED_PAIRS)(self._compare_views)
         self._is_copy = lru_cache(_CACHED_PAIRS)(self._compare_squares)
 
@@ -69,7 +69,7 @@ class RepeatSearch:
 
     def repeats(self, queries: Sequence[int], among: Sequence[int], skip: Skip) -> Iterator[tuple[int, int, str]]:
         """Two captured crops are never copies of each other, although a product may be held alike in both."""
-        captured = {index for index in (*queries, *among) if is_captured(self._measured.samples[index])}
+        captured = {index for index in (*queries, *among) if is_captured(self.measured.samples[index])}
         photos = [index for index in among if index not in captured]
         with single_threaded():
             yield from self.same_views(queries, among, skip)
@@ -89,17 +89,17 @@ class RepeatSearch:
                     yield query, other, "an edited copy of"
 
     def _most_residual(self, limits: _Limits, *pair: int) -> float:
-        labels = {self._measured.samples[index].label for index in pair} - {None}
+        labels = {self.measured.samples[index].label for index in pair} - {None}
         return limits.strict_residual if len(labels) > 1 else limits.residual
 
     def _describe_views(self, images: Sequence[int], with_variants: bool) -> Features:
         shifts = _SHIFTS_PX if with_variants else (0,)
-        pixels = np.array([self._measured.thumbnail(index).ravel() for index in images], np.float32)
+        pixels = np.array([self.measured.thumbnail(index).ravel() for index in images], np.float32)
         frequencies = (pixels @ _cosine_basis(shifts)).reshape(len(images), len(shifts) ** 2, -1)
         return frequencies / (np.sqrt(np.einsum("ijk,ijk->ij", frequencies, frequencies))[..., None] + 1)
 
     def _compare_views(self, *pair: int) -> bool:
-        thumbnails = list(map(self._measured.thumbnail, pair))
+        thumbnails = list(map(self.measured.thumbnail, pair))
         if similarity(*thumbnails) < _LEAST_SIMILARITY:
             return False
         sharper, softer = sorted(thumbnails, key=_sharpness, reverse=True)
@@ -109,7 +109,7 @@ class RepeatSearch:
         return residual < limit
 
     def _greys(self, images: Sequence[int]) -> Features:
-        return _grey(np.vstack([self._measured.square(index) for index in images])).reshape(len(images), -1)
+        return _grey(np.vstack([self.measured.square(index) for index in images])).reshape(len(images), -1)
 
     def _describe_squares(self, images: Sequence[int], with_variants: bool) -> Features:
         harmonics = _harmonics(self._greys(images), slice(None if with_variants else 1))
@@ -139,7 +139,7 @@ class RepeatSearch:
         down = across * (-1j if mirrored else 1j)
         columns = np.array([across, down, middle + offset - middle.real * (across + down)])
         guess = np.array([columns.real, columns.imag], np.float32)
-        residual = _aligned_residual(self._measured.square(query), self._measured.square(other), guess)
+        residual = _aligned_residual(self.measured.square(query), self.measured.square(other), guess)
         return residual < self._most_residual(_COPIES, query, other)
 
 

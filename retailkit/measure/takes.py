@@ -22,6 +22,7 @@ from retailkit.imaging.sheets import evenly_spaced
 from retailkit.measure.measurements import Measurements, similarity, thumbnail
 
 INFERRED = "#"  # ends the id of a take that is known only from its frames' names
+PACK = "pack "  # begins the key of the crops that show one pack of a frame
 # Roboflow gives every copy of an image, augmented or not, the image's name and this.
 ROBOFLOW_SUFFIX = re.compile(r"(_(jpe?g|png|bmp|webp))?\.rf\.[0-9a-z]{16,}", re.IGNORECASE)
 _CAPTURED = re.compile(r"(?:^|/)(\d{8}-\d{6}-[0-9a-f]{4}|f[0-9a-f]{11})_[\w-]+_\d{6,}_")
@@ -76,13 +77,18 @@ def track_of(sample: Sample) -> tuple[str, str, str] | None:
 
 def group_keys(sample: Sample) -> Iterator[str]:
     """Images that share any of these belong together: their content, that of the image they were made from, their
-    take."""
-    yield from filter(None, (sample.hash, sample.origin_hash))
+    take, and the pack that they show. Crops of tracked packs are not tied by their frame, which holds other packs."""
+    take, boxes = take_of(sample), sample.fields.get("frame_boxes", 0)
+    is_tracked = bool(take and boxes) and sample.track is not None
+    yield from filter(None, (sample.hash, None if is_tracked else sample.origin_hash))
+    if is_tracked:
+        yield f"{PACK}{take}/{sample.camera}/{sample.track}"
+    elif take and boxes > 1:  # any two of them may be one pack
+        yield f"{PACK}{take}/{sample.label}"
     name = sample.file.rpartition("/")[2]
     suffix = ".rf." in name and ROBOFLOW_SUFFIX.search(name)
     if suffix:
         yield f"original {sample.label}/{name[: suffix.start()]}"
-    take = take_of(sample)
     if take is not None:
         yield sys.intern(f"take {take}")
 

@@ -27,10 +27,12 @@ from retailkit.errors import FileError, Problem, first_few
 from retailkit.imaging.images import read_image, shrink
 from retailkit.imaging.jpeg import lacks_end_marker
 from retailkit.imaging.sheets import TILE_PX, Tile, contact_sheet, evenly_spaced, save_sheet
+from retailkit.labels.boxes import LabelSet
+from retailkit.labels.frames import detection_labels
 from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.project.outputs import Outputs, name_of, other_class_ids
 from retailkit.project.project import PROJECT_FILE, Project
-from retailkit.split.audit import Leak, cut_take_notes, find_leaks, is_split, with_subsets
+from retailkit.split.audit import Leak, cut_take_notes, find_leaks, is_split, leak_search, with_subsets
 
 _PARTS = ("source", "target", "synth", "splits")
 """A project's other folders, such as its recordings, are not checked."""
@@ -56,7 +58,8 @@ def check_dataset(
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> CheckResult:
-    """Decode every image, and compare the files with their manifests and class lists. A split is audited for leaks too.
+    """Decode every image, and compare the files with their manifests and class lists. A split is audited for leaks too,
+    and a detection set's label files for faults.
 
     Args:
         folder: A dataset, a folder of datasets or a project. Of a filtered dataset, only its images are checked.
@@ -107,16 +110,16 @@ def _check(folder: DatasetLike, is_project: bool, workers: int | None, progress:
         except FileError as error:
             problems.append(error.problem(Path(os.path.relpath(error.file, root)).as_posix()))
         measured = measure_images(dataset, workers=workers, progress=progress, blur=False)
-        problems += [replace(each, file=prefix + each.file) for each in _check_files(dataset, measured)]
+        labels = detection_labels(dataset)
+        problems += [replace(each, file=prefix + each.file) for each in _check_files(dataset, measured, labels)]
         if is_split(subsets):
             audited = True
             notes += cut_take_notes(measured.samples, subsets)
-            leaks += [
-                Leak(prefix + each.file, prefix + each.other, each.cause) for each in find_leaks(measured, subsets)
-            ]
-        notes += [*dataset.notes, *_end_marker_notes(dataset.root, measured, prefix)]
+            found = find_leaks(leak_search(measured, labels, workers, progress), subsets)
+            leaks += [Leak(prefix + each.file, prefix + each.other, each.cause) for each in found]
+        notes += [*(labels or dataset).notes, *_end_marker_notes(dataset.root, measured, prefix)]
         images += len(dataset)
-        classes.update(dataset.classes)
+        classes.update((labels or dataset).classes)
     if not (images or problems or is_project):
         raise FileError(root, "holds no images; check the path")
     problems += map(Leak.problem, leaks)
@@ -145,22 +148,28 @@ def _end_marker_notes(root: Path, measured: Measurements, prefix: str) -> Iterat
         yield f"some JPEGs lack their end marker; they are read, but other programs may refuse them: {first_few(files)}"
 
 
-def _check_files(dataset: StageInput, measured: Measurements) -> list[Problem]:
+def _check_files(dataset: StageInput, measured: Measurements, labels: LabelSet | None) -> list[Problem]:
+    """The folders of a detection set, which has `labels`, are no classes."""
     problems = list(measured.problems)
+    if labels:
+        told, chosen = {problem.file for problem in problems}, {sample.file for sample in dataset}
+        chosen |= {str(image.label_file) for image in labels.images if image.file in chosen}
+        faults = (problem for problem in labels.problems if not dataset.is_selection or problem.file in chosen)
+        problems += (problem for problem in faults if problem.file not in told)
     first_with_hash: dict[str | None, Sample] = {}
-    for sample in measured.samples:
+    for sample in () if labels else measured.samples:
         twin = sample if sample.label is None else first_with_hash.setdefault(sample.hash, sample)
         if twin.label != sample.label:
             cause = f"is the same image as {twin.file}, in another class; remove the wrong one"
             problems.append(Problem(sample.file, cause))
     if path_of(dataset).is_dir():
         hashes = {sample.file: sample.hash for sample in measured.samples}
-        found = _check_folders(scan(dataset.root), hashes)
+        found = _check_folders(scan(dataset.root), hashes, has_classes=labels is None)
         problems += [problem for problem in found if not dataset.is_selection or problem.file in hashes]
     return sorted(problems, key=lambda problem: problem.file)
 
 
-def _check_folders(top: Folder, hashes: Mapping[str, str | None]) -> Iterator[Problem]:
+def _check_folders(top: Folder, hashes: Mapping[str, str | None], has_classes: bool) -> Iterator[Problem]:
     """`hashes` are those that the readable images have now."""
     datasets = {folder.path for folder in top.walk() if MANIFEST in folder.others}
     for folder in top.walk():
@@ -180,7 +189,7 @@ def _check_folders(top: Folder, hashes: Mapping[str, str | None]) -> Iterator[Pr
                 yield Problem(prefix + file, "is not in the manifest: it was added later, or a run was cut short")
             if not read_bytes(folder.path / MANIFEST).endswith(b"\n"):
                 yield Problem(prefix + MANIFEST, "its last line is cut off; run the command that made it again")
-        if holds_subsets(folder):
+        if not has_classes or holds_subsets(folder):
             continue
         filled = [child for child in folder.folders if any(inner.images for inner in child.walk())]
         if CLASSES in folder.others and not takes_more:

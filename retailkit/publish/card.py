@@ -16,6 +16,7 @@ from retailkit._core.paths import shown_name
 from retailkit._core.provenance import PROVENANCE, Provenance
 from retailkit.errors import FileError, count
 from retailkit.imaging.pages import render
+from retailkit.labels.boxes import UNKNOWN_PRODUCT
 from retailkit.measure.takes import is_captured
 from retailkit.privacy import Faces
 from retailkit.project.outputs import Outputs, examine
@@ -146,6 +147,8 @@ def dataset_card(
         contents=contents,
         kinds=kinds,
         by_class=by_class,
+        unchecked=Counter(item.subset for item in items if item.boxes and item.boxes.model_labelled),
+        unknown=UNKNOWN_PRODUCT,
         captured=[item.sample for item in items if not item.sample.is_synthetic and is_captured(item.sample)],
         synthetic=Counter(layout.level(item) for item in items if item.sample.is_synthetic),
         labels=Counter(_LABELLED_BY.get(by, f"labelled by {by}") for by in map(labelled_by, items)),

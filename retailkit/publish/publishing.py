@@ -28,7 +28,7 @@ from retailkit.errors import FileError, Problem, RetailkitError, first_few
 from retailkit.imaging.images import ImageFormat, read_image, shrink
 from retailkit.imaging.sharing import shareable
 from retailkit.imaging.sheets import TILE_PX, Tile, contact_sheet, evenly_spaced, sheet_file
-from retailkit.labels.boxes import SHEET_IMAGES, boxes_sheet
+from retailkit.labels.boxes import SHEET_IMAGES, UNKNOWN_PRODUCT, Box, boxes_labelled_by, boxes_sheet
 from retailkit.privacy import Faces, ImageFile, find_faces
 from retailkit.project.inputs import IMAGES, WHOLE, details_input, file_input, licences_input
 from retailkit.project.project import PROJECT_FILE, Project, project_around
@@ -50,22 +50,24 @@ class PublishResult(DatasetResult):
 
     @cached_property
     def dataset(self) -> Dataset:
-        """The published images, with the labels, takes and difficulties that `metadata.jsonl` gives them."""
-        samples = []
+        """The published images, with the labels, takes and difficulties that `metadata.jsonl` gives them, and with
+        any boxes."""
+        samples, stored = [], {sample.file: sample for sample in Dataset.open(self.folder, reviewed=False)}
         for path in self.folder.rglob("metadata.jsonl"):
             for line in map(json.loads, path.read_bytes().splitlines()):
                 file = (path.parent / line["file_name"]).relative_to(self.folder).as_posix()
                 fields = {
                     key: line[key] for key in ("barcode", "category", "take", "camera", "difficulty") if line[key]
                 }
-                samples.append(Sample(file, self.classes[line["label"]] if "label" in line else None, fields=fields))
+                label = self.classes[line["label"]] if "label" in line else None
+                samples.append(replace(stored.get(file, Sample(file)), label=label, fields=fields, _grade=None))
         return Dataset(self.folder, tuple(sorted(samples, key=lambda sample: sample.file)), self.classes)
 
 
 def publish_dataset(
     folder: DatasetLike,
     out: StrPath,
-    to: Literal["huggingface", "ultralytics", "imagefolder"],
+    to: Literal["huggingface", "ultralytics", "imagefolder", "coco"],
     *,
     include: Sequence[DatasetLike] = (),
     keep_faces: bool = False,
@@ -76,9 +78,9 @@ def publish_dataset(
     """Write a self-contained copy of a dataset, with a card, for another tool to load. Nothing is uploaded.
 
     Args:
-        folder: A split, any dataset, or a project, whose split is taken. For "ultralytics", also a detection set.
+        folder: A split, any dataset or detection set, or a project, whose split is taken.
         out: The folder to write. The same call finishes an interrupted one, and brings an earlier one up to date.
-        to: The consumer.
+        to: The consumer. "coco" takes only a detection set, and "imagefolder" none.
         include: Synthetic levels or clean photos to add to the training set, less any that show a held-out view.
         keep_faces: Whether to leave faces as they are. If not, all are obscured but those printed on a product.
         packshots: The catalogue by which printed faces are known. The default is the project's `source/`, and any
@@ -105,7 +107,7 @@ def publish_dataset(
     path, root = path_of(folder), Path(out)
     _require_apart([path, *map(path_of, include)], root)
     included = [open_input(each) for each in include]
-    source, contents = _gather(folder, to == "ultralytics", included)
+    source, contents = _gather(folder, to, included)
     history, project = History([path, *map(path_of, include)]), project_around(path)
     licences = dict(project.settings.licences) if project else {}
     detector = None if keep_faces else open_face_detector()
@@ -125,17 +127,17 @@ def publish_dataset(
         faces = Faces()
         if detector:
             pictures = [
-                ImageFile(contents.root / item.sample.file, item.sample, item.boxes.boxes if item.boxes else ())
-                for item in contents.items
+                ImageFile(contents.root / item.sample.file, item.sample, _products(item)) for item in contents.items
             ]
             catalogues = _catalogues(project, history) if packshots is None else [packshots]
             faces = find_faces(contents.root, pictures, catalogues, detector, workers, progress)
             contents.notes += faces.notes()
         layout, files = Layout(contents, to), _Files(output)
-        sheet = _samples_sheet(root, _write_images(files, layout, faces, progress), contents.classes)
+        written = _write_images(files, layout, faces, progress)
+        sheet = _samples_sheet(root, written, contents.classes)
         if sheet is not None:
             files.write("samples-sheet.jpg", sheet_file(sheet))
-        for file, data in layout.further_files():
+        for file, data in layout.further_files(written):
             files.write(file, data)
         for name, arguments in history.levels().items():
             files.write(f"recipes/{name}.toml", tomli_w.dumps(arguments["recipe"]).encode())
@@ -172,12 +174,12 @@ def _require_apart(sources: Sequence[Path], root: Path) -> None:
         raise FileError(root, "holds other files; choose a new or empty folder")
 
 
-def _gather(
-    folder: DatasetLike, may_have_boxes: bool, included: Sequence[Dataset]
-) -> tuple[StageInput | Path, Contents]:
+def _gather(folder: DatasetLike, to: str, included: Sequence[Dataset]) -> tuple[StageInput | Path, Contents]:
     """The input as it is to be recorded, and its contents. A detection set's folder need not open as a dataset."""
     source = open_input(folder) if isinstance(folder, Dataset) else Path(folder)
-    contents = detection_contents(source) if may_have_boxes else None
+    contents = detection_contents(source, to)
+    if contents is None and to == "coco":
+        raise FileError(path_of(folder), "has no label files, and COCO holds only boxes; choose another consumer")
     if contents is None:
         source = source if isinstance(source, StageInput) else open_input(source)
         contents = classified_contents(source)
@@ -186,6 +188,14 @@ def _gather(
     for dataset in included:
         contents.include(dataset)
     return source, contents
+
+
+def _products(item: Item) -> list[Box]:
+    """The boxes in which a face is taken for print. What a model has boxed and could not name may be a person."""
+    image = item.boxes
+    if image is None:
+        return []
+    return [box for box in image.boxes if box.label != UNKNOWN_PRODUCT or boxes_labelled_by(image, box) != "detector"]
 
 
 def _catalogues(project: Project | None, history: History) -> list[DatasetLike]:

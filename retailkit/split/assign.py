@@ -27,14 +27,8 @@ class Assignment:
     Nothing in the state changes subset. `present` maps an image's index in the measurements to its entry.
     """
 
-    def __init__(
-        self,
-        state: State,
-        settings: SplitSettings,
-        measured: Measurements,
-        search: RepeatSearch,
-        indices: Iterable[int],
-    ) -> None:
+    def __init__(self, state: State, settings: SplitSettings, search: RepeatSearch, indices: Iterable[int]) -> None:
+        measured = search.measured
         self.state, self.settings, self.measured, self._search = state, settings, measured, search
         self.present = self._match_entries({index: measured.samples[index] for index in indices})
         for index, entry in self.present.items():
@@ -125,7 +119,7 @@ class CropAssignment(Assignment):
         unselected: Set[str],
     ) -> None:
         labelled = (index for index, item in enumerate(grades) if item.label)
-        super().__init__(state, settings, measured, RepeatSearch(measured), labelled)
+        super().__init__(state, settings, RepeatSearch(measured), labelled)
         self.grades = grades
         for index, entry in self.present.items():
             self._update_entry(index, entry, measured.samples[index].file not in unselected)
@@ -140,7 +134,10 @@ class CropAssignment(Assignment):
         self.quotas = {label: self._quota(label) for label in sorted(self.sizes)}
         for label, quota in self.quotas.items():
             state.quotas[label] = list(quota.values())
-            assign_class(label, by_class[label], quota, settings.seed)
+        # A take that holds many classes is cut for those that have packs enough, before another gives it away whole.
+        packs = Counter(label for label, _ in {(entry.label, entry.pack) for entry in state.entries if entry.pack})
+        for label in sorted(self.quotas, key=lambda label: -packs[label]):
+            assign_class(label, by_class[label], self.quotas[label], settings.seed)
         self._fill_quotas()
 
     def _update_entry(self, index: int, entry: Entry, is_selected: bool) -> None:

@@ -13,14 +13,18 @@ from retailkit.data.opening import open_input, path_of
 from retailkit.data.sample import Sample
 from retailkit.data.subsets import Subset, subset_named, subsets_by_folder
 from retailkit.errors import FileError, Problem, count, first_few
+from retailkit.labels.boxes import LabelSet
+from retailkit.labels.frames import detection_labels
 from retailkit.measure.duplicates import RepeatSearch
 from retailkit.measure.measurements import Measurements, measure_images
-from retailkit.measure.takes import group_keys, with_named_takes
+from retailkit.measure.takes import PACK, group_keys, with_named_takes
+from retailkit.split.overlap import FrameSearch
 from retailkit.split.state import SUBSETS
 
 LOOKED_FOR = (
     "Between subsets, it looked for the same file, take or original; frames of one video; Roboflow's siblings; "
-    "the same view shifted or blurred; and copies that are mirrored, rotated, grey, cropped or letterboxed."
+    "the same view shifted or blurred; and copies that are mirrored, rotated, grey, cropped or letterboxed. "
+    "Between frames with boxes, it also looked for shared tracks, and views that overlap on the same packs."
 )
 
 Subsets = dict[str, list[Subset]]
@@ -57,7 +61,8 @@ def audit_split(folder: DatasetLike, *, workers: int | None = None, progress: Pr
     dataset, subsets = with_subsets(open_input(folder, reviewed=False, required=False))
     if not is_split(subsets):
         raise FileError(path_of(folder), "is not a split: it needs two of train, val and test, as folders or lists")
-    return find_leaks(measure_images(dataset, workers=workers, progress=progress, blur=False), subsets)
+    measured = measure_images(dataset, workers=workers, progress=progress, blur=False)
+    return find_leaks(leak_search(measured, detection_labels(dataset), workers, progress), subsets)
 
 
 def with_subsets(dataset: StageInput) -> tuple[StageInput, Subsets]:
@@ -87,27 +92,33 @@ def is_split(subsets: Subsets) -> bool:
     return len({subset for listed in subsets.values() for subset in listed}) > 1
 
 
-def find_leaks(measured: Measurements, subsets: Subsets) -> list[Leak]:
-    """One leak for each image that has any."""
-    measured = with_named_takes(measured)
-    samples = measured.samples
+def leak_search(
+    measured: Measurements, labels: LabelSet | None, workers: int | None, progress: Progress | None
+) -> FrameSearch:
+    """`labels` are those of a detection set."""
+    return FrameSearch(with_named_takes(measured), labels, workers, progress)
+
+
+def find_leaks(search: RepeatSearch, subsets: Subsets, cut_files: Set[str] = frozenset()) -> list[Leak]:
+    """One leak for each image that has any. `cut_files` are of takes that were cut, though no manifest says so."""
+    samples = search.measured.samples
     members = {index: subsets.get(sample.file, ()) for index, sample in enumerate(samples)}
-    cut = {index for index, sample in enumerate(samples) if sample.fields.get("cut")}
-    leaks = leaks_across(samples, RepeatSearch(measured), members, cut)
+    cut = {index for index, sample in enumerate(samples) if sample.fields.get("cut") or sample.file in cut_files}
+    leaks = leaks_across(samples, search, members, cut)
     return [Leak(samples[index].file, samples[other].file, cause) for index, (other, cause) in sorted(leaks.items())]
 
 
-def cut_take_notes(samples: Iterable[Sample], subsets: Subsets) -> list[str]:
+def cut_take_notes(samples: Iterable[Sample], subsets: Subsets, cut_files: Set[str] = frozenset()) -> list[str]:
     """`find_leaks` passes a take that `split` had to cut by time, but its subsets are not independent."""
-    spread = defaultdict[str, set[Subset]](set)
+    spread = defaultdict[str | None, set[Subset]](set)
     for sample in samples:
-        if sample.fields.get("cut"):
-            spread[str(sample.label)].update(subsets.get(sample.file, ()))
+        if sample.fields.get("cut") or sample.file in cut_files:
+            spread[sample.label].update(subsets.get(sample.file, ()))
     products = [label for label, found in spread.items() if len(found) > 1]
-    if not products:
-        return []
-    cut = f"for {count(len(products), 'product')} ({first_few(products)}), one take is cut by time, with gaps"
-    return [f"{cut}, and lies in several subsets, so validation and test scores will be too high"]
+    named = list(filter(None, products))
+    which = f"for {count(len(named), 'product')} ({first_few(named)}), " if named else ""
+    cut = f"{which}one take is cut by time, with gaps, and lies in several subsets"
+    return [f"{cut}, so validation and test scores will be too high"] if products else []
 
 
 def leaks_across(
@@ -139,7 +150,8 @@ def _sharing_a_key(
                 other = guarded.get(key)
                 if other is not None and not key.startswith("take "):
                     is_same = samples[index].hash == samples[other].hash
-                    yield index, (other, "the same file as" if is_same else "of the same original as")
+                    shared = "pack" if key.startswith(PACK) else "original"
+                    yield index, (other, "the same file as" if is_same else f"of the same {shared} as")
                 elif other is not None and not (index in cut and other in cut):
                     yield index, (other, f"of the same {key} as")
         guarded = own | guarded

@@ -20,8 +20,9 @@ from retailkit.labels.boxes import UNKNOWN_PRODUCT, LabelSet, draw_boxes
 from retailkit.labels.convert import format_losses, without_suffix
 from retailkit.labels.label_files import without_layout
 from retailkit.measure.measurements import measure_images
-from retailkit.measure.takes import INFERRED, take_of, with_named_takes
+from retailkit.measure.takes import INFERRED, take_of
 from retailkit.privacy import ImageFile
+from retailkit.split.audit import leak_search
 from retailkit.split.frames import FrameAssignment
 from retailkit.split.layouts import SplitWriter, datasets_in, require_no_misplaced_images
 from retailkit.split.overlap import FrameSearch
@@ -46,12 +47,12 @@ def split_frames(
     placed_before = [entry for entry in state.entries if entry.placed]
     whole = with_unselected(frames) if frames.is_selection else frames
     whole = replace(whole, samples=tuple(sample.relabelled(None) for sample in whole))
-    measured = with_named_takes(measure_images(whole, workers=workers, progress=progress))
-    boxes, reasons = {image.file: image.boxes for image in labels.images}, _reasons(frames, whole, labels)
+    measured = measure_images(whole, workers=workers, progress=progress)
+    reasons = _reasons(frames, whole, labels)
     if all(sample.file in reasons for sample in measured.samples):
         raise FileError(path_of(frames), "has no frame whose labels are valid; `retailkit labels check` says why")
-    search = FrameSearch(measured, frames.root, {} if state.protocol == "paper" else boxes, workers, progress)
-    split = FrameAssignment(state, settings, measured, search, boxes, reasons)
+    search = leak_search(measured, labels, workers, progress)
+    split = FrameAssignment(state, settings, search, reasons)
     state.classes = list(labels.classes)
     require_no_misplaced_images(output.root, split)
     record.save()

@@ -16,7 +16,6 @@ from retailkit.data.boxes import Box
 from retailkit.data.subsets import Subset
 from retailkit.imaging.sheets import evenly_spaced
 from retailkit.labels.boxes import UNKNOWN_PRODUCT
-from retailkit.measure.measurements import Measurements
 from retailkit.measure.takes import take_of
 from retailkit.split.assign import Assignment
 from retailkit.split.audit import leaks_across
@@ -34,26 +33,18 @@ _TAKE_BITS = 3  # rounds in which the takes are halved, to compare each with the
 
 
 class FrameAssignment(Assignment):
-    """`boxes` are by file, and `reasons` say why the frames that cannot be used are left out. `wanted` has the number
-    of frames that each subset should have."""
+    """`reasons` say, by file, why the frames that cannot be used are left out. `wanted` has the number of frames that
+    each subset should have."""
 
     _search: FrameSearch
 
-    def __init__(
-        self,
-        state: State,
-        settings: SplitSettings,
-        measured: Measurements,
-        search: FrameSearch,
-        boxes: Mapping[str, Sequence[Box]],
-        reasons: Mapping[str, str],
-    ) -> None:
-        super().__init__(state, settings, measured, search, range(len(measured.samples)))
+    def __init__(self, state: State, settings: SplitSettings, search: FrameSearch, reasons: Mapping[str, str]) -> None:
+        super().__init__(state, settings, search, range(len(search.boxes)))
         for entry in self.present.values():
             entry.removed = reasons.get(entry.file) if entry.removed in (None, *UNUSABLE) else entry.removed
         self._new = {index for index, entry in self.present.items() if not entry.subset}
-        self._contents = _contents([boxes.get(sample.file, ()) for sample in measured.samples], self._usable())
-        self._has_boxes = {index for index, entry in self.present.items() if boxes.get(entry.file)}
+        self._contents = _contents(search.boxes, self._usable())
+        self._has_boxes = {index for index, boxes in enumerate(search.boxes) if boxes}
         self._is_frozen = settings.test is None and any(e.used and e.subset == "test" for e in state.entries)
         self.wanted = self._wanted_counts()
         self._shares = np.array([self.wanted[subset] for subset in SUBSETS]) / max(sum(self.wanted.values()), 1)

@@ -10,7 +10,7 @@ import tempfile
 import weakref
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -20,10 +20,9 @@ import numpy as np
 from retailkit._core.opencv import cv2, single_threaded
 from retailkit._core.parallel import Workers
 from retailkit._core.types import Boxes, Image, Progress, Transform
-from retailkit.data.boxes import Box
 from retailkit.data.dataset import Dataset
 from retailkit.imaging.images import shrink
-from retailkit.labels.boxes import pixel_box
+from retailkit.labels.boxes import LabelSet, pixel_box
 from retailkit.match.features import KeypointIndex, Keypoints
 from retailkit.measure.duplicates import RepeatSearch, Skip
 from retailkit.measure.measurements import Measurements, map_images
@@ -50,19 +49,20 @@ class _Frame(NamedTuple):
 
 
 class FrameSearch(RepeatSearch):
-    """Finds repeats, and also frames that share packs. `boxes` are by file. With none, it finds only repeats."""
+    """Finds repeats, and also frames that share packs. With no `labels`, it finds only repeats. `boxes` are by
+    a frame's index."""
 
     def __init__(
         self,
         measured: Measurements,
-        root: Path,
-        boxes: Mapping[str, Sequence[Box]],
+        labels: LabelSet | None,
         workers: Workers = None,
         progress: Progress | None = None,
     ) -> None:
         super().__init__(measured)
-        self._boxes = [boxes.get(sample.file, ()) for sample in measured.samples]
-        crowded = {at: sample for at, sample in enumerate(measured.samples) if len(self._boxes[at]) >= _MIN_PACKS}
+        root, boxes = (labels.root, {image.file: image.boxes for image in labels.images}) if labels else (Path(), {})
+        self.boxes = [boxes.get(sample.file, ()) for sample in measured.samples]
+        crowded = {at: sample for at, sample in enumerate(measured.samples) if len(self.boxes[at]) >= _MIN_PACKS}
         self._frames = _FrameFile(list(crowded), Dataset(root, tuple(crowded.values()), ()), workers, progress)
         self._overlap = cache(self._compare_frames)
         self._takes = defaultdict[str | None, list[int]](list)
@@ -78,7 +78,7 @@ class FrameSearch(RepeatSearch):
 
     def in_order(self, frames: Iterable[int]) -> list[int]:
         """By take, and then by time."""
-        samples = self._measured.samples
+        samples = self.measured.samples
         return sorted(frames, key=lambda at: (take_of(samples[at]) or "", place_in_take(samples[at]), samples[at].file))
 
     def consecutive(self) -> Iterator[tuple[int, int]]:
@@ -87,7 +87,7 @@ class FrameSearch(RepeatSearch):
 
     def neighbours(self, index: int) -> list[int]:
         """The frames of its take that are close to it in time, itself among them."""
-        sample = self._measured.samples[index]
+        sample = self.measured.samples[index]
         frames = self._takes.get(take_of(sample))
         if not frames or self._places[frames[0]] == self._places[frames[-1]]:
             return []
@@ -98,7 +98,7 @@ class FrameSearch(RepeatSearch):
 
     def overlapping(self, queries: Sequence[int], among: Sequence[int], skip: Skip) -> Iterator[tuple[int, int, str]]:
         """The result does not depend on the frames' names, so that an audit finds no more than the split did."""
-        known = sorted(filter(self._frames.has, among), key=lambda index: str(self._measured.samples[index].hash))
+        known = sorted(filter(self._frames.has, among), key=lambda index: str(self.measured.samples[index].hash))
         asked = list(filter(self._frames.has, queries))
         with single_threaded():
             for start in range(0, len(known) if asked else 0, _INDEXED_FRAMES):
@@ -119,12 +119,12 @@ class FrameSearch(RepeatSearch):
 
     def _tracks(self, index: int) -> list[tuple[object, ...]]:
         """A track's number means something only within one camera's take."""
-        sample = self._measured.samples[index]
-        numbers = (box.track for box in self._boxes[index] if box.track is not None)
+        sample = self.measured.samples[index]
+        numbers = (box.track for box in self.boxes[index] if box.track is not None)
         return [(take_of(sample), sample.camera, number) for number in numbers if take_of(sample)]
 
     def _by_hash(self, *pair: int) -> list[int]:
-        return sorted(pair, key=lambda index: str(self._measured.samples[index].hash))
+        return sorted(pair, key=lambda index: str(self.measured.samples[index].hash))
 
     def _keypoints(self, index: int) -> Keypoints:
         view = self._frames.read(index).view
@@ -136,9 +136,9 @@ class FrameSearch(RepeatSearch):
         homography = find_homography(one.view, other.view)
         if homography is None or abs(np.linalg.det(homography)) < 1e-6:
             return False
-        here = _packs_alike(one, np.array([box.corners for box in self._boxes[first]]), other, homography)
+        here = _packs_alike(one, np.array([box.corners for box in self.boxes[first]]), other, homography)
         back = np.linalg.inv(homography)
-        there = _packs_alike(other, np.array([box.corners for box in self._boxes[second]]), one, back)
+        there = _packs_alike(other, np.array([box.corners for box in self.boxes[second]]), one, back)
         return max(sum(here), sum(there)) >= _MIN_PACKS and sum(here + there) >= _MIN_ALIKE * len(here + there)
 
 

@@ -145,7 +145,8 @@ class Report:
         for entry in selected:
             if entry.cut:
                 how = "in the order of its names" if entry.time is None else "by time"
-                text = f"one take is cut {how}, with gaps, and lies in several subsets"
+                how = "pack by pack" if entry.pack else f"{how}, with gaps"
+                text = f"one take is cut {how}, and lies in several subsets"
                 text += ". Its test figures will be too high; record more takes"
                 by_summary[text][entry.label] = text
         parts = {"train", "val", *(f"test/{entry.difficulty}" for entry in selected)}

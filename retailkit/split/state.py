@@ -12,6 +12,7 @@ from retailkit.data.layouts import SPLIT_FILE
 from retailkit.data.sample import DIFFICULTIES, Difficulty
 from retailkit.data.subsets import Subset
 from retailkit.errors import FileError
+from retailkit.measure.takes import PACK
 
 SUBSETS: tuple[Subset, ...] = ("test", "val", "train")
 """In order of protection: of two new images that leak, the one in the later subset is left out."""
@@ -38,18 +39,18 @@ _FIELD_OF = {stored: name for name, stored in _STORED_AS.items()}
 class SplitSettings:
     """The arguments of `split_dataset` that decide what it writes."""
 
-    train: int | None
-    val: int | None
-    test: int | None
-    thirds: bool
-    protocol: str | None
-    layout: str | None
-    mixes: list[str]
-    source: DatasetLike | None
-    synth: Path | None
-    keep_faces: bool
-    link: bool
-    seed: int
+    train: int | None = None
+    val: int | None = None
+    test: int | None = None
+    thirds: bool = False
+    protocol: str | None = None
+    layout: str | None = None
+    mixes: list[str] = field(default_factory=list)
+    source: DatasetLike | None = None
+    synth: Path | None = None
+    keep_faces: bool = False
+    link: bool = False
+    seed: int = 0
 
     def count_of(self, part: str) -> int | None:
         """The number of images that was asked for in one of the `PARTS`, if any was."""
@@ -86,6 +87,11 @@ class Entry:
     def is_sound(self) -> bool:
         """Whether nothing but a filter can keep it out of the split. Nothing may leak into it once it is used."""
         return self.removed in (None, UNSELECTED)
+
+    @property
+    def pack(self) -> str | None:
+        """For a crop of a frame's box, the key of the pack that it shows."""
+        return next((key for key in reversed(self.group_keys) if key.startswith(PACK)), None)
 
     @property
     def part(self) -> str:

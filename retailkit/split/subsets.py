@@ -1,7 +1,8 @@
-"""Gives each group of related images a subset. A class with only one take has it cut by time."""
+"""Gives each group of related images a subset. A class with only one take has it cut by time, or else pack by pack."""
 
 import bisect
 import random
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -51,17 +52,31 @@ def assign_class(label: str, groups: Sequence[Group], quota: Quota, seed: int) -
     own = [[entry for entry in members if not entry.removed] for members in sound]
     largest = max(_unassigned(own), key=lambda index: len(own[index]), default=None)
     # A filter that leaves one take of several is no reason to cut it.
-    if largest is None or not (quota["val"] or quota["test"]) or not all(_dominates(largest, g) for g in (own, sound)):
+    blocks = []
+    if largest is not None and (quota["val"] or quota["test"]) and all(_dominates(largest, g) for g in (own, sound)):
+        blocks = _blocks(own[largest])
+    if not blocks:
         _choose(own, groups, quota, rng)
         return
-    take = sorted(own[largest], key=lambda entry: (_time(entry), entry.file.zfill(300)))
-    blocks: list[Group] = [[] for _ in range(min(_BLOCKS, len(take) // 4))]
-    for place, entry in enumerate(take):
+    take = [entry for block in blocks for entry in block]
+    for entry in take:
         entry.cut = True
-        blocks[place * len(blocks) // len(take)].append(entry)
     rest = [index for index in range(len(own)) if index != largest]
     _choose(blocks + [own[index] for index in rest], blocks + [groups[index] for index in rest], quota, rng)
-    _open_gaps(take)
+    if not any(entry.pack for entry in take):
+        _open_gaps(take)
+
+
+def _blocks(take: Group) -> list[Group]:
+    """The pieces into which a take is cut: its packs, or else stretches of time. A small take has none."""
+    blocks = defaultdict[object, Group](list)
+    if any(entry.pack for entry in take):
+        for entry in take:
+            blocks[entry.pack].append(entry)
+        return list(blocks.values()) if len(blocks) > 1 else []
+    for place, entry in enumerate(sorted(take, key=lambda entry: (_time(entry), entry.file.zfill(300)))):
+        blocks[place * min(_BLOCKS, len(take) // 4) // len(take)].append(entry)
+    return list(blocks.values()) if len(take) >= _MIN_TO_CUT else []
 
 
 def _unassigned(groups: Sequence[Group]) -> list[int]:
@@ -69,7 +84,7 @@ def _unassigned(groups: Sequence[Group]) -> list[int]:
 
 
 def _dominates(index: int, groups: Sequence[Group]) -> bool:
-    return len(groups[index]) >= _MIN_TO_CUT and len(groups[index]) > _DOMINANT_FRACTION * sum(map(len, groups))
+    return len(groups[index]) > _DOMINANT_FRACTION * sum(map(len, groups))
 
 
 def _choose(own: Sequence[Group], whole: Sequence[Group], quota: Quota, rng: random.Random) -> None:

@@ -19,9 +19,11 @@ from retailkit.data.decisions import Decisions
 from retailkit.demo.products import draw_front
 from retailkit.detect.faces import MODEL_VARIABLE, YuNet, open_face_detector
 from retailkit.imaging.images import encode_image
+from retailkit.labels import Box
 from retailkit.pipeline import predict_video
 from retailkit.publish import publish_dataset
 from tests.capture.samples import clip, video
+from tests.labels.frames import write_boxes
 from tests.labels.samples import make, xml
 from tests.predict.test_video import CLASSIFIER
 from tests.samples import contents, difference, leaks_in
@@ -123,10 +125,11 @@ def test_a_persons_face_is_obscured_and_one_on_the_pack_is_kept(cli, tmp_path, p
     assert shows(published_images(tmp_path / "out/train")["tea/held.jpg"], portrait, 280, 40)
 
 
-@pytest.mark.parametrize("label, is_kept", [("tea", True), ("person", False)])
+@pytest.mark.parametrize("label, is_kept", [("tea", True), ("person", False), ("unknown", False)])
 def test_a_face_inside_a_products_box_is_kept(tmp_path, portrait, label, is_kept):
     frame = pasted(pasted(cv2.resize(crop("shop"), (300, 200)), portrait), portrait, 180, 40)
-    make(tmp_path / "in", {"a.jpg": encode_image(frame), "a.xml": xml((label, (1, 1, 96, 112)), size=(300, 200))})
+    make(tmp_path / "in", {"a.jpg": encode_image(frame)})
+    write_boxes(tmp_path / "in/a.jpg", [Box(label, (1, 1, 96, 112))], size_wh=(300, 200))
     out = publish_dataset(tmp_path / "in", tmp_path / "out", "ultralytics").folder
     image = published_images(out / "images/train")["a.jpg"]
     assert shows(image, portrait) == is_kept and not shows(image, portrait, 180, 40)

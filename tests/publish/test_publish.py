@@ -91,20 +91,24 @@ def test_ultralytics_trains_on_what_is_published_and_converted(project, tmp_path
         tmp_path / "frames",
         {"classes.txt": "no\nmilk"} | {f"{s}.jpg": None for s in stems} | {f"{s}.txt": ROW for s in stems},
     )
-    assert publish_dataset(tmp_path / "frames", tmp_path / "boxes", "ultralytics").counts == {"train": 8, "val": 2}
+    boxes = tmp_path / "images/boxes"  # ultralytics replaces the last `images` in a path to find its labels
+    assert publish_dataset(tmp_path / "frames", boxes, "ultralytics").counts == {"train": 8, "val": 2}
     convert_labels(tmp_path / "frames", tmp_path / "converted", "yolo")
     code = """
 import json, sys
 from ultralytics import YOLO
-from ultralytics.data import utils
+from ultralytics.data import YOLODataset, utils
 utils.check_font = lambda *_: None  # which would download one
 found = []
-for model, data in ("yolo11n-cls", "classes"), ("yolov5n", "boxes/data.yaml"), ("yolov5n", "converted/data.yaml"):
+for model, data in ("yolo11n-cls", "classes"), ("yolov5n", "images/boxes/data.yaml"):
     yolo = YOLO(f"{model}.yaml")
     yolo.train(data=data, epochs=1, imgsz=64, workers=0, plots=False, amp=False, pretrained=False)
     val = yolo.trainer.test_loader.dataset
     ids = [s[1] for s in val.samples] if data == "classes" else [int(i) for x in val.labels for i in x["cls"].flat]
     found.append([list(yolo.names.values()), sorted(set(ids))])
+data = utils.check_det_dataset("converted/data.yaml")
+val = YOLODataset(data["val"], data=data, augment=False)
+found.append([list(data["names"].values()), sorted({int(i) for x in val.labels for i in x["cls"].flat})])
 open("found.json", "w").write(json.dumps(found))
 """
     environment = os.environ | {"YOLO_OFFLINE": "1", "YOLO_CONFIG_DIR": str(tmp_path)}
