@@ -16,6 +16,7 @@ from retailkit.data.dataset import (
     with_classes,
 )
 from retailkit.data.layouts import SPLIT_FILE
+from retailkit.data.lists import LIST_SUFFIXES
 from retailkit.data.sample import Sample
 from retailkit.data.unfinished import require_finished
 from retailkit.errors import FileError, first_few
@@ -78,6 +79,12 @@ def open_part(source: DatasetLike, part: str) -> StageInput:
 def path_of(source: DatasetLike) -> Path:
     """The folder, list or table of a stage's input, for checks and messages. Never read a dataset through it."""
     return (source.opened_from or source.root) if isinstance(source, Dataset) else Path(source)
+
+
+def as_one_image(path: Path) -> DatasetLike:
+    """A dataset of just this file, where it is no folder and no list of images."""
+    is_image = path.is_file() and path.suffix.lower() not in LIST_SUFFIXES
+    return Dataset(path.parent, (Sample(path.name),), ()) if is_image else path
 
 
 def as_catalogue(dataset: Dataset) -> Dataset:

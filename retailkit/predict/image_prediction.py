@@ -5,11 +5,9 @@ from pathlib import Path
 
 from retailkit._core.types import Progress
 from retailkit.data.dataset import Dataset, DatasetLike
-from retailkit.data.lists import LIST_SUFFIXES
 from retailkit.data.manifest import MANIFEST, read_lines
-from retailkit.data.opening import open_input, path_of
+from retailkit.data.opening import as_one_image, open_input, path_of
 from retailkit.data.results import Result
-from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.predict.classifier import Classifier, ClassifierOutput
 from retailkit.video.votes import Vote, pooled, voters
@@ -84,9 +82,8 @@ def _open_images(images: DatasetLike) -> Dataset:
     if isinstance(images, Dataset):
         files = {sample.file for sample in images}  # the rejected ones count only if they were given
         return open_input(images, reviewed=False).filter(lambda sample: sample.file in files)
-    path = Path(images)
-    is_one_image = path.is_file() and path.suffix.lower() not in LIST_SUFFIXES
-    return Dataset(path.parent, (Sample(path.name),), ()) if is_one_image else open_input(path, reviewed=False)
+    given = as_one_image(Path(images))
+    return given if isinstance(given, Dataset) else open_input(given, reviewed=False)
 
 
 def _with_parents_manifest(dataset: Dataset) -> Dataset:

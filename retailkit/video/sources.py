@@ -160,9 +160,13 @@ def _read_folder(source: Source, report: Report) -> Iterator[Frame]:
         yield Frame(pixels, index, round(index / source.settings.fps, 4))
 
 
+def numbers_in_order(name: str) -> str:
+    """A key that sorts names by their numbers, gaps or not: 9.png comes before 10.png."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(24), name)
+
+
 def _frame_files(folder: Path) -> list[Path]:
-    """In the order of their numbers, gaps or not: 9.png comes before 10.png."""
-    names = sorted(scan(folder).images, key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(24), name))
+    names = sorted(scan(folder).images, key=numbers_in_order)
     if not names:
         raise FileError(folder, "holds no frames; give the folder that has the images, or one recording")
     return [folder / name for name in names]

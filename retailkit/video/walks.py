@@ -1,48 +1,85 @@
-"""Whole frames of a walk or of a fixed camera: which to keep of a video, and which boxes show one pack."""
+"""Follows the packs of a walk, or of a fixed camera, from one whole frame to the next."""
 
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from retailkit._core.opencv import cv2
-from retailkit._core.types import Image
+from retailkit._core.types import Array, Image, Indices, Scores, Transform
 from retailkit.imaging.images import shrink
-from retailkit.video.frames import DamagedFrame, Frame
-from retailkit.video.key_frames import FLOW_SIDE_PX, changed_pixels, optical_flow
+from retailkit.labels.boxes import overlaps
+from retailkit.measure.views import View, carried, find_homography
+from retailkit.video.key_frames import colour_histograms
 
-_STEP = 0.15  # of the picture; the camera moves this far from one kept frame to the next, so a pack is in several
-_LONGEST_S = 1.0  # between kept frames, while something changes
-_CHANGED_FRACTION = 0.003  # of the picture, which is about one small pack
-_SAME_IOU = 0.4  # between a carried box and its pack's box in the next frame
-
-
-def spaced_frames(frames: Iterable[Frame]) -> Iterator[Frame]:
-    """The sharpest frame of each step of the camera, or of each second, unless it shows nothing new."""
-    kept: Image | None = None
-    for frame, small in _sharpest_of_steps(frames):
-        if kept is None or kept.shape != small.shape or changed_pixels(kept, small).mean() > _CHANGED_FRACTION:
-            kept = small
-            yield frame
+_SMALL_PX = 192  # the longer side at which a frame is kept, to compare colours
+_SAME_IOU = 0.4  # between a carried box and its pack's box in the other frame
+_SAME_COLOURS = 0.6  # the least similarity of one place in two frames; with less, the pack was taken or is hidden
+_IN_VIEW = 0.7  # of a carried box's area, which must lie in the other frame for that to have a say
 
 
-def _sharpest_of_steps(frames: Iterable[Frame]) -> Iterator[tuple[Frame, Image]]:
-    step: list[tuple[Frame, Image]] = []
-    travel, start_s, last = 0.0, 0.0, None
-    for frame in frames:
-        try:
-            small = shrink(frame.small(FLOW_SIDE_PX), FLOW_SIDE_PX)
-        except DamagedFrame:
+class Sighting(NamedTuple):
+    """A frame's `packs`, as rows of corners and a confidence. `from_last` carries the frame before into this one, and
+    is None where they show different places."""
+
+    packs: Array
+    small: Image
+    size_wh: tuple[int, int]
+    from_last: Transform | None
+
+    def colours(self, corners: Array) -> Array:
+        return colour_histograms(self.small, corners[:, :4] * (len(self.small) / self.size_wh[1]))
+
+
+def sightings(frames: Iterable[tuple[Image, Array]]) -> Iterator[Sighting]:
+    """Of frames in order of time, each with its packs."""
+    last = None
+    for image, packs in frames:
+        view = View.of(image)
+        yield Sighting(packs, shrink(image, _SMALL_PX), view.size_wh, find_homography(last, view) if last else None)
+        last = view
+
+
+def agreed_confidences(walk: Sequence[Sighting]) -> list[Scores]:
+    """Each pack's confidence, averaged with what the neighbouring frames give it where they show it too."""
+    totals = [frame.packs[:, 4].copy() for frame in walk]
+    votes = [np.ones(len(frame.packs)) for frame in walk]
+    for later, frame in enumerate(walk):
+        if later == 0 or frame.from_last is None:
             continue
-        travel += 0 if last is None else camera_shift(last, small)
-        if travel > _STEP or frame.time_s - start_s >= _LONGEST_S:
-            yield from step
-            step, travel, start_s = [], 0, frame.time_s
-        step = [max([*step, (frame, small)], key=lambda each: cv2.Laplacian(each[1], cv2.CV_32F).var())]
-        last = small
-    yield from step
+        for own, other, homography in (
+            (later - 1, later, frame.from_last),
+            (later, later - 1, np.linalg.inv(frame.from_last)),
+        ):
+            ious, in_view = _compare(walk[own], walk[other], homography)
+            has_a_say = in_view >= _IN_VIEW
+            totals[own] += has_a_say * ((ious > _SAME_IOU) * walk[other].packs[:, 4]).max(axis=1, initial=0)
+            votes[own] += has_a_say
+    return [total / count for total, count in zip(totals, votes, strict=True)]
 
 
-def camera_shift(first: Image, second: Image) -> float:
-    """How far most of a small picture has moved in another, as a fraction of its width or height."""
-    shifts = np.abs(optical_flow(first, second)[::8, ::8]) / first.shape[1::-1]
-    return float(np.median(shifts.max(axis=2)))
+def link_tracks(walk: Sequence[Sighting]) -> list[Indices]:
+    """Each pack's track, numbered from 1. Boxes of neighbouring frames are linked where each is the other's best."""
+    numbers = itertools.count(1)
+    tracks: list[Indices] = []
+    for at, frame in enumerate(walk):
+        own = np.zeros(len(frame.packs), int)
+        if at and frame.from_last is not None and len(frame.packs):
+            ious, _ = _compare(walk[at - 1], frame, frame.from_last)
+            for earlier, later in enumerate(ious.argmax(axis=1)):
+                if ious[earlier, later] > _SAME_IOU and ious[:, later].argmax() == earlier:
+                    own[later] = tracks[-1][earlier]
+        own[own == 0] = list(itertools.islice(numbers, np.count_nonzero(own == 0)))
+        tracks.append(own)
+    return tracks
+
+
+def _compare(own: Sighting, other: Sighting, homography: Transform) -> tuple[Scores, Scores]:
+    """The IoU of each of its own packs with each of the other frame's, over what both frames show; and the fraction of
+    each that is in view there. Both are 0 for a pack whose place has other colours there."""
+    whole = carried(own.packs, homography)
+    there = whole.clip(0, other.size_wh * 2)
+    shared = carried(other.packs, np.linalg.inv(homography)).clip(0, own.size_wh * 2)
+    here = carried(there, np.linalg.inv(homography))
+    is_alike = np.minimum(own.colours(here), other.colours(there)).sum(axis=1) >= _SAME_COLOURS
+    return overlaps(here, shared) * is_alike[:, None], overlaps(whole, there).diagonal() * is_alike
