@@ -11,6 +11,7 @@ from . import pipeline as pipeline
 from . import predict as predict
 from . import publish as publish
 from . import review as review
+from . import shelves as shelves
 from . import split as split
 from . import synth as synth
 from .adapt import calibrate_run as calibrate_run
@@ -40,8 +41,10 @@ from .pipeline import project_status as project_status
 from .pipeline import teach_detector as teach_detector
 from .predict import enrol_products as enrol_products
 from .predict import open_model as open_model
+from .predict import predict_boxes as predict_boxes
 from .predict import predict_images as predict_images
 from .publish import publish_dataset as publish_dataset
+from .shelves import label_frames as label_frames
 from .split import split_dataset as split_dataset
 from .synth import synthesise_dataset as synthesise_dataset
 

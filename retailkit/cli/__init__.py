@@ -5,7 +5,7 @@ import itertools
 import click
 
 from retailkit import __version__
-from retailkit.cli import capture, classifiers, detector, evaluation, labels, projects, splitting, synthesis
+from retailkit.cli import capture, classifiers, detector, evaluation, labels, projects, shelves, splitting, synthesis
 from retailkit.cli.options import DEBUG, CommandGroup
 
 __all__ = ["main"]
@@ -13,7 +13,7 @@ __all__ = ["main"]
 _SECTIONS: dict[str, list[click.Command]] = {
     "Projects": [projects.demo, projects.init, projects.import_, projects.status, projects.build],
     "Capture": [capture.cameras, capture.capture, detector.group],
-    "Labels and cleaning": [labels.group, labels.match, labels.clean, labels.review],
+    "Labels and cleaning": [shelves.label, labels.group, labels.match, labels.clean, labels.review],
     "Synthesis": [synthesis.synth, synthesis.hands],
     "Splitting and publishing": [splitting.grade, splitting.split, splitting.check, splitting.publish],
     "Classifiers": [

@@ -12,6 +12,7 @@ import retailkit as rk
 from retailkit.cli import options as cli
 from retailkit.cli.detector import PROMPT, detector_options
 from retailkit.cli.evaluation import MIN_CONFIDENCE, RUN, by_product
+from retailkit.cli.shelves import predict_boxes
 from retailkit.cli.terminal import Terminal, at_most, duration, see
 from retailkit.errors import RetailkitError, count
 
@@ -122,23 +123,35 @@ def enrol(terminal: Terminal, model: Path, catalogue: Path, out: Path, seed: int
 @cli.command("predict")
 @cli.argument("model", "RUN|MODEL", "A run, or an exported model, which needs no torch.")
 @cli.argument("images", "IMAGES|VIDEO", "A folder, a list or one image; or a video or a recording.")
+@cli.flag("--boxes", help="Find and name every product in whole frames.")
 @MIN_CONFIDENCE
 @cli.choice("--vote", of=("track", "cameras"), help="One answer per track, or across the cameras as well.")
 @cli.flag("--barcodes", help="Add columns for the barcode and the category.")
 @cli.repeated("--camera VIDEO", "Another camera's video of the same time; may be repeated.", cli.PATH, name="cameras")
-@cli.option("--detector open|motion|MODEL", "Finds the products in a video. [default: the project's, or open]")
+@cli.option(
+    "--detector open|motion|MODEL",
+    "Finds the products. [default: the project's, or open; with --boxes, first the one beside MODEL]",
+)
 @PROMPT
-@cli.option("--annotated FILE.mp4", "Write the video with its boxes and labels.", cli.PATH)
+@cli.option(
+    "--annotated FILE.mp4|DIR", "Write the video with its boxes and labels; with --boxes, each frame.", cli.PATH
+)
 @cli.KEEP_FACES
 @cli.DEVICE
-def predict(terminal: Terminal, model: Path, images: Path, vote: Any, barcodes: bool, **options: Any) -> None:
-    """Classify images, or each pass of a product in a video."""
+def predict(
+    terminal: Terminal, model: Path, images: Path, boxes: bool, vote: Any, barcodes: bool, **options: Any
+) -> None:
+    """Classify images, each pack of whole frames, or each pass of a product in a video."""
     from retailkit.predict.video_prediction import is_footage
 
     device, cameras, least = options.pop("device"), options.pop("cameras"), options["min_confidence"]
     classifier = rk.open_run(model, device) if model.is_dir() else rk.open_model(model)
     if least != 0 and not classifier.card.finds_unknown:
         terminal.tell("This model has no threshold for unknown products; calibrate its run, and export it again.")
+    if boxes and (cameras or vote):
+        raise RetailkitError("`boxes` takes each frame by itself, so it goes with neither `cameras` nor `vote`")
+    if boxes:
+        predict_boxes(terminal, classifier, model, images, barcodes, **options)
     if is_footage(images) or cameras or options["detector"] or options["annotated"]:
         _predict_video(terminal, classifier, [images, *cameras], **options)
     result = rk.predict_images(classifier, images, vote=vote, min_confidence=least, progress=terminal.progress)

@@ -31,7 +31,9 @@ _TRIAL_SHARE = 0.4  # of the time, in which the student does not see those
 _SCENES_PER_FRAME = 0.5  # of hand-held footage, so that most examples are real
 _HELD_RECIPE = {"extends": "detection", "scene": {"products": [1, 2], "grip": 1.0, "span": [0.15, 0.6]}}
 _SHELF_SCENES = 400  # the teacher's few frames of shelves have its mistakes, and scenes have none
-_SHELF_FRAMES = 150  # those frames are repeated up to this number, so that a quarter of the examples are real
+_FRAMES_PER_SCENE = 0.4  # among the examples of shelves
+_MIN_VISIBLE = 0.4  # of a pack in a scene, for it to get a box; people leave slivers out
+_SHELF_MINUTES = 9  # on a CPU; with thirty boxes in each example, a student learns sooner than from hand-held footage
 _PACK_PX = 36  # the least size of a usual pack in the student's input
 _LEAST_CONFIDENCE = 0.05  # of the student's boxes that are fused with the teacher's
 _AGREED = 0.4  # the mean of both confidences, from which the second round learns a box
@@ -74,7 +76,8 @@ def _set_model_aside(run: TrainingRun) -> None:
 def _schedule(run: TrainingRun, student: Student, frames: Frames) -> Schedule:
     has_gpu = run.ultralytics.call("has_gpu")
     model = student.model or ("yolov5s" if has_gpu else "yolov5n")
-    minutes = student.minutes or (10 if has_gpu else 16)
+    are_shelves = 2 * sum(map(_is_crowded, frames)) > len(frames)
+    minutes = student.minutes or (10 if has_gpu else _SHELF_MINUTES if are_shelves else 16)
     size_px = student.size_px or _size_for_packs(frames, 640 if has_gpu else 320)
     try:
         start = run.first_weights(model, student.scratch)
@@ -118,14 +121,14 @@ def _train(
     # ultralytics insists on validation frames, although the last epoch is kept.
     trial, final = work / "trial", work / "all"
     first = replace(schedule, minutes=_TRIAL_SHARE * minutes)
-    run.fit(labels, [*_repeated(train), *scenes], evenly_spaced(train, 8), first, trial)
+    run.fit(labels, _examples(train, scenes), evenly_spaced(train, 8), first, trial)
     held_out = replace(labels, images=tuple(val))
     metrics = asdict(evaluate_detector(trial / ONNX, held_out))
     metrics["agreement"] = asdict(agreement(open_detector(trial / ONNX), held_out))
     student = open_detector(trial / ONNX, confidence=_LEAST_CONFIDENCE)
     frames = [_relabelled(frame, labels.root, student) for frame in labels.images]
     second = replace(schedule, start=trial / WEIGHTS, minutes=(1 - _TRIAL_SHARE) * minutes)
-    run.fit(labels, [*_repeated(frames), *scenes], evenly_spaced(frames, 8), second, final)
+    run.fit(labels, _examples(frames, scenes), evenly_spaced(frames, 8), second, final)
     run.finish(final, metrics | {"scenes": len(scenes), "held_out": sorted(set(map(_folder_of, val)))})
 
 
@@ -157,17 +160,22 @@ def _scenes(
         made.append(write_scenes(packshots, [_HELD_RECIPE], number, folder / "held", schedule.seed, empty))
     if crowded:
         kinds = ["shelf"] * (COUNTER_EVERY - 1) + ["counter"]
-        recipes = [{"extends": kind, kind: {"size_px": round(1.5 * schedule.size_px)}} for kind in kinds]
-        number = min(_SHELF_SCENES, math.ceil(_SHELF_SCENES * (schedule.minutes or 0) / 4))
+        recipes = [
+            {"extends": kind, kind: {"size_px": round(1.5 * schedule.size_px), "min_visible": _MIN_VISIBLE}}
+            for kind in kinds
+        ]
+        number = math.ceil(_SHELF_SCENES * min(1, (schedule.minutes or 0) / _SHELF_MINUTES))
         made.append(write_scenes(packshots, recipes, number, folder / "whole", schedule.seed))
     run.problems += dict.fromkeys(problem for scenes in made for problem in scenes.problems)
     renamed = [scenes.renamed({"*": PRODUCT}) for scenes in made]
     return [replace(image, file=str(scenes.root / image.file)) for scenes in renamed for image in scenes.images]
 
 
-def _repeated(frames: Frames) -> list[LabelledImage]:
+def _examples(frames: Frames, scenes: Frames) -> list[LabelledImage]:
+    """Crowded frames are few, so they are repeated."""
     crowded = [frame for frame in frames if _is_crowded(frame)]
-    return [*frames, *crowded * (_SHELF_FRAMES // max(len(crowded), 1) - 1)]
+    repeats = round(_FRAMES_PER_SCENE * sum(map(_is_crowded, scenes)) / max(len(crowded), 1))
+    return [*frames, *crowded * (repeats - 1), *scenes]
 
 
 def _relabelled(frame: LabelledImage, root: Path, student: Detector) -> LabelledImage:

@@ -20,7 +20,7 @@ from retailkit.data.boxes import Corners as Corners
 from retailkit.data.classes import merge_classes
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.imaging.images import read_image, shrink
-from retailkit.imaging.sheets import Tile, contact_sheet, write_text
+from retailkit.imaging.sheets import Tile, contact_sheet, evenly_spaced, write_text
 
 LabelFormat = str
 """The name of a label format: one of `formats.FORMAT_NAMES`."""
@@ -31,6 +31,9 @@ UNKNOWN_PRODUCT = "unknown"
 """The class of a pack that the catalogue lacks, or that could not be named."""
 SHEET_IMAGES = 24  # four rows of six
 _TILE_PX = 320  # large enough to read a box's label
+LARGE_TILE_PX = 960  # and the labels of thirty boxes
+LARGE_TILES = 6  # two rows of three
+_CROWDED_BOXES = 12  # the labels of more would cover each other in a small tile
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,9 +158,11 @@ def draw_boxes(image: Image, boxes: Sequence[Box], classes: Sequence[str], side_
 
 
 def boxes_sheet(root: Path, images: Sequence[LabelledImage], classes: Sequence[str]) -> Image | None:
-    """None where no image can be read."""
+    """Of crowded frames, fewer are shown, and larger. None where no image can be read."""
+    is_crowded = any(len(image.boxes) > _CROWDED_BOXES for image in images)
+    side_px, columns = (LARGE_TILE_PX, 3) if is_crowded else (_TILE_PX, 6)
     tiles = []
-    for image in images:
+    for image in evenly_spaced(images, LARGE_TILES) if is_crowded else images:
         with suppress(FileError):
-            tiles.append(Tile(draw_boxes(read_image(root / image.file), image.boxes, classes, _TILE_PX), image.file))
-    return contact_sheet(tiles, 6, _TILE_PX) if tiles else None
+            tiles.append(Tile(draw_boxes(read_image(root / image.file), image.boxes, classes, side_px), image.file))
+    return contact_sheet(tiles, columns, side_px) if tiles else None

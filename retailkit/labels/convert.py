@@ -3,7 +3,7 @@
 import itertools
 import os
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
@@ -154,18 +154,25 @@ def _write_class_lists(
 
 
 def output_names(images: Sequence[LabelledImage]) -> list[str]:
-    """Each image's path in the output. Of two that would share a label file, the later gets a `~2`."""
-    taken, names = set(), []
-    for image in images:
-        file = without_layout(image.file)
+    name_of = distinct_names()
+    return [name_of(image.file) for image in images]
+
+
+def distinct_names() -> Callable[[str], str]:
+    """Gives each image its path in an output. Of two that would share a label file, the later gets a `~2`."""
+    taken = set()
+
+    def name_of(given: str) -> str:
+        file = without_layout(given)
         base = without_suffix(file)
         for number in itertools.count(1):
             own = base if number == 1 else f"{base}~{number}"
             if own.lower() not in taken and posixpath.basename(own).lower() != "classes":
                 break
         taken.add(own.lower())
-        names.append(own + file.removeprefix(base))
-    return names
+        return own + file.removeprefix(base)
+
+    return name_of
 
 
 def without_suffix(file: str) -> str:

@@ -23,6 +23,7 @@ from retailkit.match.features import KeypointIndex, Keypoints, find_features, pl
 from retailkit.match.templates import Template
 from retailkit.measure.measurements import map_images
 
+TOO_LITTLE_PRINT = "shows too little print to be matched; give a sharper or larger packshot"
 WORKING_PX = 360  # an image's longer side when it is compared
 _TEMPLATE_PX = 160  # a packshot's
 _FEATURE_PX = 200  # a packshot's, when its features are found
@@ -77,7 +78,7 @@ def _prepare(start: Path, path: Path) -> Reference | Problem:
     stretches = (np.multiply(tilt, _FEATURE_PX / side) for tilt in _TILTS)
     found = Keypoints.joined([find_features(pack[..., :3], tuple(s), _MAX_FEATURES, pack[..., 3]) for s in stretches])
     if len(found.places) < _MIN_FEATURES:
-        return Problem(str(path), "shows too little print to be matched; give a sharper or larger packshot")
+        return Problem(str(path), TOO_LITTLE_PRINT)
     scale = np.float32(_TEMPLATE_PX / side)
     how = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
     features = Keypoints((found.places + 0.5 + 0.5j) * scale - 0.5 - 0.5j, found.frames * scale, found.descriptors)

@@ -135,6 +135,8 @@ def _obstacle(
         return "its settings are not all known; repeat the command that made it"
     if is_run(record) and not retrain:
         return "runs are trained again only with `retrain`"
+    if stage_of(record).trains and not retrain:
+        return "its models are trained again only with `retrain`"
     return "an output that it is made from is still outdated" if made_from(record, waiting) else None
 
 

@@ -22,6 +22,7 @@ from retailkit.errors import FileError, Problem
 from retailkit.imaging.images import shrink
 from retailkit.imaging.sharing import obscured
 from retailkit.labels.boxes import Box, draw_boxes, pixel_box
+from retailkit.predict.box_prediction import CROP_MARGIN
 from retailkit.predict.classifier import Classifier, ClassifierOutput
 from retailkit.video.frames import DamagedFrame
 from retailkit.video.key_frames import FaceHider, colour_histograms, find_key_frames
@@ -30,7 +31,6 @@ from retailkit.video.sources import VIDEO_SUFFIXES, Source, find_footage, play
 from retailkit.video.tracking import CropAnswer, TrackPoint, repair_tracks, track_label
 from retailkit.video.votes import TrackSpan, across_cameras, pooled
 
-_MARGIN = 0.1  # of a box's size, as in capture's crops, on which classifiers are trained
 _EVERY_S = 0.095  # a track is classified ten times a second, less what frames' times are rounded by
 _EDGE = 0.02  # of the picture's width; a box that is closer to the edge may be leaving
 _ANNOTATED_PX = 1280  # the longer side of an annotated video
@@ -154,7 +154,7 @@ def _classify_tracks(
                 own.append([])
             answer = None
             if not own[-1] or frame.time_s - classified_s[track.number] >= _EVERY_S:
-                crop = frame.pixels(pixel_box(box.corners, frame.size_wh, _MARGIN))
+                crop = frame.pixels(pixel_box(box.corners, frame.size_wh, CROP_MARGIN))
                 answer = _classify(crop, classifier, min_confidence)
                 classified_s[track.number] = frame.time_s
             window = source.window(frame)

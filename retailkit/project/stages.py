@@ -23,6 +23,7 @@ from retailkit.project.project import PROJECT_FILE, STATE, project_arguments, pr
 STAGES = {
     "synth": "synth.dataset_synthesis:STAGE",
     "match": "match.image_matching:STAGE",
+    "label": "shelves.labelling:STAGE",
     "split": "split.splitting:STAGE",
     "publish": "publish.publishing:STAGE",
     "listed boxes": "labels.convert:LISTED_BOXES",
@@ -57,6 +58,7 @@ class Stage:
         settings: The arguments that its command takes as flags of the same name.
         follows: The arguments that change with the project, if they had the project's values.
         has_class_ids: Whether its datasets number their classes as the project does.
+        trains: Whether making it again may train a model, as making a run does.
         beside: The further datasets that it writes, as `<out>-<name>`.
         arguments_now: Brings an output's recorded arguments up to date with files that they were read from.
         words: Gives its command's words for the arguments that no plain flag spells, beginning with any other `-o`.
@@ -71,6 +73,7 @@ class Stage:
     settings: tuple[str, ...] = ()
     follows: tuple[str, ...] = ()
     has_class_ids: bool = False
+    trains: bool = False
     beside: tuple[str, ...] = ()
     arguments_now: Callable[[Path, dict[str, Any]], dict[str, Any]] = lambda out, arguments: arguments
     words: Callable[[Path, Mapping[str, Any]], list[str | Path]] = lambda out, arguments: []

@@ -15,7 +15,6 @@ from retailkit.video.key_frames import colour_histograms
 _SMALL_PX = 192  # the longer side at which a frame is kept, to compare colours
 _SAME_IOU = 0.4  # between a carried box and its pack's box in the other frame
 _SAME_COLOURS = 0.6  # the least similarity of one place in two frames; with less, the pack was taken or is hidden
-_IN_VIEW = 0.7  # of a carried box's area, which must lie in the other frame for that to have a say
 
 
 class Sighting(NamedTuple):
@@ -40,24 +39,6 @@ def sightings(frames: Iterable[tuple[Image, Array]]) -> Iterator[Sighting]:
         last = view
 
 
-def agreed_confidences(walk: Sequence[Sighting]) -> list[Scores]:
-    """Each pack's confidence, averaged with what the neighbouring frames give it where they show it too."""
-    totals = [frame.packs[:, 4].copy() for frame in walk]
-    votes = [np.ones(len(frame.packs)) for frame in walk]
-    for later, frame in enumerate(walk):
-        if later == 0 or frame.from_last is None:
-            continue
-        for own, other, homography in (
-            (later - 1, later, frame.from_last),
-            (later, later - 1, np.linalg.inv(frame.from_last)),
-        ):
-            ious, in_view = _compare(walk[own], walk[other], homography)
-            has_a_say = in_view >= _IN_VIEW
-            totals[own] += has_a_say * ((ious > _SAME_IOU) * walk[other].packs[:, 4]).max(axis=1, initial=0)
-            votes[own] += has_a_say
-    return [total / count for total, count in zip(totals, votes, strict=True)]
-
-
 def link_tracks(walk: Sequence[Sighting]) -> list[Indices]:
     """Each pack's track, numbered from 1. Boxes of neighbouring frames are linked where each is the other's best."""
     numbers = itertools.count(1)
@@ -65,21 +46,20 @@ def link_tracks(walk: Sequence[Sighting]) -> list[Indices]:
     for at, frame in enumerate(walk):
         own = np.zeros(len(frame.packs), int)
         if at and frame.from_last is not None and len(frame.packs):
-            ious, _ = _compare(walk[at - 1], frame, frame.from_last)
+            ious = _ious(walk[at - 1], frame, frame.from_last)
             for earlier, later in enumerate(ious.argmax(axis=1)):
                 if ious[earlier, later] > _SAME_IOU and ious[:, later].argmax() == earlier:
                     own[later] = tracks[-1][earlier]
-        own[own == 0] = list(itertools.islice(numbers, np.count_nonzero(own == 0)))
+        own[own == 0] = list(itertools.islice(numbers, int(np.sum(own == 0))))
         tracks.append(own)
     return tracks
 
 
-def _compare(own: Sighting, other: Sighting, homography: Transform) -> tuple[Scores, Scores]:
-    """The IoU of each of its own packs with each of the other frame's, over what both frames show; and the fraction of
-    each that is in view there. Both are 0 for a pack whose place has other colours there."""
-    whole = carried(own.packs, homography)
-    there = whole.clip(0, other.size_wh * 2)
+def _ious(own: Sighting, other: Sighting, homography: Transform) -> Scores:
+    """Of each of its own packs with each of the other frame's, over what both frames show; 0 for a pack whose place
+    has other colours there."""
+    there = carried(own.packs, homography).clip(0, other.size_wh * 2)
     shared = carried(other.packs, np.linalg.inv(homography)).clip(0, own.size_wh * 2)
     here = carried(there, np.linalg.inv(homography))
     is_alike = np.minimum(own.colours(here), other.colours(there)).sum(axis=1) >= _SAME_COLOURS
-    return overlaps(here, shared) * is_alike[:, None], overlaps(whole, there).diagonal() * is_alike
+    return overlaps(here, shared) * is_alike[:, None]

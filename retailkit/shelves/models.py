@@ -1,0 +1,144 @@
+"""Trains the detector and the classifier of `label_frames`, into the folder beside its output."""
+
+import shutil
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+import retailkit
+from retailkit._core.files import read_bytes
+from retailkit._core.fingerprint import digest
+from retailkit._core.messages import logger
+from retailkit._core.types import Progress
+from retailkit.data.dataset import Dataset
+from retailkit.data.output import OutputFolder
+from retailkit.detect.detector import Detector
+from retailkit.detect.open_vocabulary import OpenDetector
+from retailkit.detect.scene_examples import COUNTER_EVERY, write_scenes
+from retailkit.detect.student import Student, train_student
+from retailkit.detect.teacher import WHOLE_FRAMES, every_pack
+from retailkit.detect.train import ONNX, TrainingRun
+from retailkit.errors import FileError, Problem, count, missing_extra
+from retailkit.imaging.images import read_image
+from retailkit.imaging.sheets import evenly_spaced
+from retailkit.labels.boxes import LabelSet
+from retailkit.labels.crop import crop_labels
+from retailkit.measure.takes import group_by_take, thumbnails_in
+from retailkit.predict.box_prediction import CROP_MARGIN, as_pack_detector
+from retailkit.predict.classifier import Classifier, open_model
+from retailkit.shelves.frames import FrameFolder
+from retailkit.shelves.naming import TrackedPacks
+
+CLASSIFIER = "classifier.onnx"
+_STAGE = "label models"
+_DETECTOR_SHARE = 0.35  # of the `minutes`; the classifier has the rest
+_SCENES = 64  # times the root of the number of products, as the classifier's steps grow
+_SCENES_PER_MINUTE = 60  # of training, which would not get through more
+_REAL_SHARE = 0.1  # of the classifier's labelled examples; the real ones are repeated up to this
+_MOST_REPEATS = 8
+# Closer, sharper and brighter than the shelves for a detector: print must be legible, and phones deepen colours.
+_CLOSE_FRAME = {"size_px": 720, "aspect": [0.8, 1.25], "glare": 0.1}
+_CLOSE_CAMERA = {
+    "blur": {"length": [0, 0, [0.002, 0.015]]},
+    "colour": {"brightness": [0.9, 1.5], "contrast": [0.9, 1.35], "saturation": [0.8, 1.3]},
+}
+_CLOSE_SHELF = {"extends": "shelf", "shelf": _CLOSE_FRAME | {"rows": [2.5, 4.0], "fridges": 0.05, "facings": [1, 3]}}
+_CLOSE_COUNTER = {"extends": "counter", "counter": _CLOSE_FRAME}
+
+
+class ShelfModels:
+    """Each model is trained again only where what it learns from has changed.
+
+    Attributes:
+        work: A hidden folder of crops, matches and the classifier's runs, from which a killed job resumes.
+        trained_detector: The detector's file, once `detector` has made it; and likewise `trained_classifier`.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        labels: Path,
+        packshots: Dataset,
+        minutes: float | None,
+        seed: int,
+        progress: Progress | None,
+    ) -> None:
+        self._folder, self._labels, self._packshots = folder, labels, packshots
+        self._minutes, self._seed, self._progress = minutes, seed, progress
+        self.work = folder / ".retailkit-work"
+        self.trained_detector: Path | None = None
+        self.trained_classifier: Path | None = None
+        self.problems: list[Problem] = []
+
+    def require_extras(self, trains_detector: bool, trains_classifier: bool) -> None:
+        """Before any work is done, and not half an hour into it."""
+        needed = {"open": "transformers", "detect": "ultralytics"} if trains_detector else {}
+        needed |= {"adapt": "timm"} if trains_classifier else {}
+        if not all(map(find_spec, needed.values())):
+            raise missing_extra(",".join(needed), "training the models that label frames")
+        if trains_classifier and len({sample.label for sample in self._packshots}) < 2:
+            raise FileError(self._packshots.root, "holds one product, and a classifier needs two; add any other")
+
+    def detector(self, output: FrameFolder, prompts: Sequence[str]) -> Detector:
+        """The open detector labels some frames, and a student learns from those. With too few, it serves by itself."""
+        teacher = OpenDetector(prompts=prompts)
+        chosen = evenly_spaced([sample for sample in output.frames if sample.file not in output.checked], WHOLE_FRAMES)
+        logger.info(f"Looking for packs in {count(len(chosen), 'frame')} with the open detector")
+        images = [image for image in output.checked.values() if image.sound]
+        for done, sample in enumerate(chosen, 1):
+            images.append(output.labelled(sample, every_pack(teacher, read_image(output.root / sample.file))))
+            if self._progress:
+                self._progress(done, len(chosen))
+        images.sort(key=lambda image: image.file)
+        hashes = {sample.file: sample.hash for sample in output.frames}
+        if len({hashes.get(image.file) for image in images if image.boxes}) < 2:
+            logger.info("A detector cannot be trained on fewer than two frames with packs, so the open one is used")
+            return teacher
+        labels = LabelSet(output.root, tuple(images), tuple({box.label for image in images for box in image.boxes}))
+        fields = {sample.file: sample.fields for sample in output.frames}
+        takes = group_by_take([image.file for image in images], fields, thumbnails_in(output.root))
+        student = Student(minutes=self._minutes and _DETECTOR_SHARE * self._minutes, seed=self._seed)
+        with TrainingRun(self._folder, _STAGE, self._labels, self._progress) as run:
+            train_student(run, labels, takes, self._packshots, student)
+        self.problems += run.problems
+        self.trained_detector = self._folder / ONNX
+        return as_pack_detector(self.trained_detector)
+
+    def classifier(self, packs: TrackedPacks) -> Classifier:
+        """It learns from crops of scenes and from the packs that have a name already, and adapts to all packs."""
+        minutes = self._minutes and (1 - _DETECTOR_SHARE) * self._minutes
+        synthetic, real = self._scene_crops(minutes), packs.known
+        repeats = min(max(round(_REAL_SHARE * len(synthetic) / max(sum(map(len, real)), 1)), 1), _MOST_REPEATS)
+        trained = retailkit.adapt.train_classifier(
+            [synthetic, *real * repeats],
+            packs.crops,
+            recipe="facings",
+            settings={"minutes": minutes} if minutes else {},
+            classes=self._packshots.classes,
+            runs=self.work / "runs",
+            seed=self._seed,
+            progress=self._progress,
+        )
+        exported = trained.run / "model.onnx"
+        if not exported.exists():
+            retailkit.adapt.export_run(trained.run, exported)
+        with OutputFolder(self._folder, _STAGE, self._labels, keep_outdated=True) as output:
+            output.write(CLASSIFIER, read_bytes(exported))
+        self.trained_classifier = self._folder / CLASSIFIER
+        return open_model(self.trained_classifier)
+
+    def _scene_crops(self, minutes: float | None) -> Dataset:
+        products = len(self._packshots)
+        number = max(round(min(_SCENES * products**0.5, _SCENES_PER_MINUTE * (minutes or 1e9))), products)
+        recipes = [_CLOSE_SHELF | _CLOSE_CAMERA] * (COUNTER_EVERY - 1) + [_CLOSE_COUNTER | _CLOSE_CAMERA]
+        identity = digest([[(sample.hash, sample.label) for sample in self._packshots], recipes, number, self._seed])
+        folder = self.work / "scene-crops" / identity
+        if not folder.is_dir():
+            logger.info(f"Making {count(number, 'scene')} of the catalogue")
+            shutil.rmtree(folder.parent, ignore_errors=True)
+            scratch = folder.parent / "scenes"
+            scenes = write_scenes(self._packshots, recipes, number, scratch, self._seed, progress=self._progress)
+            self.problems += scenes.problems
+            crop_labels(scenes, folder.parent / "unfinished", margin=CROP_MARGIN).folder.rename(folder)
+            shutil.rmtree(scratch)
+        return Dataset.open(folder)
