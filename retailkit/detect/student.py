@@ -34,7 +34,7 @@ _SHELF_SCENES = 400  # the teacher's few frames of shelves have its mistakes, an
 _FRAMES_PER_SCENE = 0.4  # among the examples of shelves
 _MIN_VISIBLE = 0.4  # of a pack in a scene, for it to get a box; people leave slivers out
 _SHELF_MINUTES = 9  # on a CPU; with thirty boxes in each example, a student learns sooner than from hand-held footage
-_PACK_PX = 36  # the least size of a usual pack in the student's input
+_PACK_PX = 32  # the least size of a usual pack in the student's input
 _LEAST_CONFIDENCE = 0.05  # of the student's boxes that are fused with the teacher's
 _AGREED = 0.4  # the mean of both confidences, from which the second round learns a box
 
@@ -76,8 +76,7 @@ def _set_model_aside(run: TrainingRun) -> None:
 def _schedule(run: TrainingRun, student: Student, frames: Frames) -> Schedule:
     has_gpu = run.ultralytics.call("has_gpu")
     model = student.model or ("yolov5s" if has_gpu else "yolov5n")
-    are_shelves = 2 * sum(map(_is_crowded, frames)) > len(frames)
-    minutes = student.minutes or (10 if has_gpu else _SHELF_MINUTES if are_shelves else 16)
+    minutes = student.minutes or (10 if has_gpu else _SHELF_MINUTES if _are_shelves(frames) else 16)
     size_px = student.size_px or _size_for_packs(frames, 640 if has_gpu else 320)
     try:
         start = run.first_weights(model, student.scratch)
@@ -98,6 +97,10 @@ def _size_for_packs(frames: Frames, usual_px: int) -> int:
 
 def _is_crowded(frame: LabelledImage) -> bool:
     return len(frame.boxes) >= CROWD
+
+
+def _are_shelves(frames: Frames) -> bool:
+    return 2 * sum(map(_is_crowded, frames)) > len(frames)
 
 
 def _train(
@@ -136,7 +139,7 @@ def _hold_out_takes(frames: Frames, takes: Sequence[Sequence[str]], seed: int) -
     by_file = {frame.file: frame for frame in frames}
     usable = filter(None, ([file for file in take if file in by_file] for take in takes))
     split = choose_validation(list(usable), {frame.file: bool(frame.boxes) for frame in frames}, _HELD_OUT, seed)
-    if split.warning:
+    if split.warning and not _are_shelves(frames):  # a walk is one take, and its boxes are the teacher's guesses
         logger.warning(f"Warning: {split.warning}")
     return [by_file[file] for file in split.train], [by_file[file] for file in split.val]
 

@@ -1,5 +1,6 @@
 """`label_frames`: from a catalogue and unlabelled frames to a detection dataset, with the models that it needs."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +21,7 @@ from retailkit.errors import FileError, RetailkitError, first_few
 from retailkit.imaging.sheets import evenly_spaced, save_sheet_beside
 from retailkit.labels.boxes import SHEET_IMAGES, UNKNOWN_PRODUCT, LabelledImage, boxes_sheet
 from retailkit.predict.box_prediction import FrameProducts, as_pack_detector, checked_confidence, require_frames
-from retailkit.predict.classifier import open_model
+from retailkit.predict.classifier import Classifier, open_model
 from retailkit.project.class_ids import number_classes
 from retailkit.project.inputs import IMAGES, LABELLED, dataset_input, file_input
 from retailkit.project.stages import Stage
@@ -48,7 +49,7 @@ def label_frames(
     out: StrPath,
     *,
     detector: Detector | StrPath | None = None,
-    classifier: StrPath | None = None,
+    classifier: Classifier | StrPath | None = None,
     prompts: Sequence[str] = (),
     min_confidence: float | None = None,
     minutes: float | None = None,
@@ -65,7 +66,7 @@ def label_frames(
         catalogue: A folder of packshots for each product, or one file named for each.
         out: Gets copies of the frames, each with a model-labelled VOC file.
         detector: What finds the packs: a `Detector`, or what `retailkit.detect.open_detector` takes.
-        classifier: An exported model that names them.
+        classifier: What names them: a `Classifier`, or an exported model.
         prompts: What the open-vocabulary detector, which teaches the detector, looks for.
         min_confidence: Below this confidence a box is "unknown"; 0 forces an answer. The default is 0.5.
         minutes: The most time for training both models. The default suits the hardware and the catalogue.
@@ -88,7 +89,7 @@ def label_frames(
     models = ShelfModels(sibling_path(root, "models"), root, packshots, minutes, seed, progress)
     models.require_extras(trains_detector=detector is None, trains_classifier=classifier is None)
     finder = None if detector is None else as_pack_detector(detector)
-    namer = None if classifier is None else open_model(classifier)
+    namer = open_model(classifier) if isinstance(classifier, str | os.PathLike) else classifier
     faces = face_detector(obscure_faces, None)
     arguments: dict[str, Any] = {"catalogue": given_packshots, "detector": detector, "classifier": classifier}
     arguments |= {"prompts": list(prompts), "seed": seed}
@@ -152,18 +153,18 @@ def _named_packshots(given: Dataset) -> Dataset:
 
 
 def _record(root: Path, frames: DatasetLike, footage: Sequence[Footage], arguments: dict[str, Any]) -> Provenance:
-    """A job with a dataset or a detector that a program made cannot be repeated."""
+    """A job with a dataset or a model that a program made cannot be repeated."""
     photos = footage[0] if len(footage) == 1 and isinstance(footage[0], StageInput) else None
     if photos and photos.opened_from:
         arguments["frames"], read = photos, [dataset_input(photos, (*IMAGES, "names"), root)]
     else:
         arguments["frames"], read = path_of(frames), [file_input(path_of(frames))]
-    for key in "detector", "classifier":
-        if isinstance(arguments[key], str | Path) and Path(arguments[key]).exists():
-            arguments[key] = Path(arguments[key])
-            read.append(file_input(arguments[key]))
+    models = {key: arguments[key] for key in ("detector", "classifier") if arguments[key] is not None}
+    if not all(isinstance(model, str | os.PathLike) for model in models.values()):
+        return STAGE.record(root, None, further=read)
+    files = {key: Path(model) for key, model in models.items() if Path(model).exists()}
     is_made = isinstance(frames, Dataset) and not frames.opened_from
-    return STAGE.record(root, None if is_made or hasattr(arguments["detector"], "detect") else arguments, further=read)
+    return STAGE.record(root, None if is_made else arguments | files, further=[*read, *map(file_input, files.values())])
 
 
 def _classes(root: Path, packshots: Dataset, output: FrameFolder, images: Sequence[LabelledImage]) -> tuple[str, ...]:
