@@ -85,7 +85,16 @@ def evaluate_detector(
     Raises:
         RetailkitError: The detector cannot be opened, or shares no class or frame with the labels.
     """
-    labels = as_labels(labels)
+    return score_boxes(detector, as_labels(labels), min_confidence, progress)
+
+
+def score_boxes(
+    detector: Detector | LabelsLike,
+    labels: LabelSet,
+    min_confidence: float | None = None,
+    progress: Progress | None = None,
+) -> DetectorMetrics:
+    """As `evaluate_detector`, for a job that may still be writing the `labels`."""
     source = _box_source(detector, labels)
     has_names = _both_name_products(source.classes, labels)
     tally = _Tally(source.min_confidence if min_confidence is None else min_confidence)

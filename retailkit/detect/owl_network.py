@@ -26,6 +26,7 @@ class OwlNetwork:
 
     def __init__(self, name: str, texts: Sequence[str]) -> None:
         transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
         try:
             is_here = os.path.isdir(name) or _is_cached(name)
             if not is_here:

@@ -15,7 +15,7 @@ from retailkit._core.messages import logger
 from retailkit._core.types import StrPath
 from retailkit.data.dataset import Dataset
 from retailkit.detect.detector import Detector, open_detector
-from retailkit.detect.evaluate import agreement, evaluate_detector
+from retailkit.detect.evaluate import agreement, score_boxes
 from retailkit.detect.fusion import areas, as_boxes, as_rows, fuse, suppress
 from retailkit.detect.scene_examples import COUNTER_EVERY, write_scenes
 from retailkit.detect.teacher import CROWD
@@ -126,7 +126,7 @@ def _train(
     first = replace(schedule, minutes=_TRIAL_SHARE * minutes)
     run.fit(labels, _examples(train, scenes), evenly_spaced(train, 8), first, trial)
     held_out = replace(labels, images=tuple(val))
-    metrics = asdict(evaluate_detector(trial / ONNX, held_out))
+    metrics = asdict(score_boxes(trial / ONNX, held_out))
     metrics["agreement"] = asdict(agreement(open_detector(trial / ONNX), held_out))
     student = open_detector(trial / ONNX, confidence=_LEAST_CONFIDENCE)
     frames = [_relabelled(frame, labels.root, student) for frame in labels.images]

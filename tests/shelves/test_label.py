@@ -50,6 +50,7 @@ def test_a_pack_that_cannot_be_read_in_one_frame_is_named_by_its_track(shop):
     image, boxes = view(120)
     left, top, right, bottom = boxes[1].corners
     image[top:bottom, left:right] = cv2.blur(image[top:bottom, left:right], (61, 61))
+    image[top + 15 : top + 60, left + 10 : right - 10] = 255  # glare
     save(image, shop / "frames/frame_1.png")
     [box] = [box for box in label().images[1].boxes if overlaps(box.box, boxes[1].corners) > 0.9]
     assert (box.label, box.origin) == (boxes[1].label, "track")

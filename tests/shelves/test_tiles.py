@@ -19,7 +19,7 @@ def coarse_look(image):
 def test_small_packs_are_found_once_each_in_tiles():
     image = np.zeros((1200, 1200, 3), np.uint8)
     blocks = [(x, y) for x in range(20, 1100, 200) for y in range(20, 1100, 200)]
-    true = [(x + a, y + b, x + a + 56, y + b + 56) for x, y in blocks for a in (0, 84) for b in (0, 84)]
+    true = [(x + a, y + b, x + a + 70, y + b + 70) for x, y in blocks for a in (0, 84) for b in (0, 84)]
     for left, top, right, bottom in true:
         image[top:bottom, left:right] = 255
     assert len(coarse_look(image)) < len(true) / 2
