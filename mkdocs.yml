@@ -43,6 +43,7 @@ nav:
       - detector.md
       - labels.md
       - matching.md
+      - shelves.md
       - review.md
       - synthesis.md
       - scenes.md

@@ -23,6 +23,7 @@ from retailkit.labels.reading import LabelsLike, as_labels, find_labels
 _THRESHOLDS = np.linspace(0.5, 0.95, 10)  # of IoU, as in COCO
 _RECALLS = np.linspace(0, 1, 101)
 _CURVE_CONFIDENCE = 0.001  # a model gives boxes down to this, so that its precision-recall curve is whole
+_GOOD_AGREEMENT = 0.6  # a student that is better than its teacher agrees with it for about 0.85
 _NO_NAMES = {PRODUCT, UNKNOWN_PRODUCT}
 
 
@@ -258,6 +259,11 @@ class Agreement:
     frames: int
     precision: float
     recall: float
+
+    @property
+    def is_good(self) -> bool:
+        """Whether the detector has learnt enough to be trusted where it differs."""
+        return min(self.precision, self.recall) >= _GOOD_AGREEMENT
 
 
 def agreement(detector: Detector, labels: LabelSet) -> Agreement:

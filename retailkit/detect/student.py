@@ -127,9 +127,10 @@ def _train(
     run.fit(labels, _examples(train, scenes), evenly_spaced(train, 8), first, trial)
     held_out = replace(labels, images=tuple(val))
     metrics = asdict(score_boxes(trial / ONNX, held_out))
-    metrics["agreement"] = asdict(agreement(open_detector(trial / ONNX), held_out))
+    agreed = agreement(open_detector(trial / ONNX), held_out)
+    metrics["agreement"] = asdict(agreed)
     student = open_detector(trial / ONNX, confidence=_LEAST_CONFIDENCE)
-    frames = [_relabelled(frame, labels.root, student) for frame in labels.images]
+    frames = [_relabelled(frame, labels.root, student) if agreed.is_good else frame for frame in labels.images]
     second = replace(schedule, start=trial / WEIGHTS, minutes=(1 - _TRIAL_SHARE) * minutes)
     run.fit(labels, _examples(frames, scenes), evenly_spaced(frames, 8), second, final)
     run.finish(final, metrics | {"scenes": len(scenes), "held_out": sorted(set(map(_folder_of, val)))})

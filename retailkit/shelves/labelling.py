@@ -121,7 +121,7 @@ def label_frames(
         classifier=models.trained_classifier,
         sheet=None if drawn is None else save_sheet_beside(drawn, root),
         problems=problems,
-        notes=(*dataset_notes(packshots), *_unseen_note(packshots, images)),
+        notes=(*dataset_notes(packshots), *models.notes, *_unseen_note(packshots, images)),
     )
 
 

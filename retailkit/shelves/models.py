@@ -13,6 +13,7 @@ from retailkit._core.types import Progress
 from retailkit.data.dataset import Dataset
 from retailkit.data.output import OutputFolder
 from retailkit.detect.detector import Detector
+from retailkit.detect.evaluate import agreement
 from retailkit.detect.open_vocabulary import OpenDetector
 from retailkit.detect.scene_examples import COUNTER_EVERY, write_scenes
 from retailkit.detect.student import Student, train_student
@@ -31,6 +32,8 @@ from retailkit.shelves.naming import TrackedPacks
 
 CLASSIFIER = "classifier.onnx"
 _STAGE = "label models"
+_TOO_FEW = "fewer than two frames show packs, so no detector was trained, and the boxes are the open detector's"
+_NOT_LEARNT = "the detector did not learn these frames, so the boxes are the open detector's; give it more `minutes`"
 _DETECTOR_SHARE = 0.35  # of the `minutes`; the classifier has the rest
 _SCENES = 64  # times the root of the number of products, as the classifier's steps grow
 _SCENES_PER_MINUTE = 60  # of training, which would not get through more
@@ -50,7 +53,7 @@ class ShelfModels:
     """Each model is trained again only where what it learns from has changed.
 
     Attributes:
-        work: A hidden folder of crops, matches and the classifier's runs, from which a killed job resumes.
+        work: A hidden folder of crops and training runs, from which a killed job resumes.
         trained_detector: The detector's file, once `detector` has made it; and likewise `trained_classifier`.
     """
 
@@ -69,6 +72,7 @@ class ShelfModels:
         self.trained_detector: Path | None = None
         self.trained_classifier: Path | None = None
         self.problems: list[Problem] = []
+        self.notes: list[str] = []
 
     def require_extras(self, trains_detector: bool, trains_classifier: bool) -> None:
         """Before any work is done, and not half an hour into it."""
@@ -80,7 +84,7 @@ class ShelfModels:
             raise FileError(self._packshots.root, "holds one product, and a classifier needs two; add any other")
 
     def detector(self, output: FrameFolder, prompts: Sequence[str]) -> Detector:
-        """The open detector labels some frames, and a student learns from those. With too few, it serves by itself."""
+        """The open detector labels some frames, and a student learns from those. Where that fails, it serves itself."""
         teacher = OpenDetector(prompts=prompts)
         chosen = evenly_spaced([sample for sample in output.frames if sample.file not in output.checked], WHOLE_FRAMES)
         logger.info(f"Looking for packs in {count(len(chosen), 'frame')} with the open detector")
@@ -92,16 +96,20 @@ class ShelfModels:
         images.sort(key=lambda image: image.file)
         hashes = {sample.file: sample.hash for sample in output.frames}
         if len({hashes.get(image.file) for image in images if image.boxes}) < 2:
-            logger.info("A detector cannot be trained on fewer than two frames with packs, so the open one is used")
+            self.notes.append(_TOO_FEW)
             return teacher
         labels = LabelSet(output.root, tuple(images), tuple({box.label for image in images for box in image.boxes}))
         fields = {sample.file: sample.fields for sample in output.frames}
         takes = group_by_take([image.file for image in images], fields, thumbnails_in(output.root))
         student = Student(minutes=self._minutes and _DETECTOR_SHARE * self._minutes, seed=self._seed)
-        with TrainingRun(self._folder, _STAGE, self._labels, self._progress) as run:
+        with TrainingRun(self.work / "detector", _STAGE, self._labels, self._progress) as run:
             train_student(run, labels, takes, self._packshots, student)
         self.problems += run.problems
-        self.trained_detector = self._folder / ONNX
+        if not agreement(as_pack_detector(run.root / ONNX), labels).is_good:
+            self.notes.append(_NOT_LEARNT)
+            self._keep(ONNX, None)
+            return teacher
+        self.trained_detector = self._keep(ONNX, run.root / ONNX)
         return as_pack_detector(self.trained_detector)
 
     def classifier(self, packs: TrackedPacks) -> Classifier:
@@ -122,10 +130,17 @@ class ShelfModels:
         exported = trained.run / "model.onnx"
         if not exported.exists():
             retailkit.adapt.export_run(trained.run, exported)
-        with OutputFolder(self._folder, _STAGE, self._labels, keep_outdated=True) as output:
-            output.write(CLASSIFIER, read_bytes(exported))
-        self.trained_classifier = self._folder / CLASSIFIER
+        self.trained_classifier = self._keep(CLASSIFIER, exported)
         return open_model(self.trained_classifier)
+
+    def _keep(self, name: str, model: Path | None) -> Path:
+        """Put a model where the user looks for it. With none, an earlier one is taken away."""
+        with OutputFolder(self._folder, _STAGE, self._labels, keep_outdated=True) as output:
+            if model:
+                output.write(name, read_bytes(model))
+            else:
+                output.remove(name)
+        return self._folder / name
 
     def _scene_crops(self, minutes: float | None) -> Dataset:
         products = len(self._packshots)

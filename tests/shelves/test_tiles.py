@@ -9,17 +9,16 @@ from retailkit.labels.boxes import overlaps
 
 
 def coarse_look(image):
-    """At 60 px a side, small packs run together, as they do in a network's patches."""
-    small = cv2.resize(image[..., 0], (60, 60), interpolation=cv2.INTER_AREA)
-    _, _, stats, _ = cv2.connectedComponentsWithStats((small > 40).view(np.uint8))
-    scale = np.tile(np.divide(image.shape[1::-1], 60), 2)
-    return np.reshape([[*(scale * (x, y, x + w, y + h)), 0.1] for x, y, w, h, _ in stats[1:]], (-1, 5))
+    """Packs that are within a fiftieth of the picture run together, as they do in a network's patches."""
+    joined = cv2.morphologyEx(image[..., 0].copy(), cv2.MORPH_CLOSE, np.ones((len(image) // 50 | 1,) * 2, np.uint8))
+    _, _, stats, _ = cv2.connectedComponentsWithStats(joined)
+    return np.reshape([[x, y, x + w, y + h, 0.1] for x, y, w, h, _ in stats[1:]], (-1, 5))
 
 
 def test_small_packs_are_found_once_each_in_tiles():
     image = np.zeros((1200, 1200, 3), np.uint8)
     blocks = [(x, y) for x in range(20, 1100, 200) for y in range(20, 1100, 200)]
-    true = [(x + a, y + b, x + a + 70, y + b + 70) for x, y in blocks for a in (0, 84) for b in (0, 84)]
+    true = [(x + a, y + b, x + a + 64, y + b + 64) for x, y in blocks for a in (0, 84) for b in (0, 84)]
     for left, top, right, bottom in true:
         image[top:bottom, left:right] = 255
     assert len(coarse_look(image)) < len(true) / 2
