@@ -16,6 +16,7 @@ _AROUND_PX = (31, 31)  # how far round agreeing print the hue is checked
 _SKIN_HUE = np.complex64(np.exp(-0.62j))  # as a direction in the plane of `_chroma`
 _SKIN_COSINE = 0.91  # a hue this near to that may be a hand
 _CLASH_WEIGHT = 1.5  # print in the wrong hue counts for more than missing print
+_RIGHT_HUE = 0.4  # a hue that agrees less is another flavour's
 _AGREES = 0.3  # print and hue that agree this well are the pack's own
 _LEAST_PRINT_PX = 150  # less print than this cannot show that a pack is hidden
 
@@ -28,6 +29,11 @@ class Similarity(NamedTuple):
     hue: Mask
     skin: Mask
     seen: Mask
+
+    def colours(self) -> float:
+        """Of what shows of the pack, the fraction in the right hue."""
+        shown = self.seen & ~self.skin
+        return float(np.count_nonzero(shown & (self.hue > _RIGHT_HUE)) / (np.count_nonzero(shown) + 1))
 
 
 class Template:
@@ -153,5 +159,5 @@ class AveragedTemplate:
         similarity = self.template.compare(laid)
         agreement = similarity.print_ * similarity.hue
         shown = self.weights * similarity.seen * (1 - 0.8 * similarity.skin * (agreement < 0.5))
-        clash = (shown * (similarity.hue < 0.4)).sum() / (shown.sum() + 1)
+        clash = (shown * (similarity.hue < _RIGHT_HUE)).sum() / (shown.sum() + 1)
         return float((shown * agreement).sum() / (shown.sum() + 0.05 * self.weights.sum() + 1) - _CLASH_WEIGHT * clash)
