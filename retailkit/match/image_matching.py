@@ -133,7 +133,7 @@ def match_images(
 
         matches, problems = find_matches(Catalogue.read(packshots, pool, progress), dataset, pool, progress)
         samples = [sample for sample in dataset if sample.file in matches]
-        matches |= along_tracks(samples, matches, min_confidence)
+        matches |= _along_tracks(samples, matches, min_confidence)
         matched = [_decide(sample, matches[sample.file], min_confidence) for sample in samples]
         details = ProductDetails(packshots.root, packshots)
         lines = [details.added_to(line) for line in _lines(samples, matched, matches)]
@@ -163,7 +163,7 @@ STAGE = Stage(
 )
 
 
-def along_tracks(samples: Sequence[Sample], matches: dict[str, Match], min_confidence: float) -> dict[str, Match]:
+def _along_tracks(samples: Sequence[Sample], matches: dict[str, Match], min_confidence: float) -> dict[str, Match]:
     """A track whose sure matches agree gives their product to its other crops. One whose matches disagree may have
     jumped between two products, and gives nothing."""
     changed = {}

@@ -29,7 +29,7 @@ class FrameFolder(OutputFolder):
 
     Attributes:
         frames: The frames to label, in order of time.
-        checked: By their files, the frames whose boxes somebody has corrected, in labelImg or in review.
+        corrected: By their files, the frames whose boxes somebody has corrected, in labelImg or in review.
         problems: The frames that could not be written.
     """
 
@@ -39,7 +39,7 @@ class FrameFolder(OutputFolder):
             raise FileError(root, f"was made by `{maker}`; choose another output folder")
         super().__init__(root, stage, source, keep_outdated=True)
         self.frames: list[Sample] = []
-        self.checked: dict[str, LabelledImage] = {}
+        self.corrected: dict[str, LabelledImage] = {}
         self.problems: list[Problem] = []
         self._rejected: list[Sample] = []
         self._sizes: dict[str, tuple[int, int]] = {}
@@ -51,7 +51,7 @@ class FrameFolder(OutputFolder):
     def add_frames(self, frames: Iterable[WholeFrame], faces: FaceDetector | None) -> None:
         """A photo keeps its pixels, but not its metadata."""
         stored = find_labels(self.root).images
-        self.checked = {i.file: i for i in stored if i.found and i.label_file and self._is_corrected(i)}
+        self.corrected = {i.file: i for i in stored if i.found and i.label_file and self._is_corrected(i)}
         name_of = distinct_names()
         for frame in frames:
             try:
@@ -71,7 +71,7 @@ class FrameFolder(OutputFolder):
         path = self.root / sample.file
         if self.was_changed(sample.file) and not path.exists():
             return
-        if sample.file in self.checked and read_bytes(path) != data:
+        if sample.file in self.corrected and read_bytes(path) != data:
             raise FileError(
                 sample.file, f"has changed, and its boxes in {self.root} were corrected; give it a new name"
             )
@@ -81,12 +81,12 @@ class FrameFolder(OutputFolder):
     def labelled(self, sample: Sample, boxes: Iterable[Box]) -> LabelledImage:
         """A frame with a model's boxes, unless somebody has corrected it."""
         image = LabelledImage(sample.file, self._sizes[sample.file], tuple(boxes), label_file=_label_file(sample.file))
-        return self.checked.get(sample.file) or replace(image, model_labelled=True)
+        return self.corrected.get(sample.file) or replace(image, model_labelled=True)
 
     def write_labels(self, images: Iterable[LabelledImage], classes: Sequence[str]) -> None:
         self.write(CLASSES, class_list(classes))
         for image in images:
-            if image.file not in self.checked and not self.was_changed(_label_file(image.file)):
+            if image.file not in self.corrected and not self.was_changed(_label_file(image.file)):
                 self.write(_label_file(image.file), voc.write([image], {}))
 
     def write_manifest(self, about: Mapping[str, Any], takes: Mapping[str, str]) -> None:

@@ -103,9 +103,8 @@ def label_frames(
             (each for source in footage for each in whole_frames(source, output.problems, progress)), faces
         )
         require_frames(output.frames, frames, output.problems)
-        packs = TrackedPacks(output, finder or models.detector(output, prompts), models.work, progress)
-        packs.match(packshots)
-        images = packs.named(namer or (models.classifier(packs) if packs.crops else None), least)
+        packs = TrackedPacks(output, finder or models.detector(output, prompts), models.work / "crops", progress)
+        images = packs.named(namer or (models.classifier(packs.checked) if packs.crops else None), packshots, least)
         classes = _classes(root, packshots, output, images)
         output.write_labels(images, classes)
         paths = {"source": path_of(frames), "catalogue": packshots.root}
@@ -116,7 +115,7 @@ def label_frames(
     return LabelResult(
         root,
         tuple(FrameProducts.of(image.file, image.boxes) for image in images),
-        corrected=sum(image.file in output.checked for image in images),
+        corrected=sum(image.file in output.corrected for image in images),
         detector=models.trained_detector,
         classifier=models.trained_classifier,
         sheet=None if drawn is None else save_sheet_beside(drawn, root),

@@ -1,5 +1,6 @@
 """Trains the detector and the classifier of `label_frames`, into the folder beside its output."""
 
+import math
 import shutil
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -28,16 +29,15 @@ from retailkit.measure.takes import group_by_take, thumbnails_in
 from retailkit.predict.box_prediction import CROP_MARGIN, as_pack_detector
 from retailkit.predict.classifier import Classifier, open_model
 from retailkit.shelves.frames import FrameFolder
-from retailkit.shelves.naming import TrackedPacks
 
 CLASSIFIER = "classifier.onnx"
 _STAGE = "label models"
 _TOO_FEW = "fewer than two frames show packs, so no detector was trained, and the boxes are the open detector's"
 _NOT_LEARNT = "the detector did not learn these frames, so the boxes are the open detector's; give it more `minutes`"
 _DETECTOR_SHARE = 0.35  # of the `minutes`; the classifier has the rest
-_SCENES = 64  # times the root of the number of products, as the classifier's steps grow
+_SCENES = 90  # times the root of the number of products, as the classifier's steps grow
 _SCENES_PER_MINUTE = 60  # of training, which would not get through more
-_REAL_SHARE = 0.1  # of the classifier's labelled examples; the real ones are repeated up to this
+_REAL_SHARE = 0.1  # of the classifier's examples; the real ones are repeated up to this
 _MOST_REPEATS = 8
 # Closer, sharper and brighter than the shelves for a detector: print must be legible, and phones deepen colours.
 _CLOSE_FRAME = {"size_px": 720, "aspect": [0.8, 1.25], "glare": 0.1}
@@ -86,9 +86,11 @@ class ShelfModels:
     def detector(self, output: FrameFolder, prompts: Sequence[str]) -> Detector:
         """The open detector labels some frames, and a student learns from those. Where that fails, it serves itself."""
         teacher = OpenDetector(prompts=prompts)
-        chosen = evenly_spaced([sample for sample in output.frames if sample.file not in output.checked], WHOLE_FRAMES)
+        chosen = evenly_spaced(
+            [sample for sample in output.frames if sample.file not in output.corrected], WHOLE_FRAMES
+        )
         logger.info(f"Looking for packs in {count(len(chosen), 'frame')} with the open detector")
-        images = [image for image in output.checked.values() if image.sound]
+        images = [image for image in output.corrected.values() if image.sound]
         for done, sample in enumerate(chosen, 1):
             images.append(output.labelled(sample, every_pack(teacher, read_image(output.root / sample.file))))
             if self._progress:
@@ -112,14 +114,13 @@ class ShelfModels:
         self.trained_detector = self._keep(ONNX, run.root / ONNX)
         return as_pack_detector(self.trained_detector)
 
-    def classifier(self, packs: TrackedPacks) -> Classifier:
-        """It learns from crops of scenes and from the packs that have a name already, and adapts to all packs."""
+    def classifier(self, checked: Dataset) -> Classifier:
+        """It learns from crops of scenes, and from the real crops that a person has `checked`."""
         minutes = self._minutes and (1 - _DETECTOR_SHARE) * self._minutes
-        synthetic, real = self._scene_crops(minutes), packs.known
-        repeats = min(max(round(_REAL_SHARE * len(synthetic) / max(sum(map(len, real)), 1)), 1), _MOST_REPEATS)
+        synthetic = self._scene_crops(minutes)
+        repeats = min(math.ceil(_REAL_SHARE * len(synthetic) / len(checked)), _MOST_REPEATS) if checked else 0
         trained = retailkit.adapt.train_classifier(
-            [synthetic, *real * repeats],
-            packs.crops,
+            [synthetic, *[checked] * repeats],
             recipe="facings",
             settings={"minutes": minutes} if minutes else {},
             classes=self._packshots.classes,

@@ -43,7 +43,7 @@ def test_every_pack_gets_its_product_and_one_track(shop):
     assert [len(sample.boxes) for sample in result.dataset] == [8, 8, 8]
     assert len({sample.take for sample in result.dataset} - {None}) == 1
     assert (result.problems, result.detector, result.classifier) == ((), None, None) and result.sheet.is_file()
-    assert set(rk.crop_labels("out", "crops").dataset.classes) == set(KNOWN)
+    assert {crop.label for crop in rk.crop_labels("out", "crops").dataset} == set(KNOWN)
 
 
 def test_a_pack_that_cannot_be_read_in_one_frame_is_named_by_its_track(shop):
