@@ -71,7 +71,8 @@ def test_the_journeys_through_the_readme(cli, tmp_path):
         save(packshot(draw_front(number)), tmp_path / file)
     take_video(tmp_path / "till.avi")
 
-    *journeys, with_taught_detector = commands(ROOT / "README.md")
+    # Those on shelves are run by tests/shelves.
+    *journeys, with_taught_detector = (words for words in commands(ROOT / "README.md") if "shelves" not in words)
     printed = {}
     for words in journeys:
         printed[words[0]] = cli(*shortened(words)).stdout

@@ -168,7 +168,8 @@ def _scenes(
             {"extends": kind, kind: {"size_px": round(1.5 * schedule.size_px), "min_visible": _MIN_VISIBLE}}
             for kind in kinds
         ]
-        number = math.ceil(_SHELF_SCENES * min(1, (schedule.minutes or 0) / _SHELF_MINUTES))
+        share = min(1, 2 * crowded / len(labels.images)) * min(1, (schedule.minutes or 0) / _SHELF_MINUTES)
+        number = math.ceil(_SHELF_SCENES * share)
         made.append(write_scenes(packshots, recipes, number, folder / "whole", schedule.seed))
     run.problems += dict.fromkeys(problem for scenes in made for problem in scenes.problems)
     renamed = [scenes.renamed({"*": PRODUCT}) for scenes in made]

@@ -115,8 +115,7 @@ def teach_detector(
             raise RetailkitError("the teacher must be an open-vocabulary detector; give `detector='open'`")
         teacher = Teacher(opened, face_detector(obscure_faces, opened), progress)
         with OutputFolder(folder, f"{STAGE.name} labels", root, keep_outdated=True) as output:
-            for source in sources:
-                teacher.label(source, output)
+            teacher.label(sources, output)
         labels = _read_frames(folder)
         drawn = boxes_sheet(folder, evenly_spaced(labels.images, SHEET_IMAGES), labels.classes)
         sheet = None if drawn is None else save_sheet_beside(drawn, folder)

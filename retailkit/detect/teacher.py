@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from retailkit.imaging.sheets import evenly_spaced
 from retailkit.labels.boxes import Box, LabelledImage, placed
 from retailkit.labels.formats import voc
 from retailkit.measure.takes import group_by_take, thumbnails_in
+from retailkit.video.frames import DamagedFrame
 from retailkit.video.key_frames import FaceHider, KeyFrame, find_key_frames
 from retailkit.video.linking import handled_passes
 from retailkit.video.sources import Source, play
@@ -61,15 +63,41 @@ class Teacher:
         self.problems: list[Problem] = []
         self.doubtful = 0
 
-    def label(self, source: Footage, output: OutputFolder) -> None:
-        """Write a source's frames. Those that somebody has corrected or deleted since stay so."""
-        logger.info(f"Labelling {source.root if isinstance(source, Dataset) else source.shown}")
-        for file, pixels, boxes in self._stills(source) if isinstance(source, Dataset) else self._video(source):
+    def label(self, sources: Iterable[Footage], output: OutputFolder) -> None:
+        """Write the sources' frames. Those that somebody has corrected or deleted since stay so."""
+        for file, pixels, boxes in self._frames(sources):
             label_file = f"{file.removesuffix('.jpg')}.xml"
             image = LabelledImage(file, (pixels.shape[1], pixels.shape[0]), tuple(boxes), model_labelled=True)
             if not output.was_changed(file) and not output.was_changed(label_file):
                 output.write(file, encode_image(pixels))
                 output.write(label_file, voc.write([image], {}))
+
+    def _frames(self, sources: Iterable[Footage]) -> Iterator[_TaughtFrame]:
+        """To a camera that is carried every pack seems to move, so a walk must be known before passes are sought. A
+        fixed camera that sees nothing handled may watch a shelf, unless it is an empty take among hand-held ones."""
+        fixed: dict[Source, dict[int, list[Box]]] = {}
+        for source in sources:
+            logger.info(f"Labelling {source.root if isinstance(source, Dataset) else source.shown}")
+            if isinstance(source, Dataset):
+                yield from self._stills(source)
+                continue
+            times, is_carried = self._timeline(source)
+            if is_carried and self._shows_many_standing(_sample(source)):
+                yield from self._video_of_shelves(source)
+            else:
+                keys = find_key_frames(play(source, progress=self._progress), self._detector.look, source.window)
+                fixed[source] = self._choose(keys, times)
+        is_hand_held = any(boxes for chosen in fixed.values() for boxes in chosen.values())
+        for source, chosen in fixed.items():
+            is_shelf = not is_hand_held and self._shows_many_standing(_sample(source))
+            yield from self._video_of_shelves(source) if is_shelf else self._chosen_frames(source, chosen)
+
+    def _timeline(self, source: Source) -> tuple[dict[int, float], bool]:
+        """Each frame's time by its index, and whether the camera is being carried."""
+        frames = play(source, lambda cause: self.problems.append(Problem(source.shown, cause)))
+        steps = [(frame.index, frame.time_s, shift) for frame, _, shift in camera_shifts(frames)]
+        is_carried = 2 * sum(shift > _WALKING_SHIFT for *_, shift in steps) > len(steps)
+        return {index: time_s for index, time_s, _ in steps}, is_carried
 
     def _shows_many_standing(self, sample: Sequence[Image]) -> bool:
         """Whether some frames usually show many packs, and seldom one in a hand."""
@@ -81,23 +109,8 @@ class Teacher:
     def _without_faces(self, pixels: Image) -> Image:
         return obscured(pixels, self._faces.look(pixels).faces[:, :4]) if self._faces else pixels
 
-    def _video(self, source: Source) -> Iterator[_TaughtFrame]:
-        """To a camera that is carried, every pack seems to move; so a walk must be known before passes are sought."""
-        frames = play(source, lambda cause: self.problems.append(Problem(source.shown, cause)))
-        shifts = [(frame.index, frame.time_s, shift) for frame, _, shift in camera_shifts(frames)]
-        times = {index: time_s for index, time_s, _ in shifts}
-        sampled = set(evenly_spaced(list(times), _SAMPLED_FRAMES))
-        sample = [frame.pixels(source.window(frame)) for frame in play(source) if frame.index in sampled]
-        if not sample:
-            return
-        if median(shift for *_, shift in shifts) > _WALKING_SHIFT and self._shows_many_standing(sample):
-            yield from self._video_of_shelves(source)
-            return
-        keys = find_key_frames(play(source, progress=self._progress), self._detector.look, source.window)
-        chosen, take = self._choose(keys, times), take_name(source)
-        if not any(chosen.values()) and self._shows_many_standing(sample):
-            yield from self._video_of_shelves(source)
-            return
+    def _chosen_frames(self, source: Source, chosen: dict[int, list[Box]]) -> Iterator[_TaughtFrame]:
+        take = take_name(source)
         hider = FaceHider(find_key_frames(play(source), self._faces.look) if self._faces else ())
         for frame in (frame for frame in play(source) if frame.index in chosen):
             pixels = hider.without_faces(frame).pixels(source.window(frame))
@@ -105,7 +118,7 @@ class Teacher:
             yield _TaughtFrame(frame_name(source, take, frame), pixels, boxes)
 
     def _video_of_shelves(self, source: Source) -> Iterator[_TaughtFrame]:
-        logger.info("It shows many packs that nobody holds, so each of them is labelled")
+        logger.info(f"{source.shown} shows many packs that nobody holds, so each of them is labelled")
         chosen = set(evenly_spaced([frame.index for frame in spaced_frames(play(source))], WHOLE_FRAMES))
         take = take_name(source)
         for frame in (frame for frame in play(source, progress=self._progress) if frame.index in chosen):
@@ -162,6 +175,15 @@ class Teacher:
                 yield file, read_image(root / file)
             except FileError as error:
                 problems.append(error.problem(str(root / file)))
+
+
+def _sample(source: Source) -> list[Image]:
+    indices = set(evenly_spaced([frame.index for frame in play(source)], _SAMPLED_FRAMES))
+    sample = []
+    for frame in (frame for frame in play(source) if frame.index in indices):
+        with suppress(DamagedFrame):
+            sample.append(frame.pixels(source.window(frame)))
+    return sample
 
 
 def every_pack(detector: OpenDetector, image: Image) -> list[Box]:

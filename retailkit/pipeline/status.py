@@ -128,7 +128,7 @@ def _remedy(root: Path, record: Provenance) -> str:
     if record.arguments is None:
         return f"repeat the command that made {name_of(record, root)}"
     if not is_run(record):
-        return _BUILD
+        return _RETRAIN if stage_of(record).trains else _BUILD
     sources = [path.resolve() for path in record.arguments["source"]] if record.stage == "adapt" else []
     if sources == [(root / "source").resolve()]:
         known = {"", *map(name_key, read_run(record.folder)["classes"])}
@@ -164,7 +164,11 @@ def _source(project: Project, notes: list[str]) -> _Description:
 
 def _output(record: Provenance) -> _Description:
     is_dataset = (_part(record) / MANIFEST).is_file()
-    return _amount(_open(record.folder), "image") if is_dataset else f"made by `{record.stage}`", None
+    if not is_dataset:
+        return f"made by `{record.stage}`", None
+    dataset = _open(record.folder)
+    are_frames = record.stage == "label" or any(sample.is_whole_frame for sample in dataset[:1])
+    return count(len(dataset), "frame") + " with boxes" if are_frames else _amount(dataset, "image"), None
 
 
 def _target(project: Project, notes: list[str]) -> _Description:

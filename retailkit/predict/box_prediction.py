@@ -108,10 +108,13 @@ def checked_confidence(min_confidence: float | None) -> float:
     return NAMED_CONFIDENCE if min_confidence is None else min_confidence
 
 
-def as_pack_detector(detector: Detector | StrPath) -> Detector:
-    if isinstance(detector, str | os.PathLike):
-        return open_detector(detector, confidence=None if is_open_vocabulary(detector) else _PACK_CONFIDENCE)
-    return detector
+def as_pack_detector(detector: Detector | StrPath, prompts: Sequence[str] = ()) -> Detector:
+    """Only the open-vocabulary detector heeds the `prompts`."""
+    if not isinstance(detector, str | os.PathLike):
+        return detector
+    if is_open_vocabulary(detector):
+        return open_detector(detector, prompts=prompts)
+    return open_detector(detector, confidence=_PACK_CONFIDENCE)
 
 
 def find_packs(detector: Detector, image: Image) -> list[Box]:

@@ -30,6 +30,7 @@ class FrameFolder(OutputFolder):
     Attributes:
         frames: The frames to label, in order of time.
         corrected: By their files, the frames whose boxes somebody has corrected, in labelImg or in review.
+        last_track: The highest track number in the label files that will not be written again.
         problems: The frames that could not be written.
     """
 
@@ -40,6 +41,7 @@ class FrameFolder(OutputFolder):
         super().__init__(root, stage, source, keep_outdated=True)
         self.frames: list[Sample] = []
         self.corrected: dict[str, LabelledImage] = {}
+        self.last_track = 0
         self.problems: list[Problem] = []
         self._rejected: list[Sample] = []
         self._sizes: dict[str, tuple[int, int]] = {}
@@ -63,6 +65,8 @@ class FrameFolder(OutputFolder):
         rejected, _ = decided_files(self.root, (sample.file for sample in self.frames))
         self._rejected = [sample for sample in self.frames if sample.file in rejected]
         self.frames = [sample for sample in self.frames if sample.file not in rejected]
+        anew = {sample.file for sample in self.frames} - self.corrected.keys()
+        self.last_track = max((box.track or 0 for i in stored if i.file not in anew for box in i.boxes), default=0)
 
     def _is_corrected(self, image: LabelledImage) -> bool:
         return image.reviewed or self.was_changed(_label_file(image.file))

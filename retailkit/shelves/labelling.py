@@ -88,7 +88,7 @@ def label_frames(
     packshots = _named_packshots(given_packshots)
     models = ShelfModels(sibling_path(root, "models"), root, packshots, minutes, seed, progress)
     models.require_extras(trains_detector=detector is None, trains_classifier=classifier is None)
-    finder = None if detector is None else as_pack_detector(detector)
+    finder = None if detector is None else as_pack_detector(detector, prompts)
     namer = open_model(classifier) if isinstance(classifier, str | os.PathLike) else classifier
     faces = face_detector(obscure_faces, None)
     arguments: dict[str, Any] = {"catalogue": given_packshots, "detector": detector, "classifier": classifier}

@@ -57,7 +57,9 @@ class TrackedPacks:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         walk = list(sightings(self._find(detector, folder)))
-        tracks = [number for of_frame in link_tracks(walk) for number in of_frame.tolist()]
+        linked = [output.last_track + number for of_frame in link_tracks(walk) for number in of_frame.tolist()]
+        stored = {new: pack.box.track for new, pack in zip(linked, self._packs, strict=True) if pack.box.track}
+        tracks = [stored.get(new, new) for new in linked]  # a track through a corrected frame keeps its number there
         self.takes: dict[str, str] = {}
         for last, sample, seen in zip(output.frames, output.frames[1:], walk[1:], strict=False):
             if seen.from_last is not None:

@@ -51,6 +51,7 @@ WITH_EXTRAS = {
     "calibrate": "calibrate run test",
     "export": "export run -o out/model.onnx",
     "detector prelabel": "detector prelabel fixed.onnx frames -o out",
+    "label": "label frames --catalogue catalogue -o out --detector fixed.onnx --classifier model.onnx",
     "enrol": "enrol model.onnx catalogue -o out/model.onnx",
     "predict --annotated": "predict model.onnx take.avi --detector motion --annotated out/take.mp4",
 }

@@ -1,4 +1,4 @@
-"""A long drawn shelf, a detector that finds its packs by their outlines, and a classifier that goes by colour."""
+"""A long drawn shelf, a detector that finds its packs by their outlines, and a classifier that goes by colour and refuses blur."""
 
 import cv2
 import numpy as np
@@ -67,6 +67,8 @@ def by_colour():
     def forward(views):
         distances = np.linalg.norm(colour(views)[:, None] - means, axis=2)
         odds = np.exp(-distances / 5) + 1e-30
-        return ClassifierOutput(odds / odds.sum(1, keepdims=True), distances, distances.min(1) - 20)
+        sharpness = np.abs(np.diff(views[:, 8:-8, 8:-8].astype(int), axis=2)).mean((1, 2, 3))
+        strangeness = np.maximum(distances.min(1) - 20, 3 - sharpness)
+        return ClassifierOutput(odds / odds.sum(1, keepdims=True), distances, strangeness)
 
     return Classifier(ModelCard(tuple(KNOWN), "source-only", "none", 48, 1, 4, finds_unknown=True), forward)

@@ -11,7 +11,7 @@ from tests.capture.samples import video
 from tests.labels.frames import decide, write_boxes
 from tests.match.samples import save
 from tests.samples import contents
-from tests.shelves.samples import HEIGHT, KNOWN, WIDTH, Outlines, by_colour, view, write_shop
+from tests.shelves.samples import HEIGHT, KNOWN, WIDTH, Outlines, aisle, by_colour, view, write_shop
 
 
 @pytest.fixture
@@ -46,11 +46,10 @@ def test_every_pack_gets_its_product_and_one_track(shop):
     assert {crop.label for crop in rk.crop_labels("out", "crops").dataset} == set(KNOWN)
 
 
-def test_a_pack_that_cannot_be_read_in_one_frame_is_named_by_its_track(shop):
+def test_a_pack_that_is_smeared_in_one_frame_is_named_by_its_track(shop):
     image, boxes = view(120)
     left, top, right, bottom = boxes[1].corners
-    image[top:bottom, left:right] = cv2.blur(image[top:bottom, left:right], (61, 61))
-    image[top + 15 : top + 60, left + 10 : right - 10] = 255  # glare
+    image[top:bottom, left:right] = cv2.blur(image[top:bottom, left:right], (41, 1))
     save(image, shop / "frames/frame_1.png")
     [box] = [box for box in label().images[1].boxes if overlaps(box.box, boxes[1].corners) > 0.9]
     assert (box.label, box.origin) == (boxes[1].label, "track")
@@ -68,8 +67,8 @@ def test_a_pack_that_replaces_another_starts_a_track(tmp_path, monkeypatch):
 
 
 def test_a_video_gives_a_frame_for_each_step_of_the_walk(shop):
-    lefts = [*range(0, 240, 8), *[240] * 70]
-    result = label(video(shop / "walk.avi", [view(left)[0] for left in lefts]))
+    image, lefts = aisle()[0], [*range(0, 240, 8), *[240] * 70]
+    result = label(video(shop / "walk.avi", [image[:, left : left + WIDTH] for left in lefts]))
     assert 3 <= len(result.images) <= 6 and {sample.fields["video"] for sample in result.dataset} == {"walk.avi"}
     products = {(box.track, box.label) for image in result.images for box in image.boxes}
     assert len(products) == len(dict(products)) <= 12
@@ -139,3 +138,16 @@ def test_prediction_gives_boxes_counts_and_pictures(shop):
     assert rk.read_image("drawn/frame_0.png.jpg").shape == (HEIGHT, WIDTH, 3) and result.sheet.is_file()
     [forced] = rk.predict_boxes(by_colour(), "frames/frame_0.png", Outlines(), min_confidence=0).images
     assert all(box.label for box in forced.boxes)
+
+
+def test_a_track_stays_one_pack_when_a_corrected_frame_is_kept(shop):
+    label()
+    [_, second, _] = rk.Dataset.open("out")
+    decide(shop / "out", {second.file: second.boxes})
+    (shop / "frames/frame_0.png").unlink()
+    label()
+    places = {}
+    for left, frame in zip((0, 120, 240), rk.Dataset.open("out"), strict=True):
+        for box in frame.boxes:
+            places.setdefault(box.track, set()).add((box.corners[0] + left, box.corners[1]))
+    assert len(places) == 12 and all(len(each) == 1 for each in places.values())

@@ -13,7 +13,10 @@ from retailkit.detect.teacher import Teacher
 from retailkit.imaging.images import shrink
 from retailkit.video.whole_frames import open_footage
 from tests.capture.samples import video
+from tests.detect.test_onnx import END_TO_END, NEW
+from tests.detect.test_onnx import save as save_detector
 from tests.match.samples import save
+from tests.test_readme import ROOT, commands
 
 pytestmark = pytest.mark.skipif(not find_spec("ultralytics"), reason="needs the detect extra")
 
@@ -30,28 +33,33 @@ def test_a_walk_is_taught_pack_by_pack_with_no_flag(open_vocabulary, shelves, tm
         save(image, tmp_path / f"frames/{number}.png")
     walk = video(tmp_path / "walk.mkv", [shelves[0], shelves[1], shelves[0]])
     with OutputFolder(tmp_path / "labels", "test", tmp_path / "frames") as output:
-        for source in open_footage([tmp_path / "frames", walk]):
-            Teacher(open_vocabulary, None, None).label(source, output)
+        Teacher(open_vocabulary, None, None).label(open_footage([tmp_path / "frames", walk]), output)
     images = rk.read_labels(tmp_path / "labels").images
     assert {image.file[:4] for image in images} == {"fram", "walk"}
     assert all(6 <= len(image.boxes) <= 9 for image in images)
 
 
-def test_a_catalogue_and_frames_give_labels_and_models_that_need_no_torch(cli, shared, shelves, tmp_path):
+def test_the_readmes_commands_give_labels_and_a_model_that_needs_no_torch(cli, shared, shelves, tmp_path):
     for number, image in enumerate(shelves):
-        save(image, tmp_path / f"frames/{number}.png")
+        save(image, tmp_path / f"shelves/{number}.png")
     for name in "snack-198643", "snack-198669":
-        save(shrink(rk.read_image(shared / f"snacks/catalogue/{name}/packshot.jpg"), 300), tmp_path / f"c/{name}.png")
-    first = cli("label", "frames", "--catalogue", "c", "-o", "out", "--minutes", 0.05, "--json").json
-    named = {box["label"] for image in first["images"] for box in image["boxes"]}
-    assert [image["file"] for image in first["images"]] == ["0.png", "1.png"] and "snack-198643" in named
-    models = {path: path.stat().st_mtime_ns for path in tmp_path.glob("out-models/*.onnx")}
-    assert len(models) == 2
+        packshot = rk.read_image(shared / f"snacks/catalogue/{name}/packshot.jpg")
+        save(shrink(packshot, 300), tmp_path / f"packshots/{name}.png")
+    label, predict = (words for words in commands(ROOT / "README.md") if "shelves" in words)
+    first = cli(*label, "--minutes", 0.05, "--json").json
+    # After a second of training the student finds nothing, and must not be believed.
+    assert first["detector"] is None and "did not learn" in first["notes"][0]
+    assert [image["file"] for image in first["images"]] == ["0.png", "1.png"]
+    assert all(6 <= len(image["boxes"]) <= 9 for image in first["images"])
+    trained = {path: path.stat().st_mtime_ns for path in tmp_path.glob("labelled-models/**/*.onnx")}
+    assert cli(*label, "--minutes", 0.05, "--json").json == first
+    assert trained == {path: path.stat().st_mtime_ns for path in tmp_path.glob("labelled-models/**/*.onnx")}
 
-    again = cli("label", "frames", "--catalogue", "c", "-o", "out", "--json", "--minutes", 0.05).json
-    assert again["images"] == first["images"] and models == {path: path.stat().st_mtime_ns for path in models}
-
+    save_detector(tmp_path / "labelled-models/detector.onnx", END_TO_END, **NEW, end2end=True)
     script = "import sys; sys.modules['torch'] = None; from retailkit.cli import main; main()"
-    command = [sys.executable, "-c", script, "predict", "out-models/classifier.onnx", "frames", "--boxes", "--json"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert [image["file"] for image in json.loads(done.stdout)["images"]] == ["0.png", "1.png"]
+    done = subprocess.run([sys.executable, "-c", script, *predict, "--json"], capture_output=True, check=True)
+    assert [[box["box"] for box in image["boxes"]] for image in json.loads(done.stdout)["images"]] == [
+        [[162, 177, 222, 207]]
+    ] * 2
+    rows = cli(*label[:-1], "again", "--models", "labelled-models").stdout
+    assert "Found 2 packs in 2 frames" in rows and not list(tmp_path.glob("again-models/*.onnx"))
