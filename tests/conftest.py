@@ -23,7 +23,14 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-LONGEST_FILES = "test_train.py", "test_readme.py", "test_demo.py", "test_teach.py", "test_random_edits.py"
+LONGEST_FILES = (
+    "test_train.py",
+    "test_training.py",
+    "test_readme.py",
+    "test_demo.py",
+    "test_teach.py",
+    "test_random_edits.py",
+)
 
 
 def pytest_collection_modifyitems(items):

@@ -1,4 +1,4 @@
-"""A long drawn shelf, a detector that finds its packs by their outlines, and a classifier that goes by colour and refuses blur."""
+"""A long drawn shelf, a detector of outlines, and a classifier that goes by colour and refuses blur."""
 
 import cv2
 import numpy as np

@@ -39,7 +39,8 @@ def test_a_walk_is_taught_pack_by_pack_with_no_flag(open_vocabulary, shelves, tm
     assert all(6 <= len(image.boxes) <= 9 for image in images)
 
 
-def test_the_readmes_commands_give_labels_and_a_model_that_needs_no_torch(cli, shared, shelves, tmp_path):
+def test_the_readmes_commands_give_labels_and_a_model_that_needs_no_torch(cli, shared, shelves, tmp_path, monkeypatch):
+    monkeypatch.setenv("RETAILKIT_YOLO_WEIGHTS", tmp_path.as_uri())  # which has none
     for number, image in enumerate(shelves):
         save(image, tmp_path / f"shelves/{number}.png")
     for name in "snack-198643", "snack-198669":
