@@ -26,7 +26,7 @@ from retailkit.imaging.images import read_image, shrink
 from retailkit.imaging.outline import convex_alpha
 from retailkit.imaging.sheets import evenly_spaced
 from retailkit.labels.boxes import Box, Corners, pixel_box
-from retailkit.match.features import Keypoints, find_features, place
+from retailkit.measure.features import Keypoints, find_features, place
 
 _CACHE = "faces1"
 _MAX_COMPARED = 12  # pictures of its product with which an image is compared

@@ -15,7 +15,6 @@ const ORIGINS = {
   match: "by matching its packshot",
   classifier: "by the classifier",
   track: "from its track",
-  neighbour: "from its neighbours",
   detector: "by the detector",
 };
 

@@ -17,6 +17,7 @@ from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem
 from retailkit.imaging.images import decode_image, shrink
 from retailkit.labels.boxes import Corners
+from retailkit.labels.frames import require_product_photos
 from retailkit.synth import Synthesiser
 from retailkit.synth.picture import Picture
 from retailkit.synth.source_boxes import read_source_boxes
@@ -65,6 +66,7 @@ class ImageLoader:
         return photos
 
     def read_labelled(self, dataset: Dataset) -> list[LoadedImage]:
+        require_product_photos(dataset)
         labelled = dataset.filter(lambda sample: sample.label is not None)
         if not labelled:
             raise FileError(dataset.root, "has no labels; put the images into one folder per product")

@@ -22,7 +22,7 @@ from retailkit._core.types import StrPath
 from retailkit._core.writing import append, locked, temporary_name, write_atomic, write_temporary
 from retailkit.data.classes import CLASSES, class_list, read_classes
 from retailkit.data.folders import scan
-from retailkit.data.manifest import MANIFEST, MANIFEST_FORMAT, read_header, read_lines
+from retailkit.data.manifest import MANIFEST, manifest_format, read_header, read_lines
 from retailkit.data.sample import Sample
 from retailkit.errors import FileError, Problem
 from retailkit.imaging.images import can_be_decoded
@@ -239,7 +239,7 @@ class DatasetWriter:
 
     def _rewrite(self) -> None:
         lines = (self._lines[file] for file in sorted(self._lines))
-        MANIFEST_FORMAT.write_lines(self.root / self._index, self.about, lines)
+        manifest_format(self.about).write_lines(self.root / self._index, self.about, lines)
         if (self.root / JOURNAL).exists():  # it stays until the job ends, as the sign that it has not
             os.truncate(self.root / JOURNAL, 0)
 

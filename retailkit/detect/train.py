@@ -27,9 +27,9 @@ from retailkit.detect.isolation import UltralyticsProcess, require_modern, requi
 from retailkit.errors import FileError, Problem, RetailkitError, count
 from retailkit.imaging.images import decode_image, encode_image, shrink
 from retailkit.labels.boxes import PRODUCT, LabelledImage, LabelSet
-from retailkit.labels.convert import choose_subsets
 from retailkit.labels.formats import yolo
 from retailkit.labels.reading import LABEL_FILES, LabelsLike, as_labels, reading_again, record_labels_job
+from retailkit.labels.subsets import choose_subsets
 from retailkit.project.stages import Stage
 
 WEIGHTS = "detector.pt"

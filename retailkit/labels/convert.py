@@ -5,7 +5,7 @@ import os
 import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import yaml
 
@@ -14,11 +14,9 @@ from retailkit._core.paths import name_key
 from retailkit._core.types import Progress, StrPath
 from retailkit.data.classes import CLASSES, class_list, merge_classes, read_classes
 from retailkit.data.dataset import Dataset
-from retailkit.data.layouts import manifest_fields
 from retailkit.data.output import OutputFolder
 from retailkit.data.results import DatasetResult
 from retailkit.data.sample import Sample
-from retailkit.data.subsets import Subset, subsets_by_folder
 from retailkit.data.writer import require_separate
 from retailkit.errors import FileError, Problem, first_few
 from retailkit.imaging.images import image_size
@@ -27,13 +25,12 @@ from retailkit.labels.boxes import Box, LabelFormat, LabelledImage, LabelSet
 from retailkit.labels.formats import WRITTEN_FORMATS, label_format
 from retailkit.labels.label_files import stem, without_layout
 from retailkit.labels.reading import LABEL_FILES, LabelsLike, as_labels, reading_again, reading_words, record_labels_job
-from retailkit.measure.takes import choose_validation, group_by_take, thumbnails_in
+from retailkit.labels.subsets import choose_subsets
 from retailkit.project.inputs import WHOLE
 from retailkit.project.stages import Stage
 
 DATA_YAML = "data.yaml"
 MIN_VISIBLE = 0.1  # of a product in a scene; one that shows less gets no box
-_VAL_SHARE = 0.2  # of the frames with boxes, where no folder is named for validation
 _ESTIMATED = "gets no label file, since its box is only an estimate; put a label file beside its source photo"
 
 
@@ -188,27 +185,6 @@ def format_losses(images: Sequence[LabelledImage], to: LabelFormat) -> Iterator[
     by_model = sum(image.model_labelled for image in images)
     if by_model and to != "voc":
         yield f"{to} cannot mark images as model-labelled; {by_model:,} were, and are kept unmarked"
-
-
-def choose_subsets(
-    labels: LabelSet,
-    images: Mapping[str, LabelledImage],
-    notes: list[str],
-    val_share: float = _VAL_SHARE,
-    seed: int = 0,
-) -> dict[Subset, list[str]]:
-    """Of images by their files in `labels`. Folders named for subsets are kept to; else whole takes validate."""
-    files = [file for file, image in images.items() if image.found]
-    named = subsets_by_folder(files, {PurePosixPath(file).parent.name for file in files})
-    subsets: dict[Subset, list[str]] = {"train": [], "val": [], "test": []}
-    for file in files:
-        subsets[named.get(file, "train")].append(file)
-    has_boxes = {file: bool(images[file].boxes) for file in subsets["train"]}
-    if not subsets["val"] and sum(has_boxes.values()) > 1:
-        takes = group_by_take(subsets["train"], manifest_fields(labels.root), thumbnails_in(labels.root))
-        subsets["train"], subsets["val"], warning = choose_validation(takes, has_boxes, val_share, seed)
-        notes += [warning] if warning else []
-    return {subset: files for subset, files in subsets.items() if files}
 
 
 def data_yaml(subsets: Mapping[str, str], classes: Sequence[str], notes: list[str]) -> bytes:

@@ -22,6 +22,7 @@ from retailkit.labels.reading import find_labels
 from retailkit.labels.reviewed import boxes_digest, with_review
 
 _LEAST_LABELLED = 0.1  # of the images in subfolders; with fewer label files, those are still folders of products
+_HELD_BOXES = 2  # a photo of one product may have a box for it, and one for a hand
 
 
 def labels_of(dataset: Dataset) -> LabelSet:
@@ -57,6 +58,17 @@ def is_detection_set(dataset: Dataset, labels: LabelSet) -> bool:
         return folder_name(sample.label).casefold() in names or (has_one_class and len(names) < 2)
 
     return made_by(labels.root)[0] == "listed boxes" or sum(map(is_product_photo, labelled)) < len(labelled) / 2
+
+
+def require_product_photos(dataset: Dataset) -> None:
+    """Refuse frames of many products, whose folders would be taken for their classes."""
+    labels = detection_labels(dataset)
+    names = {image.file: [box.label for box in image.boxes] for image in labels.images} if labels else {}
+    found = ((sample.label, names.get(sample.file, [])) for sample in dataset)
+    frames = sum(len(boxes) > _HELD_BOXES and len(set(boxes)) > 1 and label not in boxes for label, boxes in found)
+    if frames > len(dataset) / 2:
+        remedy = "`retailkit labels crop` cuts them out, with a folder for each"
+        raise FileError(dataset.root, f"holds frames of many products, where each image must show one; {remedy}")
 
 
 class FrameLabels:

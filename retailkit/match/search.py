@@ -19,8 +19,8 @@ from retailkit.data.dataset import Dataset
 from retailkit.errors import FileError, Problem
 from retailkit.imaging.cut_outs import cropped_to_product, cut_out
 from retailkit.imaging.images import decode_with_alpha, shrink
-from retailkit.match.features import KeypointIndex, Keypoints, find_features, place
 from retailkit.match.templates import Template
+from retailkit.measure.features import KeypointIndex, Keypoints, find_features, place
 from retailkit.measure.measurements import map_images
 
 TOO_LITTLE_PRINT = "shows too little print to be matched; give a sharper or larger packshot"

@@ -9,7 +9,7 @@ import numpy as np
 
 from retailkit._core.opencv import cv2
 from retailkit._core.types import Array, Image, Mask, Points, Transform
-from retailkit.match.features import is_plausible
+from retailkit.measure.features import is_plausible
 
 _WINDOW_PX = (11, 11)  # over which print is correlated
 _AROUND_PX = (31, 31)  # how far round agreeing print the hue is checked

@@ -23,6 +23,7 @@ from retailkit.measure.measurements import Measurements, similarity, thumbnail
 
 INFERRED = "#"  # ends the id of a take that is known only from its frames' names
 PACK = "pack "  # begins the key of the crops that show one pack of a frame
+TRACKED_PACK = f"{PACK}track "  # and of those whose track says which pack it is
 # Roboflow gives every copy of an image, augmented or not, the image's name and this.
 ROBOFLOW_SUFFIX = re.compile(r"(_(jpe?g|png|bmp|webp))?\.rf\.[0-9a-z]{16,}", re.IGNORECASE)
 _CAPTURED = re.compile(r"(?:^|/)(\d{8}-\d{6}-[0-9a-f]{4}|f[0-9a-f]{11})_[\w-]+_\d{6,}_")
@@ -82,7 +83,7 @@ def group_keys(sample: Sample) -> Iterator[str]:
     is_tracked = bool(take and boxes) and sample.track is not None
     yield from filter(None, (sample.hash, None if is_tracked else sample.origin_hash))
     if is_tracked:
-        yield f"{PACK}{take}/{sample.camera}/{sample.track}"
+        yield f"{TRACKED_PACK}{take}/{sample.camera}/{sample.track}"
     elif take and boxes > 1:  # any two of them may be one pack
         yield f"{PACK}{take}/{sample.label}"
     name = sample.file.rpartition("/")[2]

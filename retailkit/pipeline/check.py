@@ -29,10 +29,11 @@ from retailkit.imaging.jpeg import lacks_end_marker
 from retailkit.imaging.sheets import TILE_PX, Tile, contact_sheet, evenly_spaced, save_sheet
 from retailkit.labels.boxes import LabelSet
 from retailkit.labels.frames import detection_labels
+from retailkit.labels.overlap import FrameSearch
 from retailkit.measure.measurements import Measurements, measure_images
 from retailkit.project.outputs import Outputs, name_of, other_class_ids
 from retailkit.project.project import PROJECT_FILE, Project
-from retailkit.split.audit import Leak, cut_take_notes, find_leaks, is_split, leak_search, with_subsets
+from retailkit.split.audit import Leak, cut_take_notes, find_leaks, is_split, with_subsets
 
 _PARTS = ("source", "target", "synth", "splits")
 """A project's other folders, such as its recordings, are not checked."""
@@ -115,7 +116,7 @@ def _check(folder: DatasetLike, is_project: bool, workers: int | None, progress:
         if is_split(subsets):
             audited = True
             notes += cut_take_notes(measured.samples, subsets)
-            found = find_leaks(leak_search(measured, labels, workers, progress), subsets)
+            found = find_leaks(FrameSearch(measured, labels, workers, progress), subsets)
             leaks += [Leak(prefix + each.file, prefix + each.other, each.cause) for each in found]
         notes += [*(labels or dataset).notes, *_end_marker_notes(dataset.root, measured, prefix)]
         images += len(dataset)

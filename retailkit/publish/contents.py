@@ -17,11 +17,11 @@ from retailkit.data.subsets import Subset, subsets_by_folder
 from retailkit.errors import FileError, Problem, count, first_few
 from retailkit.labels.boxes import LabelledImage, LabelSet
 from retailkit.labels.frames import is_detection_set
+from retailkit.labels.overlap import FrameSearch
 from retailkit.labels.reading import as_labels, read_labels
 from retailkit.measure.measurements import measure_images
-from retailkit.split.audit import Subsets, cut_take_notes, find_leaks, is_split, leak_search, with_subsets
+from retailkit.split.audit import Subsets, cut_take_notes, find_leaks, is_split, with_subsets
 from retailkit.split.frames import FrameAssignment
-from retailkit.split.overlap import FrameSearch
 from retailkit.split.state import FRAMES, UNSELECTED, SplitSettings, State, read_state
 
 
@@ -74,7 +74,7 @@ class Contents:
         dataset = Dataset(self.root, tuple({item.sample.file: item.sample for item in self.items}.values()), ())
         measured = measure_images(dataset, workers=workers, progress=progress, blur=False)
         needs_val = self.has_boxes and "val" not in self.counts
-        search = leak_search(measured, self.labels if needs_val or len(self.counts) > 1 else None, workers, progress)
+        search = FrameSearch(measured, self.labels if needs_val or len(self.counts) > 1 else None, workers, progress)
         cut = self._hold_out_validation(search) if needs_val else set()
         subsets: Subsets = {}
         for item in self.items:

@@ -13,12 +13,11 @@ from retailkit.data.opening import open_input, path_of
 from retailkit.data.sample import Sample
 from retailkit.data.subsets import Subset, subset_named, subsets_by_folder
 from retailkit.errors import FileError, Problem, count, first_few
-from retailkit.labels.boxes import LabelSet
 from retailkit.labels.frames import detection_labels
+from retailkit.labels.overlap import FrameSearch
 from retailkit.measure.duplicates import RepeatSearch
-from retailkit.measure.measurements import Measurements, measure_images
-from retailkit.measure.takes import PACK, group_keys, with_named_takes
-from retailkit.split.overlap import FrameSearch
+from retailkit.measure.measurements import measure_images
+from retailkit.measure.takes import PACK, group_keys
 from retailkit.split.state import SUBSETS
 
 LOOKED_FOR = (
@@ -62,7 +61,7 @@ def audit_split(folder: DatasetLike, *, workers: int | None = None, progress: Pr
     if not is_split(subsets):
         raise FileError(path_of(folder), "is not a split: it needs two of train, val and test, as folders or lists")
     measured = measure_images(dataset, workers=workers, progress=progress, blur=False)
-    return find_leaks(leak_search(measured, detection_labels(dataset), workers, progress), subsets)
+    return find_leaks(FrameSearch(measured, detection_labels(dataset), workers, progress), subsets)
 
 
 def with_subsets(dataset: StageInput) -> tuple[StageInput, Subsets]:
@@ -92,13 +91,6 @@ def is_split(subsets: Subsets) -> bool:
     return len({subset for listed in subsets.values() for subset in listed}) > 1
 
 
-def leak_search(
-    measured: Measurements, labels: LabelSet | None, workers: int | None, progress: Progress | None
-) -> FrameSearch:
-    """`labels` are those of a detection set."""
-    return FrameSearch(with_named_takes(measured), labels, workers, progress)
-
-
 def find_leaks(search: RepeatSearch, subsets: Subsets, cut_files: Set[str] = frozenset()) -> list[Leak]:
     """One leak for each image that has any. `cut_files` are of takes that were cut, though no manifest says so."""
     samples = search.measured.samples
@@ -111,13 +103,15 @@ def find_leaks(search: RepeatSearch, subsets: Subsets, cut_files: Set[str] = fro
 def cut_take_notes(samples: Iterable[Sample], subsets: Subsets, cut_files: Set[str] = frozenset()) -> list[str]:
     """`find_leaks` passes a take that `split` had to cut by time, but its subsets are not independent."""
     spread = defaultdict[str | None, set[Subset]](set)
+    how = "by time, with gaps"
     for sample in samples:
         if sample.fields.get("cut") or sample.file in cut_files:
+            how = "pack by pack" if "frame_boxes" in sample.fields else how
             spread[sample.label].update(subsets.get(sample.file, ()))
     products = [label for label, found in spread.items() if len(found) > 1]
     named = list(filter(None, products))
     which = f"for {count(len(named), 'product')} ({first_few(named)}), " if named else ""
-    cut = f"{which}one take is cut by time, with gaps, and lies in several subsets"
+    cut = f"{which}one take is cut {how}, and lies in several subsets"
     return [f"{cut}, so validation and test scores will be too high"] if products else []
 
 
@@ -152,6 +146,11 @@ def _sharing_a_key(
                     is_same = samples[index].hash == samples[other].hash
                     shared = "pack" if key.startswith(PACK) else "original"
                     yield index, (other, "the same file as" if is_same else f"of the same {shared} as")
-                elif other is not None and not (index in cut and other in cut):
+                elif other is not None and not _may_lie_apart(samples[index], index in cut, other in cut):
                     yield index, (other, f"of the same {key} as")
         guarded = own | guarded
+
+
+def _may_lie_apart(sample: Sample, is_cut: bool, other_is_cut: bool) -> bool:
+    """Two images of one take. A take of many products is cut for some of them, and the rest of it stays whole."""
+    return (is_cut or other_is_cut) if "frame_boxes" in sample.fields else (is_cut and other_is_cut)

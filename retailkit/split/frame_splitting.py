@@ -19,13 +19,12 @@ from retailkit.imaging.sheets import evenly_spaced
 from retailkit.labels.boxes import UNKNOWN_PRODUCT, LabelSet, draw_boxes
 from retailkit.labels.convert import format_losses, without_suffix
 from retailkit.labels.label_files import without_layout
+from retailkit.labels.overlap import FrameSearch
 from retailkit.measure.measurements import measure_images
 from retailkit.measure.takes import INFERRED, take_of
 from retailkit.privacy import ImageFile
-from retailkit.split.audit import leak_search
 from retailkit.split.frames import FrameAssignment
 from retailkit.split.layouts import SplitWriter, datasets_in, require_no_misplaced_images
-from retailkit.split.overlap import FrameSearch
 from retailkit.split.report import AT_RANDOM, REPORT, SplitResult
 from retailkit.split.state import REJECTED, SUBSETS, UNLABELLED, UNSELECTED, Entry, SplitSettings, State, write_state
 
@@ -51,7 +50,7 @@ def split_frames(
     reasons = _reasons(frames, whole, labels)
     if all(sample.file in reasons for sample in measured.samples):
         raise FileError(path_of(frames), "has no frame whose labels are valid; `retailkit labels check` says why")
-    search = leak_search(measured, labels, workers, progress)
+    search = FrameSearch(measured, labels, workers, progress)
     split = FrameAssignment(state, settings, search, reasons)
     state.classes = list(labels.classes)
     require_no_misplaced_images(output.root, split)

@@ -4,7 +4,6 @@ Frames of one take, and frames that show the same packs, are a group. Whole grou
 products best. Where too few groups are left for a subset, it gets one stretch of a group, and the frames between go.
 """
 
-import itertools
 import random
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,10 +15,9 @@ from retailkit.data.boxes import Box
 from retailkit.data.subsets import Subset
 from retailkit.imaging.sheets import evenly_spaced
 from retailkit.labels.boxes import UNKNOWN_PRODUCT
-from retailkit.measure.takes import take_of
+from retailkit.labels.overlap import FrameSearch
 from retailkit.split.assign import Assignment
 from retailkit.split.audit import leaks_across
-from retailkit.split.overlap import FrameSearch
 from retailkit.split.state import SUBSETS, UNUSABLE, SplitSettings, State
 from retailkit.split.subsets import join_earlier_subset
 
@@ -29,7 +27,6 @@ _LEAST_TRAINED = 0.25  # of the frames, which train keeps
 _STARTS = 40  # places at which a stretch is weighed
 _TRIED = 4  # of the best stretches, which are searched for leaks until one will do
 _LOSS_WEIGHT = 4  # of the fraction of frames that a cut loses, against the imbalance
-_TAKE_BITS = 3  # rounds in which the takes are halved, to compare each with the others
 
 
 class FrameAssignment(Assignment):
@@ -71,7 +68,7 @@ class FrameAssignment(Assignment):
 
     def _join_earlier_groups(self) -> list[list[int]]:
         """Returns the groups. A new frame of one that was cut joins the nearest earlier frame."""
-        pairs = [*self._repeats(), *self._overlaps()]
+        pairs = [*self._repeats(), *self._search.all_overlaps(self._new, self.present.keys())]
         for first, second in *pairs, *self._search.consecutive():
             self._links[first].add(second)
             self._links[second].add(first)
@@ -84,17 +81,6 @@ class FrameAssignment(Assignment):
             join_earlier_subset(group)
         members = ([indices[id(entry)] for entry in group if id(entry) in indices] for group in groups)
         return list(filter(None, members))
-
-    def _overlaps(self) -> Iterator[tuple[int, int]]:
-        """A frame of a video is most like its own neighbours, so the other takes are also searched without those."""
-        takes = {index: take_of(self.measured.samples[index]) for index in self.present}
-        numbers = {take: number for number, take in enumerate(dict.fromkeys(takes.values()))}
-        searches = [(sorted(self._new), list(self.present))]
-        for bit, side in itertools.product(range(min(_TAKE_BITS, (len(numbers) - 1).bit_length())), (0, 1)):
-            half = {index for index, take in takes.items() if numbers[take] >> bit & 1 == side}
-            searches.append((sorted(self._new & half), sorted(takes.keys() - half)))
-        for queries, among in searches:
-            yield from (pair[:2] for pair in self._search.overlapping(queries, among, lambda *_: False))
 
     def _outwards(self, starts: Sequence[int], within: set[int]) -> Iterator[tuple[int, int]]:
         """Breadth first: each frame `within` that can be reached, with the one from which it was."""

@@ -9,9 +9,11 @@ import numpy as np
 
 from retailkit.data.sample import DIFFICULTIES
 from retailkit.data.subsets import Subset
+from retailkit.measure.takes import TRACKED_PACK
 from retailkit.split.state import SUBSETS, Entry
 
 _GAP = "in the gap of a take that was cut by time"
+_IN_SEVERAL = "leak: it belongs with images in several subsets"
 _MIN_TO_CUT = 12  # images; fewer would leave a subset empty
 _DOMINANT_FRACTION = 0.95  # of a class's images; the groups beside such a take cannot fill a test set
 _BLOCKS = 12  # a take's phases follow each other, so a single cut would leave the test set one difficulty
@@ -25,7 +27,7 @@ Quota = dict[str, int]
 
 
 def join_earlier_subset(group: Group) -> None:
-    """New images join the subset that their group already has. If it has several, they go by time, or else stay out."""
+    """New images join the subset that their group has. If it has several, they go by pack or time, or else stay out."""
     old = [entry for entry in group if entry.subset]
     new = [entry for entry in group if not entry.subset and not entry.removed]
     if not old or not new:
@@ -35,14 +37,36 @@ def join_earlier_subset(group: Group) -> None:
             entry.subset, entry.cut = old[0].subset, old[0].cut
         return
     timed = sorted((entry for entry in old if entry.cut and entry.time is not None), key=_time)
-    for entry in new:
+    _join_packs([entry for entry in new if entry.pack], old)
+    for entry in (entry for entry in new if not entry.pack):
         at = bisect.bisect(timed, _time(entry), key=_time)
         neighbours = {(other.subset, other.removed == _GAP) for other in timed[max(at - 1, 0) : at + 1]}
         if entry.time is not None and len(neighbours) == 1:
             entry.subset, is_in_gap = neighbours.pop()
             entry.cut, entry.removed = True, _GAP if is_in_gap else None
         else:
-            entry.removed = "leak: it belongs with images in several subsets"
+            entry.removed = _IN_SEVERAL
+
+
+def _join_packs(new: Group, old: Group) -> None:
+    """A crop joins the earlier ones that may show its pack. A pack that is new is trained on."""
+    by_label = defaultdict[str, Group](list)
+    for entry in old:
+        by_label[entry.label].append(entry)
+    for entry in new:
+        subsets = {other.subset for other in by_label[entry.label] if not _are_other_packs(entry, other)}
+        if len(subsets) > 1:
+            entry.removed = _IN_SEVERAL
+        else:
+            entry.subset, entry.cut = next(iter(subsets), "train"), True
+
+
+def _is_tracked(entry: Entry) -> bool:
+    return str(entry.pack).startswith(TRACKED_PACK)
+
+
+def _are_other_packs(first: Entry, second: Entry) -> bool:
+    return _is_tracked(first) and _is_tracked(second) and first.pack != second.pack
 
 
 def assign_class(label: str, groups: Sequence[Group], quota: Quota, seed: int) -> None:
@@ -73,7 +97,8 @@ def _blocks(take: Group) -> list[Group]:
     if any(entry.pack for entry in take):
         for entry in take:
             blocks[entry.pack].append(entry)
-        return list(blocks.values()) if len(blocks) > 1 else []
+        pieces = list(blocks.values()) if all(map(_is_tracked, take)) else [take]  # else a crop may show any
+        return pieces if len(blocks) > 1 else []
     for place, entry in enumerate(sorted(take, key=lambda entry: (_time(entry), entry.file.zfill(300)))):
         blocks[place * min(_BLOCKS, len(take) // 4) // len(take)].append(entry)
     return list(blocks.values()) if len(take) >= _MIN_TO_CUT else []
@@ -99,7 +124,8 @@ def _choose(own: Sequence[Group], whole: Sequence[Group], quota: Quota, rng: ran
     is_free = np.ones(len(order), bool)
     earlier = {subset: [entry for members in own for entry in members if entry.subset == subset] for subset in SUBSETS}
     started = {subset for subset in SUBSETS if earlier[subset]}
-    reserve = min(quota["train"], (sum(map(len, earlier.values())) + sizes.sum()) // 2)
+    half = (sum(map(len, earlier.values())) + sizes.sum()) // 2
+    reserve = min(quota["train"], max(1, half))
     offers = {"test": by_difficulty, "val": sizes[:, None]}
     needs = {
         "test": quota["test"] - np.array(_count_difficulties(earlier["test"])),

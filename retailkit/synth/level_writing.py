@@ -119,6 +119,8 @@ class SynthJob:
         }
         if backgrounds:
             about["backgrounds"] = relative_path(backgrounds.folder, writer.root)
+        if synthesiser.recipe.uses_packshots:
+            about["cut_outs"] = CUT_OUT_VERSION
         listed = photos.classes if (photos.root / CLASSES).exists() else (*writer.classes, *photos.classes)
         used = (sample.label for sample in photos)
         writer.describe(about, number_classes(writer.root, photos.root, listed, used, first=self.settings.classes))

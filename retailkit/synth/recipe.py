@@ -29,6 +29,7 @@ VERSION = 1
 LEVELS = ("E", "M", "MP", "H")
 SHIPPED = (*LEVELS, "scene", "detection", "shelf", "counter", "shake")
 _PADDED_LEVELS = ("EP", "HP")  # these have no files of their own
+_WHOLE_FRAMES = ("shelf", "counter")  # to write such a table is to ask for it
 _FIRST_STEPS = ("hands", "blur", "noise", "padding", "scene", "colour", "size")  # their order is part of every seed
 
 
@@ -147,6 +148,7 @@ def _load(name: StrPath, folder: Path, extending: tuple[Path, ...]) -> Recipe:
 
 
 def _checked(table: dict[str, Any], parent: StrPath | None, path: Path, extending: tuple[Path, ...]) -> Recipe:
+    table |= {kind: {"enabled": True} | table[kind] for kind in _WHOLE_FRAMES if isinstance(table.get(kind), dict)}
     if parent is not None:
         base = _load(parent, path.parent, (*extending, path) if path.is_file() else ())
         for step, inherited in base.model_dump(exclude={"name"}).items():
@@ -157,7 +159,8 @@ def _checked(table: dict[str, Any], parent: StrPath | None, path: Path, extendin
 
 def recipe_table(recipe: Recipe) -> dict[str, Any]:
     """Without defaults, so that a setting which a later version adds is no change."""
-    return recipe.model_dump(mode="json", exclude={"name"}, exclude_defaults=True)
+    table = recipe.model_dump(mode="json", exclude={"name"}, exclude_defaults=True)
+    return table | {kind: {"enabled": False} | table[kind] for kind in _WHOLE_FRAMES if kind in table}
 
 
 def with_recipe_from_file(level: Path, arguments: dict[str, Any]) -> dict[str, Any]:

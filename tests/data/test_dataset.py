@@ -64,7 +64,7 @@ def test_the_manifest_adds_fields_and_a_torn_last_line_is_passed_over(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (HEADER.replace("1", "2"), "version 2.*upgrade retailkit"),
+        (HEADER.replace("1", "3"), "version 3.*upgrade retailkit"),
         ('{"image": "a.jpg"}\n', "not a retailkit manifest"),
         (HEADER + '{"file":"../a.jpg"}\n', ":2: .*leads outside"),
         (HEADER + '{"file":"/etc/a.jpg"}\n', ":2: .*leads outside"),

@@ -82,7 +82,7 @@ def test_a_torn_manifest_and_a_moved_project_are_mended_and_a_newer_one_is_refus
     cli(*arguments)
     assert differences(moved, wanted) == []
 
-    manifest.write_bytes(manifest.read_bytes().replace(b'"version":1', b'"version":2', 1))
+    manifest.write_bytes(manifest.read_bytes().replace(b'"version":1', b'"version":3', 1))
     before = outcome(moved)
     assert "upgrade retailkit" in cli(*arguments, code=2).stderr
     assert differences(moved, before) == []

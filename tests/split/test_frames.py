@@ -41,6 +41,12 @@ def test_one_walk_is_cut_where_no_two_subsets_show_the_same_packs(cli, tmp_path)
     assert later["test"] == found["test"] and later["train"] > found["train"] and not audit_split(tmp_path / "s")
 
 
+def test_the_yolo_lists_of_overlapping_photos_share_no_packs(tmp_path):
+    convert_labels(write_walk(tmp_path / "walk", "IMG_{:05}.jpg", range(0, 20, 2)), tmp_path / "yolo", "yolo")
+    train, val = ((tmp_path / f"yolo/{subset}.list").read_text().split() for subset in ("train", "val"))
+    assert len(train) >= 6 and len(val) == 2 and not packs(train) & packs(val)
+
+
 def test_whole_walks_stay_together_and_a_rare_product_is_trained_on(tmp_path):
     for shelf in range(7):
         write_walk(tmp_path / "in" / f"aisle{shelf}", "frame_{:05}.jpg", (0, 9), shelf)
@@ -110,3 +116,20 @@ def test_crops_leave_unknown_packs_out_and_are_split_pack_by_pack(tmp_path):
     split_dataset(crops.filter(lambda sample: sample.label != "milk"), tmp_path / "s", workers=1)
     places = {(sample.track, sample.file.partition("/")[0]) for sample in Dataset.open(tmp_path / "s")}
     assert len(places) == len(dict(places)) and {subset for _, subset in places} == {"train", "val", "test"}
+
+
+def test_a_crop_with_no_track_keeps_the_packs_that_it_may_show_together(tmp_path):
+    frames = write_walk(tmp_path / "in", "frame_{:05}.jpg", range(12), tracks=True)
+    drawn = [Box("cola", (4, 14, 44, 80)), Box("unknown", (52, 10, 98, 90))]
+    write_boxes(frames / "frame_00400.jpg", drawn, model_labelled=False, size_wh=(200, 98))
+    result = split_dataset(crop_labels(frames, tmp_path / "crops", workers=1).dataset, tmp_path / "s", workers=1)
+    assert len({sample.file.partition("/")[0] for sample in result.dataset.filter(label="cola")}) == 1
+
+
+def test_no_crop_of_a_walk_is_lost_for_being_of_a_rare_product_or_named_later(tmp_path):
+    frames, split = write_walk(tmp_path / "in", "frame_{:05}.jpg", range(12), tracks=True), tmp_path / "s"
+    for start, product in (2, "milk"), (5, "rice"):
+        decide(frames, {f"frame_00{start}00.jpg": [Box(product, (2, 10, 48, 90), track=start)]})
+        split_dataset(crop_labels(frames, tmp_path / "crops", workers=1).dataset, split, workers=1)
+        assert (split / f"train/{product}/frame_00{start}00_1.jpg").exists()
+    assert not audit_split(split, workers=1)

@@ -144,6 +144,7 @@ def test_a_scene_replays_with_the_cut_outs_that_made_it_and_older_ones_are_made_
     assert all(np.array_equal(replay(level, sample), level.read(sample)) for sample in level)
     manifest = level.root / "manifest.jsonl"
     lines = manifest.read_text()
+    assert '"version":2' in lines.splitlines()[0]  # which release 0.3 refuses
     with pytest.raises(RetailkitError, match="upgrade retailkit"):
         replay(level, lines.splitlines()[-1].replace('"cut_outs":2', '"cut_outs":3'))
     manifest.write_text(lines.replace(',"cut_outs":2', ""))

@@ -9,9 +9,11 @@ from retailkit.data import Dataset
 from retailkit.data.opening import as_catalogue
 from retailkit.errors import RetailkitError
 from retailkit.labels import read_labels
+from retailkit.labels.frames import require_product_photos
 from retailkit.synth import Synthesiser, load_recipe, replay
 from retailkit.synth.picture import Picture
 from retailkit.synth.polygons import mask_polygons
+from retailkit.synth.recipe import recipe_table
 from retailkit.synth.scenes.canvas import Camera, Canvas, Placement
 from retailkit.synth.scenes.crumpling import crumpled
 from retailkit.synth.scenes.packs import Pack
@@ -43,7 +45,7 @@ def packs(tmp_path):
 
 
 def frame(kind, source, seed, catalogue=None, **keys):
-    synthesiser = Synthesiser({kind: {"enabled": True, "size_px": 200, **keys}}, catalogue=catalogue)
+    synthesiser = Synthesiser({kind: {"size_px": 200, **keys}}, catalogue=catalogue)
     picture = Picture(source, synthesiser.assets)
     make(synthesiser, picture, np.random.default_rng(seed))
     return picture
@@ -124,6 +126,8 @@ def test_frames_have_boxes_but_no_class_and_replay(cli, packs):
     for folder in "out/aisle", "boxes/aisle":
         with pytest.raises(RetailkitError, match="many products"):
             as_catalogue(Dataset.open(folder))
+    with pytest.raises(RetailkitError, match="labels crop"):  # which `adapt` asks
+        require_product_photos(Dataset.open("boxes"))
     assert cli(*command, "--format", "png", "--json").json["kept"] == 9
     Image.fromarray(packshot("loose", RED)).save(packs / "new.png")
     assert cli(*command, "--format", "png", "--json").json["kept"] == 3
@@ -161,4 +165,6 @@ def test_a_bag_crumples_and_a_box_hardly():
 
 def test_a_recipe_has_one_kind_of_scene():
     with pytest.raises(RetailkitError, match="only one of scene, shelf and counter"):
-        load_recipe({"extends": "shelf", "counter": {"enabled": True}})
+        load_recipe({"extends": "counter", "shelf": {"rows": 3}})
+    counter = load_recipe({"extends": "counter", "shelf": {"enabled": False, "rows": 3}})
+    assert load_recipe(recipe_table(counter)) == counter and not counter.shelf.enabled

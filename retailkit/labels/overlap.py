@@ -10,7 +10,7 @@ import tempfile
 import weakref
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -23,10 +23,10 @@ from retailkit._core.types import Boxes, Image, Progress, Transform
 from retailkit.data.dataset import Dataset
 from retailkit.imaging.images import shrink
 from retailkit.labels.boxes import LabelSet, pixel_box
-from retailkit.match.features import KeypointIndex, Keypoints
 from retailkit.measure.duplicates import RepeatSearch, Skip
+from retailkit.measure.features import KeypointIndex, Keypoints
 from retailkit.measure.measurements import Measurements, map_images
-from retailkit.measure.takes import place_in_take, take_of
+from retailkit.measure.takes import place_in_take, take_of, with_named_takes
 from retailkit.measure.views import View, find_homography
 
 _PICTURE_PX = 160  # frames are compared this small, so that parallax and blur matter little
@@ -34,13 +34,14 @@ _SLACK_PX = 2  # by which a pack may be out of place there
 _LEAST_SIDE_PX = 4  # a pack that is smaller there shows nothing
 _MIN_CORRELATION = 0.7  # between two views of one pack
 _LEAST_FEATURES = 25  # a frame with fewer cannot be laid over another
-_MIN_PACKS = 2  # one alone may be another pack of the same product
+MIN_PACKS = 2  # one alone may be another pack of the same product
 _MIN_ALIKE = 0.45  # of the packs in the overlap; parallax spoils some, and other shelves stay below 0.2
 _GAP_S = 1.0  # frames of a take that are no further apart are neighbours
 _GAP_FRAMES = 25  # the same, by the numbers in their names
 _GAP_FRACTION = 0.05  # of a take; a short one has shorter gaps
 _INDEXED_FRAMES = 500  # in one index, which bounds the memory
 _PROPOSED = 4  # frames that are tried for a query, from each index
+_TAKE_BITS = 3  # rounds in which the takes are halved, to compare each with the others
 
 
 class _Frame(NamedTuple):
@@ -59,10 +60,11 @@ class FrameSearch(RepeatSearch):
         workers: Workers = None,
         progress: Progress | None = None,
     ) -> None:
+        measured = with_named_takes(measured)
         super().__init__(measured)
         root, boxes = (labels.root, {image.file: image.boxes for image in labels.images}) if labels else (Path(), {})
         self.boxes = [boxes.get(sample.file, ()) for sample in measured.samples]
-        crowded = {at: sample for at, sample in enumerate(measured.samples) if len(self.boxes[at]) >= _MIN_PACKS}
+        crowded = {at: sample for at, sample in enumerate(measured.samples) if len(self.boxes[at]) >= MIN_PACKS}
         self._frames = _FrameFile(list(crowded), Dataset(root, tuple(crowded.values()), ()), workers, progress)
         self._overlap = cache(self._compare_frames)
         self._takes = defaultdict[str | None, list[int]](list)
@@ -74,7 +76,18 @@ class FrameSearch(RepeatSearch):
     def pairs(self, queries: Sequence[int], among: Sequence[int], skip: Skip) -> Iterator[tuple[int, int, str]]:
         yield from self.repeats(queries, among, skip)
         yield from self._in_one_take(queries, among, skip)
-        yield from self.overlapping(queries, among, skip)
+        yield from self._overlapping(queries, among, skip)
+
+    def all_overlaps(self, new: Set[int], among: Set[int]) -> Iterator[tuple[int, int]]:
+        """A frame of a video is most like its own neighbours, so the other takes are also searched without those."""
+        takes = {index: take_of(self.measured.samples[index]) for index in sorted(among)}
+        numbers = {take: number for number, take in enumerate(dict.fromkeys(takes.values()))}
+        searches = [(new, among)]
+        for bit, side in itertools.product(range(min(_TAKE_BITS, (len(numbers) - 1).bit_length())), (0, 1)):
+            half = {index for index, take in takes.items() if numbers[take] >> bit & 1 == side}
+            searches.append((new & half, among - half))
+        for queries, others in searches:
+            yield from (pair[:2] for pair in self._overlapping(sorted(queries), sorted(others), lambda *_: False))
 
     def in_order(self, frames: Iterable[int]) -> list[int]:
         """By take, and then by time."""
@@ -96,7 +109,7 @@ class FrameSearch(RepeatSearch):
         first = bisect_left(frames, self._places[index] - gap, key=self._places.__getitem__)
         return frames[first : bisect_right(frames, self._places[index] + gap, key=self._places.__getitem__)]
 
-    def overlapping(self, queries: Sequence[int], among: Sequence[int], skip: Skip) -> Iterator[tuple[int, int, str]]:
+    def _overlapping(self, queries: Sequence[int], among: Sequence[int], skip: Skip) -> Iterator[tuple[int, int, str]]:
         """The result does not depend on the frames' names, so that an audit finds no more than the split did."""
         known = sorted(filter(self._frames.has, among), key=lambda index: str(self.measured.samples[index].hash))
         asked = list(filter(self._frames.has, queries))
@@ -139,7 +152,7 @@ class FrameSearch(RepeatSearch):
         here = _packs_alike(one, np.array([box.corners for box in self.boxes[first]]), other, homography)
         back = np.linalg.inv(homography)
         there = _packs_alike(other, np.array([box.corners for box in self.boxes[second]]), one, back)
-        return max(sum(here), sum(there)) >= _MIN_PACKS and sum(here + there) >= _MIN_ALIKE * len(here + there)
+        return max(sum(here), sum(there)) >= MIN_PACKS and sum(here + there) >= _MIN_ALIKE * len(here + there)
 
 
 def _packs_alike(frame: _Frame, corners: Boxes, other: _Frame, homography: Transform) -> list[bool]:
