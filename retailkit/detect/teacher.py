@@ -74,7 +74,7 @@ class Teacher:
 
     def _frames(self, sources: Iterable[Footage]) -> Iterator[_TaughtFrame]:
         """To a camera that is carried every pack seems to move, so a walk must be known before passes are sought. A
-        fixed camera that sees nothing handled may watch a shelf, unless it is an empty take among hand-held ones."""
+        fixed camera that sees change and no handling may watch a shelf, unless it is an empty take among hand-held ones."""
         fixed: dict[Source, dict[int, list[Box]]] = {}
         for source in sources:
             logger.info(f"Labelling {source.root if isinstance(source, Dataset) else source.shown}")
@@ -89,7 +89,8 @@ class Teacher:
                 fixed[source] = self._choose(keys, times)
         is_hand_held = any(boxes for chosen in fixed.values() for boxes in chosen.values())
         for source, chosen in fixed.items():
-            is_shelf = not is_hand_held and self._shows_many_standing(_sample(source))
+            changes = not is_hand_held and len(list(itertools.islice(spaced_frames(play(source)), 2))) == 2
+            is_shelf = changes and self._shows_many_standing(_sample(source))
             yield from self._video_of_shelves(source) if is_shelf else self._chosen_frames(source, chosen)
 
     def _timeline(self, source: Source) -> tuple[dict[int, float], bool]:

@@ -155,7 +155,10 @@ def _record(root: Path, frames: DatasetLike, footage: Sequence[Footage], argumen
     """A job with a dataset or a model that a program made cannot be repeated."""
     photos = footage[0] if len(footage) == 1 and isinstance(footage[0], StageInput) else None
     if photos and photos.opened_from:
-        arguments["frames"], read = photos, [dataset_input(photos, (*IMAGES, "names"), root)]
+        arguments["frames"], read = (
+            photos,
+            [dataset_input(photos if photos.is_selection else path_of(photos), (*IMAGES, "names"), root)],
+        )
     else:
         arguments["frames"], read = path_of(frames), [file_input(path_of(frames))]
     models = {key: arguments[key] for key in ("detector", "classifier") if arguments[key] is not None}
