@@ -16,6 +16,9 @@ _INSIDE = 0.75  # a box that lies this far inside another is a part of that pack
 _MEMBER_AREA = 0.65  # of a box's area; a larger box inside it is no member of a group
 _MEMBER_SCORE = 0.5  # of a box's score, which the members of a group must reach
 _GROUP_COVER = 0.7  # of a box's area; where its members add up to this, it is a group and no pack
+_EDGE = 0.008  # of the frame's side; a box that is closer to the edge has been cut off
+_NEIGHBOURS = 5  # whole packs, from which a cut one's size is guessed
+_SLIVER = 0.6  # of that size
 
 
 def fuse(opinions: Sequence[Array]) -> Array:
@@ -46,6 +49,18 @@ def _without_groups(rows: Array) -> Array:
     members &= (sizes < _MEMBER_AREA * sizes[:, None]) & (scores > _MEMBER_SCORE * scores[:, None])
     covered = [areas(suppress(rows[own])).sum() if own.sum() > 1 else 0 for own in members]
     return rows[covered <= _GROUP_COVER * sizes]
+
+
+def without_slivers(rows: Array, size_wh: tuple[int, int]) -> Array:
+    """A pack that the frame's edge cuts to far less than its whole neighbours' size is left out, as people leave it."""
+    size = np.array(size_wh)
+    is_cut = np.minimum(rows[:, :2], size - rows[:, 2:4]) < _EDGE * size
+    whole = rows[~is_cut.any(axis=1)]
+    if len(whole) < _NEIGHBOURS:
+        return rows
+    nearest = np.linalg.norm(rows[:, None, :4] - whole[:, :4], axis=2).argsort(axis=1)[:, :_NEIGHBOURS]
+    usual_wh = np.median((whole[:, 2:4] - whole[:, :2])[nearest], axis=1)
+    return rows[~(is_cut & (rows[:, 2:4] - rows[:, :2] < _SLIVER * usual_wh)).any(axis=1)]
 
 
 def areas(corners: Boxes) -> Array:

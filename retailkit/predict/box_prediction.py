@@ -14,9 +14,9 @@ from retailkit.data.output import OutputFolder
 from retailkit.data.results import Result
 from retailkit.detect.detector import Detector, is_open_vocabulary, open_detector
 from retailkit.detect.faces import open_face_detector
-from retailkit.detect.fusion import as_boxes, as_rows, suppress
+from retailkit.detect.fusion import as_boxes, as_rows, suppress, without_slivers
 from retailkit.detect.open_vocabulary import OpenDetector
-from retailkit.detect.tiles import LIKELY
+from retailkit.detect.teacher import every_pack
 from retailkit.errors import FileError, Problem, RetailkitError
 from retailkit.imaging.conversion import ImageLike, as_rgb
 from retailkit.imaging.images import encode_image
@@ -30,8 +30,8 @@ CROP_MARGIN = 0.1
 """Of a box's size on each side, as in capture's crops, on which classifiers are trained."""
 NAMED_CONFIDENCE = 0.5
 """By default, a box that is less sure of its product is "unknown"."""
-_PACK_CONFIDENCE = 0.4  # of a trained detector; boxes below it are mostly slivers of packs behind others
-_SURE_PACK = 0.7  # a box that the detector is less sure of may be no whole pack, so its name counts for less
+_PACK_CONFIDENCE = 0.3  # of a trained detector; boxes below it are mostly slivers of packs behind others
+_SURE_PACK = 0.5  # a box that the detector is less sure of may be no whole pack, so its name counts for less
 
 
 @dataclass(frozen=True)
@@ -119,9 +119,8 @@ def as_pack_detector(detector: Detector | StrPath, prompts: Sequence[str] = ()) 
 
 def find_packs(detector: Detector, image: Image) -> list[Box]:
     """One box for each pack, held or not."""
-    if isinstance(detector, OpenDetector):
-        return as_boxes(detector.packs(image), LIKELY)
-    return as_boxes(suppress(as_rows(detector.detect(image))))
+    boxes = every_pack(detector, image) if isinstance(detector, OpenDetector) else detector.detect(image)
+    return as_boxes(without_slivers(suppress(as_rows(boxes)), (image.shape[1], image.shape[0])))
 
 
 def crop_of(image: Image, box: Box) -> Image:
@@ -131,7 +130,7 @@ def crop_of(image: Image, box: Box) -> Image:
 
 def named(pack: Box, prediction: Prediction, origin: str, min_confidence: float) -> Box:
     """A box is right only if it is a pack and has the right product, so its confidence covers both."""
-    confidence = prediction.confidence * min(1, (pack.confidence or 1) / _SURE_PACK)
+    confidence = prediction.confidence * min(1, (pack.confidence or 1) / _SURE_PACK) ** 2
     if prediction.label is None or confidence < min_confidence:
         return replace(pack, label=UNKNOWN_PRODUCT, confidence=confidence, origin="detector")
     return replace(pack, label=prediction.label, confidence=confidence, origin=origin)

@@ -1,7 +1,7 @@
 """`label_frames`: from a catalogue and unlabelled frames to a detection dataset, with the models that it needs."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -104,7 +104,10 @@ def label_frames(
         )
         require_frames(output.frames, frames, output.problems)
         packs = TrackedPacks(output, finder or models.detector(output, prompts), models.work / "crops", progress)
-        images = packs.named(namer or (models.classifier(packs.checked) if packs.crops else None), packshots, least)
+        if packs.crops:
+            packs.match(packshots)
+            namer = namer or models.classifier(packs.examples)
+        images = packs.named(namer, least)
         classes = _classes(root, packshots, output, images)
         output.write_labels(images, classes)
         paths = {"source": path_of(frames), "catalogue": packshots.root}
@@ -120,7 +123,7 @@ def label_frames(
         classifier=models.trained_classifier,
         sheet=None if drawn is None else save_sheet_beside(drawn, root),
         problems=problems,
-        notes=(*dataset_notes(packshots), *models.notes, *_unseen_note(packshots, images)),
+        notes=(*dataset_notes(packshots), *models.notes, *_catalogue_notes(packshots, images)),
     )
 
 
@@ -177,9 +180,11 @@ def _classes(root: Path, packshots: Dataset, output: FrameFolder, images: Sequen
     return merge_classes(number_classes(root, packshots.root, listed, used, earlier=earlier), [UNKNOWN_PRODUCT])
 
 
-def _unseen_note(packshots: Dataset, images: Sequence[LabelledImage]) -> list[str]:
+def _catalogue_notes(packshots: Dataset, images: Sequence[LabelledImage]) -> Iterator[str]:
     named = {box.label for image in images for box in image.boxes}
     unseen = [name for name in packshots.classes if name not in named]
-    return (
-        [f"{len(unseen):,} of the catalogue's products were found in no frame: {first_few(unseen)}"] if unseen else []
-    )
+    if unseen:
+        yield f"{len(unseen):,} of the catalogue's products were found in no frame: {first_few(unseen)}"
+    unlisted = sorted(named - {*packshots.classes, UNKNOWN_PRODUCT})
+    if unlisted:
+        yield f"the classifier or your corrections name products that the catalogue lacks: {first_few(unlisted)}"

@@ -2,7 +2,8 @@
 
 import math
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -34,11 +35,13 @@ CLASSIFIER = "classifier.onnx"
 _STAGE = "label models"
 _TOO_FEW = "fewer than two frames show packs, so no detector was trained, and the boxes are the open detector's"
 _NOT_LEARNT = "the detector did not learn these frames, so the boxes are the open detector's; give it more `minutes`"
-_DETECTOR_SHARE = 0.35  # of the `minutes`; the classifier has the rest
+_DETECTOR_SHARE = 0.35  # of the `minutes`
+_SCENES_SHARE = 0.5  # of them, for the classifier to learn from scenes; it has the rest for real crops
+_FINE_TUNING = {"training.steps": 150, "training.lr": 0.001}
 _SCENES = 90  # times the root of the number of products, as the classifier's steps grow
 _SCENES_PER_MINUTE = 60  # of training, which would not get through more
-_REAL_SHARE = 0.1  # of the classifier's examples; the real ones are repeated up to this
-_MOST_REPEATS = 8
+_REAL_SHARE = 0.25  # of the classifier's examples; the real ones are repeated up to this
+_MOST_REPEATS = 16
 # Closer, sharper and brighter than the shelves for a detector: print must be legible, and phones deepen colours.
 _CLOSE_FRAME = {"size_px": 720, "aspect": [0.8, 1.25], "glare": 0.1}
 _CLOSE_CAMERA = {
@@ -114,23 +117,21 @@ class ShelfModels:
         self.trained_detector = self._keep(ONNX, run.root / ONNX)
         return as_pack_detector(self.trained_detector)
 
-    def classifier(self, checked: Dataset) -> Classifier:
-        """It learns from crops of scenes, and from the real crops that a person has `checked`."""
-        minutes = self._minutes and (1 - _DETECTOR_SHARE) * self._minutes
-        synthetic = self._scene_crops(minutes)
-        repeats = min(math.ceil(_REAL_SHARE * len(synthetic) / len(checked)), _MOST_REPEATS) if checked else 0
-        trained = retailkit.adapt.train_classifier(
-            [synthetic, *[checked] * repeats],
-            recipe="facings",
-            settings={"minutes": minutes} if minutes else {},
-            classes=self._packshots.classes,
-            runs=self.work / "runs",
-            seed=self._seed,
-            progress=self._progress,
-        )
-        exported = trained.run / "model.onnx"
+    def classifier(self, examples: Callable[[Classifier], Dataset]) -> Classifier:
+        """It learns from crops of scenes, and then briefly from the real `examples` that it can name by then too."""
+        minutes = self._minutes or 0
+        synthetic = self._scene_crops(_SCENES_SHARE * minutes or None)
+        options = {"recipe": "facings", "classes": self._packshots.classes, "runs": self.work / "runs"}
+        train = partial(retailkit.adapt.train_classifier, seed=self._seed, progress=self._progress, **options)
+        run = train(synthetic, settings={"minutes": _SCENES_SHARE * minutes} if minutes else {}).run
+        real = examples(retailkit.adapt.open_run(run))
+        if real:
+            repeats = min(math.ceil(_REAL_SHARE * len(synthetic) / len(real)), _MOST_REPEATS)
+            settings = _FINE_TUNING | {"minutes": (1 - _DETECTOR_SHARE - _SCENES_SHARE) * minutes}
+            run = train([synthetic, *[real] * repeats], start_from=run, settings=settings).run
+        exported = run / "model.onnx"
         if not exported.exists():
-            retailkit.adapt.export_run(trained.run, exported)
+            retailkit.adapt.export_run(run, exported)
         self.trained_classifier = self._keep(CLASSIFIER, exported)
         return open_model(self.trained_classifier)
 
