@@ -101,7 +101,7 @@ def supervised(work: Path, table: Table) -> None:
     shutil.rmtree(model, ignore_errors=True)
     options = ["--model", "yolov5n", "--scratch", "--size", 320, "--minutes", 9]
     run([*RETAILKIT, "detector", "train", truth.root, "-o", model, *options], cores=2)
-    for confidence in 0.25, 0.4:
+    for confidence in 0.25, 0.3:
         figures = scores(work, open_detector(model, confidence=confidence), HALVES["second half"])
         table.figure(f"YOLOv5n on true boxes, second half, from {confidence}: recall / precision", figures)
 

@@ -25,7 +25,7 @@ settings.load_profile("quick")
 
 LONGEST_FILES = (
     "test_train.py",
-    "test_training.py",
+    "test_from_nothing.py",
     "test_readme.py",
     "test_demo.py",
     "test_teach.py",

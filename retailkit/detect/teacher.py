@@ -74,7 +74,7 @@ class Teacher:
 
     def _frames(self, sources: Iterable[Footage]) -> Iterator[_TaughtFrame]:
         """To a camera that is carried every pack seems to move, so a walk must be known before passes are sought. A
-        fixed camera that sees change and no handling may watch a shelf, unless it is an empty take among hand-held ones."""
+        fixed camera that sees change and no handling may watch a shelf, unless other takes are hand-held."""
         fixed: dict[Source, dict[int, list[Box]]] = {}
         for source in sources:
             logger.info(f"Labelling {source.root if isinstance(source, Dataset) else source.shown}")

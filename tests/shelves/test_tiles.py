@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from retailkit.detect.fusion import fuse
+from retailkit.detect.fusion import fuse, without_slivers
 from retailkit.detect.tiles import LIKELY, find_packs
 from retailkit.labels.boxes import overlaps
 
@@ -33,3 +33,10 @@ def test_a_box_around_two_facings_gives_way_to_them_but_not_to_a_logo():
     packs = [[0, 0, 100, 100, 0.6], [100, 0, 200, 100, 0.6], [300, 0, 400, 100, 0.9]]
     fused = fuse([np.array([group, logo, *packs])])
     assert sorted(fused.round(3).tolist()) == packs
+
+
+def test_a_sliver_at_the_edge_is_left_out_and_a_narrow_pack_inside_is_not():
+    row = [[left, 50, left + 100, 200, 0.9] for left in range(40, 600, 110)]
+    narrow, most_of_one, sliver = [700, 50, 730, 200, 0.9], [740, 50, 820, 200, 0.9], [0, 50, 30, 200, 0.9]
+    kept = without_slivers(np.array([*row, narrow, most_of_one, sliver]), (820, 300))
+    assert kept.tolist() == [*row, narrow, most_of_one]
