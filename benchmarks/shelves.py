@@ -96,12 +96,12 @@ def open_alone(work: Path, table: Table) -> None:
 
 
 def supervised(work: Path, table: Table) -> None:
-    """With the student's network, size and time, and its confidence."""
+    """With the student's network and size. An epoch is one step."""
     truth, model = write_truth(work / "first-half", HALVES["first half"]), work / "supervised"
     shutil.rmtree(model, ignore_errors=True)
-    options = ["--model", "yolov5n", "--scratch", "--size", 320, "--minutes", 9]
+    options = ["--model", "yolov5n", "--scratch", "--size", 320, "--epochs", 400]
     run([*RETAILKIT, "detector", "train", truth.root, "-o", model, *options], cores=2)
-    for confidence in 0.25, 0.3:
+    for confidence in 0.25, 0.5:
         figures = scores(work, open_detector(model, confidence=confidence), HALVES["second half"])
         table.figure(f"YOLOv5n on true boxes, second half, from {confidence}: recall / precision", figures)
 
