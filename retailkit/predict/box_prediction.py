@@ -31,7 +31,7 @@ CROP_MARGIN = 0.1
 NAMED_CONFIDENCE = 0.5
 """By default, a box that is less sure of its product is "unknown"."""
 _PACK_CONFIDENCE = 0.3  # of a trained detector; boxes below it are mostly slivers of packs behind others
-_SURE_PACK = 0.5  # a box that the detector is less sure of may be no whole pack, so its name counts for less
+_SURE_PACK = 0.7  # a box that the detector is less sure of may be no whole pack, so its name counts for less
 
 
 @dataclass(frozen=True)
@@ -129,8 +129,8 @@ def crop_of(image: Image, box: Box) -> Image:
 
 
 def named(pack: Box, prediction: Prediction, origin: str, min_confidence: float) -> Box:
-    """A box is right only if it is a pack and has the right product, so its confidence covers both."""
-    confidence = prediction.confidence * min(1, (pack.confidence or 1) / _SURE_PACK) ** 2
+    """A box is right only if it is a pack and has the right product, so the less sure of the two counts."""
+    confidence = min(prediction.confidence, ((pack.confidence or 1) / _SURE_PACK) ** 2)
     if prediction.label is None or confidence < min_confidence:
         return replace(pack, label=UNKNOWN_PRODUCT, confidence=confidence, origin="detector")
     return replace(pack, label=prediction.label, confidence=confidence, origin=origin)

@@ -72,7 +72,8 @@ class History:
     def outdated(self) -> Iterator[str]:
         for record in self.records:
             with suppress(FileError):
-                remedy = "`retailkit build` makes it again" if record.arguments else "repeat the call that made it"
+                build = "retailkit build --retrain" if stage_of(record).trains else "retailkit build"
+                remedy = f"`{build}` makes it again" if record.arguments else "repeat the call that made it"
                 for reason in examine(record, (), record.folder.parent)[0][:1]:
                     yield f"{record.folder.name} is outdated ({reason}); {remedy}"
 

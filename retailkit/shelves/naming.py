@@ -121,7 +121,7 @@ class TrackedPacks:
         voted = pooled(_with_matches(alone, matches, classifier.card.classes), tracks)
         sureness = np.array([pack.box.confidence or 1 for pack in self._packs])
         for track in tracks:  # one pack has one product, so its boxes are all named, or none
-            sureness[track], voted.strangeness[track] = sureness[track].max(), alone.strangeness[track].min()
+            sureness[track], voted.strangeness[track] = sureness[track].mean(), alone.strangeness[track].min()
         least = 0 if min_confidence == 0 else None
         answers = zip(classifier.predictions(alone, least), classifier.predictions(voted, least), matches, strict=True)
         for pack, crop, sure, (own, answer, match) in zip(self._packs, self.crops, sureness, answers, strict=True):
