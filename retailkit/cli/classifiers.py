@@ -141,7 +141,7 @@ def enrol(terminal: Terminal, model: Path, catalogue: Path, out: Path, seed: int
 def predict(
     terminal: Terminal, model: Path, images: Path, boxes: bool, vote: Any, barcodes: bool, **options: Any
 ) -> None:
-    """Classify images, each pack of whole frames, or each pass of a product in a video."""
+    """Name the products in images, whole frames or a video."""
     from retailkit.predict.video_prediction import is_footage
 
     device, cameras, least = options.pop("device"), options.pop("cameras"), options["min_confidence"]

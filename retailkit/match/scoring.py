@@ -26,7 +26,6 @@ _AVERAGED_EVEN = 0.36  # the same, against an averaged template
 _AVERAGED_STEP = 0.08
 _MIN_SCORE = 0.1  # a lower one makes no candidate
 _EXAMPLE_SCORE = 0.2  # a lower one makes no example for an averaged template
-_SAME_COLOURS = 0.68  # of the whole pack; right matches of cartons and bags reach 0.7, and other flavours often 0.5
 _NEAR_THE_BEST = 0.85  # of the second best example's score, which the others must reach
 _MIN_EXAMPLES = 3  # so that their median has no hand in it
 _MAX_EXAMPLES = 9
@@ -150,8 +149,7 @@ def _score_image(
 
 
 def _log_odds(candidate: Candidate, averaged: AveragedTemplate | None, image: Image) -> float:
-    """An averaged template may hold little but a brand's logo, so it speaks only for a pack in the right colours."""
-    if averaged is None or candidate.colours < _SAME_COLOURS:
+    if averaged is None:
         return (candidate.score - _PACKSHOT_EVEN) / _PACKSHOT_STEP
     return (averaged.score(averaged.template.laid_over(image, candidate.matrix())) - _AVERAGED_EVEN) / _AVERAGED_STEP
 

@@ -88,15 +88,13 @@ def _prepare(start: Path, path: Path) -> Reference | Problem:
 class Candidate(NamedTuple):
     """`homography` leads from the reference into the image once shrunk to `WORKING_PX`, row by row.
     `shown_at_middle` is low where something other than a hand hides the pack at the middle of the image.
-    `hue` is the fraction of the pack around its agreeing print that has the right hue, and `colours` that of all of it
-    that no hand hides."""
+    `hue` is the fraction of the pack that has the right hue."""
 
     reference: int
     score: float
     homography: list[float]
     shown_at_middle: float
     hue: float
-    colours: float
 
     def matrix(self) -> Transform:
         return np.reshape(self.homography, (3, 3))
@@ -157,9 +155,7 @@ class _Searcher:
         similarity = template.compare(template.laid_over(image, homography))
         shown = template.shown_at_middle(similarity, homography, (image.shape[1], image.shape[0]))
         score, hue = template.score(similarity)
-        return Candidate(
-            number, score, homography.ravel().tolist(), round(shown, 3), hue, round(similarity.colours(), 3)
-        )
+        return Candidate(number, score, homography.ravel().tolist(), round(shown, 3), hue)
 
 
 def _ranked(candidates: list[Candidate]) -> list[Candidate]:
@@ -170,6 +166,6 @@ def search_all(
     catalogue: Catalogue, dataset: Dataset, workers: Workers, progress: Progress | None
 ) -> list[SearchResult | Problem]:
     digest = content_hash(b"".join(reference.cut_out.tobytes() for reference in catalogue.references))
-    found = map_images(_Searcher(catalogue.references), dataset, "matches4", workers, progress, key=digest)
+    found = map_images(_Searcher(catalogue.references), dataset, "matches3", workers, progress, key=digest)
     parse = TypeAdapter(SearchResult).validate_json
     return [result if isinstance(result, Problem) else parse(result) for _, result in sorted(found)]

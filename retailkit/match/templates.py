@@ -17,6 +17,7 @@ _SKIN_HUE = np.complex64(np.exp(-0.62j))  # as a direction in the plane of `_chr
 _SKIN_COSINE = 0.91  # a hue this near to that may be a hand
 _CLASH_WEIGHT = 1.5  # print in the wrong hue counts for more than missing print
 _RIGHT_HUE = 0.4  # a hue that agrees less is another flavour's
+_SAME_COLOURS = 0.68  # of the whole pack; right matches of cartons and bags reach 0.7, and other flavours often 0.5
 _AGREES = 0.3  # print and hue that agree this well are the pack's own
 _LEAST_PRINT_PX = 150  # less print than this cannot show that a pack is hidden
 
@@ -157,6 +158,8 @@ class AveragedTemplate:
     def score(self, laid: Image) -> float:
         """Up to 1: the agreement over what no hand hides, less the fraction in another hue, which betrays a flavour."""
         similarity = self.template.compare(laid)
+        if similarity.colours() < _SAME_COLOURS:  # the weights may hold little but a logo that all flavours share
+            return 0.0
         agreement = similarity.print_ * similarity.hue
         shown = self.weights * similarity.seen * (1 - 0.8 * similarity.skin * (agreement < 0.5))
         clash = (shown * (similarity.hue < _RIGHT_HUE)).sum() / (shown.sum() + 1)
