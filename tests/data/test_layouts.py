@@ -31,12 +31,11 @@ def test_a_table_labels_the_folder_of_its_name(cli, tmp_path):
 @pytest.mark.parametrize("layout", ["images/{}/a.jpg", "{}/images/a.jpg", "{}2017/a.jpg"])
 @pytest.mark.parametrize("class_list", ["classes.txt", "obj.names"])
 def test_the_folders_of_a_detection_set_are_no_products(cli, tmp_path, layout, class_list):
-    make(
-        tmp_path / "d",
-        {layout.format("train"): None, layout.format("val"): None, "labels/train/a.txt": ROW, class_list: "cola"},
-    )
+    images = {layout.format("train"): None, layout.format("val"): None}
+    make(tmp_path / "d", images | {"labels/train/a.txt": ROW, class_list: "cola\nmilk"})
     assert set(labels("d").values()) == {None}
-    assert "labels crop" in cli("check", "d").stderr
+    checked = cli("check", "d", code=int("images" in layout))  # where labels are found, the second image lacks them
+    assert "labels crop" in checked.stderr or "a.jpg: is an orphan" in checked.stdout
     assert "labels crop" in cli("synth", "d", "-o", "out", "--level", "E").stderr
 
 
