@@ -3,9 +3,9 @@
 import math
 import shutil
 from collections.abc import Callable, Sequence
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import retailkit
 from retailkit._core.files import read_bytes
@@ -121,14 +121,15 @@ class ShelfModels:
         """It learns from crops of scenes, and then briefly from the real `examples` that it can name by then too."""
         minutes = self._minutes or 0
         synthetic = self._scene_crops(_SCENES_SHARE * minutes or None)
-        options = {"recipe": "facings", "classes": self._packshots.classes, "runs": self.work / "runs"}
-        train = partial(retailkit.adapt.train_classifier, seed=self._seed, progress=self._progress, **options)
-        run = train(synthetic, settings={"minutes": _SCENES_SHARE * minutes} if minutes else {}).run
+        options: dict[str, Any] = {"recipe": "facings", "classes": self._packshots.classes, "runs": self.work / "runs"}
+        options |= {"seed": self._seed, "progress": self._progress}
+        train = retailkit.adapt.train_classifier
+        run = train(synthetic, settings={"minutes": _SCENES_SHARE * minutes} if minutes else {}, **options).run
         real = examples(retailkit.adapt.open_run(run))
         if real:
             repeats = min(math.ceil(_REAL_SHARE * len(synthetic) / len(real)), _MOST_REPEATS)
             settings = _FINE_TUNING | {"minutes": (1 - _DETECTOR_SHARE - _SCENES_SHARE) * minutes}
-            run = train([synthetic, *[real] * repeats], start_from=run, settings=settings).run
+            run = train([synthetic, *[real] * repeats], start_from=run, settings=settings, **options).run
         exported = run / "model.onnx"
         if not exported.exists():
             retailkit.adapt.export_run(run, exported)
