@@ -3,7 +3,6 @@
 python -m benchmarks.footage FOLDER [motion] [open] [teach] [live]
 """
 
-import argparse
 import json
 import math
 import shutil
@@ -12,7 +11,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from benchmarks.harness import DATA, RETAILKIT, Table, run
+from benchmarks.harness import DATA, RETAILKIT, Table, run, run_parts
 from benchmarks.mjpeg_server import Camera
 from retailkit._core.cache import clear_caches
 from retailkit.data import Dataset
@@ -131,14 +130,7 @@ def live(work: Path, table: Table) -> None:
 
 def main() -> None:
     parts = {"motion": by_motion, "open": by_open, "teach": teach, "live": live}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    arguments, table = parser.parse_args(), Table()
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    for name in arguments.parts:
-        parts[name](arguments.folder.absolute(), table)
-    table.close()
+    run_parts(parts, __doc__)
 
 
 if __name__ == "__main__":

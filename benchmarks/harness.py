@@ -1,11 +1,13 @@
 """What the benchmarks share: the data, peers' environments, timed processes and the table of results."""
 
+import argparse
 import os
 import platform
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -85,3 +87,15 @@ class Table:
     def _row(self, name: str, value: float, target: str, met: bool) -> None:
         self.missed |= not met
         print(f"{name:<62}{value:>10.4g}   target {target:<8} {'met' if met else 'MISSED'}", flush=True)
+
+
+def run_parts(parts: dict[str, Callable[[Path, Table], None]], description: str) -> None:
+    """The command line of a script that takes a working folder and the names of the parts to run."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    arguments, table = parser.parse_args(), Table()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    for name in arguments.parts:
+        parts[name](arguments.folder.absolute(), table)
+    table.close()

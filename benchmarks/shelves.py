@@ -5,7 +5,6 @@
 `predict` uses the models that `label` left in the folder. Settings were chosen on the first nine frames.
 """
 
-import argparse
 import csv
 import json
 import shutil
@@ -14,7 +13,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.harness import DATA, RETAILKIT, Table, run
+from benchmarks.harness import DATA, RETAILKIT, Table, run, run_parts
 from retailkit import open_model, read_image, read_labels
 from retailkit.detect import evaluate_detector, open_detector
 from retailkit.labels import Box, LabelledImage, LabelSet
@@ -108,13 +107,7 @@ def supervised(work: Path, table: Table) -> None:
 
 def main() -> None:
     parts = {"label": label, "predict": predict, "open": open_alone, "supervised": supervised}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    arguments, table = parser.parse_args(), Table()
-    for name in arguments.parts:
-        parts[name](arguments.folder.absolute(), table)
-    table.close()
+    run_parts(parts, __doc__)
 
 
 if __name__ == "__main__":

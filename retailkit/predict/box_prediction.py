@@ -17,13 +17,13 @@ from retailkit.detect.faces import open_face_detector
 from retailkit.detect.fusion import as_boxes, as_rows, suppress, without_slivers
 from retailkit.detect.open_vocabulary import OpenDetector
 from retailkit.detect.teacher import every_pack
-from retailkit.errors import FileError, Problem, RetailkitError
+from retailkit.errors import FileError, Problem
 from retailkit.imaging.conversion import ImageLike, as_rgb
 from retailkit.imaging.images import encode_image
 from retailkit.imaging.sharing import obscured
 from retailkit.imaging.sheets import Tile, contact_sheet, save_sheet
 from retailkit.labels.boxes import LARGE_TILE_PX, LARGE_TILES, UNKNOWN_PRODUCT, Box, draw_boxes, pixel_box
-from retailkit.predict.classifier import Classifier, Prediction
+from retailkit.predict.classifier import Classifier, Prediction, require_confidence
 from retailkit.video.whole_frames import open_footage, whole_frames
 
 CROP_MARGIN = 0.1
@@ -103,8 +103,7 @@ class ProductDetector:
 
 
 def checked_confidence(min_confidence: float | None) -> float:
-    if min_confidence is not None and not 0 <= min_confidence <= 1:
-        raise RetailkitError(f"the minimum confidence is a number from 0 to 1, not {min_confidence}")
+    require_confidence(min_confidence)
     return NAMED_CONFIDENCE if min_confidence is None else min_confidence
 
 

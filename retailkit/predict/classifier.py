@@ -61,8 +61,7 @@ class ClassifierOutput(NamedTuple):
 
     def choices(self, min_confidence: float | None = None) -> Indices:
         """Each image's class id, or `UNKNOWN`. A `min_confidence` of 0 forces an answer, for a strange image too."""
-        if min_confidence is not None and not 0 <= min_confidence <= 1:
-            raise RetailkitError(f"the minimum confidence is a number from 0 to 1, not {min_confidence}")
+        require_confidence(min_confidence)
         likeliest = self.probabilities.argmax(1)
         if min_confidence == 0:
             return likeliest
@@ -159,6 +158,11 @@ class Classifier:
                 progress(min(start + BATCH, len(dataset)), len(dataset))
         if not found:
             raise FileError(dataset.root, f"holds no image that can be read; for example, {problems[-1]}")
+
+
+def require_confidence(min_confidence: float | None) -> None:
+    if min_confidence is not None and not 0 <= min_confidence <= 1:
+        raise RetailkitError(f"the minimum confidence is a number from 0 to 1, not {min_confidence}")
 
 
 def centre_view(image: Image, size_px: int, centre_crop: float) -> Image:
