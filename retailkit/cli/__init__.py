@@ -62,7 +62,7 @@ class _GroupedBySection(CommandGroup):
 @click.group(
     cls=_GroupedBySection,
     commands=list(itertools.chain(*_SECTIONS.values())),
-    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 120},
 )
 @click.version_option(__version__, message="retailkit %(version)s", help="Print the version.")
 @DEBUG

@@ -30,7 +30,7 @@ _REPEATED_OPTIONS = ("detector", "prompts", "count", "seconds", "margin", "confi
 """Those that the command which finishes a take must have too."""
 
 
-@cli.command("cameras")
+@cli.command("cameras", "", "--camera 0 --camera 2")
 @_CAMERA
 @cli.out_option("OUT", "The folder for the snapshots.", default=".")
 @cli.option("--seconds S", "How long to count frames.", click.FloatRange(0.5, 600), default=3)
@@ -50,7 +50,7 @@ def cameras(terminal: Terminal, cameras: Sequence[str], out: Path, seconds: floa
     terminal.finish(rk.Result(problems=problems), *lines, fields={"devices": devices, "cameras": reports})
 
 
-@cli.command("capture")
+@cli.command("capture", "--product cola", "--all --record", "--product cola --camera take.mp4 -o crops", "--withdraw")
 @cli.option("--product NAME", "A name, or a barcode from products.csv. [default: unlabelled]")
 @cli.flag("--all", help="Go through products.csv, from where you stopped.")
 @_CAMERA

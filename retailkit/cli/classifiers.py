@@ -22,7 +22,9 @@ _SETTINGS = {"backbone": "network.backbone", "weights": "network.weights", "minu
 _PAIRS_LISTED = 20  # so that the summary fits a screen
 
 
-@cli.command("adapt")
+@cli.command(
+    "adapt", "", "--source packshots -o run --minutes 10", "--source photos --target crops --mix O+E+MP -o run"
+)
 @cli.repeated("--source DIR", "Packshots, labelled folders or a list; may be repeated. [default: source/]", cli.PATH)
 @cli.option("--target DIR", "What the cameras see; needs no labels. [default: splits/train]", cli.PATH)
 @cli.repeated("--mix O+E+MP", "The synthesis levels to train on. [default: the recipe's, with the levels in synth/]")
@@ -115,7 +117,7 @@ def _setting(text: str) -> tuple[str, Any]:
         return key, value
 
 
-@cli.command("export")
+@cli.command("export", "run", "run -o model.onnx")
 @RUN
 @cli.out_option("MODEL", "The file to write. [default: RUN/model.onnx]")
 @cli.flag("--int8/--no-int8", help="Quantise it, for speed on a CPU. [default: if it loses little]", default=None)
@@ -134,7 +136,7 @@ def export(terminal: Terminal, run: Path, out: Path | None, int8: bool | None) -
     )
 
 
-@cli.command("enrol")
+@cli.command("enrol", "model.onnx new-packshots -o model-2.onnx", 'model.onnx --remove "Cola 1 l" -o model-2.onnx')
 @cli.argument("model", "MODEL", "An exported model.")
 @cli.argument("catalogue", "[CATALOGUE]", "Packshots or a few crops of each product to add or replace.")
 @cli.out_option("NEW_MODEL", "The file to write.", required=True)
@@ -159,7 +161,13 @@ def enrol(terminal: Terminal, rename: Sequence[str], **options: Any) -> None:
     terminal.finish(result, advice, " ".join([*done, f"{result.model} has {len(result.classes):,}."]), renumbered)
 
 
-@cli.command("predict")
+@cli.command(
+    "predict",
+    "model.onnx crops --barcodes",
+    "model.onnx till.mp4",
+    "model.onnx --camera 0",
+    "labelled-models/classifier.onnx shelves --boxes",
+)
 @cli.argument("model", "RUN|MODEL", "A run, or an exported model, which needs no torch.")
 @cli.argument("images", "[IMAGES|VIDEO]", "A folder, a list or one image; or a video or a recording.")
 @cli.flag("--boxes", help="Find and name every product in whole frames.")

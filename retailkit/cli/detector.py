@@ -52,7 +52,7 @@ def detector_options(
     return {"detector": detector, "prompts": prompts, "obscure_faces": faces, **others}
 
 
-@cli.command("teach")
+@cli.command("teach", "target-recordings", "clips --catalogue packshots -o model")
 @cli.argument("footage", "FOOTAGE...", "Videos, recordings or folders of frames, with no labels.", nargs=-1)
 @cli.out_option("MODEL", "The folder for the model. [default: runs/detector]")
 @cli.option("--detector open|MODEL", "The teacher, an open-vocabulary model.")
@@ -66,7 +66,7 @@ def detector_options(
 @cli.SEED
 @cli.DEFAULT_DEVICE
 def teach(terminal: Terminal, footage: Sequence[Path], out: Path | None, **options: Any) -> None:
-    """Label footage with the open detector, and train a fast one on that.
+    """Label footage with the open detector, and train a fast one.
 
     The same command resumes, and uses any labels that you have corrected in MODEL-labels.
     """
@@ -92,7 +92,7 @@ def teach(terminal: Terminal, footage: Sequence[Path], out: Path | None, **optio
     )
 
 
-@cli.command("train")
+@cli.command("train", "frames -o model", "frames --model yolov5n --size 320 --minutes 27")
 @cli.out_option("OUT", "The folder for the model. [default: runs/detector]")
 @cli.option("--model NAME|FILE", "yolov5n, s, m, l or x, or a .pt file.", default="yolov5m")
 @cli.flag("--scratch", help="Start from random weights; needs no network.")
@@ -115,7 +115,7 @@ def train(terminal: Terminal, out: Path | None, **options: Any) -> None:
     terminal.finish(result, f"{scores} on {frames}.", f"  {result.weights}", f"  {result.onnx}")
 
 
-@cli.command("evaluate")
+@cli.command("evaluate", "model/detector.onnx test-frames", "labelled true-labels --map absent=unknown")
 @cli.argument("model", "MODEL", "An .onnx or .pt file, a training's folder, or predicted labels.")
 @cli.option("--min-confidence P", "For precision and recall. [default: 0.25; for labels, 0]", cli.FRACTION)
 @cli.DEFAULT_DEVICE
@@ -126,7 +126,7 @@ def evaluate(terminal: Terminal, model: Path, **options: Any) -> None:
     score_boxes(terminal, model, **options)
 
 
-@cli.command("prelabel")
+@cli.command("prelabel", "model/detector.onnx new-frames -o to-correct", "open shelves --standing -o to-correct")
 @cli.argument("given", "[MODEL] DIR", "A model as for --detector, and frames at any depth.", str, nargs=-1)
 @cli.OUT
 @cli.choice("--to", of=WRITTEN_FORMATS, help="The format to write.", default="voc")

@@ -27,7 +27,7 @@ _PRODUCTS_SHOWN = 30  # the weakest; the report has all
 _PAIRS_SHOWN = 5  # the most often confused
 
 
-@cli.command("evaluate")
+@cli.command("evaluate", "run splits/test", "runs/ablation splits/test --csv table.csv")
 @cli.argument("paths", "RUN... [DIR]", "Runs or their folder, then labelled images. [default: splits/test]", nargs=-1)
 @cli.out_option("OUT", "The folder for the report. [default: the run]")
 @MIN_CONFIDENCE
@@ -85,7 +85,7 @@ def score_boxes(
     terminal.finish(result, scores, done)
 
 
-@cli.command("calibrate")
+@cli.command("calibrate", "run splits/val")
 @RUN
 @cli.argument("folder", "[DIR]", "Labelled camera images. [default: splits/val]")
 @cli.DEVICE

@@ -58,7 +58,7 @@ def _new_names(pairs: Sequence[str], single_class: bool) -> dict[str, str]:
     return {"*": PRODUCT} | names if single_class else names
 
 
-@cli.command("check")
+@cli.command("check", "frames")
 @cli.SHEET_OUT
 @reads_labels
 def check(terminal: Terminal, labels: "rk.labels.LabelSet", out: Path | None) -> None:
@@ -69,7 +69,7 @@ def check(terminal: Terminal, labels: "rk.labels.LabelSet", out: Path | None) ->
     terminal.finish(result, found, boxes, see(result.sheet), problems_are_result=True)
 
 
-@cli.command("convert")
+@cli.command("convert", "frames -o out --to yolo", "frames -o out --to voc --map coke=cola")
 @cli.OUT
 @cli.choice("--to", of=WRITTEN_FORMATS, help="The format to write.", required=True)
 @MAP
@@ -83,7 +83,7 @@ def convert(terminal: Terminal, labels: "rk.labels.LabelSet", out: Path, to: Any
     terminal.finish(result, done)
 
 
-@cli.command("crop")
+@cli.command("crop", "frames -o crops --margin 0.1")
 @cli.OUT
 @cli.option("--margin FRACTION", "The margin on each side of a box.", cli.FRACTION, default=0)
 @MAP
@@ -102,7 +102,7 @@ group = cli.CommandGroup(
 )
 
 
-@cli.command("match")
+@cli.command("match", "packshots crops -o matched")
 @cli.argument("catalogue", "CATALOGUE", _PACKSHOTS_HELP)
 @cli.argument("images", "IMAGES", "Crops or photos; they need no labels.")
 @cli.out_option("OUT", "The folder for labelled images; the rest go to OUT-unmatched.", required=True)
@@ -131,7 +131,7 @@ def match(terminal: Terminal, catalogue: Path, images: Path, out: Path, **option
     )
 
 
-@cli.command("clean")
+@cli.command("clean", "", "crops --catalogue packshots")
 @cli.CROPS
 @_CATALOGUE
 @cli.option("--backbone auto|none|NAME", "auto is DINOv2, where torch is installed.", default="auto")
@@ -167,7 +167,7 @@ def clean(
     terminal.finish(result, f"To decide on them: retailkit review {shlex.quote(str(folder))}")
 
 
-@cli.command("review")
+@cli.command("review", "", "labelled --port 8000")
 @cli.CROPS
 @_CATALOGUE
 @_PORT

@@ -11,7 +11,7 @@ from retailkit.errors import count
 _LISTED = 30  # conflicts of each kind, so that a take's many images hide no choice that is to be made
 
 
-@cli.command("merge")
+@cli.command("merge", "../colleague --dry-run", "../colleague --prefer ours")
 @cli.argument("other", "OTHER", "The other project's folder. It is only read.")
 @cli.out_option("PROJECT", "The project that gets it. [default: this one]")
 @cli.choice("--prefer", of=("ours", "theirs"), help="Whose side holds in a conflict. [default: stop and show them]")

@@ -35,8 +35,32 @@ class CommandGroup(click.Group):
         return list(self.commands)
 
 
-def command(name: str) -> Callable[[Callback], click.Command]:
-    """Makes a command of a function whose first parameter is a `Terminal`, and adds --json and --debug."""
+class Command(click.Command):
+    """Its help shows examples, then the options that they use, and then the others."""
+
+    def __init__(self, name: str, examples: Sequence[str], **settings: Any) -> None:
+        super().__init__(name, **settings)
+        self.examples = examples
+
+    def format_help_text(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        super().format_help_text(ctx, formatter)
+        with formatter.section("Examples"):
+            for example in self.examples:
+                formatter.write(f"  {ctx.command_path} {example}".rstrip() + "\n")
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        words = set(" ".join(self.examples).split())
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        usual = [each for each in options if words & {*each.opts, *each.secondary_opts}]
+        others = [each for each in options if each not in usual]
+        for title, listed in zip(("Options", "More options"), filter(None, (usual, others)), strict=False):
+            with formatter.section(title):
+                formatter.write_dl(list(filter(None, (each.get_help_record(ctx) for each in listed))))
+
+
+def command(name: str, *examples: str) -> Callable[[Callback], click.Command]:
+    """Makes a command of a function whose first parameter is a `Terminal`, and adds --json and --debug. Each example
+    is what follows the command's name."""
 
     def declare(function: Callback) -> click.Command:
         def run(as_json: bool, debug: bool, **options: Any) -> None:
@@ -46,7 +70,7 @@ def command(name: str) -> Callable[[Callback], click.Command]:
             with Terminal(as_json, debug, flags) as terminal, messages_to(terminal.tell), default_device(device):
                 function(terminal, **options)
 
-        declared = click.command(name)(function)
+        declared = click.command(name, Command, examples=examples)(function)
         declared.callback = run
         DEBUG(JSON(declared))
         return declared

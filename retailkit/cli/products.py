@@ -20,7 +20,7 @@ _PROJECT = cli.option(
 _PRODUCTS = cli.argument("products", "PRODUCT...", "Names, former names or barcodes.", str, nargs=-1)
 
 
-@cli.command("list")
+@cli.command("list", "")
 @_PROJECT
 def list_(terminal: Terminal, folder: Path) -> None:
     """Show each product's id, what it has, and what it lacks. This is the default."""
@@ -38,7 +38,7 @@ def list_(terminal: Terminal, folder: Path) -> None:
     terminal.finish(result, table(heads, rows, left=len(heads)) if rows else none)
 
 
-@cli.command("rename")
+@cli.command("rename", 'cola "Cola 330 ml"')
 @cli.argument("product", "PRODUCT", "Its name, a former name or its barcode.", str)
 @cli.argument("name", "NAME", "The new name.", str)
 @_PROJECT
@@ -48,7 +48,7 @@ def rename(terminal: Terminal, product: str, name: str, folder: Path) -> None:
     _finish(terminal, result, f"Renamed {product} to {result.products[0].name}.")
 
 
-@cli.command("retire")
+@cli.command("retire", '7310865004703 "Oat milk"')
 @_PRODUCTS
 @_PROJECT
 def retire(terminal: Terminal, products: Sequence[str], folder: Path) -> None:
@@ -57,7 +57,7 @@ def retire(terminal: Terminal, products: Sequence[str], folder: Path) -> None:
     _finish(terminal, result, f"Retired {_names(result)}.")
 
 
-@cli.command("restore")
+@cli.command("restore", '"Oat milk"')
 @_PRODUCTS
 @_PROJECT
 def restore(terminal: Terminal, products: Sequence[str], folder: Path) -> None:
@@ -66,7 +66,7 @@ def restore(terminal: Terminal, products: Sequence[str], folder: Path) -> None:
     _finish(terminal, result, f"Restored {_names(result)}.")
 
 
-@cli.command("merge")
+@cli.command("merge", '"Coke can" --into "Cola 330 ml"')
 @_PRODUCTS
 @cli.option("--into PRODUCT", "The product that stays.", required=True)
 @_PROJECT

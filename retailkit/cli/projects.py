@@ -10,7 +10,7 @@ from retailkit.cli.terminal import Terminal, table
 from retailkit.errors import RetailkitError, count
 
 
-@cli.command("demo")
+@cli.command("demo", "", "samples --inputs-only")
 @cli.argument("folder", "[DIR]", "A new or empty folder. [default: retailkit-demo]", default="retailkit-demo")
 @cli.flag("--no-training", help="Do not train a classifier.")
 @cli.flag("--inputs-only", help="Only write the tutorial's product table, packshots and videos.")
@@ -22,7 +22,7 @@ def demo(terminal: Terminal, folder: Path, no_training: bool, inputs_only: bool)
     terminal.finish(result, f"The demo project is in {folder}. See {result.report}")
 
 
-@cli.command("init")
+@cli.command("init", "shop")
 @cli.argument("folder", "[DIR]", "The project's folder. Existing files are kept. [default: here]", default=".")
 def init(terminal: Terminal, folder: Path) -> None:
     """Start a project, in which commands need no paths."""
@@ -35,7 +35,12 @@ def init(terminal: Terminal, folder: Path) -> None:
     )
 
 
-@cli.command("import")
+@cli.command(
+    "import",
+    "products_export.csv --dry-run",
+    "products_export.csv -o shop --download",
+    "range.xlsx --images photos --column name=Artikel",
+)
 @cli.argument("export", "TABLE", "A shop system's export or a plain table: CSV, XLSX, an XML feed or JSON Lines.")
 @cli.out_option("PROJECT", "The project to fill or make. [default: this one]")
 @cli.flag("--dry-run", help="Only show each role's column, and the first products.")
@@ -87,7 +92,7 @@ def _headings_by_role(pairs: Sequence[str]) -> dict[str, list[str]]:
     return headings
 
 
-@cli.command("status")
+@cli.command("status", "")
 @cli.argument("folder", "[DIR]", "A project, or a folder in one. [default: here]", default=".")
 def status(terminal: Terminal, folder: Path) -> None:
     """Show what is there, what is outdated, and the next command."""
@@ -102,7 +107,7 @@ def status(terminal: Terminal, folder: Path) -> None:
     terminal.finish(result, table(["Part", "Holds"], rows, left=2), next_step)
 
 
-@cli.command("build")
+@cli.command("build", "--dry-run", "", "--retrain")
 @cli.argument("folder", "[DIR]", "A project, or any folder with outputs. [default: here]", default=".")
 @cli.flag("--dry-run", help="Only show what would be made, and why.")
 @cli.flag("--retrain", help="Also train outdated runs again, into new folders.")

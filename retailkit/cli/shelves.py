@@ -14,7 +14,11 @@ from retailkit.cli.terminal import Terminal, see
 from retailkit.errors import count
 
 
-@cli.command("label")
+@cli.command(
+    "label",
+    "shelves --catalogue packshots -o labelled",
+    "more-shelves --catalogue packshots --models labelled-models -o more",
+)
 @cli.argument("frames", "FRAMES", "Photos or videos of shelves or a counter; they need no labels.")
 @cli.option("--catalogue DIR", "A packshot of each product. [default: source/]", cli.PATH)
 @cli.out_option("OUT", "The folder for the frames and their boxes. The models go to OUT-models.", required=True)

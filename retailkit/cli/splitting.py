@@ -13,7 +13,7 @@ _THIRDS = cli.flag("--thirds", help="Grade each product in equal thirds, however
 _LISTED = 20  # removed images and problems of a split, so that its summary fits a screen
 
 
-@cli.command("grade")
+@cli.command("grade", "crops")
 @cli.CROPS
 @_THIRDS
 @cli.WORKERS
@@ -33,7 +33,7 @@ def grade(terminal: Terminal, folder: Path | None, **options: Any) -> None:
     terminal.finish(result, table(["", *result.counts], rows))
 
 
-@cli.command("split")
+@cli.command("split", "", "crops -o splits --train 300 --val 30 --test 20")
 @cli.CROPS
 @cli.out_option("OUT", "The folder for train, val and test. [default: splits/]")
 @cli.option("--train N", "Training images per class. [default: 620]", cli.FROM_0)
@@ -75,7 +75,7 @@ def split(terminal: Terminal, folder: Path | None, out: Path | None, **options: 
     terminal.finish(result, *removed, designs, done, see(result.report), most_problems=_LISTED)
 
 
-@cli.command("check")
+@cli.command("check", "splits")
 @cli.argument("folder", "[DIR]", "A dataset or a folder of them. [default: the project]")
 @cli.SHEET_OUT
 @cli.WORKERS
@@ -98,7 +98,7 @@ def check(terminal: Terminal, folder: Path | None, out: Path | None, workers: in
     )
 
 
-@cli.command("publish")
+@cli.command("publish", "-o ../dataset --to huggingface", "splits -o dataset --to imagefolder --include synth/E")
 @cli.argument("folder", "[DIR]", "A split, a dataset or a detection set. [default: splits/]")
 @cli.OUT
 @cli.choice("--to", of=("huggingface", "ultralytics", "imagefolder", "coco"), help="What will load it.", required=True)

@@ -13,7 +13,9 @@ from retailkit.errors import RetailkitError, count
 _PREVIEW_OPTIONS = ("pad", "hands", "backgrounds", "seed", "allow_imports")
 
 
-@cli.command("synth")
+@cli.command(
+    "synth", "photos --preview", "photos -o synth --level M --pad", "packshots -o synth --recipe scene --copies 20"
+)
 @cli.argument("source", "[SRC]", "Clean photos, <class>/<image>. [default: source/]")
 @cli.out_option("OUT", "The folder for the levels. [default: synth/]")
 @cli.repeated(
@@ -104,7 +106,7 @@ def _fit(terminal: Terminal, source: Path, target: Path, out: Path, **options: A
     )
 
 
-@cli.command("import")
+@cli.command("import", "hand-photos -o my-hands --count 392")
 @cli.argument("folder", "DIR", "A folder of hand photos. Its subfolders are searched too.")
 @cli.out_option("OUT", "The folder to give to `synth --hands`.", required=True)
 @cli.option("--count N", "How many hands to keep.", cli.FROM_1, default=392)

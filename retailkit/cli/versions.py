@@ -32,7 +32,7 @@ _IMAGE_LINES = {
 }
 
 
-@cli.command("diff")
+@cli.command("diff", "last-week dataset")
 @cli.argument("old", "OLD", "A published copy or its version.jsonl; or a split or another dataset.")
 @cli.argument("new", "NEW", "The same for the later version.")
 def diff(terminal: Terminal, old: Path, new: Path) -> None:

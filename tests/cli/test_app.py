@@ -1,5 +1,8 @@
 import os
+import re
+import shlex
 
+import click
 import pytest
 
 from retailkit.cli import app
@@ -40,3 +43,25 @@ def test_help_groups_every_command_by_stage_in_lines_that_fit(cli):
     listed = {line.split()[0]: title for title, *lines in sections for line in lines}
     assert listed.keys() == app.commands.keys()
     assert listed["split"] == listed["publish"] != listed["synth"]
+
+
+def commands_of(group, *path):
+    for name, command in group.commands.items():
+        yield from commands_of(command, *path, name) if isinstance(command, click.Group) else [((*path, name), command)]
+
+
+COMMANDS = {" ".join(path): command for path, command in commands_of(app)}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_has_examples_that_parse_and_their_options_come_first(cli, name):
+    path, command = name.split(), COMMANDS[name]
+    text = cli(*path, "--help").output
+    examples = text.partition("Examples:\n")[2].partition("\n\n")[0].splitlines()
+    first = text.partition("\nOptions:\n")[2].partition("\nMore options:\n")[0]
+    assert examples
+    for example in examples:
+        words = shlex.split(example)[1 + len(path) :]
+        command.make_context(path[-1], list(words))
+        assert all(word in first for word in words if word.startswith("-"))
+    assert len(re.findall(r"^  -", first, re.MULTILINE)) <= 7
