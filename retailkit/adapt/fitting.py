@@ -137,7 +137,7 @@ def fit_head(setup: Setup, notes: list[str], progress: Progress | None) -> tuple
 
     # A small lead keeps no image out of self-training, which is there to tell such products apart.
     is_outlier = (target_logits.max(1) < calibration.least_logit) | (fitted.distances(target) > calibration.farthest)
-    learnt = self_trained(examples, labels, target[~is_outlier & ~is_unlisted], classes, settings)
+    learnt = self_trained(whole, examples, labels, target[~is_outlier & ~is_unlisted], settings)
     return replace(learnt, unlisted=weights), calibration
 
 
@@ -181,10 +181,12 @@ def _target_sample(setup: Setup) -> list[Example]:
 
 
 def self_trained(
-    examples: Features, labels: Indices, unlabelled: Features, classes: int, settings: DiscriminantSettings
+    fitted: Discriminant, examples: Features, labels: Indices, unlabelled: Features, settings: DiscriminantSettings
 ) -> Discriminant:
-    """Class-balanced self-training. Each round chooses anew, and takes a larger fraction."""
-    fitted = Discriminant.fit(examples, labels, classes, settings.weight)
+    """Class-balanced self-training of the examples' discriminant. Each round chooses anew, and takes a larger fraction
+    of each product's answers. With one threshold for all, easy products would take their neighbours' photos before the
+    hard ones had any."""
+    classes = len(fitted.means)
     for number in range(1, settings.rounds + 1) if len(unlabelled) else ():
         probabilities = softmax(fitted.scores(unlabelled))
         chosen = np.repeat(_most_confident(probabilities, number / (settings.rounds + 1)), _WEIGHT_OF_A_PHOTO)

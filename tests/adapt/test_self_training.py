@@ -2,6 +2,7 @@ import numpy as np
 
 from retailkit.adapt.fitting import self_trained
 from retailkit.adapt.settings import DiscriminantSettings
+from retailkit.predict.discriminant import Discriminant
 
 
 def clusters(centres, count, spread, rng):
@@ -18,7 +19,9 @@ def test_unlabelled_photos_teach_what_the_scenes_did_not_show():
     scored, truth = clusters(photos, 50, 0.35, rng)
 
     def accuracy(rounds):
-        fitted = self_trained(examples, labels, unlabelled, 8, DiscriminantSettings(rounds=rounds))
+        fitted = self_trained(
+            Discriminant.fit(examples, labels, 8, 0), examples, labels, unlabelled, DiscriminantSettings(rounds=rounds)
+        )
         return (fitted.scores(scored).argmax(1) == truth).mean()
 
     assert accuracy(3) > accuracy(0) + 0.1
@@ -26,6 +29,6 @@ def test_unlabelled_photos_teach_what_the_scenes_did_not_show():
 
 def test_with_no_unlabelled_photo_the_rounds_change_nothing():
     examples, labels = clusters(np.eye(3, 6), 10, 0.1, np.random.default_rng(0))
-    settings = DiscriminantSettings(rounds=3), DiscriminantSettings(rounds=0)
-    with_rounds, without = (self_trained(examples, labels, examples[:0], 3, each) for each in settings)
+    without = Discriminant.fit(examples, labels, 3, 0)
+    with_rounds = self_trained(without, examples, labels, examples[:0], DiscriminantSettings(rounds=3))
     assert np.array_equal(with_rounds.means, without.means)
