@@ -1,10 +1,9 @@
 """`split_dataset`: grades a dataset, splits it, and writes the result."""
 
 import posixpath
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -29,7 +28,6 @@ from retailkit.measure.grade import grade
 from retailkit.measure.measurements import measure_images
 from retailkit.measure.takes import group_keys, with_named_takes
 from retailkit.privacy import Faces, ImageFile, find_faces
-from retailkit.project.class_ids import number_classes
 from retailkit.project.details import ProductDetails
 from retailkit.project.inputs import IMAGES, WHOLE, dataset_input, dataset_paths, details_input, file_input
 from retailkit.project.stages import Stage
@@ -41,12 +39,12 @@ from retailkit.split.layouts import (
     Parts,
     SplitWriter,
     datasets_in,
-    digits,
     in_class_folders,
     require_no_misplaced_images,
 )
 from retailkit.split.report import REPORT, Report, SplitResult
-from retailkit.split.state import FRAMES, GONE, PARTS, REJECTED, SplitSettings, State, read_state, write_state
+from retailkit.split.resuming import follow_products, open_state, update_classes
+from retailkit.split.state import FRAMES, GONE, PARTS, REJECTED, SplitSettings, State, write_state
 
 _RETIRED = "its product is retired"
 
@@ -156,7 +154,7 @@ def _split(
     is_handed_on = settings.layout == "retail71" or (root / "retail71").is_dir()
     labels = labels_of(crops)
     with OutputFolder(root, "split", crops.root, keep_outdated=True, handed_on=is_handed_on) as output:
-        state = _open_state(root, settings, FRAMES if is_detection_set(crops, labels) else "plain")
+        state = open_state(root, settings, FRAMES if is_detection_set(crops, labels) else "plain")
         if state.layout == FRAMES:
             record = _record(root, crops.reviewed(), labels, {}, replace(settings, layout=FRAMES), [])
             return split_frames(crops, labels, output, state, settings, record, workers, progress)
@@ -169,11 +167,11 @@ def _split(
         if packshots is not None:
             record = replace(record, inputs=[*record.inputs, dataset_input(packshots, (*IMAGES, "names"), root)])
 
-        merged = _follow_products(state, crops)
+        merged = follow_products(state, crops)
         placed_before = [entry for entry in state.entries if entry.placed]
         retired = {sample.file for sample in reviewed.retired}
         split, problems = _assign(crops, retired, merged, packshots, state, settings, workers, progress)
-        _update_classes(state, root, crops, list(levels.values()))
+        update_classes(state, root, crops, list(levels.values()))
         require_no_misplaced_images(root, split)
         record.save()
         write_state(root, state)  # first, so that an interrupted run is finished to the same plan
@@ -220,23 +218,6 @@ def _record(
     return STAGE.record(root, arguments, further=[*further, *details_input(crops.root, crops.classes)])
 
 
-def _open_state(root: Path, settings: SplitSettings, usual_layout: str) -> State:
-    state = read_state(root)
-    if state is None:
-        for folder in map(root.joinpath, ("train", "val", "test", "retail71")):
-            if any(folder.glob("*")):
-                raise FileError(folder, "holds files of which this split has no record; choose another output folder")
-        state = State(settings.protocol or "takes", settings.layout or usual_layout)
-    for what, fixed in ("protocol", state.protocol), ("layout", state.layout):
-        if getattr(settings, what) not in (None, fixed):
-            raise FileError(root, f"is a split with the {what} {fixed}, and is frozen; choose another output folder")
-    if state.layout == "retail71":
-        state.mixes = sorted({*state.mixes, *map(digits, settings.mixes)}) or ["0"]
-    elif settings.mixes:
-        raise RetailkitError("`mixes` goes with `layout='retail71'`")
-    return state
-
-
 def _open_level(digit: str, settings: SplitSettings, root: Path) -> StageInput:
     level = LEVELS[int(digit)]
     if level == "O":
@@ -248,32 +229,6 @@ def _open_level(digit: str, settings: SplitSettings, root: Path) -> StageInput:
         remedy = f"run `retailkit synth --level {level}`, and give its output folder as `synth`"
         raise FileError(folder, f"is needed for a mix, and is not there; {remedy}")
     return open_input(folder, root)
-
-
-def _follow_products(state: State, crops: StageInput) -> set[str] | None:
-    """A renamed product keeps its quota and its frozen test set. One that is merged brings its test set along, and
-    takes it away again when it is restored.
-
-    Returns the classes into which others have been merged since the last run, or None if no class has gone.
-    """
-    register = crops.decisions.register
-    present = cache(register.present_label)
-    for label in [label for label in state.quotas if present(label) != label]:
-        state.quotas.setdefault(present(label), state.quotas.pop(label))
-    products = set(register.classes).union(register.retired)
-    parts = Counter(map(present, {entry.label for entry in state.entries}))
-    tested = {entry.file for entry in state.entries if entry.slot}
-    of_products = (sample for sample in crops if sample.file in tested and sample.label in products)
-    unreviewed = {sample.file: sample.label for sample in of_products if not crops.decisions.was_labelled(sample)}
-    for entry in state.entries:
-        entry.label = present(entry.label)
-        if entry.slot:
-            part, _, label = entry.slot.rpartition("/")
-            own = unreviewed.get(entry.file) if present(label) == entry.label else None
-            entry.slot = f"{part}/{own or present(label)}"
-    if register.present_classes(state.classes) == state.classes:
-        return None
-    return {label for label in parts if parts[label] > 1}
 
 
 def _assign(
@@ -308,17 +263,6 @@ def _still_there(root: Path, state: State) -> Iterator[Sample]:
     fields = manifest_fields(root) if state.entries else {}
     there = (entry for entry in state.entries if (root / entry.file).is_file())
     yield from (Sample(entry.file, entry.label, fields=fields.get(entry.file, {})) for entry in there)
-
-
-def _update_classes(state: State, root: Path, crops: StageInput, levels: Sequence[Dataset]) -> None:
-    """A class that has lost its id loses its quota too, unless it is retired."""
-    labels = {entry.label for entry in state.entries}
-    listed = [class_folder(name) for dataset in (crops, *levels) for name in dataset.classes]
-    listed += [label for label in state.quotas if label in labels]
-    used = labels | {class_folder(sample.label) for level in levels for sample in level if sample.label}
-    state.classes = list(number_classes(root, crops.root, listed, used, earlier=state.classes))
-    kept = {*state.classes, *filter(crops.decisions.register.is_retired, state.quotas)}
-    state.quotas = {label: quota for label, quota in state.quotas.items() if label in kept}
 
 
 def _parts(crops: Dataset, split: CropAssignment) -> Parts:
