@@ -11,6 +11,6 @@ import lazy_loader
 
 from retailkit.errors import Problem, RetailkitError
 
-__version__ = "0.4.0.dev0"
+__version__ = "0.4.0"
 __all__ = ["Problem", "RetailkitError", "__version__"]  # no more, since a star import must not need torch
 __getattr__, __dir__, _ = lazy_loader.attach_stub(__name__, __file__)

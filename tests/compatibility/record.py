@@ -13,17 +13,19 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from retailkit import __version__
+from retailkit._core.hashing import file_hash
 from retailkit.data import Dataset
 from retailkit.data.decisions import Decisions
+from retailkit.demo.products import draw_front
 from tests.capture.samples import shots
 from tests.labels.samples import make, xml
+from tests.match.samples import in_shop, packshot
 from tests.samples import photo
 
 HERE = Path(__file__).resolve().parent
@@ -43,7 +45,8 @@ def datasets():
     Path("products.csv").write_text("name,barcode\nmilk,007\ncola,\n")
     Path("mine.toml").write_text('version = 1\nextends = "MP"\n[blur]\nlength = [2, 4]\n')
     for number in range(4):
-        (folder := Path("source", ("cola", "milk")[number % 2])).mkdir(exist_ok=True)
+        folder = Path("source", ("cola", "milk")[number % 2])
+        folder.mkdir(exist_ok=True)
         Image.fromarray(photo(number, 16, 20)).save(folder / f"{number}.png")
         make(Path("frames"), {f"{'abcd'[number]}.xml": xml(("cola", (2, 2, 12, 16)), size=(16, 20))})
         shutil.copy(folder / f"{number}.png", f"frames/{'abcd'[number]}.png")
@@ -55,7 +58,7 @@ def datasets():
         Path("footage").mkdir()
         for number, shot in enumerate(shots(take, take, (128, 72), 10)):
             Image.fromarray(np.roll(shot.image, take, 2)).save(f"footage/{number}.png")
-        retailkit(f"capture --camera footage --product cola {flag}")
+        retailkit(f"capture --detector motion --camera footage --product cola {flag}")
         shutil.rmtree("footage")
     first, second, *_ = Dataset.open("target")
     Decisions(Path("target")).add({"hash": first.hash, "file": first.file, "rejected": True})
@@ -91,20 +94,49 @@ def classifier():
     shutil.rmtree(run / "tensorboard")
     retailkit(f"calibrate {run} target")
     retailkit(f"export {run}")
+    retailkit(f"enrol {run}/model.onnx --remove milk --rename cola=zero -o regrouped.onnx")
     return {"predicted": retailkit(f"predict {run} source")["images"]}
+
+
+def branch():
+    """A second project, with a redesigned pack and a detection set. It merges the shop, and is published."""
+    retailkit("init")
+    for folder in "source/tea", "target/tea":
+        Path(folder).mkdir()
+    for name, front in ("front", draw_front(2)), ("spring", draw_front(3)):
+        Image.fromarray(packshot(front)).save(f"source/tea/{name}.jpg", quality=40)
+        for number in range(6):
+            crop = in_shop(front, [*name.encode(), number], (240, 200))[0]
+            Image.fromarray(crop).save(f"target/tea/{name}-{'abcdef'[number]}.jpg", quality=40)
+        retailkit("split")
+    retailkit("merge ../shop")
+    retailkit("products rename cola Coke")
+    retailkit("products retire milk")
+    retailkit("clean --backbone none")
+    split = retailkit("split")
+    retailkit("publish -o published --to imagefolder --keep-faces")
+    shutil.copytree("../shop/frames", "frames")
+    boxes = {"boxes": [{"label": "tea", "box": [1, 1, 9, 9]}]}
+    Decisions(Path("frames")).add({"hash": file_hash(Path("frames/a.png")), "file": "a.png", **boxes})
+    frames = retailkit("split frames -o frame-splits --val 1 --test 1")
+    return {"branch": {"counts": split["counts"], "designs": split["designs"], "frames": frames["counts"]}}
 
 
 def main():
     with tempfile.TemporaryDirectory() as scratch:
-        (shop := Path(scratch, "shop")).mkdir()
-        os.chdir(shop)
-        expected = datasets() | (classifier() if find_spec("retailkit.adapt") else {})
-        Path("expected.json").write_text(json.dumps(expected))
-        for pattern in "*-sheet.jpg", "*.html", ".retailkit.lock", ".*-measures.*":
-            for path in list(shop.rglob(pattern)):
+        for folder in "shop", "branch":
+            Path(scratch, folder).mkdir()
+        os.chdir(Path(scratch, "shop"))
+        expected = datasets() | classifier()
+        os.chdir("../branch")
+        Path("../shop/expected.json").write_text(json.dumps(expected | branch()))
+        os.chdir(scratch)
+        for pattern in "*-sheet.jpg", "*.html", ".retailkit.lock":
+            for path in list(Path().rglob(pattern)):
                 path.unlink()
         with tarfile.open(HERE / f"{__version__}.tar.xz", "w:xz") as archive:
-            archive.add(shop, "shop")
+            archive.add("shop")
+            archive.add("branch")
 
 
 if __name__ == "__main__":

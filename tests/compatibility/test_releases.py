@@ -1,6 +1,7 @@
 """What a release stored opens in every later one."""
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -11,6 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from retailkit import open_model
+from retailkit.clean.findings import load_findings
 from retailkit.data import Dataset, Project
 from retailkit.synth import replay
 from tests.compatibility.record import DETECTOR
@@ -39,8 +42,12 @@ def test_the_project_its_recipe_and_its_manifests_open(cli, stored):
     outdated = {part["name"]: part["outdated"] for part in cli("status", "--json").json["parts"] if part["outdated"]}
     if stored["release"] < "0.3":
         assert {"synth/mine/", "splits/"} <= outdated.keys() and all("no record" in why for why in outdated.values())
-    else:  # the recipe `mine` extends a level, whose blur now follows the product's size; and scenes crumple bags
+    elif (
+        stored["release"] < "0.4"
+    ):  # the recipe `mine` extends a level, whose blur now follows the product's size; and scenes crumple bags
         assert outdated.keys() == {"synth/mine/", "synth/held/"}
+    else:
+        assert not outdated
     level = Dataset.open("synth/mine")
     assert level.classes == ("milk", "cola") and len(level) == 4
     for level in (Dataset.open(file.parent) for file in Path("synth").glob("*/manifest.jsonl")):
@@ -123,6 +130,39 @@ def test_an_exported_model_loses_a_product(cli, stored):
     assert answers == [{"cola": "zero"}.get(image["label"]) for image in stored["predicted"]]
 
 
+@pytest.mark.parametrize("stored", RELEASES[3:], indirect=True)
+def test_a_model_that_lost_a_product_answers_as_it_did(cli, stored):
+    pytest.importorskip("onnx")
+    answers = [image["label"] for image in cli("predict", "regrouped.onnx", "source", "--json").json["images"]]
+    assert answers == [{"cola": "zero"}.get(image["label"]) for image in stored["predicted"]]
+    assert open_model("regrouped.onnx").card.classes == ("zero",)
+
+
+@pytest.mark.parametrize("stored", RELEASES[3:], indirect=True)
+def test_changed_products_designs_and_a_published_version_hold(cli, stored):
+    os.chdir("../branch")
+    products = {each["label"]: (each["state"], each["formerly"]) for each in cli("products", "--json").json["products"]}
+    assert products == {"tea": ("active", []), "milk": ("retired", []), "Coke": ("active", ["cola"])}
+    assert {(sample.file, sample.hash) for sample in Dataset.open("target")} <= load_findings(Path("target")).keys()
+    before = Dataset.open("splits").records()
+    cli("merge", "../shop")
+    split = cli("split", "--json").json
+    assert (split["counts"], split["designs"]) == (stored["branch"]["counts"], stored["branch"]["designs"])
+    assert list(split["designs"]["tea"]) == ["front", "spring"]
+    assert [each["file"] for each in Dataset.open("splits").records()] == [each["file"] for each in before]
+    again = cli("publish", "-o", "published", "--to", "imagefolder", "--keep-faces", "--json").json
+    assert again["version"]["number"] == 1
+
+
+@pytest.mark.parametrize("stored", RELEASES[3:], indirect=True)
+def test_reviewed_boxes_and_a_split_of_frames_hold(cli, stored):
+    os.chdir("../branch")
+    assert [(box.label, box.corners) for box in Dataset.open("frames")[0].boxes] == [("tea", (1, 1, 9, 9))]
+    before = sorted(Path("frame-splits").rglob("*.png"))
+    assert cli("split", "frames", "-o", "frame-splits", "--json").json["counts"] == stored["branch"]["frames"]
+    assert before and sorted(Path("frame-splits").rglob("*.png")) == before
+
+
 @needs_torch
 @pytest.mark.parametrize("stored", RELEASES[-1:], indirect=True)
 @pytest.mark.parametrize(
@@ -132,7 +172,10 @@ def test_an_exported_model_loses_a_product(cli, stored):
         ("mine.toml", "synth --recipe mine.toml"),
         ("tiny.toml", "adapt --recipe tiny.toml"),
         ("target/manifest.jsonl", "grade"),
-        ("target-review.jsonl", "grade"),
+        ("target/.retailkit-review.jsonl", "grade"),
+        ("retailkit-products.json", "products"),
+        ("../branch/.retailkit/merge.json", "merge . -o ../branch"),
+        ("../branch/published/version.jsonl", "diff ../branch/published ../branch/splits"),
         ("splits/split.jsonl", "split"),
         ("splits/.retailkit-provenance.json", "status"),
         ("converted/.retailkit-ledger.jsonl", "labels convert frames -o converted --to voc"),
@@ -143,6 +186,6 @@ def test_an_exported_model_loses_a_product(cli, stored):
     ],
 )
 def test_a_file_from_a_newer_version_is_refused_by_name(cli, stored, file, command):
-    Path(file).write_bytes(re.sub(rb'(version\\?"?\s?[:=]\s?)1', rb"\g<1>9", Path(file).read_bytes()))
+    Path(file).write_bytes(re.sub(rb'(version\\?"?\s?[:=]\s?)\d', rb"\g<1>9", Path(file).read_bytes()))
     message = cli(*shlex.split(command), code=1 if "provenance" in file else 2).stderr  # status goes on
     assert Path(file).name in message and "upgrade retailkit" in message
