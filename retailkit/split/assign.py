@@ -8,6 +8,7 @@ from operator import attrgetter
 from retailkit._core.hashing import content_hash
 from retailkit._core.paths import class_folder
 from retailkit.data.sample import DIFFICULTIES, Sample
+from retailkit.data.subsets import Subset
 from retailkit.measure.duplicates import RepeatSearch
 from retailkit.measure.grade import Grade
 from retailkit.measure.measurements import Measurements, plain_junk
@@ -123,8 +124,8 @@ class Assignment:
 
 
 class CropAssignment(Assignment):
-    """A filter leaves out the files `unselected`. `quotas` has the classes with a usable image, and
-    `later_designs` the usable images of each design after a product's first.
+    """A filter leaves out the files `unselected`. `photos` are those of the project's source. `quotas` has the classes
+    with a usable image, and `later_designs` the usable images of each design after a product's first.
 
     After a change to the products, `merged` has the classes that have taken in others. If no image is new then, leaks
     are looked for only within those, whose images were compared less strictly while their labels differed.
@@ -138,12 +139,13 @@ class CropAssignment(Assignment):
         grades: Sequence[Grade],
         unselected: Set[str],
         designs: Designs | None,
+        photos: Measurements | None,
         merged: Set[str] | None = None,
     ) -> None:
         searched = set() if merged is None else _searched(state.entries)
         labelled = (index for index, item in enumerate(grades) if item.label)
         super().__init__(state, settings, RepeatSearch(measured), labelled)
-        self.grades = grades
+        self.grades, self._photos = grades, photos
         for index, entry in self.present.items():
             self._update_entry(index, entry, measured.samples[index].file not in unselected)
         self._leave_out_ambiguous()
@@ -238,6 +240,7 @@ class CropAssignment(Assignment):
         taken = Counter((entry.slot, entry.stratum[1]) for entry in self.state.entries if is_frozen and entry.slot)
         taken.update(_place(entry) for entry in self.state.entries if entry.placed and not (is_frozen and entry.slot))
         chosen: set[int] = set()
+        compared: set[int] = set()  # with the photos
         for attempt in itertools.count():
             for index in spare if attempt <= _REFILLS else ():
                 entry = present[index]
@@ -249,13 +252,35 @@ class CropAssignment(Assignment):
             tried = chosen | {index for index in spare if attempt == 0 and present[index].subset == "train"}
             tried = {index for index in tried if not present[index].removed}
             classes = None if chosen else only_classes
-            leaking = self._leave_out_leaks(tried, classes) if self.state.protocol != "paper" else set()
+            leaking: set[int] = set()
+            if self.state.protocol != "paper":
+                members = tried | self.guarded().keys()
+                leaking = self._leave_out_repeats_of_photos(members - compared)
+                leaking |= self._leave_out_leaks(tried - leaking, classes)
+                compared |= members
             taken.subtract(_place(present[index]) for index in leaking & chosen)
             if not leaking and tried <= chosen:
                 break
         for entry in map(present.__getitem__, chosen):
             entry.used = not entry.removed
             entry.slot = _slot(entry) if entry.used and entry.subset == "test" else None
+
+    def _leave_out_repeats_of_photos(self, indices: Set[int]) -> set[int]:
+        """Remove, and return, the held-out crops that repeat a source photo.
+
+        The photo stays, since it may have been trained on, and may be its product's only one. A frontal photo of a flat
+        pack can also pass for a copy of its packshot, and that mistake then costs just one crop.
+        """
+        held_out = sorted(index for index in indices if self.present[index].subset != "train")
+        if not (self._photos and held_out):
+            return set()
+        both = self.measured.of(held_out) + self._photos
+        members: dict[int, list[Subset]] = {at: ["test"] for at in range(len(held_out), len(both.samples))}
+        members.update((at, ["train"]) for at in range(len(held_out)))  # so that each crop gets its own leak
+        leaks = leaks_across(both.samples, RepeatSearch(both), members, set())
+        for at, (photo, how) in leaks.items():
+            self.present[held_out[at]].removed = f"leak: {how} source/{both.samples[photo].file}"
+        return {held_out[at] for at in leaks}
 
 
 def _searched(entries: Iterable[Entry]) -> set[object]:

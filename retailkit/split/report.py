@@ -165,7 +165,7 @@ class Report:
             yield f"blank or tiny images are left out: {first_few(junk)}. To keep one, grade it in `retailkit review`"
         leaking = sum(str(entry.removed).startswith("leak") for entry in self._entries)
         if leaking:
-            yield f"{leaking:,} images are left out because they repeat a view or a take in another subset"
+            yield f"left out {count(leaking, 'image')} for repeating a source photo, or another subset's view or take"
         tested = {index: entry for index, entry in split.present.items() if entry.placed and entry.subset == "test"}
         regraded = [entry.file for index, entry in tested.items() if entry.difficulty != grades[index].difficulty]
         if regraded:

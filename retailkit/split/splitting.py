@@ -251,7 +251,8 @@ def _assign(
         remedy = "put each product's images in a folder of its own"
         raise FileError(path_of(crops), f"has no labelled image that can be read; {remedy}")
     designs = Designs(packshots, crops, workers) if packshots else None
-    split = CropAssignment(state, settings, measured, grades, unselected, designs, merged)
+    photos = measure_images(packshots, workers=workers, progress=progress) if packshots else None
+    split = CropAssignment(state, settings, measured, grades, unselected, designs, photos, merged)
     for entry in state.entries:  # `match` leaves a rejected crop out of its output
         if entry.removed == GONE and crops.decisions.of(Sample(entry.file, hash=entry.hash)).rejected:
             entry.removed = REJECTED

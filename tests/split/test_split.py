@@ -165,7 +165,7 @@ def test_a_later_take_that_repeats_a_test_view_is_left_out(cli, target):
         writer.add(
             "cola/late-again.jpg", "cola", encode_image(np.roll(tested.read(tested.samples[0]), 5, 1)), {"take": "late"}
         )
-    assert "repeat a view" in cli("split", target, "-o", "s").stderr
+    assert "left out 1 image for repeating" in cli("split", target, "-o", "s").stderr
     assert [part for name, part in places("s").items() if name.startswith("late")] == ["train"] * 12
 
 
@@ -421,3 +421,20 @@ def test_an_undone_label_leaves_the_class_list(cli, target):
     Decisions(target).undo()
     cli("split", target, "-o", "s")
     assert Dataset.open("s/train").classes == Dataset.open("s/val").classes == ("milk", "cola")
+
+
+@pytest.mark.parametrize("is_split_before", [False, True])
+def test_a_crop_that_repeats_a_source_photo_is_not_held_out(cli, target, tmp_path, is_split_before):
+    cli("init")
+    split_dataset("target", "splits" if is_split_before else "trial")
+    before = places("splits" if is_split_before else "trial")
+    copied = [next(name for name in before if before[name].startswith(part)) for part in ("test", "val", "train")]
+    for name in copied:
+        [path] = target.rglob(name)
+        make(tmp_path / "source", {f"{path.parent.name}/{name}": encode_image(read_image(path)[3:, 3:], quality=70)})
+    result = split_dataset("target", "splits")
+    assert places("splits").keys() & copied == {copied[2]}
+    assert any("left out 2 images for repeating a source photo" in warning for warning in result.warnings)
+    if is_split_before:
+        assert places("splits") == {name: part for name, part in before.items() if name not in copied[:2]}
+        assert sorted(problem.cause.rpartition("/")[2] for problem in result.removed) == sorted(copied[:2])
