@@ -227,7 +227,9 @@ class _Plan:
             return Result(problems=(Problem(str(self._split), f"could not be made again: {error}"),))
         # What a product lacks is no fault of the merge.
         problems = tuple(problem for problem in split.problems if problem.file not in split.classes)
-        return Result(problems=problems, notes=(f"{split.report} shows the new split, and what each product lacks",))
+        notes = [f"these images left the split: {first_few(list(map(str, split.removed)))}"] if split.removed else []
+        notes.append(f"{split.report} shows the new split, and what each product lacks")
+        return Result(problems=problems, notes=tuple(notes))
 
 
 def _with_classes_of(folders: list[StageInput], register: ProductRegister) -> ProductRegister:

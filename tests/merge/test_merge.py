@@ -187,3 +187,14 @@ def test_what_is_no_other_project_is_refused(tmp_path):
     for other, cause in (ours, "is this very project"), (ours / "target", "is no project"):
         with pytest.raises(RetailkitError, match=cause):
             merge_project(other, ours)
+
+
+def test_a_test_crop_that_is_one_of_their_source_photos_leaves_and_is_named(tmp_path):
+    ours = project(tmp_path / "ours", "cola,", {"cola": "abc"})
+    theirs = project(tmp_path / "theirs", "cola,", {"cola": "def"})
+    tested = next((ours / "splits/test").rglob("*.jpg"))
+    (theirs / "source/cola").mkdir()
+    shutil.copy(tested, theirs / "source/cola/front.jpg")
+    notes = merge_project(theirs, ours).notes
+    assert tested.name not in places(ours / "splits") and (ours / "source/cola/front.jpg").is_file()
+    assert any(tested.name in note and "the same file as source/cola/front.jpg" in note for note in notes)
