@@ -87,7 +87,8 @@ def train_classifier(
             training diverged.
 
     Examples:
-        >>> run = train_classifier("photos", out="run", method="source-only", recipe="demo").run
+        >>> brief = {"images.size_px": 32, "warm_up.steps": 40, "training.steps": 5}
+        >>> run = train_classifier("photos", out="run", method="source-only", recipe="demo", settings=brief).run
         >>> model = retailkit.adapt.export_run(run, "model.onnx").model
         >>> retailkit.predict.open_model(model)("catalogue/tea.png").label
         'tea'

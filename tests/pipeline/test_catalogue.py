@@ -55,7 +55,7 @@ def test_packshots_alone_give_a_classifier_and_a_target_adds_matching(cli, tmp_p
         "images.size_px=48",
         "--set",
         "training.lr=0.005",
-        *("--set", "training.backbone_lr_share=1.0", "--set", "training.frozen=0.25", "--set", "training.batch=32"),
+        *("--set", "training.backbone_lr_share=1.0", "--set", "training.frozen=0.25", "--set", "training.batch=18"),
     )
     command = "adapt", "--source", "catalogue", "--recipe", "packshots", *tiny, "--json"
     alone = cli(*command, "--set", "warm_up.steps=0", "--set", "training.steps=80", "-o", "alone").json
