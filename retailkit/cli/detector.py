@@ -60,7 +60,7 @@ def detector_options(
 @cli.option("--catalogue DIR", "Packshots to add scenes of. [default: source/]", cli.PATH)
 @cli.option("--model NAME|FILE", "The student. [default: yolov5n; with a GPU, yolov5s]")
 @cli.flag("--scratch", help="Start from random weights; needs no download.")
-@cli.option("--minutes M", "How long to train. [default: 16, or 9 for shelves; with a GPU, 10]", float)
+@cli.option("--minutes M", "How long to train. [default: 16; for shelves, what they need; with a GPU, 10]", float)
 @cli.option("--size PX", "Frames' longer side. [default: 320; with a GPU, 640]", int, name="size_px")
 @OBSCURE_FACES
 @cli.SEED

@@ -27,13 +27,16 @@ from retailkit.labels.boxes import PRODUCT, LabelledImage, LabelSet
 from retailkit.measure.takes import choose_validation
 
 _HELD_OUT = 0.15  # of the frames with boxes, in whole takes
-_TRIAL_SHARE = 0.4  # of the time, in which the student does not see those
+_TRIAL_SHARE = 0.4  # of the training, in which the student does not see those
 _SCENES_PER_FRAME = 0.5  # of hand-held footage, so that most examples are real
 _HELD_RECIPE = {"extends": "detection", "scene": {"products": [1, 2], "grip": 1.0, "span": [0.15, 0.6]}}
 _SHELF_SCENES = 400  # the teacher's few frames of shelves have its mistakes, and scenes have none
 _FRAMES_PER_SCENE = 0.4  # among the examples of shelves
 _MIN_VISIBLE = 0.4  # of a pack in a scene, for it to get a box; people leave slivers out
-_SHELF_MINUTES = 9  # on a CPU; with thirty boxes in each example, a student learns sooner than from hand-held footage
+_SHELF_MINUTES = 9  # with fewer, a student gets fewer scenes
+# On a CPU, shelves get a number of images and no time limit. A student that a slow machine cuts short still finds the
+# packs, but is too unsure of many for them to be named.
+_SHELF_IMAGES = 9000
 _PACK_PX = 32  # the least size of a usual pack in the student's input
 _LEAST_CONFIDENCE = 0.05  # of the student's boxes that are fused with the teacher's
 _AGREED = 0.4  # the mean of both confidences, from which the second round learns a box
@@ -76,7 +79,7 @@ def _set_model_aside(run: TrainingRun) -> None:
 def _schedule(run: TrainingRun, student: Student, frames: Frames) -> Schedule:
     has_gpu = run.ultralytics.call("has_gpu")
     model = student.model or ("yolov5s" if has_gpu else "yolov5n")
-    minutes = student.minutes or (10 if has_gpu else _SHELF_MINUTES if _are_shelves(frames) else 16)
+    minutes = student.minutes or (10 if has_gpu else None if _are_shelves(frames) else 16)
     size_px = student.size_px or _size_for_packs(frames, 640 if has_gpu else 320)
     try:
         start = run.first_weights(model, student.scratch)
@@ -116,24 +119,31 @@ def _train(
     run.begin(settings, train, val)
     work = run.work / digest([settings])
     scenes = _scenes(run, labels, train, packshots, work / "scenes", schedule) if packshots else []
-    minutes = schedule.minutes or 0
+    if not schedule.minutes:
+        schedule = replace(schedule, epochs=math.ceil(_SHELF_IMAGES / len(_examples(labels.images, scenes))))
+    length = f"{schedule.minutes:g} minutes" if schedule.minutes else count(schedule.epochs, "epoch")
     examples = f"{count(len(labels.images), 'frame')} and {count(len(scenes), 'scene')}"
     name = Path(schedule.start).stem
-    logger.info(f"Training {name} at {schedule.size_px} px for {minutes:g} minutes, on {examples}; see {run.log}")
+    logger.info(f"Training {name} at {schedule.size_px} px for {length}, on {examples}; see {run.log}")
 
     # ultralytics insists on validation frames, although the last epoch is kept.
     trial, final = work / "trial", work / "all"
-    first = replace(schedule, minutes=_TRIAL_SHARE * minutes)
-    run.fit(labels, _examples(train, scenes), evenly_spaced(train, 8), first, trial)
+    run.fit(labels, _examples(train, scenes), evenly_spaced(train, 8), _part(schedule, _TRIAL_SHARE), trial)
     held_out = replace(labels, images=tuple(val))
     metrics = asdict(score_boxes(trial / ONNX, held_out))
     agreed = agreement(open_detector(trial / ONNX), held_out)
     metrics["agreement"] = asdict(agreed)
     student = open_detector(trial / ONNX, confidence=_LEAST_CONFIDENCE)
     frames = [_relabelled(frame, labels.root, student) if agreed.is_good else frame for frame in labels.images]
-    second = replace(schedule, start=trial / WEIGHTS, minutes=(1 - _TRIAL_SHARE) * minutes)
+    second = replace(_part(schedule, 1 - _TRIAL_SHARE), start=trial / WEIGHTS)
     run.fit(labels, _examples(frames, scenes), evenly_spaced(frames, 8), second, final)
     run.finish(final, metrics | {"scenes": len(scenes), "held_out": sorted(set(map(_folder_of, val)))})
+
+
+def _part(schedule: Schedule, share: float) -> Schedule:
+    if schedule.minutes:
+        return replace(schedule, minutes=share * schedule.minutes)
+    return replace(schedule, epochs=max(1, round(share * schedule.epochs)))
 
 
 def _hold_out_takes(frames: Frames, takes: Sequence[Sequence[str]], seed: int) -> tuple[Frames, Frames]:
@@ -168,7 +178,7 @@ def _scenes(
             {"extends": kind, kind: {"size_px": round(1.5 * schedule.size_px), "min_visible": _MIN_VISIBLE}}
             for kind in kinds
         ]
-        share = min(1, 2 * crowded / len(labels.images)) * min(1, (schedule.minutes or 0) / _SHELF_MINUTES)
+        share = min(1, 2 * crowded / len(labels.images)) * min(1, (schedule.minutes or math.inf) / _SHELF_MINUTES)
         number = math.ceil(_SHELF_SCENES * share)
         made.append(write_scenes(packshots, recipes, number, folder / "whole", schedule.seed))
     run.problems += dict.fromkeys(problem for scenes in made for problem in scenes.problems)

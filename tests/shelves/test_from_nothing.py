@@ -1,6 +1,7 @@
 """`retailkit label` with nothing but a catalogue, trained too briefly to be right; and teaching on shelves."""
 
 import json
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -9,13 +10,17 @@ import pytest
 
 import retailkit as rk
 from retailkit.data.output import OutputFolder
+from retailkit.detect import student
 from retailkit.detect.teacher import Teacher
-from retailkit.imaging.images import shrink
+from retailkit.detect.train import TrainingRun
+from retailkit.imaging.images import encode_image, shrink
 from retailkit.video.whole_frames import open_footage
 from tests.capture.samples import video
 from tests.detect.test_onnx import END_TO_END, NEW
 from tests.detect.test_onnx import save as save_detector
+from tests.labels.samples import make, xml
 from tests.match.samples import save
+from tests.samples import photo
 from tests.test_readme import ROOT, commands
 
 pytestmark = pytest.mark.skipif(not find_spec("ultralytics"), reason="needs the detect extra")
@@ -37,6 +42,17 @@ def test_a_walk_is_taught_pack_by_pack_with_no_flag(open_vocabulary, shelves, tm
     images = rk.read_labels(tmp_path / "labels").images
     assert {image.file[:4] for image in images} == {"fram", "walk"}
     assert all(6 <= len(image.boxes) <= 9 for image in images)
+
+
+def test_a_student_of_shelves_trains_as_long_on_a_slow_processor_as_on_a_fast_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("RETAILKIT_DEVICE", "cpu")
+    monkeypatch.setattr(student, "_SHELF_IMAGES", 6)
+    packs = xml(*(("pack", (10 * number, 10, 10 * number + 9, 40)) for number in range(6)), size=(64, 64))
+    images = {f"{name}.jpg": encode_image(photo(seed, 64, 64)) for seed, name in enumerate("ab")}
+    labels = rk.read_labels(make(tmp_path / "frames", images | {"a.xml": packs, "b.xml": packs}))
+    with TrainingRun(tmp_path / "model", "test", labels.root) as run:
+        student.train_student(run, labels, [["a.jpg"], ["b.jpg"]], None, student.Student(scratch=True, size_px=64))
+    assert re.findall(r"Starting training for (.+?)\.\.\.", run.log.read_text()) == ["1 epochs", "2 epochs"]
 
 
 def test_the_readmes_commands_give_labels_and_a_model_that_needs_no_torch(cli, shared, shelves, tmp_path, monkeypatch):
