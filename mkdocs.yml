@@ -35,31 +35,27 @@ nav:
   - Start:
       - Overview: index.md
       - tutorial.md
-      - gallery.md
-  - Datasets:
-      - datasets.md
-      - importing.md
-      - merging.md
+  - Collect images:
       - products.md
       - capture.md
       - detector.md
-      - labels.md
+      - synthesis.md
+  - Label them:
       - matching.md
       - shelves.md
+      - labels.md
       - review.md
-      - synthesis.md
-      - scenes.md
-      - hands.md
+  - Finish the dataset:
       - splits.md
       - publishing.md
       - building.md
-      - scale.md
-  - Classifiers:
+  - Recognise products:
       - training.md
       - models.md
-      - till.md
+  - Look up:
+      - datasets.md
+      - recipes.md
       - methods.md
-  - Reference:
       - library.md
       - api.md
       - formats.md

@@ -1,6 +1,10 @@
 """From packshots and unlabelled photos to a classifier: what each part adds, and adding products to a trained run.
 
 python -m benchmarks.catalogue FOLDER [parts] [new-products]
+
+Matches, shake and resolution each add six points or more. Crops to the matched box, a second round of labels and
+averaged weights add none, so the recipe `catalogue` leaves them out. Nor does adaptation, on this sharp target; the
+recipe keeps a little of it for blurred crops that matching leaves.
 """
 
 import shutil

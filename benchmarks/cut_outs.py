@@ -1,6 +1,8 @@
 """Cut-outs of the snacks' packshots against their true masks, as they are and as web shops spoil them.
 
 python -m benchmarks.cut_outs [--first-half] [--old]
+
+SAM is not used for doubtful cut-outs: it raises their IoU only from 0.921 to 0.925, at 25 s a packshot.
 """
 
 import argparse

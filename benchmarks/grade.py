@@ -1,4 +1,8 @@
-"""`retailkit grade` on the shaken cartons, and the estimator on pictures and blur that it was not calibrated on."""
+"""`retailkit grade` on the shaken cartons, and the estimator on pictures and blur that it was not calibrated on.
+
+More features and other regressions did not reach the target on tangled shake. A small neural network did, on the first
+half, but the package ships no learnt network.
+"""
 
 import csv
 import json

@@ -3,6 +3,14 @@
     python -m benchmarks.shelves FOLDER [label] [predict] [open] [supervised]
 
 `predict` uses the models that `label` left in the folder. Settings were chosen on the first nine frames.
+
+These were tried on those, in shorter trials, and left out:
+
+- `match`'s placed packshots as further boxes include hidden parts, and lower F1 from 0.91 to 0.89.
+- Stricter thresholds on the detector's confidence trade recall for precision, and change F1 by about a point.
+- Averaging a box's confidence over the neighbouring frames gains nothing.
+- SDAT on the real crops gives 99% top-1 accuracy, but names 83% of the packs of products that the catalogue lacks. A
+  fine-tuning like `label`'s names about half of them, and none a fifth.
 """
 
 import csv

@@ -3,6 +3,10 @@
 python -m benchmarks.shop FOLDER [packshots] [unlabelled] [enrol] [siblings] [video] [--minutes N]
 
 Models are kept in the folder, so that a part can be run again without training.
+
+With 154 px, every patch and only hand-held scenes, `packshots` meets its targets here, but takes twice as long and does
+less well on shelves. On produce, nearest neighbours, a second mean for each product and a correction for hubs each
+gained a point at most. Another draw of the discriminant's scenes moves a figure by up to three points.
 """
 
 import argparse

@@ -4,6 +4,15 @@
 
 Models are kept in the folder, so that a part can be run again without training. Settings were chosen on the first 41
 products by name.
+
+These were tried on that half, in shorter trials, and left out:
+
+- More training on confused products, colour histograms, packs behind the product, and other weights and shrinkage in
+  the discriminant gained nothing beyond chance.
+- MobileNetV3 gained a point or two on snacks, and lost seven on covers.
+- RapidOCR read words in 44% of the crops. It added 4 points to a weaker model, at 147 ms a crop.
+- zxing found no legible barcode.
+- For a thousand products, a head with five times the rate, and rounds of fifty products, both began more slowly.
 """
 
 import csv

@@ -2,6 +2,9 @@
 
 Each contender is a process of its own, pinned to its cores, run on the photos once and on several copies of them.
 The difference, per added image, leaves start-up out. Rounds are interleaved, and each contender's median is reported.
+
+Pasting the hands costs about as much as the JPEG codec, mostly in OpenCV's bilinear warp. Nearest-neighbour sampling
+saves under a tenth of the total and roughens outlines, and a compiled kernel would burden the base install.
 """
 
 import argparse

@@ -12,7 +12,10 @@ from pathlib import Path
 import pytest
 
 import retailkit
+from retailkit._core.settings import Settings
 from retailkit.adapt import train_classifier
+from retailkit.adapt.recipes import FullRecipe
+from retailkit.synth import Recipe
 from tests.adapt.samples import adapt, write_shop
 from tests.labels.samples import make, xml
 
@@ -163,6 +166,14 @@ print(*(step.action for step in rk.build_project("shop").steps))
     assert said == ["small/: in source, images were added, removed, changed or rejected", "remade"]
     small = retailkit.Dataset.open(tmp_path / "shop/small")
     assert [max(small.read(sample).shape) for sample in small] == [40] * 5
+
+
+@pytest.mark.parametrize("recipe", [Recipe, FullRecipe])
+def test_every_key_of_a_recipe_is_in_the_manual(recipe):
+    tables = [field.annotation for field in recipe.model_fields.values() if isinstance(field.default, Settings)]
+    keys = {key for table in (recipe, *tables) for key in table.model_fields}
+    shown = " ".join(re.findall(r"`(.+?)`", (ROOT / "docs/recipes.md").read_text("utf-8")))
+    assert len(keys) > 50 and keys <= set(re.findall(r"\w+", shown))
 
 
 def test_the_names_in_bold_are_those_at_the_top_level():

@@ -1,7 +1,9 @@
 """Decoys: images of no known product, made from the training images. From them a network learns to answer "unknown".
 
 A decoy is a known pack with other colours or with part of another's print, or a scene with no product. It goes through
-the same synthesis as the known products, so that only the pack tells the two apart.
+the same synthesis as the known products, so that only the pack tells the two apart. Their class has a fixed logit of
+0, as in outlier exposure (Hendrycks et al., ICLR 2019). Loose goods get only the scenes, since a fruit in other colours
+is another fruit.
 """
 
 from dataclasses import replace

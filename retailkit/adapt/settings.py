@@ -1,4 +1,4 @@
-"""What a training job is set by: the caller's options, and the keys of a recipe, which docs/training.md explains."""
+"""What a training job is set by: the caller's options, and the keys of a recipe, which docs/recipes.md explains."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

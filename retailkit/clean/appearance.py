@@ -1,7 +1,8 @@
 """Describes how each image looks, and scores how well that fits its label.
 
 The class scores are out of sample, as confident learning needs them (Northcutt, Jiang and Chuang, JAIR 2021). They come
-from a linear discriminant, which has a closed form and lets small classes count as much as large ones.
+from a linear discriminant, which has a closed form and lets small classes count as much as large ones. cleanlab is not
+used, because it needs scikit-learn and pandas, and does not keep takes apart.
 """
 
 from collections import defaultdict

@@ -22,7 +22,7 @@ from retailkit.errors import count
 @cli.argument("frames", "FRAMES", "Photos or videos of shelves or a counter; they need no labels.")
 @cli.option("--catalogue DIR", "A packshot of each product. [default: source/]", cli.PATH)
 @cli.out_option("OUT", "The folder for the frames and their boxes. The models go to OUT-models.", required=True)
-@cli.option("--minutes N", "The most time for training. [default: about 30 on two cores]", click.FloatRange(0))
+@cli.option("--minutes N", "The most time for training. [default: about 50 on one core]", click.FloatRange(0))
 @cli.option("--models DIR", "Use the models that an earlier run left here, and train nothing.", cli.PATH)
 @cli.option("--detector open|MODEL", "Find the packs with this, and train no detector.")
 @cli.option("--classifier MODEL", "Name them with this exported model, and train no classifier.", cli.PATH)

@@ -1,5 +1,9 @@
 """Sure labels spread to the other crops of their track, and to crops that look alike. The rest are grouped, so that
-review can ask about each group once."""
+review can ask about each group once.
+
+A group is never labelled just because one packshot is nearest to it, since a flavour that the catalogue lacks looks the
+same way.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -14,6 +14,8 @@ from selenium.webdriver.support.wait import WebDriverWait
 from retailkit._core.types import Image
 from retailkit.data import Dataset, read_image
 from retailkit.imaging.images import encode_image
+from retailkit.imaging.sheets import Tile, contact_sheet
+from retailkit.predict import open_model
 from retailkit.review import ReviewServer
 from tools.browser import open_browser
 from tools.manual.gallery import ROWS, gallery_row
@@ -39,7 +41,6 @@ def draw_pictures(shop: Path, block: str) -> None:
         packshots = Dataset.open(shop / "source")
         for name in ROWS:
             save(name, gallery_row(name, packshots))
-        save("overview", np.vstack([gallery_row("levels", packshots, product) for product in (0, 4)]))
     if "retailkit synth" in block:
         save("scene-sheet", _two_rows(shop / "synth/scene-sheet.jpg"))
     if "for take in" in block:
@@ -49,6 +50,21 @@ def draw_pictures(shop: Path, block: str) -> None:
             save("review", screenshot(server.url))
     if "retailkit split" in block:
         save("split-report", screenshot((shop / "splits/report.html").as_uri()))
+    if "retailkit export" in block:
+        save("overview", np.vstack([_from_packshot_to_answers(shop, product) for product in (0, 4)]))
+
+
+def _from_packshot_to_answers(shop: Path, product: int) -> Image:
+    """The answers are those of the tutorial's model, for test crops."""
+    packshots, scenes = Dataset.open(shop / "source"), Dataset.open(shop / "synth/scene")
+    packshot, model = packshots[product], open_model(shop / "runs/first/model.onnx")
+    tiles = [Tile(packshots.read(packshot), "IN: one packshot")]
+    tiles += [Tile(scenes.read(scene), "MADE: a training image") for scene in scenes.filter(label=packshot.label)[:3]]
+    for difficulty in "easy", "medium":
+        crops = Dataset.open(shop / "splits/test" / difficulty).filter(label=packshot.label)
+        crop = crops.read(crops[-1])
+        tiles.append(Tile(crop, f"OUT: {model(crop).label}"))
+    return contact_sheet(tiles, tile_px=180)
 
 
 def _two_rows(sheet: Path) -> Image:

@@ -15,6 +15,7 @@ from retailkit.synth.transform import make_padded
 _HAND = {"count": 1, "size_rate": 0.8, "min_visible": 0.5}
 _BLUR = {"length": 25}
 _SCENE = {"enabled": True, "span": 0.7, "turn_deg": [-10, 10], "grip": 0.0}
+_PRODUCT = 2
 _TILE_PX = 180
 _FRAME_PX = 273  # four are as wide as six other tiles
 
@@ -73,10 +74,10 @@ ROWS: dict[str, dict[str, Any]] = {
 """For each picture, the recipes of its tiles by their captions."""
 
 
-def gallery_row(name: str, packshots: Dataset, product: int = 2) -> Image:
-    image = packshots.read(packshots[product])
+def gallery_row(name: str, packshots: Dataset) -> Image:
+    image = packshots.read(packshots[_PRODUCT])
     tiles = [
-        Tile(_made(image, Synthesiser(recipe, catalogue=packshots.root), [product, number]), caption)
+        Tile(_made(image, Synthesiser(recipe, catalogue=packshots.root), [_PRODUCT, number]), caption)
         for number, (caption, recipe) in enumerate(ROWS[name].items())
     ]
     return contact_sheet(tiles, tile_px=_FRAME_PX if name == "frames" else _TILE_PX)
