@@ -42,17 +42,18 @@ def test_the_project_its_recipe_and_its_manifests_open(cli, stored):
     outdated = {part["name"]: part["outdated"] for part in cli("status", "--json").json["parts"] if part["outdated"]}
     if stored["release"] < "0.3":
         assert {"synth/mine/", "splits/"} <= outdated.keys() and all("no record" in why for why in outdated.values())
-    elif (
-        stored["release"] < "0.4"
-    ):  # the recipe `mine` extends a level, whose blur now follows the product's size; and scenes crumple bags
+    elif stored["release"] < "0.4":
+        # The recipe `mine` extends a level, whose blur now follows the product's size; and scenes crumple bags.
         assert outdated.keys() == {"synth/mine/", "synth/held/"}
     else:
         assert not outdated
     level = Dataset.open("synth/mine")
     assert level.classes == ("milk", "cola") and len(level) == 4
     for level in (Dataset.open(file.parent) for file in Path("synth").glob("*/manifest.jsonl")):
-        limit = 2 if level.root.name == "held" else 1  # OpenCV 4 and 5 round a scene's warps differently
-        assert all(difference(replay(level.root, sample), level.read(sample)).mean() < limit for sample in level)
+        for sample in level:
+            # OpenCV 4 and 5 round a scene's warps differently, and its JPEG step magnifies that.
+            limit = 3 if sample.fields["params"].get("compression") else 1
+            assert difference(replay(level.root, sample), level.read(sample)).mean() < limit
     assert cli("synth", "--recipe", "mine.toml", "--format", "png", "--json").json["problems"] == []
 
 
