@@ -10,6 +10,7 @@ import subprocess
 import sys
 from collections import Counter
 from importlib.util import find_spec
+from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
@@ -151,7 +152,11 @@ def test_the_card_tells_how_it_was_made_and_its_commands_rebuild_it(project, cli
     for name in "products.csv", "retailkit.toml":
         shutil.copy(project / name, name)
     for line in card.partition("## Rebuilding")[2].split("\n    ")[1:]:
+        Path("source/milk/held-out.jpg").unlink()
+        if not line.startswith("retailkit split"):  # that photo came after the split, which would leave its crop out
+            shutil.copy(project / "source/milk/held-out.jpg", "source/milk")
         cli(*shlex.split(line)[1:])
+        shutil.copy(project / "source/milk/held-out.jpg", "source/milk")
     rebuilt = contents(elsewhere / "out")
     assert {file for file, data in shared.items() if rebuilt.get(file) != data} <= {"README.md"}
 
@@ -225,7 +230,8 @@ def test_a_selection_is_published_with_no_command_that_would_give_another_datase
         folder = split_dataset(Dataset.open(project / "target").filter(label="milk"), tmp_path / "s").dataset
     result = publish_dataset(folder, tmp_path / "out", "huggingface", include=[include], keep_faces=True)
     given = Counter(sample.label for sample in (*folder, *include))
-    assert Counter(sample.label for sample in result.dataset) == given - Counter(milk=1)  # the held-out view
+    barred = Counter(milk=selected != "earlier")  # the held-out view, unless a new split has left its crop out
+    assert Counter(sample.label for sample in result.dataset) == given - barred
     card = result.card.read_text()
     assert "No command makes this dataset again" in card and "retailkit publish" not in card and "| target |" in card
 
