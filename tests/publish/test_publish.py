@@ -152,9 +152,8 @@ def test_the_card_tells_how_it_was_made_and_its_commands_rebuild_it(project, cli
     for name in "products.csv", "retailkit.toml":
         shutil.copy(project / name, name)
     for line in card.partition("## Rebuilding")[2].split("\n    ")[1:]:
-        Path("source/milk/held-out.jpg").unlink()
-        if not line.startswith("retailkit split"):  # that photo came after the split, which would leave its crop out
-            shutil.copy(project / "source/milk/held-out.jpg", "source/milk")
+        if line.startswith("retailkit split"):  # this photo came after the split, which would leave its crop out
+            Path("source/milk/held-out.jpg").unlink()
         cli(*shlex.split(line)[1:])
         shutil.copy(project / "source/milk/held-out.jpg", "source/milk")
     rebuilt = contents(elsewhere / "out")
